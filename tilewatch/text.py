@@ -1,0 +1,63 @@
+"""Keeps users' text (names, commit messages, reasons) as text wherever it is shown."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+
+# Control characters, line separators, direction overrides, and what UTF-8 or XML cannot hold.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_MARKUP = re.compile(
+    r"""[\\`*\[\]|~$]
+    | (?<![^\W_])_ | _(?![^\W_])  # inside a word, as in ffn_up, it cannot emphasise
+    | ^[-+=\#] | (?<=\ )\#(?=\#*$)  # a list, a heading or a heading's end
+    """,
+    re.VERBOSE,
+)
+_LIST_NUMBER = re.compile(r"^\d+(?=[.)](?: |$))")
+# Renderers look for these after undoing escapes, so only an invisible character stops them.
+_FOUND_AFTER_PARSING = re.compile(
+    r"""(?<=[:@])(?=\S)  # addresses, mentions, emoji codes and directives
+    | (?<=www)(?=\.) | (?<=\#)(?=\d) | (?<=\bgh-)(?=\d)  # bare links and issue numbers
+    | (?=\\\$)  # math
+    | (?<=\ -)(?=-\ )  # Streamlit turns " -- " into a dash
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_WORD_JOINER = "\u2060"
+
+_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+
+
+def terminal_text(text: str) -> str:
+    """One line with its control characters spelt out, as in `\\x1b`. Also fit for XML."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def markdown_text(text: str) -> str:
+    """One line that GitHub and Streamlit show as it is, in a table cell too. Not for code spans."""
+    line = terminal_text(" ".join(text.split())).translate(_ENTITIES)
+    escaped = _LIST_NUMBER.sub(r"\g<0>\\", _MARKUP.sub(r"\\\g<0>", line))
+    return _FOUND_AFTER_PARSING.sub(_WORD_JOINER, escaped)
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """CSV in which an apostrophe precedes any text that a spreadsheet would run or a reader would trim."""
+    table = io.StringIO()
+    csv.writer(table).writerows(
+        [f"'{cell}" if isinstance(cell, str) and _needs_guard(cell) else cell for cell in row] for row in rows
+    )
+    return table.getvalue()
+
+
+def csv_cell_text(cell: str) -> str:
+    """The text of a cell: exactly what `csv_text` guarded, or else trimmed."""
+    return cell[1:] if cell.startswith("'") and _needs_guard(cell[1:]) else cell.strip()
+
+
+def _needs_guard(text: str) -> bool:
+    # Text that merely looks guarded is guarded too, so that reading it back is exact.
+    bare = text.lstrip("'")
+    return bare != bare.strip() or (bare.startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(bare))
