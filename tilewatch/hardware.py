@@ -33,6 +33,11 @@ class DeviceInfo:
     native_half: bool
     int8_dot: Int8Dot
     timer_resolution_ns: int
+    ordinal: int = 0  # tells identical cards in one host apart
+
+    @property
+    def is_pocl(self) -> bool:
+        return self.platform == "Portable Computing Language"
 
     @property
     def limits(self) -> Limits:

@@ -1,0 +1,1 @@
+"""OpenCL devices. Only child processes load a driver, so that the caller survives its crashes."""

@@ -1,0 +1,90 @@
+"""One open OpenCL device: builds programs and moves arrays. Runs in a child process."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from tilewatch.device.child import Exhausted, Failure
+from tilewatch.device.platforms import Platforms
+from tilewatch.hardware import DeviceInfo
+
+Memory = cl.Buffer | cl.Image
+
+_LOG_CHARACTERS = 600
+_OUT_OF_RESOURCES = (
+    cl.status_code.OUT_OF_RESOURCES,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.INVALID_BUFFER_SIZE,
+    cl.status_code.INVALID_IMAGE_SIZE,
+    cl.status_code.IMAGE_FORMAT_NOT_SUPPORTED,
+    cl.status_code.INVALID_WORK_GROUP_SIZE,
+    cl.status_code.INVALID_WORK_ITEM_SIZE,
+)
+_TEST_KERNEL = "kernel void square(global int *x) { int i = get_global_id(0); x[i] *= x[i]; }"
+
+
+@contextmanager
+def claiming_resources() -> Iterator[None]:
+    """Around allocations and launches, not waits: NVIDIA reports a bad address there by the same code."""
+    try:
+        yield
+    except cl.Error as error:
+        if error.code in _OUT_OF_RESOURCES:
+            raise Exhausted(f"the device lacks the resources: {error}") from None
+        raise
+
+
+class Driver:
+    def __init__(self, device: DeviceInfo) -> None:
+        self.device = device
+        self.context = cl.Context([Platforms().find(device)])
+        self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+
+    def build(self, source: str, options: tuple[str, ...] = ()) -> cl.Program:
+        program = cl.Program(self.context, source)
+        try:
+            # The folder serves drivers that have no cache of their own.
+            program.build(options, cache_dir=os.environ["POCL_CACHE_DIR"])
+        except cl.Error as error:
+            lines = str(error).splitlines()
+            log = " ".join([line for line in lines if "error" in line.lower()] or lines)[:_LOG_CHARACTERS]
+            # NVIDIA's assembler: "uses too much shared data".
+            fault = Exhausted if "uses too much" in log else Failure
+            raise fault(f"build failed: {log}") from None
+        return program
+
+    def allocate(self, size: int) -> cl.Buffer:
+        with claiming_resources():
+            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
+
+    def upload(self, array: NDArray[Any], buffer: cl.Buffer | None = None) -> cl.Buffer:
+        buffer = buffer or self.allocate(array.nbytes)
+        with claiming_resources():
+            cl.enqueue_copy(self.queue, buffer, np.ascontiguousarray(array))
+        return buffer
+
+    def upload_image(self, texels: NDArray[Any]) -> cl.Image:
+        """From height x width x 4 values, f32 or f16."""
+        channel = cl.channel_type.HALF_FLOAT if texels.dtype == np.float16 else cl.channel_type.FLOAT
+        with claiming_resources():
+            return cl.create_image(
+                self.context,
+                cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR,
+                cl.ImageFormat(cl.channel_order.RGBA, channel),
+                shape=(texels.shape[1], texels.shape[0]),
+                hostbuf=np.ascontiguousarray(texels),
+            )
+
+    def run_test_kernel(self) -> None:
+        numbers = np.arange(64, dtype=np.int32)
+        buffer, squares = self.upload(numbers), np.empty_like(numbers)
+        cl.Kernel(self.build(_TEST_KERNEL), "square")(self.queue, numbers.shape, None, buffer)
+        cl.enqueue_copy(self.queue, squares, buffer)
+        if not np.array_equal(squares, numbers**2):
+            raise Failure("its output is wrong")

@@ -1,0 +1,140 @@
+"""Fills the driver's cache on all cores, so that no compiler runs while kernels are timed."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from queue import SimpleQueue
+from threading import Lock
+from typing import Self
+
+from tilewatch.config import Config
+from tilewatch.device.child import Failure
+from tilewatch.device.faults import BeyondDevice
+from tilewatch.device.jobs import BENCH, Job, Planner, plan_job
+from tilewatch.device.process import STARTUP_SECONDS, DriverProcess
+from tilewatch.device.worker import compile_job
+from tilewatch.hardware import DeviceInfo
+from tilewatch.kernels.generate import plan_kernel
+from tilewatch.layer import Layer
+
+_MAX_COMPILERS = 32
+# Each compiler holds a context on the device.
+_DEVICE_BYTES_PER_COMPILER = 1 << 30
+
+
+class _Compiler:
+    """One lazily started process, used by one thread at a time and stopped from any."""
+
+    def __init__(self, device: DeviceInfo) -> None:
+        self._device = device
+        self._process: DriverProcess | None = None
+        self._stopped = False
+        self._changing = Lock()
+
+    def compile(self, job: Job) -> None:
+        with self._changing:
+            if self._stopped:
+                return
+            is_new = self._process is None
+            process = self._process = self._process or DriverProcess()
+        try:
+            if is_new:
+                process.call(BENCH, self._device, limit=STARTUP_SECONDS)
+            compile_job(process, job)
+        except Failure:
+            self.close()  # the worker that times this kernel finds the cause
+
+    def stop(self) -> None:
+        with self._changing:
+            self._stopped = True
+            if self._process:
+                self._process.kill()
+
+    def close(self) -> None:
+        with self._changing:
+            if self._process:
+                self._process.close()
+            self._process = None
+
+
+class CompilePool:
+    """Keeps its processes, idle, between calls of `compile`."""
+
+    def __init__(self, device: DeviceInfo, planner: Planner = plan_kernel) -> None:
+        self._device, self._planner = device, planner
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.size = max(1, min(cores, _MAX_COMPILERS, device.memory_bytes // _DEVICE_BYTES_PER_COMPILER))
+        self._compilers: list[_Compiler] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for compiler in self._compilers:
+            compiler.close()
+        self._compilers = []
+
+    def compile(
+        self,
+        kernels: Sequence[tuple[Layer, Config]],
+        deadline: float | None = None,
+        on_done: Callable[[], None] | None = None,
+    ) -> None:
+        """Ignores faults. Nothing is compiling once it returns, at the `time.monotonic()` deadline or before.
+
+        `on_done` is called, in this thread, for each kernel that was dealt with, cached ones included.
+        """
+        report = on_done or (lambda: None)
+        jobs: dict[str, Job] = {}
+        for layer, config in kernels:
+            if deadline is not None and time.monotonic() >= deadline:
+                return
+            with suppress(BeyondDevice):
+                job = plan_job(layer, config, self._device, self._planner)
+                if job.digest not in jobs and not job.is_compiled():
+                    jobs[job.digest] = job
+                    continue
+            report()
+        if jobs:
+            with suppress(TimeoutError):
+                self._compile_all(list(jobs.values()), deadline, report)
+
+    def _compile_all(self, jobs: list[Job], deadline: float | None, report: Callable[[], None]) -> None:
+        while len(self._compilers) < min(self.size, len(jobs)):
+            self._compilers.append(_Compiler(self._device))
+        idle: SimpleQueue[_Compiler] = SimpleQueue()
+        for compiler in self._compilers:
+            idle.put(compiler)
+
+        def compile_one(job: Job) -> None:
+            compiler = idle.get()
+            try:
+                compiler.compile(job)
+            finally:
+                idle.put(compiler)
+
+        with ThreadPoolExecutor(len(self._compilers)) as threads:
+            try:
+                futures = [threads.submit(compile_one, job) for job in jobs]
+                for future in as_completed(futures, deadline and deadline - time.monotonic()):
+                    future.result()
+                    report()
+            except BaseException:
+                for compiler in self._compilers:
+                    compiler.stop()
+                threads.shutdown(cancel_futures=True)
+                self.__exit__()
+                raise
+
+
+def precompile(
+    device: DeviceInfo,
+    kernels: Sequence[tuple[Layer, Config]],
+    deadline: float | None = None,
+    on_done: Callable[[], None] | None = None,
+) -> None:
+    """One batch; see `CompilePool.compile`."""
+    with CompilePool(device) as pool:
+        pool.compile(kernels, deadline, on_done)
