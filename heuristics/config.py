@@ -25,6 +25,7 @@ class Config(NamedTuple):
     native_half: bool = False
     int8_dot: bool = False
     split_reduction: int = 1
+    reduction_threads: int = 1
 
     def to_json(self) -> dict[str, object]:
         """The protocol's form, which leaves out fields at their defaults."""

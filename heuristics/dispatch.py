@@ -2,14 +2,29 @@
 
 from collections.abc import Callable
 
-from heuristics import cpu, gpu
+from heuristics import cpu, gpu, valhall
 from heuristics.config import Choice
+from heuristics.intel import rule as intel
+from heuristics.iree.fallback_2021 import fallback_2021
+from heuristics.iree.order import choose_2023, choose_mali_2021
 from heuristics.layer import Layer
 from heuristics.target import Target
 
-_RULES: dict[str, Callable[[Layer, Target], Choice]] = {
-    "cpu": cpu.choose,
-    "gpu": gpu.choose,
+_Rule = Callable[[Layer, Target], Choice]
+
+_OWN_RULES: dict[str, _Rule] = {"cpu": cpu.choose, "gpu": gpu.choose}
+_PUBLISHED_RULES: dict[str, _Rule] = {
+    "amd": choose_2023,
+    "adreno": choose_2023,
+    "apple": choose_2023,
+    "mali": choose_2023,
+    "nvidia": choose_2023,
+    "generic": choose_2023,
+    "mali-2021": choose_mali_2021,
+    "adreno-2021": fallback_2021,
+    "valhall-g78": valhall.choose,
+    "valhall-g57": valhall.choose,
+    "intel": intel.choose,
 }
 
 
@@ -19,4 +34,14 @@ def choose(layer: Layer, target: Target | str) -> Choice:
         target = Target.named(target)
     layer.check()
     target.check()
-    return _RULES[target.name](layer, target)
+    if target.name in _OWN_RULES:
+        return _OWN_RULES[target.name](layer, target)
+    return _published_choice(layer, target)
+
+
+def _published_choice(layer: Layer, target: Target) -> Choice:
+    choice = _PUBLISHED_RULES[target.name](layer, target)
+    if layer.dtype != "f16":
+        return choice
+    # The published tiles were sized for half-precision registers.
+    return choice._replace(config=choice.config._replace(native_half=True))

@@ -26,7 +26,8 @@ def _parse(line: bytes) -> tuple[Layer, Target]:
     except (ValueError, RecursionError) as error:
         raise Unsupported(f"the request is not JSON: {error}") from None
     match request:
-        case {"layer": {"op": _, "dtype": _} as layer, "target": {"name": name, **overrides}}:
+        case {"layer": {"op": _, "dtype": _} as layer, "target": {"name": name} as target}:
             fields: dict[str, Any] = {key: value for key, value in layer.items() if key in _LAYER_FIELDS}
+            overrides = {str(key): value for key, value in target.items() if key != "name"}
             return Layer(**fields), Target.named(name, **overrides)
     raise Unsupported('a request needs a "layer" with "op" and "dtype", and a "target" with a "name"')
