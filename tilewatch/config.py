@@ -40,7 +40,10 @@ class Config(BaseModel):
     weights_as_image: StrictBool = False
     native_half: StrictBool = False
     int8_dot: StrictBool = False
+    # Workgroups that share the reduction of one output tile. A second launch adds their parts.
     split_reduction: Size = 1
+    # Copies of `workgroup`, within one launched workgroup, that share the reduction.
+    reduction_threads: Size = 1
 
     def __hash__(self) -> int:
         return hash(self.key)

@@ -1,0 +1,57 @@
+// Ops whose output channel c reads only input channel c: depthwise convolution and add.
+
+// Nothing follows the input in memory, so a vector that crosses the last channel is read lane by lane.
+HELPER number_vector load_channels(const global stored *pixel, int c) {
+    if (ALIGNED_C || c + VECTOR <= CHANNELS) return widen(LOAD(STORED, VECTOR, ALIGNED_C, pixel + c));
+    StoredLanes raw;
+    UNROLLED for (int i = 0; i < VECTOR; ++i) raw.at[i] = pixel[min(c + i, CHANNELS - 1)];
+    return widen(raw.all);
+}
+
+#if ADD
+
+HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
+    EACH_ROW(row) {
+        const int2 at = clamped_window_at(tile.h + row / TILE_W, tile.w + row % TILE_W);
+        const int pixel = ((tile.b * INPUT_H + at.y) * INPUT_W + at.x) * CHANNELS;
+        EACH_VECTOR(vector) {
+            const int c = clamped_channel(tile.c + vector * VECTOR);
+            sums[row][vector] =
+                load_channels(input + pixel, c) + widen(LOAD(STORED, VECTOR, ALIGNED_C, weights + pixel + c));
+        }
+    }
+}
+
+#else
+
+#if UNROLL_FILTER_H
+#define OVER_FILTER_H UNROLLED
+#else
+#define OVER_FILTER_H ROLLED
+#endif
+#if UNROLL_FILTER_W
+#define OVER_FILTER_W UNROLLED
+#else
+#define OVER_FILTER_W ROLLED
+#endif
+
+// Windows are not clamped here, so that the compiler sees neighbours overlap and loads each input once.
+HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
+    OVER_FILTER_H for (int y = 0; y < FILTER_H; ++y) {
+        OVER_FILTER_W for (int x = 0; x < FILTER_W; ++x) {
+            EACH_VECTOR(vector) {
+                const int c = clamped_channel(tile.c + vector * VECTOR);
+                const global stored *tap = weights + (y * FILTER_W + x) * CHANNELS + c;
+                const number_vector weight = widen(LOAD(STORED, VECTOR, ALIGNED_C, tap));
+                EACH_ROW(row) {
+                    const int2 at = window_at(tile.h + row / TILE_W, tile.w + row % TILE_W);
+                    const global stored *pixel = pixel_at(PASS_OPERANDS, tile.b, at.x + x * DILATION,
+                                                          at.y + y * DILATION, PADDED || RAGGED(H) || RAGGED(W));
+                    sums[row][vector] += load_channels(pixel, c) * weight;
+                }
+            }
+        }
+    }
+}
+
+#endif

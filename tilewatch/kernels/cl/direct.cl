@@ -1,0 +1,77 @@
+// Matmul and convolution straight from global memory. For each filter tap, a vector loop takes TILE_K
+// input channels at a time, and a scalar loop takes those that are left over.
+
+#define SHARES (SLICES * SPLIT)
+#define WHOLE_STEPS_END (CHANNELS / TILE_K * TILE_K)
+#define ALIGNED_K (CHANNELS % K_VECTOR == 0)
+
+typedef const global stored *Pixels[ROWS];
+
+#if WEIGHTS_TRANSPOSED
+
+HELPER Run filter_run(OPERANDS, int b, int c, int tap, int channel) {
+    if (RAGGED(C) && c >= EXTENT_C) c = EXTENT_C - 1;
+#if WEIGHTS_AS_IMAGE
+    const sampler_t exact = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
+    const int row = ((WEIGHTS_PER_BATCH ? b * EXTENT_C : 0) + c) * TAPS + tap;
+    const Run run = {WIDE(JOIN(convert_, NUMBER), 4)(read_imagef(weights_image, exact, (int2)(channel / 4, row)))};
+    return run;
+#else
+    const global stored *filter = weights + b * WEIGHTS_PER_BATCH + (c * TAPS + tap) * CHANNELS;
+    return widen_run(LOAD(STORED, K_VECTOR, ALIGNED_K, filter + channel));
+#endif
+}
+
+#endif
+
+HELPER void add_run(OPERANDS, Tile tile, Pixels pixels, int tap, int channel, Sums sums) {
+    NumberLanes block[K_VECTOR][VECTORS];
+    EACH_VECTOR(vector) {
+#if WEIGHTS_TRANSPOSED
+        UNROLLED for (int i = 0; i < VECTOR; ++i) {
+            const Run run = filter_run(PASS_OPERANDS, tile.b, tile.c + vector * VECTOR + i, tap, channel);
+            UNROLLED for (int k = 0; k < K_VECTOR; ++k) block[k][vector].at[i] = run.at[k];
+        }
+#else
+        UNROLLED for (int k = 0; k < K_VECTOR; ++k)
+            block[k][vector].all =
+                widen(weights_at(weights, tile.b, tap * CHANNELS + channel + k, tile.c, vector * VECTOR));
+#endif
+    }
+    EACH_ROW(row) {
+        const Run run = widen_run(LOAD(STORED, K_VECTOR, ALIGNED_K, pixels[row] + channel));
+        UNROLLED for (int k = 0; k < K_VECTOR; ++k)
+            EACH_VECTOR(vector) sums[row][vector] = multiply_add(run.at[k], block[k][vector].all, sums[row][vector]);
+    }
+}
+
+HELPER void add_channel(OPERANDS, Tile tile, Pixels pixels, int tap, int channel, Sums sums) {
+    EACH_VECTOR(vector) {
+        const number_vector weight =
+            widen(weights_at(weights, tile.b, tap * CHANNELS + channel, tile.c, vector * VECTOR));
+        EACH_ROW(row) sums[row][vector] = multiply_add(widen_one(pixels[row][channel]), weight, sums[row][vector]);
+    }
+}
+
+HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
+    const int share = tile.part * SLICES + tile.slice;
+    int2 windows[ROWS];
+    EACH_ROW(row) windows[row] = clamped_window_at(tile.h + row / TILE_W, tile.w + row % TILE_W);
+    ROLLED for (int y = 0; y < FILTER_H; ++y) {
+        ROLLED for (int x = 0; x < FILTER_W; ++x) {
+            const int tap = y * FILTER_W + x;
+            Pixels pixels;
+            EACH_ROW(row) pixels[row] = pixel_at(PASS_OPERANDS, tile.b, windows[row].x + x * DILATION,
+                                                 windows[row].y + y * DILATION, PADDED);
+#if WHOLE_STEPS_END > 0
+            ROLLED for (int step = share * TILE_K; step < WHOLE_STEPS_END; step += SHARES * TILE_K)
+                OVER_STEP for (int run = 0; run < TILE_K; run += K_VECTOR)
+                    add_run(PASS_OPERANDS, tile, pixels, tap, step + run, sums);
+#endif
+#if WHOLE_STEPS_END < CHANNELS
+            ROLLED for (int channel = WHOLE_STEPS_END + share; channel < CHANNELS; channel += SHARES)
+                add_channel(PASS_OPERANDS, tile, pixels, tap, channel, sums);
+#endif
+        }
+    }
+}

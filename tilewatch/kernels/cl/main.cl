@@ -1,0 +1,83 @@
+// Hands the layer out to workgroups and threads, and stores what `accumulate` computes.
+
+#define COOPERATIVE (LOCAL_BYTES > 0)
+#define GROUPS(loop) CEIL_DIV(EXTENT_##loop, GROUP_##loop)
+#define PASSES(loop) CEIL_DIV(GROUP_##loop, SPAN(loop))
+// Threads that meet at barriers all stay in a loop for as long as the first of them does.
+#define EACH_PASS(loop, index, first, id, end)                                                       \
+    ROLLED for (int pass = 0, index = (first) + (id) * TILE_##loop;                                  \
+                pass < PASSES(loop) && ((PASSES(loop) == 1 && (COOPERATIVE || !RAGGED(loop))) ||     \
+                                        index - (COOPERATIVE ? (id) * TILE_##loop : 0) < (end));     \
+                ++pass, index += SPAN(loop))
+
+#if SLICES == 1
+
+HELPER void store_sums(global result *output, Tile tile, local stored *shared, Sums sums) {
+    EACH_ROW(row) EACH_VECTOR(vector) store_vector(output, tile, row, vector, sums[row][vector]);
+}
+
+#else
+
+// The slices of a reduction meet in local memory, ROUND vectors at a time, and share out the adding.
+HELPER void store_sums(global result *output, Tile tile, local stored *shared, Sums sums) {
+    local number_vector *exchange = (local number_vector *)shared + tile.lane;
+    OVER_TILE for (int first = 0; first < ROWS * VECTORS; first += ROUND) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        OVER_TILE for (int i = 0; i < ROUND; ++i)
+            exchange[(i * SLICES + tile.slice) * LANES] = sums[(first + i) / VECTORS][(first + i) % VECTORS];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        ROLLED for (int i = tile.slice; i < ROUND; i += SLICES) {
+            number_vector sum = 0;
+            _Pragma("unroll 8") for (int slice = 0; slice < SLICES; ++slice)
+                sum += exchange[(i * SLICES + slice) * LANES];
+            store_vector(output, tile, (first + i) / VECTORS, (first + i) % VECTORS, sum);
+        }
+    }
+}
+
+#endif
+
+kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+void run_layer(OPERANDS, global result *restrict output) {
+#if COOPERATIVE
+    local int16 local_memory[CEIL_DIV(LOCAL_BYTES, 64)];
+    local stored *shared = (local stored *)local_memory;
+#else
+    local stored *shared = 0;
+#endif
+    Tile tile;
+    tile.lane = (uint)get_local_id(0) % LANES;
+    tile.slice = SLICES > 1 ? (uint)get_local_id(0) / LANES : 0;
+    const int4 position = position_of(tile.lane);
+    tile.id_h = ID_H, tile.id_w = ID_W, tile.id_c = ID_C;
+    if (!COOPERATIVE && SPARE_ID) return;
+
+    uint group = get_group_id(0);
+    const int first_c = group % GROUPS(C) * GROUP_C;
+    const int first_w = (group /= GROUPS(C)) % GROUPS(W) * GROUP_W;
+    const int first_h = (group /= GROUPS(W)) % GROUPS(H) * GROUP_H;
+    const int first_b = (group /= GROUPS(H)) % GROUPS(B) * GROUP_B;
+    tile.part = SPLIT > 1 ? group / GROUPS(B) : 0;
+    tile.c_end = min(first_c + GROUP_C, EXTENT_C);
+    tile.w_end = min(first_w + GROUP_W, EXTENT_W);
+    tile.h_end = min(first_h + GROUP_H, EXTENT_H);
+    const int b_end = min(first_b + GROUP_B, EXTENT_B);
+
+    EACH_PASS(B, batches, first_b, ID_B, b_end) ROLLED for (int i = 0; i < TILE_B; ++i) {
+        tile.idle = SPARE_ID || (RAGGED(B) && batches + i >= b_end);
+        if (!COOPERATIVE && tile.idle) break;
+        tile.b = RAGGED(B) ? min(batches + i, EXTENT_B - 1) : batches + i;
+        EACH_PASS(H, h, first_h, ID_H, tile.h_end)
+        EACH_PASS(W, w, first_w, ID_W, tile.w_end)
+        EACH_PASS(C, c, first_c, ID_C, tile.c_end) {
+            tile.h = h, tile.w = w, tile.c = c;
+            Sums sums;
+            EACH_ROW(row) EACH_VECTOR(vector) sums[row][vector] = 0;
+            accumulate(PASS_OPERANDS, tile, shared, sums);
+            store_sums(output, tile, shared, sums);
+#if COOPERATIVE && PASSES(B) * TILE_B + PASSES(H) + PASSES(W) + PASSES(C) > 4
+            barrier(CLK_LOCAL_MEM_FENCE);
+#endif
+        }
+    }
+}

@@ -1,0 +1,80 @@
+// What matmul and convolution share: a block of pixels times a block of weights. A matmul is a
+// 1x1 convolution whose weights change with the batch.
+
+#define REDUCTION (TAPS * CHANNELS)
+
+#if UNROLL_STEP
+#define OVER_STEP UNROLLED
+#else
+#define OVER_STEP ROLLED
+#endif
+
+// K_VECTOR consecutive input channels.
+typedef WIDE(STORED, K_VECTOR) stored_run;
+typedef union { WIDE(NUMBER, K_VECTOR) all; number at[K_VECTOR]; } Run;
+
+HELPER Run widen_run(stored_run raw) {
+    const Run run = {WIDEN(K_VECTOR, raw)};
+    return run;
+}
+
+HELPER number widen_one(stored raw) { return WIDEN(1, raw); }
+
+#if !INT8_DOT
+
+HELPER number_vector multiply_add(number a, number_vector b, number_vector sum) { return a * b + sum; }
+
+#elif DOT_NONE
+
+HELPER number_vector multiply_add(int a, number_vector b, number_vector sum) {
+    UNROLLED for (int shift = 0; shift < 32; shift += 8) sum += (a << shift >> 24) * (b << shift >> 24);
+    return sum;
+}
+
+#else
+
+#if DOT_ARM
+#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
+#endif
+
+HELPER int dot_add(int a, int b, int sum) {
+#if DOT_NVIDIA
+    __asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    return sum;
+#elif DOT_ARM
+    return sum + arm_dot(as_char4(a), as_char4(b));
+#else
+    return sum + dot_4x8packed_ss_int(as_uint(a), as_uint(b));
+#endif
+}
+
+HELPER number_vector multiply_add(int a, number_vector b, number_vector sum) {
+    NumberLanes weights = {b}, sums = {sum};
+    UNROLLED for (int i = 0; i < VECTOR; ++i) sums.at[i] = dot_add(a, weights.at[i], sums.at[i]);
+    return sums.all;
+}
+
+#endif
+
+// The vector of weights for reduction index k and the output channels from `first + offset` on, where
+// `first` is the first channel of a thread's block. It may run past the last channel: spare room follows.
+HELPER stored_vector weights_at(const global stored *weights, int b, int k, int first, int offset) {
+    weights += b * WEIGHTS_PER_BATCH;
+#if WEIGHTS_PACKED
+    const global stored *panel = weights + (uint)first / SPAN(C) * SPAN(C) * REDUCTION + (uint)first % SPAN(C);
+    return *(const global stored_vector *)(panel + (long)k * SPAN(C) + offset);
+#elif WEIGHTS_TRANSPOSED
+    StoredLanes column;
+    UNROLLED for (int i = 0; i < VECTOR; ++i)
+        column.at[i] = weights[min(first + offset + i, EXTENT_C - 1) * REDUCTION + k];
+    return column.all;
+#elif INT8_DOT
+    const global uchar *bytes = (const global uchar *)(weights + k * EXTENT_C) + clamped_channel(first + offset);
+    stored_vector quads = 0;
+    UNROLLED for (int i = 0; i < 4; ++i)
+        quads |= WIDE(convert_int, VECTOR)(LOAD(uchar, VECTOR, ALIGNED_C, bytes + i * EXTENT_C)) << 8 * i;
+    return quads;
+#else
+    return LOAD(STORED, VECTOR, ALIGNED_C, weights + clamped_channel(first + offset) + (long)k * EXTENT_C);
+#endif
+}

@@ -1,0 +1,149 @@
+"""Refuses, before anything is compiled, a config that no kernel can obey or that passes a limit."""
+
+from math import prod
+
+from tilewatch.config import Config
+from tilewatch.errors import IllegalConfig
+from tilewatch.hardware import DeviceInfo, Limits
+from tilewatch.kernels.tiling import ELEMENT_BYTES, OUTPUT_BYTES, Tiling, input_channels, input_shape
+from tilewatch.layer import Layer
+
+# Accumulators are private memory, which a CPU driver keeps on one stack for the whole workgroup.
+_MAX_THREAD_OUTPUTS = 2**14
+_MAX_GROUP_OUTPUTS = 2**19
+_MAX_SPLIT = 1024
+# Kernels index with 32 bits, and step a little past the end of a loop before they notice.
+_MAX_INDEX = 2**31 - 2**24
+_REDUCTION_FIELDS = (
+    "staging_depth",
+    "weight_layout",
+    "weights_as_image",
+    "int8_dot",
+    "split_reduction",
+    "reduction_threads",
+)
+_DEFAULTS = {field: Config.model_fields[field].default for field in _REDUCTION_FIELDS}
+
+
+def check_config(layer: Layer, config: Config, limits: Limits) -> None:
+    """Raises `IllegalConfig` unless the normalized `config` is legal for a target with these limits."""
+    _check_fields(layer, config)
+    tiling = Tiling(layer, config)
+    _check_limits(tiling, limits, "target")
+    _check_tiles(tiling)
+
+
+def check_device(layer: Layer, config: Config, device: DeviceInfo) -> None:
+    """Raises `IllegalConfig` if a legal config, or the layer itself, is beyond `device`."""
+    tiling = Tiling(layer, config)
+    _check_limits(tiling, device.limits, "device")
+    _check_buffers(tiling, device)
+    if config.weights_as_image:
+        width, height = tiling.image_size
+        if width > device.max_image_width or height > device.max_image_height:
+            raise IllegalConfig(
+                f"weights_as_image: {width}x{height} texels pass the device's largest image, "
+                f"{device.max_image_width}x{device.max_image_height}"
+            )
+
+
+def _check_fields(layer: Layer, config: Config) -> None:
+    if layer.reduction_loop:
+        _check_reduction(layer, config, layer.reduction_loop)
+    else:
+        for field, default in _DEFAULTS.items():
+            if getattr(config, field) != default:
+                raise IllegalConfig(f"{field}: applies to matmul and conv2d, not to {layer.op}")
+    if config.native_half and layer.dtype != "f16":
+        raise IllegalConfig(f"native_half: applies to f16, not to {layer.dtype}")
+    if config.store_stage == 0 and not config.staging_depth:
+        raise IllegalConfig("store_stage: 0 needs a staging_depth of at least 1")
+    if config.lane_layout == "QuadTile" and (config.workgroup[0] % 2 or config.workgroup[1] % 2):
+        raise IllegalConfig("lane_layout: QuadTile needs even numbers of threads along x and y")
+    innermost = next(reversed(layer.output_loops))
+    if config.vector_width and (16 % config.vector_width or config.tile(innermost) % config.vector_width):
+        raise IllegalConfig(
+            f"vector_width: {config.vector_width} must be 1, 2, 4, 8 or 16, "
+            f"and divide thread_tile.{innermost}, {config.tile(innermost)}"
+        )
+
+
+def _check_reduction(layer: Layer, config: Config, loop: str) -> None:
+    if config.int8_dot and layer.dtype != "i8":
+        raise IllegalConfig(f"int8_dot: applies to i8, not to {layer.dtype}")
+    if config.weights_as_image and (layer.dtype == "i8" or config.weight_layout != "transposed"):
+        raise IllegalConfig('weights_as_image: needs f32 or f16, and the weight_layout "transposed"')
+    for field in ("int8_dot", "weights_as_image"):
+        if getattr(config, field) and (input_channels(layer) % 4 or config.tile(loop) % 4):
+            raise IllegalConfig(
+                f"{field}: 4 must divide both the extent of {loop}, {input_channels(layer)}, "
+                f"and thread_tile.{loop}, {config.tile(loop)}"
+            )
+    if config.staging_depth and config.weight_layout == "transposed":
+        raise IllegalConfig('staging_depth: needs the weight_layout "plain" or "packed"')
+    if config.staging_depth and config.threads_on(layer, "b") > 1:
+        raise IllegalConfig("staging_depth: a workgroup stages one batch at a time, so b can have 1 thread")
+    if config.split_reduction > _MAX_SPLIT:
+        raise IllegalConfig(f"split_reduction: {config.split_reduction} passes the limit of {_MAX_SPLIT}")
+
+
+def _check_limits(tiling: Tiling, limits: Limits, owner: str) -> None:
+    most_threads, most_bytes = limits.max_workgroup_threads, limits.shared_memory_bytes
+    if most_threads is not None and tiling.threads > most_threads:
+        fields = "workgroup x reduction_threads" if tiling.config.reduction_threads > 1 else "workgroup"
+        raise IllegalConfig(
+            f"{fields}: {tiling.threads} threads pass the {owner}'s max_workgroup_threads, {most_threads}"
+        )
+    if most_bytes is not None and tiling.local_bytes > most_bytes:
+        field = "staging_depth" if tiling.config.staging_depth else "reduction_threads"
+        raise IllegalConfig(
+            f"{field}: {tiling.local_bytes} bytes of local memory pass the {owner}'s "
+            f"shared_memory_bytes, {most_bytes}"
+        )
+
+
+def _check_tiles(tiling: Tiling) -> None:
+    outputs = tiling.rows * tiling.c.tile
+    if outputs > _MAX_THREAD_OUTPUTS:
+        raise IllegalConfig(
+            f"thread_tile: {outputs} outputs a thread pass the limit of {_MAX_THREAD_OUTPUTS}"
+        )
+    if outputs * tiling.threads > _MAX_GROUP_OUTPUTS:
+        raise IllegalConfig(
+            f"workgroup x thread_tile: {outputs * tiling.threads} outputs at a time "
+            f"pass the limit of {_MAX_GROUP_OUTPUTS}"
+        )
+    columns = tiling.c
+    if tiling.config.weight_layout == "packed" and columns.groups > 1 and columns.group % columns.span:
+        raise IllegalConfig(
+            f'workgroup_tile.{columns.name}: with the weight_layout "packed" it must be a multiple of '
+            f"the panel width, {columns.span}"
+        )
+
+
+def _check_buffers(tiling: Tiling, device: DeviceInfo) -> None:
+    layer, split = tiling.layer, tiling.config.split_reduction
+    outputs = prod(layer.output_loops.values())
+    buffers = {
+        "the input": (prod(input_shape(layer)), ELEMENT_BYTES[layer.dtype]),
+        "the weights": (tiling.weights_buffer_count, ELEMENT_BYTES[layer.dtype]),
+        "the output": (outputs, OUTPUT_BYTES[layer.dtype]),
+        "split_reduction": (outputs * split if split > 1 else 0, 4),
+    }
+    indices = {name: count for name, (count, _) in buffers.items()} | {
+        "the padded height": layer.height + layer.pad_top + layer.pad_bottom,
+        "the padded width": layer.width + layer.pad_left + layer.pad_right,
+        "the grid": tiling.groups * tiling.threads,
+    }
+    for name, count in indices.items():
+        if count > _MAX_INDEX:
+            raise IllegalConfig(f"{name}: {count} elements pass the limit of 32-bit indexing, {_MAX_INDEX}")
+    for name, (count, size) in buffers.items():
+        if count * size > device.max_allocation_bytes:
+            raise IllegalConfig(
+                f"{name}: {count * size} bytes pass the device's largest allocation, "
+                f"{device.max_allocation_bytes}"
+            )
+    total = sum(count * size for count, size in buffers.values())
+    if total > device.memory_bytes:
+        raise IllegalConfig(f"the layer's {total} bytes pass the device's memory, {device.memory_bytes}")

@@ -1,0 +1,107 @@
+"""The right output of a layer, computed with NumPy, and how far from it a kernel may be."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tilewatch.config import Config
+from tilewatch.kernels.operands import Array, Operands, has_unit_operands
+from tilewatch.layer import Layer
+
+# Work goes in blocks of about this many elements, which bounds the memory of temporaries.
+_BLOCK = 1 << 22
+# f32 holds any sum of this many int8 products exactly, so BLAS can do the work.
+_EXACT_PRODUCTS = 1024
+# A sum of this many random signs stays below 2048, up to which f16 holds every integer.
+_EXACT_UNIT_SUM = 65536
+
+
+class Reference:
+    def __init__(self, layer: Layer, operands: Operands) -> None:
+        self._layer = layer
+        self._expected = _compute(layer, operands).reshape(tuple(layer.output_loops.values()))
+
+    def mismatch(self, output: Array, config: Config) -> str | None:
+        """What is wrong with `output`, or None if it is right."""
+        absolute, relative = _tolerance(self._layer, config)
+        actual, expected = output.ravel(), self._expected.ravel()
+        wrong = np.empty(expected.size, bool)
+        for block in _blocks(expected.size, 1):
+            if absolute:
+                error = np.abs(actual[block] - expected[block])
+                wrong[block] = ~(error <= absolute + relative * np.abs(expected[block]))
+            else:
+                wrong[block] = actual[block] != expected[block]
+        if not wrong.any():
+            return None
+        first = int(wrong.argmax())
+        place = zip(self._layer.output_loops, np.unravel_index(first, self._expected.shape), strict=True)
+        return (
+            f"{np.count_nonzero(wrong)} of {wrong.size} outputs are wrong; the first, at "
+            f"{' '.join(f'{loop}={index}' for loop, index in place)}, "
+            f"is {actual[first]}, not {expected[first]}"
+        )
+
+
+def _tolerance(layer: Layer, config: Config) -> tuple[float, float]:
+    """Absolute and relative. Products are at most 1, so rounding in the sum grows with its length."""
+    length = layer.reduction_length
+    if layer.dtype == "i8" or (has_unit_operands(layer) and length <= _EXACT_UNIT_SUM):
+        return 0, 0
+    output_epsilon = 2**-10 if layer.dtype == "f16" else 2**-23
+    sum_epsilon = 2**-10 if config.native_half else 2**-23
+    return 4 * sum_epsilon * length, output_epsilon
+
+
+def _blocks(count: int, elements_each: int) -> Iterator[slice]:
+    size = max(1, _BLOCK // elements_each)
+    return (slice(first, min(first + size, count)) for first in range(0, count, size))
+
+
+def _compute(layer: Layer, operands: Operands) -> Array:
+    sum_type = np.int32 if layer.dtype == "i8" else np.float32
+    if layer.op == "add":
+        return np.asarray(np.add(operands.input, operands.weights, dtype=sum_type))
+    expected = np.zeros(tuple(layer.output_loops.values()), sum_type)
+    if layer.op == "matmul":
+        for batches in _blocks(layer.batch, layer.k * (layer.m + layer.n) + layer.m * layer.n):
+            _add_product(operands.input[batches], operands.weights[batches], expected[batches])
+        return expected
+    pixels = expected.reshape(-1, expected.shape[-1])
+    weights = operands.weights.reshape(-1, pixels.shape[1])
+    taps = layer.filter_height * layer.filter_width
+    for block in _blocks(len(pixels), taps * layer.channels):
+        windows = _windows(layer, operands.input, block)
+        if layer.op == "depthwise":
+            pixels[block] = np.einsum("ptc,tc->pc", windows.astype(sum_type), weights.astype(sum_type))
+        else:
+            _add_product(windows.reshape(len(windows), -1), weights, pixels[block])
+    return expected
+
+
+def _windows(layer: Layer, inputs: Array, pixels: slice) -> Array:
+    """The inputs under each of these output pixels, as (pixel, tap, channel)."""
+    shape = tuple(layer.output_loops.values())[:3]
+    b, row, column = (
+        index[:, None] for index in np.unravel_index(np.arange(pixels.start, pixels.stop), shape)
+    )
+    tap_y, tap_x = np.divmod(np.arange(layer.filter_height * layer.filter_width), layer.filter_width)
+    y = row * layer.stride + tap_y * layer.dilation - layer.pad_top
+    x = column * layer.stride + tap_x * layer.dilation - layer.pad_left
+    inside = (y >= 0) & (y < layer.height) & (x >= 0) & (x < layer.width)
+    at = np.where(inside, (b * layer.height + y) * layer.width + x, 0)
+    windows: Array = inputs.reshape(-1, layer.channels).take(at, axis=0)
+    windows[~inside] = 0
+    return windows
+
+
+def _add_product(left: Array, right: Array, total: Array) -> None:
+    length, width = right.shape[-2:]
+    depth = min(length, _EXACT_PRODUCTS)
+    for first in range(0, length, depth):
+        part = slice(first, first + depth)
+        for columns in _blocks(width, depth):
+            weights = right[..., part, columns].astype(np.float32, copy=False)
+            for rows in _blocks(left.shape[-2], max(weights.shape[-2:])):
+                product = left[..., rows, part].astype(np.float32, copy=False) @ weights
+                total[..., rows, columns] += product.astype(total.dtype, copy=False)

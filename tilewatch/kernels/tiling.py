@@ -1,0 +1,148 @@
+"""The sizes that follow from a layer and a config, shared by the legality checks and the generator."""
+
+from math import gcd, prod
+from typing import NamedTuple
+
+from tilewatch.config import Config
+from tilewatch.layer import Dtype, Layer
+
+ELEMENT_BYTES: dict[Dtype, int] = {"f32": 4, "f16": 2, "i8": 1}
+OUTPUT_BYTES: dict[Dtype, int] = {"f32": 4, "f16": 2, "i8": 4}
+# The widest load of a GPU thread.
+LOAD_BYTES = 16
+MAX_VECTOR = 16
+_EXCHANGE_BYTES = 32768
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return ceil_div(size, multiple) * multiple
+
+
+def input_channels(layer: Layer) -> int:
+    return layer.k or layer.channels
+
+
+def input_shape(layer: Layer) -> tuple[int, ...]:
+    if layer.op == "matmul":
+        return (layer.batch, layer.m, layer.k)
+    return (layer.batch, layer.height, layer.width, layer.channels)
+
+
+def weights_shape(layer: Layer) -> tuple[int, ...]:
+    """In the plain layout. The second operand of an `add` counts as its weights."""
+    window = (layer.filter_height, layer.filter_width, layer.channels)
+    return {
+        "matmul": (layer.batch, layer.k, layer.n),
+        "conv2d": (*window, layer.filters),
+        "depthwise": window,
+        "add": input_shape(layer),
+    }[layer.op]
+
+
+class Loop(NamedTuple):
+    """One output loop. Tiles are cut down to the iterations that exist."""
+
+    name: str | None = None
+    extent: int = 1
+    threads: int = 1
+    tile: int = 1
+    group: int = 1
+
+    @property
+    def span(self) -> int:
+        """What a workgroup's threads cover in one pass."""
+        return self.threads * self.tile
+
+    @property
+    def groups(self) -> int:
+        return ceil_div(self.extent, self.group)
+
+
+class Tiling:
+    """Every op as the loops b, h, w and c. Without an `oh` loop, h has one iteration."""
+
+    def __init__(self, layer: Layer, config: Config) -> None:
+        self.layer = layer
+        self.config = config
+        self.vector = config.vector(layer)
+        threads = dict(zip(config.axis_loops(layer), config.workgroup, strict=True))
+        loops = []
+        for name, extent in config.output_loops(layer).items():
+            sharing, tile = threads.get(name, 1), config.tile(name)
+            group = config.workgroup_tile.get(name, sharing * tile)
+            multiple = self.vector if name in ("n", "oc") else 1
+            tile = min(tile, round_up(min(group, extent), multiple))
+            loops.append(Loop(name, extent, sharing, tile, min(group, round_up(extent, sharing * tile))))
+        if len(loops) == 3:
+            loops.insert(1, Loop())
+        self.b, self.h, self.w, self.c = self.loops = loops
+        self.step = config.tile(layer.reduction_loop) if layer.reduction_loop else 1
+        self.rows = self.h.tile * self.w.tile
+        self.vectors = self.c.tile // self.vector
+        self.threads = prod(config.workgroup) * config.reduction_threads
+
+    @property
+    def groups(self) -> int:
+        return prod(loop.groups for loop in self.loops) * self.config.split_reduction
+
+    @property
+    def buffers(self) -> int:
+        return self.config.staging_depth and self.config.staging_depth + 1 - self.config.store_stage
+
+    @property
+    def staged_depth(self) -> int:
+        """Reduction indices in one buffer."""
+        return self.step * self.config.reduction_threads
+
+    @property
+    def pixel_pitch(self) -> int:
+        """Elements from one staged pixel to the next. The gap of one load spreads them over the banks."""
+        return self.staged_depth + gcd(self.staged_depth, LOAD_BYTES // ELEMENT_BYTES[self.layer.dtype])
+
+    @property
+    def staged_weight_bytes(self) -> int:
+        weights = self.buffers * self.staged_depth * self.c.span
+        return round_up(weights * ELEMENT_BYTES[self.layer.dtype], LOAD_BYTES)
+
+    @property
+    def exchange_round(self) -> int:
+        """How many of its vectors each reduction thread puts in local memory at a time."""
+        vectors = self.rows * self.vectors
+        fitting = max(1, min(vectors, _EXCHANGE_BYTES // (self.threads * self.vector * 4)))
+        return next(count for count in range(fitting, 0, -1) if vectors % count == 0)
+
+    @property
+    def local_bytes(self) -> int:
+        """Staging and the exchange between reduction threads use the same memory in turn."""
+        pixels = self.buffers * self.h.span * self.w.span * self.pixel_pitch
+        staging = self.staged_weight_bytes + pixels * ELEMENT_BYTES[self.layer.dtype]
+        if self.config.reduction_threads == 1:
+            return staging
+        return max(staging, self.exchange_round * self.threads * self.vector * 4)
+
+    @property
+    def weights_count(self) -> int:
+        """Elements of the arranged weights, before the zeros that follow them."""
+        count = prod(weights_shape(self.layer))
+        if self.config.weight_layout == "packed":
+            return count // self.c.extent * round_up(self.c.extent, self.c.span)
+        return count
+
+    @property
+    def zeros_at(self) -> int:
+        return round_up(self.weights_count, 64)
+
+    @property
+    def weights_buffer_count(self) -> int:
+        """The zeros stand in for a pixel of padding, and let a last vector be read whole."""
+        return self.zeros_at + round_up(self.layer.channels + MAX_VECTOR, 64)
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        """Width and height of the weights as an image: a row per filter and tap, four channels a texel."""
+        channels = input_channels(self.layer)
+        return channels // 4, prod(weights_shape(self.layer)) // channels
