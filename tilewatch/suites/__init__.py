@@ -8,6 +8,7 @@ from tilewatch.errors import TilewatchError, suggestion
 from tilewatch.layer import Layer
 from tilewatch.suites.layer_file import LAYER_FILE_SUFFIXES, read_layer_file, write_layer_file
 from tilewatch.suites.model_layers import ModelLayers
+from tilewatch.suites.onnx_model import read_onnx
 
 __all__ = ["BUILT_IN_SUITES", "load_suite", "read_suite", "write_layer_file"]
 
@@ -27,7 +28,7 @@ def read_suite(name_or_path: str, root: Path, dimensions: Mapping[str, int]) -> 
         path = root / os.path.expanduser(name_or_path)  # noqa: PTH111 (Path's raises for an unknown user)
     suffix = path.suffix.lower()
     if suffix == ".onnx":
-        return _read_model(path, dimensions)
+        return read_onnx(path, dimensions)
     if suffix not in LAYER_FILE_SUFFIXES:
         hint = "" if suffix else f" ({suggestion(name_or_path, BUILT_IN_SUITES)})"
         raise TilewatchError(
@@ -36,9 +37,3 @@ def read_suite(name_or_path: str, root: Path, dimensions: Mapping[str, int]) -> 
     if dimensions:
         raise TilewatchError(f"--dim is for ONNX models, and {name_or_path!r} is not one; leave it out")
     return ModelLayers(read_layer_file(path))
-
-
-def _read_model(path: Path, dimensions: Mapping[str, int]) -> ModelLayers:
-    from tilewatch.suites.onnx_model import read_onnx
-
-    return read_onnx(path, dimensions)
