@@ -113,6 +113,11 @@ def _check_tiles(tiling: Tiling) -> None:
             f"workgroup x thread_tile: {outputs * tiling.threads} outputs at a time "
             f"pass the limit of {_MAX_GROUP_OUTPUTS}"
         )
+    if tiling.local_bytes and (tiling.b.tile > 1 or any(loop.group > loop.span for loop in tiling.loops)):
+        raise IllegalConfig(
+            "workgroup_tile: with staging_depth or reduction_threads, the threads must cover it in one "
+            "pass, and thread_tile.b must be 1"
+        )
     columns = tiling.c
     if tiling.config.weight_layout == "packed" and columns.groups > 1 and columns.group % columns.span:
         raise IllegalConfig(

@@ -1,13 +1,11 @@
 // Hands the layer out to workgroups and threads, and stores what `accumulate` computes.
 
-#define COOPERATIVE (LOCAL_BYTES > 0)
 #define GROUPS(loop) CEIL_DIV(EXTENT_##loop, GROUP_##loop)
-#define PASSES(loop) CEIL_DIV(GROUP_##loop, SPAN(loop))
-// Threads that meet at barriers all stay in a loop for as long as the first of them does.
-#define EACH_PASS(loop, index, first, id, end)                                                       \
-    ROLLED for (int pass = 0, index = (first) + (id) * TILE_##loop;                                  \
-                pass < PASSES(loop) && ((PASSES(loop) == 1 && (COOPERATIVE || !RAGGED(loop))) ||     \
-                                        index - (COOPERATIVE ? (id) * TILE_##loop : 0) < (end));     \
+#define START(loop) (ID_##loop * TILE_##loop)
+#define ALWAYS_INSIDE(loop) (GROUP_##loop % SPAN(loop) == 0 && EXTENT_##loop % GROUP_##loop == 0)
+#define EACH_PASS(loop, index, first, end)                                                          \
+    ROLLED for (int pass = 0, index = (first) + START(loop);                                        \
+                pass < CEIL_DIV(GROUP_##loop, SPAN(loop)) && (ALWAYS_INSIDE(loop) || index < (end)); \
                 ++pass, index += SPAN(loop))
 
 #if SLICES == 1
@@ -37,20 +35,21 @@ HELPER void store_sums(global result *output, Tile tile, local stored *shared, S
 
 #endif
 
+HELPER void compute_tile(OPERANDS, global result *output, Tile tile, local stored *shared) {
+    Sums sums;
+    EACH_ROW(row) EACH_VECTOR(vector) sums[row][vector] = 0;
+    accumulate(PASS_OPERANDS, tile, shared, sums);
+    store_sums(output, tile, shared, sums);
+}
+
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void run_layer(OPERANDS, global result *restrict output) {
-#if COOPERATIVE
-    local int16 local_memory[CEIL_DIV(LOCAL_BYTES, 64)];
-    local stored *shared = (local stored *)local_memory;
-#else
-    local stored *shared = 0;
-#endif
+void run_layer(const global stored *restrict input, const global stored *restrict weights IMAGE_PARAMETER,
+               global result *restrict output) {
     Tile tile;
     tile.lane = (uint)get_local_id(0) % LANES;
     tile.slice = SLICES > 1 ? (uint)get_local_id(0) / LANES : 0;
     const int4 position = position_of(tile.lane);
     tile.id_h = ID_H, tile.id_w = ID_W, tile.id_c = ID_C;
-    if (!COOPERATIVE && SPARE_ID) return;
 
     uint group = get_group_id(0);
     const int first_c = group % GROUPS(C) * GROUP_C;
@@ -63,21 +62,23 @@ void run_layer(OPERANDS, global result *restrict output) {
     tile.h_end = min(first_h + GROUP_H, EXTENT_H);
     const int b_end = min(first_b + GROUP_B, EXTENT_B);
 
-    EACH_PASS(B, batches, first_b, ID_B, b_end) ROLLED for (int i = 0; i < TILE_B; ++i) {
-        tile.idle = SPARE_ID || (RAGGED(B) && batches + i >= b_end);
-        if (!COOPERATIVE && tile.idle) break;
-        tile.b = RAGGED(B) ? min(batches + i, EXTENT_B - 1) : batches + i;
-        EACH_PASS(H, h, first_h, ID_H, tile.h_end)
-        EACH_PASS(W, w, first_w, ID_W, tile.w_end)
-        EACH_PASS(C, c, first_c, ID_C, tile.c_end) {
-            tile.h = h, tile.w = w, tile.c = c;
-            Sums sums;
-            EACH_ROW(row) EACH_VECTOR(vector) sums[row][vector] = 0;
-            accumulate(PASS_OPERANDS, tile, shared, sums);
-            store_sums(output, tile, shared, sums);
-#if COOPERATIVE && PASSES(B) * TILE_B + PASSES(H) + PASSES(W) + PASSES(C) > 4
-            barrier(CLK_LOCAL_MEM_FENCE);
-#endif
-        }
+#if LOCAL_BYTES > 0
+    // Threads that meet at barriers make one pass, and all make it, even those with no outputs.
+    tile.idle = SPARE_ID || (RAGGED(B) && first_b + ID_B >= b_end);
+    tile.b = RAGGED(B) ? min(first_b + ID_B, b_end - 1) : first_b + ID_B;
+    tile.h = first_h + START(H), tile.w = first_w + START(W), tile.c = first_c + START(C);
+    local int16 shared[CEIL_DIV(LOCAL_BYTES, 64)];
+    compute_tile(PASS_OPERANDS, output, tile, (local stored *)shared);
+#else
+    if (SPARE_ID) return;
+    tile.idle = false;
+    EACH_PASS(B, batches, first_b, b_end)
+    ROLLED for (int i = 0; i < TILE_B && (i == 0 || batches + i < b_end); ++i)
+    EACH_PASS(H, h, first_h, tile.h_end)
+    EACH_PASS(W, w, first_w, tile.w_end)
+    EACH_PASS(C, c, first_c, tile.c_end) {
+        tile.b = batches + i, tile.h = h, tile.w = w, tile.c = c;
+        compute_tile(PASS_OPERANDS, output, tile, 0);
     }
+#endif
 }

@@ -28,7 +28,7 @@
 #define IMAGE_PARAMETER
 #define IMAGE_ARGUMENT
 #endif
-#define OPERANDS const global stored *restrict input, const global stored *restrict weights IMAGE_PARAMETER
+#define OPERANDS const global stored *input, const global stored *weights IMAGE_PARAMETER
 #define PASS_OPERANDS input, weights IMAGE_ARGUMENT
 
 typedef struct {
