@@ -1,0 +1,240 @@
+"""The configs that the tuner may try: a few knobs per kind of kernel, each with a ladder of values."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import product
+from math import gcd, log, prod
+
+from tilewatch.config import Config
+from tilewatch.errors import IllegalConfig
+from tilewatch.hardware import DeviceInfo
+from tilewatch.kernels.legality import check_config, check_device
+from tilewatch.kernels.tiling import ELEMENT_BYTES, LOAD_BYTES, Tiling, ceil_div, input_channels
+from tilewatch.layer import Layer
+
+# h, w and c are the loops of `Tiling`; a workgroup makes `passes` over its threads' span.
+_Point = dict[str, int]
+_Ladders = dict[str, tuple[int, ...]]
+
+_LAYOUTS = ("plain", "packed", "transposed")
+_POWERS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+_PASSES = (1, 4, 16, 64, 256)
+# Knobs that trade against each other: one goes up as the other goes down.
+_TRADES = (
+    ("tile_w", "tile_c"),
+    ("threads_w", "threads_c"),
+    ("tile_w", "threads_w"),
+    ("tile_c", "threads_c"),
+    ("slices", "threads_w"),
+    ("slices", "threads_c"),
+    ("slices", "step"),
+    ("slices", "split"),
+    ("passes_w", "passes_c"),
+    ("tile_h", "tile_w"),
+)
+
+
+def starting_configs(layer: Layer, device: DeviceInfo) -> list[Config]:
+    """A handful of unlike configs, the most promising first."""
+    space = _Space(layer, device)
+    return [*space.configs(map(space.nearest, _starts(layer, device)))]
+
+
+def neighbours(layer: Layer, config: Config, device: DeviceInfo) -> list[Config]:
+    """Configs of the space one move from `config`, which need not be in it. Weightier knobs come first."""
+    space = _Space(layer, device)
+    here = space.nearest(_knobs_of(layer, config))
+    moves = [{knob: step} for knob in space.ladders for step in (1, -1)]
+    moves += [{up: step, down: -step} for up, down in _TRADES for step in (1, -1)]
+    points = [here, *(space.moved(here, move) for move in moves)]
+    return [other for other in space.configs(points) if other != config]
+
+
+def all_configs(layer: Layer, device: DeviceInfo) -> Iterator[Config]:
+    space = _Space(layer, device)
+    return space.configs(
+        dict(zip(space.ladders, values, strict=True)) for values in product(*space.ladders.values())
+    )
+
+
+class _Space:
+    def __init__(self, layer: Layer, device: DeviceInfo) -> None:
+        self._layer, self._device = layer, device
+        # Only depthwise gains from a block of rows: they share inputs.
+        rows = {"matmul": "m", "depthwise": "ow"}.get(layer.op, "pixels")
+        self._names = {"w": rows, "c": next(reversed(layer.output_loops))}
+        if layer.op == "depthwise":
+            self._names["h"] = "oh"
+        loops = layer.output_loops
+        extents = loops | {"pixels": loops.get("oh", 1) * loops.get("ow", 1)}
+        self._extents = {"h": 1} | {loop: extents[name] for loop, name in self._names.items()}
+        self.ladders = (
+            self._cpu_ladders() if device.kind == "cpu" else self._gpu_ladders()
+        ) | self._switches()
+
+    def _cpu_ladders(self) -> _Ladders:
+        lanes, (h, w, c) = self._device.vector_width, (self._extents[loop] for loop in "hwc")
+        columns = _reaching(c, (*(n for n in _POWERS if n < lanes), *(lanes * n for n in (1, 2, 3, 4, 8))))
+        ladders = {
+            "tile_c": tuple(n for n in columns if n >= min(lanes, c / 3)),
+            "tile_w": _reaching(w, (1, 2, 3, 4, 5, 6, 7, 8, 12)),
+            "passes_c": _reaching(c / lanes, _PASSES),
+            "passes_w": _reaching(w / 4, _PASSES),
+        }
+        if self._layer.reduction_loop:
+            return ladders | {"step": _reaching(self._steps, (1, 4))}
+        return ladders | {"tile_h": _reaching(h, (1, 2)), "passes_h": _reaching(h, _PASSES[:3])}
+
+    def _gpu_ladders(self) -> _Ladders:
+        h, w, c = (self._extents[loop] for loop in "hwc")
+        ladders = {
+            "tile_w": _reaching(w, _POWERS[:5]),
+            "tile_c": _reaching(c, _POWERS[:5]),
+            "threads_w": _reaching(w, _POWERS),
+            "threads_c": _reaching(c, _POWERS[:8]),
+        }
+        if not self._layer.reduction_loop:
+            return ladders | {"tile_h": _reaching(h, _POWERS[:3]), "threads_h": _reaching(h, _POWERS[:4])}
+        length = self._layer.reduction_length
+        return ladders | {
+            "slices": _reaching(length / 4, _POWERS),
+            "staging": (0, 1, 2),
+            "step": _reaching(length, _POWERS[:6]),
+            "split": _reaching(length / 256, _POWERS[:5]),
+        }
+
+    @property
+    def _steps(self) -> int:
+        return input_channels(self._layer) // (4 if self._can_dot else 1)
+
+    @property
+    def _can_dot(self) -> bool:
+        layer = self._layer
+        return layer.dtype == "i8" and bool(layer.reduction_loop) and input_channels(layer) % 4 == 0
+
+    def _switches(self) -> _Ladders:
+        layer, switches = self._layer, dict[str, tuple[int, ...]]()
+        # The second operand of a batch matmul is no constant, so it cannot be rearranged beforehand.
+        if layer.op == "conv2d" or (layer.op == "matmul" and layer.batch == 1):
+            switches["layout"] = (0, 1) if self._device.kind == "cpu" else (0, 1, 2)
+        if layer.dtype == "f16" and self._device.native_half:
+            switches["half"] = (0, 1)
+        if self._can_dot:
+            switches["dot"] = (0, 1)
+        return switches
+
+    def nearest(self, point: _Point) -> _Point:
+        return {
+            knob: min(ladder, key=lambda value: abs(log((value + 1) / (point.get(knob, 1) + 1))))
+            for knob, ladder in self.ladders.items()
+        }
+
+    def moved(self, point: _Point, move: dict[str, int]) -> _Point:
+        """`point` itself if the move leaves the space."""
+        moved = dict(point)
+        for knob, step in move.items():
+            ladder = self.ladders.get(knob)
+            if not ladder or not 0 <= (rung := ladder.index(point[knob]) + step) < len(ladder):
+                return point
+            moved[knob] = ladder[rung]
+        return moved
+
+    def configs(self, points: Iterable[_Point]) -> Iterator[Config]:
+        """Those that are legal and worth a compilation, once each."""
+        seen = set()
+        for point in filter(self._is_plausible, points):
+            with suppress(IllegalConfig):
+                config = self._config(point)
+                if config not in seen:
+                    seen.add(config)
+                    check_config(self._layer, config, self._device.limits)
+                    check_device(self._layer, config, self._device)
+                    yield config
+
+    def _is_plausible(self, point: _Point) -> bool:
+        outputs = prod(point.get(f"tile_{loop}", 1) for loop in "hwc")
+        if self._device.kind == "cpu":
+            # 16 registers up to AVX2, 32 with AVX-512.
+            lanes = self._device.vector_width
+            return outputs // min(lanes, point["tile_c"]) <= max(16, 2 * lanes)
+        threads = prod(point.get(knob, 1) for knob in ("threads_h", "threads_w", "threads_c", "slices"))
+        most = prod(ladder[-1] for knob, ladder in self.ladders.items() if knob.startswith("threads"))
+        return (
+            outputs <= 128 and outputs * threads <= 32768 and threads >= min(self._device.subgroup_size, most)
+        )
+
+    def _config(self, point: _Point) -> Config:
+        layer, dot = self._layer, bool(point.get("dot"))
+        tile = {name: point[f"tile_{loop}"] for loop, name in self._names.items()}
+        if layer.reduction_loop:
+            tile[layer.reduction_loop] = point["step"] * (4 if dot else 1)
+        widest = self._device.vector_width
+        if self._device.kind == "gpu":
+            widest = 4 if layer.dtype == "i8" else LOAD_BYTES // ELEMENT_BYTES[layer.dtype]
+        return Config(
+            workgroup=(point.get("threads_c", 1), point.get("threads_w", 1), point.get("threads_h", 1)),
+            thread_tile=tile,
+            workgroup_tile={
+                name: tile[name] * min(point[f"passes_{loop}"], ceil_div(self._extents[loop], tile[name]))
+                for loop, name in self._names.items()
+                if f"passes_{loop}" in point
+            },
+            vector_width=gcd(point["tile_c"], widest),
+            staging_depth=point.get("staging", 0),
+            weight_layout=_LAYOUTS[point.get("layout", 0)],
+            native_half=bool(point.get("half")),
+            int8_dot=dot,
+            split_reduction=point.get("split", 1),
+            reduction_threads=point.get("slices", 1),
+        ).normalized(layer)
+
+
+def _reaching(extent: float, ladder: tuple[int, ...]) -> tuple[int, ...]:
+    """Up to the first value that covers `extent`."""
+    return ladder[: sum(value < extent for value in ladder) + 1]
+
+
+def _knobs_of(layer: Layer, config: Config) -> _Point:
+    tiling = Tiling(layer, config)
+    point = {
+        "step": tiling.step // (4 if config.int8_dot else 1),
+        "slices": config.reduction_threads,
+        "split": config.split_reduction,
+        "staging": config.staging_depth,
+        "layout": _LAYOUTS.index(config.weight_layout),
+        "half": int(config.native_half),
+        "dot": int(config.int8_dot),
+    }
+    for letter, loop in zip("hwc", tiling.loops[1:], strict=True):
+        passes = ceil_div(loop.group, loop.span)
+        point[f"tile_{letter}"], point[f"threads_{letter}"] = loop.tile, loop.threads
+        point[f"passes_{letter}"] = _reaching(passes, _PASSES)[-1]
+    return point
+
+
+def _starts(layer: Layer, device: DeviceInfo) -> list[_Point]:
+    """Knobs that are left out are 1, which is also "on" and "packed"."""
+    if device.kind == "cpu":
+        lanes = device.vector_width
+        if not layer.reduction_loop:
+            return [
+                {"tile_w": w, "tile_c": lanes * c, "passes_c": 256, "passes_w": 16}
+                for w, c in ((4, 2), (7, 1))
+            ]
+        return [
+            {"tile_w": 6, "tile_c": 2 * lanes, "step": 4, "passes_w": 16},
+            {"tile_w": 4, "tile_c": 3 * lanes, "step": 4, "passes_w": 4, "passes_c": 16},
+            {"tile_w": 1, "tile_c": 8 * lanes, "step": 4},
+        ]
+    if not layer.reduction_loop:
+        return [{"tile_w": w, "tile_c": 4, "threads_c": 16, "threads_w": 8} for w in (1, 4)]
+    knobs = ("tile_w", "tile_c", "threads_w", "threads_c", "slices", "step", "staging")
+    shapes = (
+        (4, 4, 8, 8, 4, 8, 2),
+        (8, 8, 16, 16, 1, 8, 2),
+        (8, 4, 8, 16, 1, 16, 2),
+        (4, 4, 4, 8, 8, 4, 0),
+        (1, 4, 1, 4, 64, 4, 0),
+        (4, 4, 32, 4, 1, 4, 0),
+    )
+    return [dict(zip(knobs, shape, strict=True)) for shape in shapes]
