@@ -1,13 +1,15 @@
 """Builds, checks and times kernels on one device. Runs in a child process; `Worker` is its front."""
 
-import random
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from tilewatch.config import Config
 from tilewatch.device.driver import Driver
+from tilewatch.device.sampling import run, take_samples
 from tilewatch.device.workload import Workload
 from tilewatch.hardware import DeviceInfo
 from tilewatch.kernels.plan import KernelPlan, Launch
+from tilewatch.kernels.tiling import round_up
 from tilewatch.layer import Layer
 
 # Recent layers and kernels stay loaded up to this size, so that going back to one costs nothing.
@@ -18,7 +20,7 @@ _POCL_WIDE_GRID = 65535
 
 
 class Bench:
-    """Call `select` with a layer, `load` with each of its configs, then `time` or `pairs`."""
+    """Call `select` with a layer, `load` with each of its configs, then `sample`."""
 
     def __init__(self, device: DeviceInfo) -> None:
         self._driver = Driver(device)
@@ -29,9 +31,11 @@ class Bench:
     def _selected(self) -> Workload:
         return next(reversed(self._workloads.values()))
 
-    def select(self, layer: Layer) -> None:
+    def select(self, layer: Layer, configs: Collection[Config] = ()) -> None:
         """Also computes the reference, which is slow for a large layer and no kernel's fault."""
-        self._open(layer).reference  # noqa: B018
+        workload = self._open(layer)
+        workload.make_room(configs)
+        workload.reference  # noqa: B018
 
     def _open(self, layer: Layer) -> Workload:
         workload = self._workloads.pop(layer.key, None)
@@ -48,7 +52,7 @@ class Bench:
         """Fills the driver's cache. PoCL leaves half of the work to the first launch."""
         if self._driver.device.is_pocl:
             shrunk = replace(plan, launches=tuple(_shrink(launch) for launch in plan.launches))
-            self._open(layer).bind(config, shrunk).run(1)
+            run(self._driver, [self._open(layer).bind(config, shrunk)])
         else:
             self._driver.build(plan.source, plan.build_options)
 
@@ -56,23 +60,13 @@ class Bench:
         """Raises `Failure` unless the output is right. Returns the rough seconds of one use."""
         return self._selected.load(config, plan).seconds
 
-    def time(self, config: Config, count: int) -> list[float]:
-        kernel = self._selected.checked[config]
-        return [kernel.sample(kernel.wants_lead_in) for _ in range(count)]
-
-    def pairs(self, before: Config, after: Config, count: int) -> list[tuple[float, float]]:
-        kernels = [self._selected.checked[config] for config in (before, after)]
-        # Both sides or neither, or two kernels on either side of the bound would seem to differ.
-        lead_in = any(kernel.wants_lead_in for kernel in kernels)
-        pairs = []
-        for _ in range(count):
-            seconds = {side: kernels[side].sample(lead_in) for side in random.sample((0, 1), 2)}
-            pairs.append((seconds[0], seconds[1]))
-        return pairs
+    def sample(self, configs: Sequence[Config], count: int) -> list[tuple[float, ...]]:
+        """`count` times, the seconds per use of each config."""
+        return take_samples(self._driver, [self._selected.checked[config] for config in configs], count)
 
 
 def _shrink(launch: Launch) -> Launch:
     """The fewest workgroups for which PoCL compiles the same code."""
     sizes = zip(launch.global_size, launch.local_size, strict=True)
-    grid = (whole if whole >= _POCL_WIDE_GRID else group for whole, group in sizes)
+    grid = (round_up(_POCL_WIDE_GRID, group) if whole >= _POCL_WIDE_GRID else group for whole, group in sizes)
     return replace(launch, global_size=tuple(grid))

@@ -50,7 +50,7 @@ class Driver:
         program = cl.Program(self.context, source)
         try:
             # The folder serves drivers that have no cache of their own.
-            program.build(options, cache_dir=os.environ["POCL_CACHE_DIR"])
+            program.build(options, cache_dir=os.environ.get("POCL_CACHE_DIR"))
         except cl.Error as error:
             lines = str(error).splitlines()
             log = " ".join([line for line in lines if "error" in line.lower()] or lines)[:_LOG_CHARACTERS]

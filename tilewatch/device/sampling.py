@@ -1,8 +1,13 @@
-"""Turns launches into samples of seconds per use. Runs in a child process."""
+"""Turns launches into samples of seconds per use. Runs in a child process.
+
+A busy machine changes speed within a millisecond. So the kernels of a pair take turns launch by launch, not
+sample by sample. PoCL's threads are left unpinned: pinned ones wait for their core whenever it is taken.
+"""
 
 import math
+import random
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import pyopencl as cl
 
@@ -11,62 +16,87 @@ from tilewatch.kernels.plan import KernelPlan
 
 _SAMPLE_SECONDS = 1e-3
 _SAMPLE_TIMER_TICKS = 200
-_MAX_USES = 200
-# Above this, what the previous kernel left in the caches no longer shows.
-_LEAD_IN_BELOW_SECONDS = 10e-3
+_MAX_USES_PER_SAMPLE = 200
+# A longer kernel warms the device and its caches by itself.
+_WARM_UP_BELOW_SECONDS = 10e-3
+_TYPICAL_WITHIN = 0.05
 
 
 class BoundKernel:
     """A built plan with its arguments set. One use is all of its launches."""
 
     def __init__(self, driver: Driver, plan: KernelPlan, memory: Mapping[str, Memory]) -> None:
-        self._driver = driver
         self.plan = plan
         self.memory = memory  # OpenCL does not keep a kernel's arguments alive
         program = driver.build(plan.source, plan.build_options)
-        self._launches = [(cl.Kernel(program, launch.kernel), launch) for launch in plan.launches]
-        for kernel, launch in self._launches:
+        self.launches = [(cl.Kernel(program, launch.kernel), launch) for launch in plan.launches]
+        for kernel, launch in self.launches:
             for index, name in enumerate(launch.arguments):
                 kernel.set_arg(index, memory[name])
         self.seconds = math.inf  # of one use, roughly
-        self._uses_per_sample = 1
 
-    def run(self, uses: int) -> list[float]:
-        """Device time of each use, without the gaps between launches."""
-        queue = self._driver.queue
-        # On a CPU, queueing would take a core from the launches that already run.
-        gate = cl.UserEvent(self._driver.context) if self._driver.device.kind == "cpu" else None
-        wait_for = [gate] if gate else None
-        events = []
-        with claiming_resources():
-            for kernel, launch in self._launches * uses:
+
+def run(driver: Driver, uses: Sequence[BoundKernel]) -> list[float]:
+    """The device's time for each use, without the gaps between launches."""
+    # On a CPU, queueing would take a core from the launches that already run.
+    gate = cl.UserEvent(driver.context) if driver.device.kind == "cpu" else None
+    wait_for = [gate] if gate else None
+    events: list[list[cl.Event]] = []
+    with claiming_resources():
+        for use in uses:
+            events.append([])
+            for kernel, launch in use.launches:
                 sizes = (launch.global_size, launch.local_size)
-                events.append(cl.enqueue_nd_range_kernel(queue, kernel, *sizes, wait_for=wait_for))
+                events[-1].append(cl.enqueue_nd_range_kernel(driver.queue, kernel, *sizes, wait_for=wait_for))
                 wait_for = None
-        if gate:
-            gate.set_status(cl.command_execution_status.COMPLETE)
-        events[-1].wait()
-        ticks = [event.profile.end - event.profile.start for event in events]
-        step = len(self._launches)
-        return [sum(ticks[first : first + step]) / 1e9 for first in range(0, len(ticks), step)]
+    if gate:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    events[-1][-1].wait()
+    return [sum(event.profile.end - event.profile.start for event in use) / 1e9 for use in events]
 
-    def warm_up(self, first_seconds: float) -> None:
-        """Settles how many uses make a sample."""
-        self._expect(first_seconds)
-        if self.wants_lead_in:
-            for _ in range(2):
-                self._expect(min(self.seconds, self.sample(lead_in=True)))
 
-    def _expect(self, seconds: float) -> None:
-        tick = max(1, self._driver.device.timer_resolution_ns) / 1e9
-        self.seconds = max(seconds, tick)
-        wanted = max(_SAMPLE_SECONDS, _SAMPLE_TIMER_TICKS * tick)
-        self._uses_per_sample = min(_MAX_USES, math.ceil(wanted / self.seconds))
+def warm_up(driver: Driver, kernel: BoundKernel, first_seconds: float) -> None:
+    """Also settles the kernel's rough time, which decides how many uses make a sample."""
+    kernel.seconds = max(first_seconds, _tick(driver))
+    if kernel.seconds < _WARM_UP_BELOW_SECONDS:
+        for _ in range(2):
+            kernel.seconds = min(kernel.seconds, *_sample(driver, [kernel]))
 
-    @property
-    def wants_lead_in(self) -> bool:
-        return self.seconds < _LEAD_IN_BELOW_SECONDS
 
-    def sample(self, lead_in: bool) -> float:
-        """A lead-in is an untimed use that wakes the device and fills its caches."""
-        return statistics.fmean(self.run(lead_in + self._uses_per_sample)[lead_in:])
+def take_samples(driver: Driver, kernels: Sequence[BoundKernel], count: int) -> list[tuple[float, ...]]:
+    """`count` times, one sample of each kernel, taken together."""
+    if max(kernel.seconds for kernel in kernels) < _WARM_UP_BELOW_SECONDS:
+        run(driver, kernels)  # the device may have idled, or run another layer
+    return [_sample(driver, kernels) for _ in range(count)]
+
+
+def _sample(driver: Driver, kernels: Sequence[BoundKernel]) -> tuple[float, ...]:
+    tick = _tick(driver)
+    span = max(_SAMPLE_SECONDS, _SAMPLE_TIMER_TICKS * tick)
+    order = schedule([kernel.seconds for kernel in kernels], span)
+    times: list[list[float]] = [[] for _ in kernels]
+    for side, seconds in zip(order, run(driver, [kernels[side] for side in order]), strict=True):
+        times[side].append(seconds)
+    return tuple(typical(side, tick) for side in times)
+
+
+def schedule(rough_seconds: Sequence[float], span: float) -> list[int]:
+    """Indices of the kernels to run: turns in random order, until each has run for about `span`."""
+    needed = [min(_MAX_USES_PER_SAMPLE, math.ceil(span / seconds)) for seconds in rough_seconds]
+    turns = min(needed)
+    # Kernels of like speed run equally often: `typical` leans a little lower for some counts than for others.
+    per_turn = [uses // turns if uses >= 4 * turns else 1 for uses in needed]
+    sides = range(len(needed))
+    order = (side for _ in range(turns) for side in random.sample(sides, len(sides)))
+    return [side for side in order for _ in range(per_turn[side])]
+
+
+def typical(times: Sequence[float], tick: float) -> float:
+    """The mean of the times near the median: it drops interrupted launches, yet is finer than one tick."""
+    median = statistics.median_low(times)
+    band = _TYPICAL_WITHIN * median + 2 * tick
+    return max(tick, statistics.fmean(time for time in times if abs(time - median) <= band))
+
+
+def _tick(driver: Driver) -> float:
+    return max(1, driver.device.timer_resolution_ns) / 1e9

@@ -43,13 +43,16 @@ class Worker:
             process.close()
 
     def time(self, layer: Layer, config: Config, count: int) -> list[float]:
-        job = self._job(layer, config)
-        return list(self._attempt(lambda process, jobs: _sample(process, jobs, count), [job]))
+        return [seconds for (seconds,) in self.together(layer, [config], count)]
 
     def pairs(self, layer: Layer, before: Config, after: Config, count: int) -> list[tuple[float, float]]:
         """(before, after), timed in random order within each pair."""
-        both = [self._job(layer, before), self._job(layer, after)]
-        return list(self._attempt(lambda process, jobs: _sample(process, jobs, count), both))
+        return [(old, new) for old, new in self.together(layer, [before, after], count)]
+
+    def together(self, layer: Layer, configs: Sequence[Config], count: int) -> list[tuple[float, ...]]:
+        """`count` times, a sample of each config. They take turns, so they meet the same noise."""
+        jobs = [self._job(layer, config) for config in configs]
+        return list(self._attempt(lambda process, jobs: _sample(process, jobs, count), jobs))
 
     def compile(self, layer: Layer, config: Config) -> None:
         self._attempt(lambda process, jobs: compile_job(process, *jobs), [self._job(layer, config)])
@@ -106,12 +109,10 @@ def compile_job(process: DriverProcess, job: Job) -> None:
 
 
 def _sample(process: DriverProcess, jobs: Sequence[Job], count: int) -> Any:
-    """Times one kernel, or pairs two."""
-    process.call("select", jobs[0].layer, limit=None)
+    process.call("select", jobs[0].layer, [job.config for job in jobs], limit=None)
     seconds = 0.0
     for job in jobs:
         seconds += max(process.call("load", job.config, job.plan, limit=job.limit), _SHORTEST_SAMPLE_SECONDS)
         job.mark_compiled()
     limit = jobs[0].limit + _SLOWDOWN_ALLOWED * count * seconds
-    method = "time" if len(jobs) == 1 else "pairs"
-    return process.call(method, *(job.config for job in jobs), count, limit=limit)
+    return process.call("sample", [job.config for job in jobs], count, limit=limit)

@@ -1,5 +1,6 @@
 """One layer on the device, with the buffers that all its configs share. Runs in a child process."""
 
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyopencl as cl
 from tilewatch.config import Config
 from tilewatch.device.child import Failure
 from tilewatch.device.driver import Driver, Memory
-from tilewatch.device.sampling import BoundKernel
+from tilewatch.device.sampling import BoundKernel, run, warm_up
 from tilewatch.kernels.operands import arrange_weights, poisoned_output, random_operands, weights_texels
 from tilewatch.kernels.plan import KernelPlan
 from tilewatch.kernels.reference import Reference
@@ -36,18 +37,20 @@ class Workload:
         held = {memory for kernel in self.checked.values() for memory in kernel.memory.values()}
         return sum(memory.size for memory in held | {self._input, self._output})
 
+    def make_room(self, wanted: Collection[Config]) -> None:
+        """Drops the oldest of the other kernels while too much is loaded."""
+        if all(config in self.checked for config in wanted):
+            return
+        for config in [config for config in self.checked if config not in wanted]:
+            if len(self.checked) >= _KEPT_KERNELS or self.bytes > self._kept_bytes:
+                del self.checked[config]
+
     def load(self, config: Config, plan: KernelPlan) -> BoundKernel:
         """Built, checked and warm."""
-        if config in self.checked:
-            kernel = self.checked.pop(config)
-        else:
-            # The latest one stays: it may be the other side of a pair.
-            while len(self.checked) >= _KEPT_KERNELS or (
-                len(self.checked) > 1 and self.bytes > self._kept_bytes
-            ):
-                del self.checked[next(iter(self.checked))]
+        kernel = self.checked.pop(config, None)
+        if kernel is None:
             kernel = self.bind(config, plan)
-            kernel.warm_up(self._check(config, kernel))
+            warm_up(self._driver, kernel, self._check(config, kernel))
         self.checked[config] = kernel
         return kernel
 
@@ -70,7 +73,7 @@ class Workload:
     def _check(self, config: Config, kernel: BoundKernel) -> float:
         """Returns the seconds that the checked use took."""
         self._driver.upload(self._poison, self._output)
-        (seconds,) = kernel.run(1)
+        (seconds,) = run(self._driver, [kernel])
         output = np.empty_like(self._poison)
         cl.enqueue_copy(self._driver.queue, output, self._output)
         if mismatch := self.reference.mismatch(output, config):

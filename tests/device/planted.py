@@ -1,0 +1,64 @@
+"""Real kernels with a fault planted in them, and ways to watch their processes."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from tilewatch.config import parse_config
+from tilewatch.kernels.plan import KernelPlan, Launch
+from tilewatch.layer import Layer
+
+LAYER = Layer(name="sum", op="add", dtype="f32", height=8, width=8, channels=4)
+_SUM = "out[i] = a[i] + b[i];"
+_BODIES = {
+    "good": _SUM,
+    "twin": "out[i] = b[i] + a[i];",
+    "slow": "for (int n = 0; n < 2000; n++) " + _SUM,
+    "two_launches": "for (int n = 0; n < 2000; n++) " + _SUM,
+    "wrong": "out[i] = a[i] - b[i];",
+    "lazy": "if (i != 77) " + _SUM,
+    "unbuildable": "no_such_function();",
+    "crash": "out[(long)i << 40] = 0;",
+    "hang": "for (;;) " + _SUM,
+    "too_wide": _SUM,
+    "vandal": _SUM + " a[i] = 0;",
+}
+CONFIGS = {
+    name: parse_config({"workgroup": [index + 1, 1, 1], "thread_tile": {}}, LAYER)
+    for index, name in enumerate(_BODIES)
+}
+
+
+def planner(layer, config, device):
+    name = list(_BODIES)[config.workgroup[0] - 1]
+    launch = Launch("sum", (256,), (4,), ("input", "weights", "output"))
+    if name == "too_wide":
+        launch = replace(launch, global_size=(1 << 20,), local_size=(1 << 20,))
+    source = (
+        "kernel void sum(global float *a, global float *b, volatile global float *out) "
+        f"{{ int i = get_global_id(0); {_BODIES[name]} }}"
+    )
+    return KernelPlan(source, (launch,) * (2 if name == "two_launches" else 1), "plain")
+
+
+def _status(pid):
+    """State and parent."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
+    except OSError:
+        return ["Z", "0"]
+
+
+def is_alive(pid):
+    return _status(pid)[0] != "Z"
+
+
+def children(parent):
+    return {int(path.name) for path in Path("/proc").glob("[0-9]*") if _status(path.name)[1] == str(parent)}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

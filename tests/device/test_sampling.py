@@ -1,0 +1,26 @@
+from collections import Counter
+
+import pytest
+
+from tilewatch.device.sampling import schedule, typical
+
+
+@pytest.mark.parametrize(
+    ("milliseconds", "uses"),
+    [([0.1], [10]), ([5, 7], [1, 1]), ([0.99, 1.01], [1, 1]), ([0.01, 0.5], [100, 2]), ([1e-6], [200])],
+)
+def test_a_sample_spans_enough_uses_and_like_kernels_get_as_many(milliseconds, uses):
+    assert Counter(schedule(milliseconds, 1)) == dict(enumerate(uses))
+
+
+def test_sides_take_turns_in_random_order():
+    order = schedule([0.005, 0.005], 1)
+    assert set(zip(order[::2], order[1::2], strict=True)) == {(0, 1), (1, 0)}
+
+
+def test_a_sample_drops_interruptions_and_is_finer_than_the_timer():
+    assert typical([14, 14, 14, 15, 900], tick=1) == 14.25
+
+
+def test_a_sample_is_never_zero():
+    assert typical([0, 0], tick=1) == 1
