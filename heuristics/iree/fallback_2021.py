@@ -14,7 +14,7 @@ def fallback_2021(layer: Layer, target: Target) -> Choice:
     widths = _VECTORS if layer.op == "add" and vector_friendly(layer) else ()
     vector = next((width for width in widths if loops[innermost] % (width * threads) == 0), 1)
 
-    # The outermost three tiled loops get the thread axes, so a fourth would take x from the innermost.
+    # Thread axes go to the outermost three tiled loops, so a fourth would take x away.
     tiled = [*loops][-3:]
     axes = tiled[:3][::-1]
     group_tile = loops | dict.fromkeys(tiled, 1) | {innermost: threads * vector}

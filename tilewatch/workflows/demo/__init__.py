@@ -1,0 +1,1 @@
+"""A scratch repository with a history to find regressions in."""
