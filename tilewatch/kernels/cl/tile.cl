@@ -71,15 +71,17 @@ HELPER void store_vector(global result *output, Tile tile, int row, int vector, 
     const int h = tile.h + row / TILE_W, w = tile.w + row % TILE_W, c = tile.c + vector * VECTOR;
     if (tile.idle || (RAGGED(H) && h >= tile.h_end) || (RAGGED(W) && w >= tile.w_end)) return;
     output += (((tile.part * EXTENT_B + tile.b) * EXTENT_H + h) * EXTENT_W + w) * EXTENT_C + c;
-    const ResultLanes values = {narrow(sum)};
-#if ALIGNED_C
-    if (!RAGGED(C) || c < tile.c_end) *(global result_vector *)output = values.all;
+#if VECTOR == 1
+    if (!RAGGED(C) || c < tile.c_end) STORE_ONE(sum, output);
+#elif ALIGNED_C
+    if (!RAGGED(C) || c < tile.c_end) STORE_ALIGNED(sum, output);
 #else
     if (c + VECTOR <= tile.c_end) {
-        WIDE(vstore, VECTOR)(values.all, 0, output);
+        STORE_UNALIGNED(sum, output);
     } else {
+        const NumberLanes lanes = {sum};
         UNROLLED for (int i = 0; i < VECTOR - 1; ++i)
-            if (c + i < tile.c_end) output[i] = values.at[i];
+            if (c + i < tile.c_end) STORE_ONE(lanes.at[i], output + i);
     }
 #endif
 }

@@ -48,23 +48,12 @@
 #define WIDEN(width, raw) WIDE(vload_half, width)(0, (const half *)&(raw))
 #endif
 
-#if F16 && SPLIT == 1
-#define RESULT ushort
-#elif F16
-#define RESULT float
-#else
-#define RESULT NUMBER
-#endif
-
 typedef STORED stored;
 typedef NUMBER number;
-typedef RESULT result;
 typedef WIDE(STORED, VECTOR) stored_vector;
 typedef WIDE(NUMBER, VECTOR) number_vector;
-typedef WIDE(RESULT, VECTOR) result_vector;
 typedef union { stored_vector all; stored at[VECTOR]; } StoredLanes;
 typedef union { number_vector all; number at[VECTOR]; } NumberLanes;
-typedef union { result_vector all; result at[VECTOR]; } ResultLanes;
 
 // vloadN promises only the alignment of one element, so GPU compilers split it into scalar loads.
 #define LOAD(type, width, aligned, pointer) \
@@ -72,16 +61,21 @@ typedef union { result_vector all; result at[VECTOR]; } ResultLanes;
 
 HELPER number_vector widen(stored_vector raw) { return WIDEN(VECTOR, raw); }
 
-HELPER result_vector narrow(number_vector sum) {
-#if !F16
-    return sum;
-#elif SPLIT > 1
-    return WIDE(convert_float, VECTOR)(sum);
-#elif NATIVE_HALF
-    return WIDE(as_ushort, VECTOR)(sum);
+// Parts of a split reduction are kept in 32 bits.
+#if F16 && SPLIT == 1 && !NATIVE_HALF
+typedef half result;
+#define STORE_ONE(value, pointer) vstore_half(value, 0, pointer)
+#define STORE_UNALIGNED(value, pointer) WIDE(vstore_half, VECTOR)(value, 0, pointer)
+#define STORE_ALIGNED(value, pointer) WIDE(vstorea_half, VECTOR)(value, 0, pointer)
 #else
-    result_vector halves;
-    WIDE(vstore_half, VECTOR)(sum, 0, (half *)&halves);
-    return halves;
+#if F16 && SPLIT > 1
+#define RESULT float
+#else
+#define RESULT NUMBER
 #endif
-}
+typedef RESULT result;
+#define AS_RESULT(value) WIDE(JOIN(convert_, RESULT), VECTOR)(value)
+#define STORE_ONE(value, pointer) *(pointer) = (value)
+#define STORE_UNALIGNED(value, pointer) WIDE(vstore, VECTOR)(AS_RESULT(value), 0, pointer)
+#define STORE_ALIGNED(value, pointer) *(global WIDE(RESULT, VECTOR) *)(pointer) = AS_RESULT(value)
+#endif
