@@ -22,7 +22,7 @@ _FOUND_AFTER_PARSING = re.compile(
     r"""(?<=[:@])(?=\S)  # addresses, mentions, emoji codes and directives
     | (?<=www)(?=\.) | (?<=\#)(?=\d) | (?<=\bgh-)(?=\d)  # bare links and issue numbers
     | (?=\\\$)  # math
-    | (?<=\ -)(?=-\ )  # Streamlit turns " -- " into a dash
+    | (?<!\S)(?=(?:\\?--|\\?-&gt;|&lt;-(?:&gt;)?|&[lg]t;=|\\~=)(?!\S))  # Streamlit's dashes and arrows
     """,
     re.VERBOSE | re.IGNORECASE,
 )

@@ -10,7 +10,7 @@ from tilewatch.errors import describe_invalid, suggestion
 from tilewatch.layer import Layer
 
 FIELDS = tuple(Layer.model_fields)
-_REMARKS = ("note", "notes", "comment", "comments", "description")
+_REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
 _SPELLINGS = {
     "op": {
         "matmul": ("gemm", "batch_matmul", "bmm"),
@@ -26,6 +26,7 @@ _SPELLINGS = {
 }
 _NO_NUMBER = ("", "-", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "nan", "null", "none")
 _WHOLE = re.compile(r"\+?([0-9]+)(?:[.,]0+)?")
+_SCIENTIFIC = re.compile(r"([0-9])[.,]([0-9]+)[eE]\+?([0-9]+)")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:[\s'\N{RIGHT SINGLE QUOTATION MARK}_][0-9]{3})+(?:[.,]0+)?")
 _GROUPED_BY_COMMAS = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.0+)?")
 _DECIMALS_OR_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -54,8 +55,11 @@ def fields_of(labels: Iterable[str], kind: str) -> list[str | None]:
     for label in labels:
         field = _FIELD_BY_PLAIN.get(_plain(label))
         # Passing over a label such as `groups` would time another layer than the one meant.
-        if not field and _plain(label) not in ("", *_REMARKS):
-            raise ValueError(f"unknown {kind} {label[:60]!r}; {suggestion(label, (*FIELDS, 'notes'))}")
+        if not field and _plain(label) not in ("", *_REMARKS) and not label.startswith("#"):
+            raise ValueError(
+                f"unknown {kind} {label[:60]!r}; {suggestion(label, FIELDS)} "
+                "(to have it ignored, start its name with #)"
+            )
         if field and field in fields:
             raise ValueError(f"the {kind} {field!r} appears twice; keep one")
         fields.append(field)
@@ -78,6 +82,8 @@ def _meant(field: str, value: object, commas_group_digits: bool) -> object:
     if value is None or value == "":
         return None
     if field in ("name", "network"):
+        if isinstance(value, str) and re.search(r"[\ud800-\udfff]", value):
+            raise ValueError(f"{field} holds half of a UTF-16 surrogate pair; remove it")
         return value
     if field in _SPELLINGS:
         if word := _WORD_BY_PLAIN[field].get(_plain(str(value))):
@@ -94,7 +100,7 @@ def _meant(field: str, value: object, commas_group_digits: bool) -> object:
 def _whole_number(field: str, text: str, commas_group_digits: bool) -> int | None:
     if text.lower() in _NO_NUMBER:
         return None
-    if len(text) > 20:
+    if len(text) > 30:
         raise ValueError(f"{field} is {text[:20]!r}..., which is too long; write a whole number")
     if _GROUPED.fullmatch(text):
         return int(re.sub(r"[.,]0+$|[^0-9]", "", text))
@@ -107,4 +113,9 @@ def _whole_number(field: str, text: str, commas_group_digits: bool) -> int | Non
         )
     if whole := _WHOLE.fullmatch(text):
         return int(whole[1])
+    # With fewer digits than its exponent asks for, as in 1.28E+05, a spreadsheet may have rounded it.
+    if (power := _SCIENTIFIC.fullmatch(text)) and len(power[2]) >= int(power[3]):
+        digits, point = power[1] + power[2], int(power[3]) + 1
+        if not digits[point:].strip("0"):
+            return int(digits[:point])
     raise ValueError(f"{field} is {text!r}; write a whole number in digits only")

@@ -134,8 +134,9 @@ def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str]]:
 def _is_layer_row(cells: list[str], header: list[str], op_column: int) -> bool:
     if not any(cells) or cells == header:
         return False
-    # A layer's name may start with # too, but then the row has a one-word op.
-    return not cells[0].startswith("#") or "".join(cells[op_column : op_column + 1]).isidentifier()
+    # A layer's name may look like a comment or a total too, but then the row has a one-word op.
+    is_aside = cells[0].startswith("#") or cells[0].lower().rstrip(":") in ("total", "totals", "sum")
+    return not is_aside or "".join(cells[op_column : op_column + 1]).isidentifier()
 
 
 def _csv_layer(cells: list[str], header: list[str], fields: list[str | None], separator: str) -> Layer:
