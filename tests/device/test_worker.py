@@ -99,8 +99,12 @@ def test_one_process_serves_until_a_restart(worker):
 
 
 def test_a_launch_that_the_driver_refuses_is_beyond_the_device(worker):
+    worker.time(LAYER, GOOD, 1)
+    before = children(os.getpid())
     with pytest.raises(BeyondDevice, match="INVALID_WORK"):
         worker.time(LAYER, CONFIGS["too_wide"], 1)
+    worker.time(LAYER, GOOD, 1)
+    assert children(os.getpid()) == before
 
 
 def test_a_huge_layer_is_refused_before_a_process_starts(worker):

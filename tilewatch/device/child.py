@@ -19,6 +19,10 @@ class Exhausted(Failure):
     """A call that needed more memory, registers or threads than there are."""
 
 
+class Refused(Exhausted):
+    """A launch past a limit that the driver states for that kernel. It leaves no doubt and does no harm."""
+
+
 def serve(descriptor: int, parent: int) -> None:
     """Answers each (method, arguments) with a value or a `Failure`. The first call names a constructor."""
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()

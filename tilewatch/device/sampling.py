@@ -8,9 +8,11 @@ import math
 import random
 import statistics
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import pyopencl as cl
 
+from tilewatch.device.child import Exhausted, Refused
 from tilewatch.device.driver import Driver, Memory, claiming_resources
 from tilewatch.kernels.plan import KernelPlan
 
@@ -26,31 +28,43 @@ class BoundKernel:
     """A built plan with its arguments set. One use is all of its launches."""
 
     def __init__(self, driver: Driver, plan: KernelPlan, memory: Mapping[str, Memory]) -> None:
+        self._queue = driver.queue
         self.plan = plan
         self.memory = memory  # OpenCL does not keep a kernel's arguments alive
         program = driver.build(plan.source, plan.build_options)
-        self.launches = [(cl.Kernel(program, launch.kernel), launch) for launch in plan.launches]
-        for kernel, launch in self.launches:
+        self._launches = [(cl.Kernel(program, launch.kernel), launch) for launch in plan.launches]
+        for kernel, launch in self._launches:
             for index, name in enumerate(launch.arguments):
                 kernel.set_arg(index, memory[name])
         self.seconds = math.inf  # of one use, roughly
+
+    def enqueue(self, after: cl.Event | None) -> list[cl.Event]:
+        events = []
+        for kernel, launch in self._launches:
+            sizes = (launch.global_size, launch.local_size)
+            try:
+                with claiming_resources():
+                    wait_for = [after] if after else None
+                    events.append(cl.enqueue_nd_range_kernel(self._queue, kernel, *sizes, wait_for=wait_for))
+            except Exhausted as error:
+                # Not asked beforehand: NVIDIA launches larger workgroups than it states.
+                limit = cl.kernel_work_group_info.WORK_GROUP_SIZE
+                most = cast(int, kernel.get_work_group_info(limit, self._queue.device))
+                if math.prod(launch.local_size) > most:
+                    raise Refused(f"{error}; this kernel can have {most} threads in a workgroup") from None
+                raise
+        return events
 
 
 def run(driver: Driver, uses: Sequence[BoundKernel]) -> list[float]:
     """The device's time for each use, without the gaps between launches."""
     # On a CPU, queueing would take a core from the launches that already run.
     gate = cl.UserEvent(driver.context) if driver.device.kind == "cpu" else None
-    wait_for = [gate] if gate else None
-    events: list[list[cl.Event]] = []
-    with claiming_resources():
-        for use in uses:
-            events.append([])
-            for kernel, launch in use.launches:
-                sizes = (launch.global_size, launch.local_size)
-                events[-1].append(cl.enqueue_nd_range_kernel(driver.queue, kernel, *sizes, wait_for=wait_for))
-                wait_for = None
-    if gate:
-        gate.set_status(cl.command_execution_status.COMPLETE)
+    try:
+        events = [use.enqueue(None if index else gate) for index, use in enumerate(uses)]
+    finally:
+        if gate:
+            gate.set_status(cl.command_execution_status.COMPLETE)
     events[-1][-1].wait()
     return [sum(event.profile.end - event.profile.start for event in use) / 1e9 for use in events]
 

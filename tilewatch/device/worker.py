@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tilewatch.config import Config
-from tilewatch.device.child import Exhausted, Failure
+from tilewatch.device.child import Exhausted, Failure, Refused
 from tilewatch.device.diagnosis import check_device_works, empty_kernel_cache, unusable_device
 from tilewatch.device.faults import BeyondDevice, BrokenKernel, DeviceError
 from tilewatch.device.jobs import BENCH, Job, Planner, plan_job
@@ -69,6 +69,8 @@ class Worker:
             except Failure as caught:
                 failure = caught
                 self.restart()
+            except BeyondDevice:
+                raise
             except BaseException:
                 self.restart()  # an answer may still be on its way
                 raise
@@ -112,7 +114,11 @@ def _sample(process: DriverProcess, jobs: Sequence[Job], count: int) -> Any:
     process.call("select", jobs[0].layer, [job.config for job in jobs], limit=None)
     seconds = 0.0
     for job in jobs:
-        seconds += max(process.call("load", job.config, job.plan, limit=job.limit), _SHORTEST_SAMPLE_SECONDS)
+        try:
+            rough = process.call("load", job.config, job.plan, limit=job.limit)
+        except Refused as refusal:
+            raise BeyondDevice(job.config, str(refusal)) from None
+        seconds += max(rough, _SHORTEST_SAMPLE_SECONDS)
         job.mark_compiled()
     limit = jobs[0].limit + _SLOWDOWN_ALLOWED * count * seconds
     return process.call("sample", [job.config for job in jobs], count, limit=limit)
