@@ -38,10 +38,10 @@ def fallback(layer: Layer, target: Target) -> Choice:
     group_tile = {"b": layer.batch} if layer.windowed and "b" not in axes else {}
 
     x, y, z = (*attempt.threads, 1, 1)[:3]
-    shares = " by ".join(f"{count} on {loop}" for loop, count in zip(axes, attempt.threads, strict=False))
+    shares = ", ".join(f"{count} on {loop}" for loop, count in zip(axes, attempt.threads, strict=False))
     each = "one output" if attempt.tile == 1 else f"a vector of {attempt.tile}"
     config = distribute(layer, (x, y, z), thread_tile, group_tile, axes)
-    return Choice(config, _RULE, f"{each} per thread, with threads {shares}")
+    return Choice(config, _RULE, f"{each} per thread (threads: {shares})")
 
 
 def _best_attempt(extents: list[int], subgroup: int, may_vectorise: bool) -> _Attempt:
