@@ -18,12 +18,16 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(canonical_json(parts).encode()).hexdigest()[:16]
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old file or the whole new one, even if this process is killed."""
+def write_atomically(path: Path, content: bytes, *, durable: bool = False) -> None:
+    """Readers see the old file or the whole new one, even after a kill; if `durable`, after a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """One operation of a network, with its shape and element type."""
 
+import json
 from functools import cached_property
 from math import prod
 from typing import Annotated, Any, Literal, Self
@@ -41,7 +42,7 @@ class Layer(BaseModel):
     op: Op
     dtype: Dtype
     batch: Positive = 1
-    network: str = ""
+    network: Annotated[str, Field(max_length=500)] = ""
     count: Positive = 1
     m: Extent = 0
     n: Extent = 0
@@ -79,6 +80,10 @@ class Layer(BaseModel):
     def to_json(self) -> dict[str, Any]:
         """The protocol's form: the fields of this op, defaults included."""
         return {field: getattr(self, field) for field in self._fields()}
+
+    @cached_property
+    def json_text(self) -> str:
+        return json.dumps(self.to_json())
 
     @cached_property
     def key(self) -> str:

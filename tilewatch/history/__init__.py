@@ -1,0 +1,1 @@
+"""Git, export and the protocol client: commit -> choices."""

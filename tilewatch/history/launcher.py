@@ -1,0 +1,53 @@
+"""The first thing that runs in an exported tree: `launcher.py OUTPUT_LIMIT COMMAND...`.
+
+It bounds the command's output, ties its life to tilewatch's, and keeps `python -m` from loading an
+installed copy. It starts once per commit, so it imports little, and nothing of tilewatch.
+"""
+
+import ctypes
+import os
+import resource
+import runpy
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+
+_PR_SET_PDEATHSIG, _SIGKILL = 1, 9
+
+
+class _ExportOnly:
+    """Finds one package and its submodules in the exported tree, or not at all."""
+
+    def __init__(self, package: str) -> None:
+        self._package = package
+        self._root = os.path.realpath(os.curdir) + os.sep
+
+    def find_spec(self, name: str, path: list[str] | None = None, target: object = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != self._package:
+            return None
+        spec = PathFinder.find_spec(name, path)
+        places = (
+            ([spec.origin] if spec.origin else list(spec.submodule_search_locations or ())) if spec else []
+        )
+        if places and os.path.realpath(places[0]).startswith(self._root):
+            return spec
+        raise ModuleNotFoundError(f"this commit has no module {name!r}, or lacks its __init__.py", name=name)
+
+
+def _main(output_limit: int, command: list[str]) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, _SIGKILL)
+    if output_limit:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (output_limit, output_limit))
+    if command[:2] == [sys.executable, "-m"] and len(command) > 2:
+        sys.meta_path.insert(0, _ExportOnly(command[2].partition(".")[0]))  # type: ignore[arg-type]
+        sys.argv = command[2:]
+        runpy.run_module(command[2], run_name="__main__", alter_sys=True)
+        return
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        sys.exit(f"cannot start {command[0]!r}: {error.strerror}")
+
+
+if __name__ == "__main__":
+    _main(int(sys.argv[1]), sys.argv[2:])
