@@ -1,0 +1,1 @@
+"""Pure functions from choices and measurements to verdicts, trends and events."""

@@ -1,0 +1,86 @@
+"""Changes of the machine, driver or kernels. No commit is blamed for them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import pairwise
+from statistics import median
+from typing import Any, Literal, NamedTuple
+
+from tilewatch.analysis.evidence import Evidence
+from tilewatch.measurement import Rig
+
+# The part of the unchanged kernels that must move the same way for the machine to have drifted.
+_DRIFTING_PART = 0.75
+
+
+class Outing(NamedTuple):
+    """One run on a device."""
+
+    id: str
+    at: float
+    rig: Rig
+    tip: str
+
+
+@dataclass(frozen=True)
+class EnvironmentEvent:
+    kind: Literal["driver", "kernels", "device", "drift"]
+    device: str
+    at: float
+    tip: str  # the newest commit when it was noticed
+    description: str
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def environment_events(outings: Sequence[Outing], evidence: Evidence) -> list[EnvironmentEvent]:
+    """For one device's runs, oldest first."""
+    moves = _moves_by_run(evidence)
+    events = []
+    for previous, outing in pairwise(outings):
+        where = (outing.rig.device_label, outing.at, outing.tip)
+        events += [
+            EnvironmentEvent(kind, *where, text) for kind, text in _rig_changes(previous.rig, outing.rig)
+        ]
+        if description := _drift(moves.get(outing.id, []), evidence.threshold):
+            events.append(EnvironmentEvent("drift", *where, description))
+    return events
+
+
+def new_device_event(outing: Outing, earlier: Rig) -> EnvironmentEvent:
+    text = f"first run on this device; {earlier.machine} measured on {earlier.device.name} before"
+    return EnvironmentEvent("device", outing.rig.device_label, outing.at, outing.tip, text)
+
+
+def _rig_changes(old: Rig, new: Rig) -> Iterator[tuple[Literal["driver", "kernels", "device"], str]]:
+    if old.device.driver != new.device.driver:
+        yield "driver", f"the driver changed from {old.device.driver} to {new.device.driver}"
+    if old.device.compute_units != new.device.compute_units:
+        yield "device", f"compute units changed from {old.device.compute_units} to {new.device.compute_units}"
+    if old.kernels != new.kernels:
+        yield "kernels", "tilewatch's kernels or timer changed"
+
+
+def _moves_by_run(evidence: Evidence) -> dict[str, list[float]]:
+    """Each kernel's time over its previous time on the same rig."""
+    moves: dict[str, list[float]] = defaultdict(list)
+    for configs in evidence.timings.values():
+        for timings in configs.values():
+            for (old, old_seconds), (new, new_seconds) in pairwise((t, t.seconds) for t in timings):
+                if old.rig == new.rig and old.run != new.run:
+                    moves[new.run].append(new_seconds / old_seconds)
+    return moves
+
+
+def _drift(ratios: Sequence[float], threshold: float) -> str | None:
+    slower = sum(ratio > 1 + threshold for ratio in ratios)
+    faster = sum(ratio < 1 / (1 + threshold) for ratio in ratios)
+    if not ratios or max(slower, faster) < _DRIFTING_PART * len(ratios):
+        return None
+    direction = "slower" if slower > faster else "faster"
+    return (
+        f"{max(slower, faster)} of {len(ratios)} unchanged kernels ran {direction} "
+        f"than last time (median {median(ratios) - 1:+.0%} time)"
+    )

@@ -1,0 +1,80 @@
+"""Whether a later commit made a finding good again, and which one."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+
+from tilewatch.analysis.changes import Step
+from tilewatch.analysis.ledger import Ledger
+from tilewatch.analysis.questions import Questions
+from tilewatch.choice import Track
+from tilewatch.finding import HARMLESS, Finding
+
+
+def command_fixed_by(ledger: Ledger, track: Track, commit: str) -> str | None:
+    """The first mainline commit after a failure at which the heuristics run again."""
+    mainline = ledger.lineage.mainline
+    later = (mainline[index] for index in range(ledger.lineage.landing[commit], len(mainline)))
+    return next((c for c in later if c in track.sheets and not track.sheets[c].failure), None)
+
+
+def fixed_by(ledger: Ledger, finding: Finding, questions: Questions) -> str | None:
+    steps = ledger.steps[finding.series]
+    landed = bisect_right(steps, ledger.lineage.landing[finding.commit], key=lambda step: step.position)
+    if _undoes_excursion(ledger, finding, steps[:landed]):
+        return finding.commit
+    recovery = next(_recoveries(ledger, finding, steps[max(landed - 1, 0) :], questions), None)
+    if not recovery:
+        return None
+    order = ledger.lineage.order
+    later = [c for c in ledger.changes[finding.series] if order.get(c.commit, -1) > order[finding.commit]]
+    config = finding.change_key.after
+    if steps[-1].choice.identity == config and all(change.after.identity != config for change in later):
+        return None  # A merge dropped the fix, and no other finding answers for that.
+    authors = (
+        change.commit
+        for change in reversed(later)
+        if change.after.identity == recovery.choice.identity
+        and ledger.lineage.landing[change.commit] == recovery.position
+    )
+    return next(authors, ledger.lineage.mainline[recovery.position])
+
+
+def _undoes_excursion(ledger: Ledger, finding: Finding, steps: Sequence[Step]) -> bool:
+    """A return from a config that is beyond this device to the one before it leaves nothing to measure."""
+    if finding.verdict != "unmeasured" or not ledger.evidence.fault(
+        finding.series.layer, finding.change_key.before
+    ):
+        return False
+    configs = [step.choice.identity for step in steps]
+    runnable = [config for config in configs if not ledger.evidence.fault(finding.series.layer, config)]
+    return runnable[-2:] == [finding.change_key.after] * 2
+
+
+def _recoveries(
+    ledger: Ledger, finding: Finding, steps: Sequence[Step], questions: Questions
+) -> Iterator[Step]:
+    """The steps whose config is as good as the one before the finding."""
+    layer, _, before, after = finding.change_key
+    evidence = ledger.evidence
+    # One new comparison at a time, and none before the finding's own: each may make the rest needless.
+    may_ask = finding.verdict == "unmeasured" or evidence.judgement(layer, before, after) is not None
+    previous, floor, rig = before, 1.0, None
+    for step in steps:
+        config = step.choice.identity
+        if not finding.layer or ledger.defect(finding.layer, step.choice):
+            continue
+        if finding.verdict == "broken" or config == before:
+            yield step
+            continue
+        # `floor` is the least that this config can cost against `before`, from the pairs in between.
+        link = evidence.judgement(layer, previous, config)
+        floor = floor * link.estimate.low if link and rig in (None, link.rig) else 0.0
+        previous, rig = config, link.rig if link else rig
+        direct = evidence.judgement(layer, before, config)
+        if direct and config != after and direct.verdict in HARMLESS:
+            yield step
+        elif direct and direct.verdict == "regressed":
+            floor, rig = direct.estimate.low, direct.rig
+        elif config != after and floor <= 1 + evidence.threshold and may_ask:
+            questions.ask(finding, before, config)
+            may_ask = direct is not None or evidence.fault(layer, config) is not None
