@@ -1,0 +1,1 @@
+"""asv results, and the evidence store beside them."""
