@@ -1,0 +1,3 @@
+from tilewatch.cli.main import main
+
+main()

@@ -1,0 +1,43 @@
+"""`tilewatch accept`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from tilewatch.cli import options
+from tilewatch.cli.document import Heading, Table, print_blocks
+from tilewatch.errors import TilewatchError
+
+
+def accept(
+    commit: Annotated[str, typer.Argument(metavar="COMMIT")],
+    why: Annotated[str, typer.Option(metavar="TEXT", help="Why the slowdown is intended.")] = "",
+    layer: options.Layers = None,
+    device: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Only on the devices whose name or machine has this text."),
+    ] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Reopen what was accepted.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Mark a commit's open findings as intended, so that they no longer fail a run or a gate."""
+    from tilewatch.wording import counted
+    from tilewatch.workflows.triage import Selection, accept_commit, reopen_commit
+
+    if not undo and not why.strip():
+        raise TilewatchError("an acceptance needs a reason; give one with --why.")
+    project, selection = options.open_project(), Selection(commit, layer or (), device)
+    entries = reopen_commit(project, selection) if undo else accept_commit(project, selection, why)
+    done = "reopened" if undo else "accepted"
+    if as_json:
+        print(json.dumps({done: [entry.model_dump() for entry in entries]}))
+        return
+    rows = [(entry.layer or "(the heuristics command)", entry.target, entry.device) for entry in entries]
+    advice = f"Commit {project.folders.acceptances.name} to share that."
+    print_blocks(
+        [
+            Table(("Layer", "Target", "Device"), rows),
+            Heading(f"{counted(len(entries), 'finding')} {done}. {advice}"),
+        ]
+    )

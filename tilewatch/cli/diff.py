@@ -1,0 +1,58 @@
+"""`tilewatch diff`."""
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tilewatch.cli import options
+from tilewatch.cli.document import Block, Heading, Lines, Table, print_blocks
+from tilewatch.text import terminal_text
+
+if TYPE_CHECKING:
+    from tilewatch.workflows.diff import Diff
+
+_MOST_ROWS = 60
+
+
+def diff(
+    first: Annotated[str, typer.Argument(metavar="A", help="The base; or A...B, from their merge base.")],
+    second: Annotated[str | None, typer.Argument(metavar="[B]", help="Default: the working tree.")] = None,
+    suite: options.Suite = None,
+    target: options.Targets = None,
+    layer: options.Layers = None,
+    device: options.Device = None,
+    everything: options.Everything = False,
+    as_json: options.Json = False,
+) -> None:
+    """List the choices that differ between two revisions, for all targets. Times nothing."""
+    from tilewatch.workflows import diff as workflow
+
+    result = workflow.diff(options.open_project(suite, target, device, layers=layer), first, second)
+    for note in result.notes:
+        typer.echo(terminal_text(note), err=True)
+    if as_json:
+        print(json.dumps({"changes": [change.to_json() for change in result.changes], "notes": result.notes}))
+    else:
+        print_blocks(_blocks(result, len(result.changes) if everything else _MOST_ROWS))
+
+
+def _blocks(result: "Diff", most: int) -> Iterator[Block]:
+    from collections import Counter
+
+    from tilewatch.wording import choice_change, counted
+
+    shown = result.changes[:most]
+    yield Table(
+        ("Target", "Layer", "Change", "Now because"),
+        [(c.target.key, c.layer.name, choice_change(c.before, c.after), c.after.why) for c in shown],
+    )
+    ends = f"from {result.before.label} to {result.after.label}"
+    yield Heading(
+        f"{counted(len(result.changes), 'choice')} changed {ends}, of {counted(result.targets, 'target')}"
+    )
+    if len(shown) < len(result.changes):
+        per_target = Counter(change.target.key for change in result.changes)
+        listed = ", ".join(f"{target} {number}" for target, number in per_target.items())
+        yield Lines([f"By target: {listed}. Only {len(shown)} are shown; --all shows the rest."])

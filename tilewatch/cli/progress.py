@@ -1,0 +1,72 @@
+"""Progress and notes, on standard error."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+from rich.text import Text
+
+from tilewatch.text import terminal_text
+from tilewatch.workflows.progress import Progress
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+def print_note(text: str) -> None:
+    print(terminal_text(text), file=sys.stderr)
+
+
+class _Lines(Progress):
+    """For a log: a line for each stage, and now and then how far it has come."""
+
+    def __init__(self) -> None:
+        self._description, self._done, self._total, self._printed = "", 0, 0, 0.0
+
+    def stage(self, description: str, total: int) -> None:
+        self._description, self._done, self._total = description, 0, total
+        if total:
+            self.note(f"{description} ({total})")
+
+    def advance(self, items: int = 1) -> None:
+        self._done += items
+        if time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
+            self.note(f"{self._description}: {self._done} of {self._total}")
+
+    def note(self, text: str) -> None:
+        self._printed = time.monotonic()
+        print_note(text)
+
+
+class _Bar(Progress):
+    def __init__(self, bar: bars.Progress) -> None:
+        self._bar = bar
+        self._task = bar.add_task("Starting", total=None)
+
+    def stage(self, description: str, total: int) -> None:
+        self._bar.reset(self._task, total=total, description=terminal_text(description))
+
+    def advance(self, items: int = 1) -> None:
+        self._bar.advance(self._task, items)
+
+    def note(self, text: str) -> None:
+        self._bar.console.print(Text(terminal_text(text)))
+
+
+@contextmanager
+def show_progress() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+    )
+    # Drawing seldom leaves the cores to the kernels being timed.
+    with bars.Progress(
+        *columns, bars.TimeElapsedColumn(), console=Console(stderr=True), transient=True, refresh_per_second=2
+    ) as bar:
+        yield _Bar(bar)
