@@ -1,3 +1,4 @@
+import resource
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,6 +61,24 @@ def test_an_unwritable_cache_names_the_fix(monkeypatch):
     monkeypatch.setenv("TILEWATCH_CACHE", str(Path(__file__) / "under a file"))
     with pytest.raises(DeviceError, match="TILEWATCH_CACHE"):
         list_devices()
+
+
+def test_no_home_folder_is_needed(device, monkeypatch, tmp_path):
+    monkeypatch.setenv("TILEWATCH_CACHE", str(tmp_path))
+    monkeypatch.setenv("HOME", str(Path(__file__) / "under a file"))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    assert device.name in [each.name for each in list_devices()]
+    check_device_works(device)
+
+
+def test_a_compiler_that_cannot_write_names_the_fix(device):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(DeviceError, match="Free some space"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2048, limits[1]))
+        try:
+            check_device_works(device)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_one_run_per_device(devices, monkeypatch, tmp_path):

@@ -13,6 +13,7 @@ from tilewatch.hardware import DeviceInfo
 
 # With less, a test kernel may build where a real one does not.
 _MIN_FREE_BYTES = 16 << 20
+_FULL_DISK_SIGNS = ("no space left", "quota exceeded", "io failure on output", "disk i/o error")
 _UNKNOWN_CPU_SIGNS = ("unknown target cpu", "not a recognized processor", "illegal instruction")
 
 
@@ -20,7 +21,7 @@ def check_device_works(device: DeviceInfo) -> None:
     """Builds, runs and checks a test kernel. Raises `DeviceError` naming the fix."""
     with empty_kernel_cache() as cache, DriverProcess(cache) as process:
         if shutil.disk_usage(cache).free < _MIN_FREE_BYTES:
-            raise unusable_cache(OSError(f"the disk that holds {kernel_cache()} is full"))
+            raise unusable_cache(f"the disk that holds {kernel_cache()} is full")
         try:
             process.call("tilewatch.device.driver:Driver", device, limit=STARTUP_SECONDS)
             process.call("run_test_kernel", limit=STARTUP_SECONDS)
@@ -41,7 +42,10 @@ def empty_kernel_cache() -> Iterator[Path]:
 
 
 def unusable_device(device: DeviceInfo, failure: Failure) -> DeviceError:
-    if any(sign in str(failure).lower() for sign in _UNKNOWN_CPU_SIGNS):
+    said = str(failure).lower()
+    if any(sign in said for sign in _FULL_DISK_SIGNS):
+        return unusable_cache(failure)
+    if any(sign in said for sign in _UNKNOWN_CPU_SIGNS):
         fix = (
             "This driver cannot compile for this CPU. Install a newer PoCL, from conda-forge or the system's "
             "`pocl-opencl-icd`, and choose it with --device."

@@ -27,7 +27,7 @@ def kernel_cache() -> Path:
     return Path(os.environ.get("POCL_CACHE_DIR") or cache_folder() / "kernels")
 
 
-def unusable_cache(error: OSError) -> DeviceError:
+def unusable_cache(error: object) -> DeviceError:
     return DeviceError(
         f"cannot write compiled kernels and temporary files: {error}. "
         "Free some space, or set TILEWATCH_CACHE to a folder that you can write to."
@@ -110,4 +110,10 @@ def _environment(cache: Path) -> dict[str, str]:
         "OPENBLAS_THREAD_TIMEOUT": "4",
     }
     inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    return defaults | inherited | {"POCL_CACHE_DIR": str(cache), "CUDA_CACHE_PATH": str(cache / "nvidia")}
+    # PyOpenCL has a cache too, and the home folder may not be writable.
+    folders = {
+        "POCL_CACHE_DIR": cache,
+        "CUDA_CACHE_PATH": cache / "nvidia",
+        "XDG_CACHE_HOME": cache / "other",
+    }
+    return defaults | inherited | {name: str(folder.absolute()) for name, folder in folders.items()}
