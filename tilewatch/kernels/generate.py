@@ -57,6 +57,7 @@ def plan_kernel(layer: Layer, config: Config, device: DeviceInfo) -> KernelPlan:
         source="\n".join([header, *map(_source, files)]),
         launches=tuple(launches),
         weights_arrangement=config.weight_layout + panel,
+        build_options=("-w",),  # conditions on constants, which compilers warn of, are the rule here
         scratch_bytes=scratch_bytes,
     )
 

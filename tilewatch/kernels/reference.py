@@ -19,12 +19,12 @@ _EXACT_UNIT_SUM = 65536
 class Reference:
     def __init__(self, layer: Layer, operands: Operands) -> None:
         self._layer = layer
-        self._expected = _compute(layer, operands).reshape(tuple(layer.output_loops.values()))
+        self.expected = _compute(layer, operands).reshape(tuple(layer.output_loops.values()))
 
     def mismatch(self, output: Array, config: Config) -> str | None:
         """What is wrong with `output`, or None if it is right."""
         absolute, relative = _tolerance(self._layer, config)
-        actual, expected = output.ravel(), self._expected.ravel()
+        actual, expected = output.ravel(), self.expected.ravel()
         wrong = np.empty(expected.size, bool)
         for block in _blocks(expected.size, 1):
             if absolute:
@@ -35,7 +35,7 @@ class Reference:
         if not wrong.any():
             return None
         first = int(wrong.argmax())
-        place = zip(self._layer.output_loops, np.unravel_index(first, self._expected.shape), strict=True)
+        place = zip(self._layer.output_loops, np.unravel_index(first, self.expected.shape), strict=True)
         return (
             f"{np.count_nonzero(wrong)} of {wrong.size} outputs are wrong; the first, at "
             f"{' '.join(f'{loop}={index}' for loop, index in place)}, "

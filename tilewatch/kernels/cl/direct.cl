@@ -14,11 +14,12 @@ HELPER Run filter_run(OPERANDS, int b, int c, int tap, int channel) {
 #if WEIGHTS_AS_IMAGE
     const sampler_t exact = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
     const int row = ((WEIGHTS_PER_BATCH ? b * EXTENT_C : 0) + c) * TAPS + tap;
-    const Run run = {WIDE(JOIN(convert_, NUMBER), 4)(read_imagef(weights_image, exact, (int2)(channel / 4, row)))};
+    const float4 texel = read_imagef(weights_image, exact, (int2)(channel / 4, row));
+    const Run run = {.at = {texel.x, texel.y, texel.z, texel.w}};
     return run;
 #else
     const global stored *filter = weights + b * WEIGHTS_PER_BATCH + (c * TAPS + tap) * CHANNELS;
-    return widen_run(LOAD(STORED, K_VECTOR, ALIGNED_K, filter + channel));
+    return widen_run(IN_MEMORY(STORED, K_VECTOR, ALIGNED_K, filter + channel));
 #endif
 }
 
@@ -39,7 +40,7 @@ HELPER void add_run(OPERANDS, Tile tile, Pixels pixels, int tap, int channel, Su
 #endif
     }
     EACH_ROW(row) {
-        const Run run = widen_run(LOAD(STORED, K_VECTOR, ALIGNED_K, pixels[row] + channel));
+        const Run run = widen_run(IN_MEMORY(STORED, K_VECTOR, ALIGNED_K, pixels[row] + channel));
         UNROLLED for (int k = 0; k < K_VECTOR; ++k)
             EACH_VECTOR(vector) sums[row][vector] = multiply_add(run.at[k], block[k][vector].all, sums[row][vector]);
     }

@@ -72,9 +72,9 @@ HELPER stored_vector weights_at(const global stored *weights, int b, int k, int 
     const global uchar *bytes = (const global uchar *)(weights + k * EXTENT_C) + clamped_channel(first + offset);
     stored_vector quads = 0;
     UNROLLED for (int i = 0; i < 4; ++i)
-        quads |= WIDE(convert_int, VECTOR)(LOAD(uchar, VECTOR, ALIGNED_C, bytes + i * EXTENT_C)) << 8 * i;
+        quads |= WIDE(convert_int, VECTOR)(IN_MEMORY(uchar, VECTOR, ALIGNED_C, bytes + i * EXTENT_C)) << 8 * i;
     return quads;
 #else
-    return LOAD(STORED, VECTOR, ALIGNED_C, weights + clamped_channel(first + offset) + (long)k * EXTENT_C);
+    return IN_MEMORY(STORED, VECTOR, ALIGNED_C, weights + clamped_channel(first + offset) + (long)k * EXTENT_C);
 #endif
 }

@@ -74,10 +74,10 @@ HELPER void store_vector(global result *output, Tile tile, int row, int vector, 
 #if VECTOR == 1
     if (!RAGGED(C) || c < tile.c_end) STORE_ONE(sum, output);
 #elif ALIGNED_C
-    if (!RAGGED(C) || c < tile.c_end) STORE_ALIGNED(sum, output);
+    if (!RAGGED(C) || c < tile.c_end) STORE_VECTOR(sum, true, output);
 #else
     if (c + VECTOR <= tile.c_end) {
-        STORE_UNALIGNED(sum, output);
+        STORE_VECTOR(sum, false, output);
     } else {
         const NumberLanes lanes = {sum};
         UNROLLED for (int i = 0; i < VECTOR - 1; ++i)
