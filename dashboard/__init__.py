@@ -1,0 +1,1 @@
+"""Streamlit pages over the records. They run no git, no OpenCL and no statistics of their own."""

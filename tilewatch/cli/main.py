@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from tilewatch import __version__
-from tilewatch.cli import accept, diff, layers, tracking
+from tilewatch.cli import accept, dashboard, diff, layers, tracking
 from tilewatch.errors import TilewatchError
 from tilewatch.text import terminal_text
 
@@ -24,6 +24,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     tracking.compare,
     tracking.bisect,
     accept.accept,
+    dashboard.dashboard,
     layers.layers,
 )
 
