@@ -36,6 +36,10 @@ class DeviceInfo:
     ordinal: int = 0  # tells identical cards in one host apart
 
     @property
+    def label(self) -> str:
+        return f"{self.name} #{self.ordinal + 1}" if self.ordinal else self.name
+
+    @property
     def is_pocl(self) -> bool:
         return self.platform == "Portable Computing Language"
 

@@ -20,11 +20,11 @@ class Rig:
     @cached_property
     def id(self) -> str:
         device = self.device
-        return digest(self.machine, device.name, device.driver, device.compute_units, self.kernels)
+        return digest(self.machine, device.label, device.driver, device.compute_units, self.kernels)
 
     @property
     def device_label(self) -> str:
-        return f"{self.device.name} @ {self.machine}"
+        return f"{self.device.label} @ {self.machine}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,16 +17,20 @@ def finding_for(ledger: Ledger, change: Change, questions: Questions, family: in
     if not change.inherited:
         _find_baseline(ledger, change, finding)
     defect = ledger.defect(change.layer, after)
-    if defect and scope.timed and (finding.before or not after.unsupported):
+    timed = scope.timed or change.commit in change.track.once_timed
+    if defect and timed and (finding.before or not after.unsupported):
         finding.verdict = "broken"
         finding.reason = defect + (" (already so when the record begins)" if change.inherited else "")
         return finding
     if not finding.before or finding.before.identity == after.identity:
         return None
-    if defect or not finding.configs:
-        finding.reason = f"this target is not timed; {defect}"
+    judgement = questions.answer(finding, *finding.configs, family) if timed and finding.configs else None
+    if judgement:
+        apply_judgement(ledger, finding, judgement)
+    elif scope.timed and finding.configs:
+        _explain_missing_pairs(ledger, finding, finding.configs)
     else:
-        _compare(ledger, finding, finding.configs, questions.answer(finding, *finding.configs, family))
+        finding.reason = "; ".join(filter(None, ["this target is not timed", defect]))
     return finding
 
 
@@ -44,13 +48,9 @@ def _find_baseline(ledger: Ledger, change: Change, finding: Finding) -> None:
         suspects.append(commit)
 
 
-def _compare(ledger: Ledger, finding: Finding, configs: tuple[str, str], judgement: Judgement | None) -> None:
+def _explain_missing_pairs(ledger: Ledger, finding: Finding, configs: tuple[str, str]) -> None:
     layer = finding.series.layer
-    if judgement:
-        apply_judgement(ledger, finding, judgement)
-    elif not finding.scope.timed:
-        finding.reason = "this target is not timed"
-    elif fault := ledger.evidence.fault(layer, configs[1]) or ledger.evidence.fault(layer, configs[0]):
+    if fault := ledger.evidence.fault(layer, configs[1]) or ledger.evidence.fault(layer, configs[0]):
         which = "new" if fault.config == configs[1] else "old"
         finding.reason = f"the {which} config is beyond this device: {fault.reason}"
     elif finding.commit in ledger.unjudged:

@@ -50,4 +50,4 @@ def pick_device(devices: list[DeviceInfo], selector: str | None) -> DeviceInfo:
 
 def _searchable(device: DeviceInfo) -> str:
     """The driver too: PoCL has that short name nowhere else."""
-    return f"{device.name}\n{device.platform}\n{device.driver}".casefold()
+    return f"{device.label}\n{device.platform}\n{device.driver}".casefold()

@@ -109,7 +109,7 @@ class ChoiceReader:
                 write_atomically(self._cache_path(content, scope), replies[scope].encode())
 
     def _check_repeatable(self, tree: Path, sheets: Sheets) -> None:
-        """Asking again, in another process and in reverse, exposes randomness and leftover state."""
+        """A second process, asked in reverse, exposes randomness and leftover state."""
         asked = [
             (scope, layer, request, choice)
             for scope, sheet in sheets.items()
@@ -125,7 +125,7 @@ class ChoiceReader:
             if self._parser.parse(reply, layer, limits[scope]).identity != choice.identity:
                 raise CommandFailure(
                     f"the command gave different answers to the same request ({layer.name!r} on "
-                    f"{scope.target.key}). A choice must be deterministic: it may depend on the request alone."
+                    f"{scope.target.key}). Choices must be deterministic, and depend on the request alone."
                 )
 
     def _fail(self, content: str, scopes: Sequence[Scope], failure: CommandFailure) -> None:

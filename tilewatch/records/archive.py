@@ -22,7 +22,8 @@ from tilewatch.records.tracks import ChoiceRecord, Restorer
 
 
 def site_of(rig: Rig) -> AsvSite:
-    return AsvSite(rig.machine, rig.device.name, rig.device.driver, rig.kernels)
+    driver = f"{rig.device.driver}, {rig.device.compute_units} units"
+    return AsvSite(rig.machine, rig.device.label, driver, rig.kernels)
 
 
 class Archive:

@@ -91,3 +91,5 @@ class ChoiceRecord:
                     self.read_with[entry.asked].add(commit)
                     if commit not in baselines:
                         track.visited.add(commit)
+            if entry.timed:
+                track.once_timed.update(visit.commits)

@@ -118,15 +118,8 @@ def _asked(project: Project, rig: Rig, scope: Scope) -> str:
     """tilewatch's own version counts, since it decides which configs are legal."""
     heuristics = project.settings.heuristics
     request = scope.target.request(rig.device)
-    return digest(
-        heuristics.paths,
-        heuristics.command,
-        heuristics.build,
-        request,
-        scope.layers_id,
-        __version__,
-        rig.kernels,
-    )
+    commands = (heuristics.paths, heuristics.command, heuristics.build)
+    return digest(commands, request, scope.layers_id, scope.timed, __version__, rig.kernels)
 
 
 def _needs_reading(commit: str, asked: dict[Scope, str], known: ChoiceRecord, by: str) -> bool:
