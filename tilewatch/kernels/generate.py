@@ -40,12 +40,9 @@ def plan_kernel(layer: Layer, config: Config, device: DeviceInfo) -> KernelPlan:
     scratch_bytes = {}
     if config.split_reduction > 1:
         outputs = prod(layer.output_loops.values())
-        defines["SUM_VECTOR"] = vector = gcd(outputs, 4)
         threads = min(_SUM_THREADS, device.max_workgroup_threads)
         files.append("split")
-        launches.append(
-            Launch("add_parts", (round_up(outputs // vector, threads),), (threads,), ("parts", "output"))
-        )
+        launches.append(Launch("add_parts", (round_up(outputs, threads),), (threads,), ("parts", "output")))
         scratch_bytes["parts"] = outputs * config.split_reduction * 4
 
     header = "".join(
@@ -84,9 +81,11 @@ def _channels_per_word(config: Config) -> int:
 
 
 def _type_defines(layer: Layer, config: Config, device: DeviceInfo) -> _Defines:
+    native_half = config.native_half and device.native_half
     return {
         **_one_of("", layer.dtype, Dtype),
-        "NATIVE_HALF": config.native_half and device.native_half,
+        "EMULATED_HALF": layer.dtype == "f16" and not native_half,
+        "PTX_HALF": native_half and "nvidia" in device.platform.lower(),
         "INT8_DOT": config.int8_dot,
         **(_one_of("DOT_", device.int8_dot, Int8Dot) if config.int8_dot else {}),
         "VECTOR": config.vector(layer),
@@ -169,7 +168,8 @@ def _product_defines(tiling: Tiling, device: DeviceInfo) -> _Defines:
     }
     if device.kind == "cpu" and config.weight_layout != "transposed":
         # A CPU broadcasts an input straight from memory; out of a vector it would take a shuffle.
-        defines["K_VECTOR"] = 1
+        # Halves are the exception: only whole vectors of them are converted in hardware.
+        defines["K_VECTOR"] = gcd(step, widest) if layer.dtype == "f16" else 1
     if config.staging_depth:
         depth = tiling.staged_depth // word
         copy_width = gcd(depth, input_channels(layer) // word, widest)

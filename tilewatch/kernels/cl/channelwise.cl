@@ -2,7 +2,7 @@
 
 // Nothing follows the input in memory, so a vector that crosses the last channel is read lane by lane.
 HELPER number_vector load_channels(const global stored *pixel, int c) {
-    if (ALIGNED_C || c + VECTOR <= CHANNELS) return widen(IN_MEMORY(STORED, VECTOR, ALIGNED_C, pixel + c));
+    if (ALIGNED_C || c + VECTOR <= CHANNELS) return widen(IN_MEMORY(stored_vector, ALIGNED_C, pixel + c));
     StoredLanes raw;
     UNROLLED for (int i = 0; i < VECTOR; ++i) raw.at[i] = pixel[min(c + i, CHANNELS - 1)];
     return widen(raw.all);
@@ -16,8 +16,8 @@ HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
         const int pixel = ((tile.b * INPUT_H + at.y) * INPUT_W + at.x) * CHANNELS;
         EACH_VECTOR(vector) {
             const int c = clamped_channel(tile.c + vector * VECTOR);
-            sums[row][vector] =
-                load_channels(input + pixel, c) + widen(IN_MEMORY(STORED, VECTOR, ALIGNED_C, weights + pixel + c));
+            const number_vector other = widen(IN_MEMORY(stored_vector, ALIGNED_C, weights + pixel + c));
+            sums[row][vector] = add(load_channels(input + pixel, c), AS_SUM(other));
         }
     }
 }
@@ -42,12 +42,12 @@ HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
             EACH_VECTOR(vector) {
                 const int c = clamped_channel(tile.c + vector * VECTOR);
                 const global stored *tap = weights + (y * FILTER_W + x) * CHANNELS + c;
-                const number_vector weight = widen(IN_MEMORY(STORED, VECTOR, ALIGNED_C, tap));
+                const number_vector weight = widen(IN_MEMORY(stored_vector, ALIGNED_C, tap));
                 EACH_ROW(row) {
                     const int2 at = window_at(tile.h + row / TILE_W, tile.w + row % TILE_W);
                     const global stored *pixel = pixel_at(PASS_OPERANDS, tile.b, at.x + x * DILATION,
                                                           at.y + y * DILATION, PADDED || RAGGED(H) || RAGGED(W));
-                    sums[row][vector] += load_channels(pixel, c) * weight;
+                    sums[row][vector] = multiply_add(load_channels(pixel, c), weight, sums[row][vector]);
                 }
             }
         }

@@ -15,11 +15,20 @@ HELPER Run filter_run(OPERANDS, int b, int c, int tap, int channel) {
     const sampler_t exact = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
     const int row = ((WEIGHTS_PER_BATCH ? b * EXTENT_C : 0) + c) * TAPS + tap;
     const float4 texel = read_imagef(weights_image, exact, (int2)(channel / 4, row));
+#if PTX_HALF
+    Run run;
+    UNROLLED for (int i = 0; i < 4; ++i) {
+        number narrowed;
+        __asm__("cvt.rn.f16.f32 %0, %1;" : "=h"(narrowed) : "f"(((const float *)&texel)[i]));
+        run.at[i] = narrowed;
+    }
+#else
     const Run run = {.at = {texel.x, texel.y, texel.z, texel.w}};
+#endif
     return run;
 #else
     const global stored *filter = weights + b * WEIGHTS_PER_BATCH + (c * TAPS + tap) * CHANNELS;
-    return widen_run(IN_MEMORY(STORED, K_VECTOR, ALIGNED_K, filter + channel));
+    return widen_run(IN_MEMORY(stored_run, ALIGNED_K, filter + channel));
 #endif
 }
 
@@ -40,9 +49,9 @@ HELPER void add_run(OPERANDS, Tile tile, Pixels pixels, int tap, int channel, Su
 #endif
     }
     EACH_ROW(row) {
-        const Run run = widen_run(IN_MEMORY(STORED, K_VECTOR, ALIGNED_K, pixels[row] + channel));
+        const Run run = widen_run(IN_MEMORY(stored_run, ALIGNED_K, pixels[row] + channel));
         UNROLLED for (int k = 0; k < K_VECTOR; ++k)
-            EACH_VECTOR(vector) sums[row][vector] = multiply_add(run.at[k], block[k][vector].all, sums[row][vector]);
+            EACH_VECTOR(vector) sums[row][vector] = add_product(run.at[k], block[k][vector].all, sums[row][vector]);
     }
 }
 
@@ -50,7 +59,7 @@ HELPER void add_channel(OPERANDS, Tile tile, Pixels pixels, int tap, int channel
     EACH_VECTOR(vector) {
         const number_vector weight =
             widen(weights_at(weights, tile.b, tap * CHANNELS + channel, tile.c, vector * VECTOR));
-        EACH_ROW(row) sums[row][vector] = multiply_add(widen_one(pixels[row][channel]), weight, sums[row][vector]);
+        EACH_ROW(row) sums[row][vector] = add_product(widen_one(pixels[row][channel]), weight, sums[row][vector]);
     }
 }
 

@@ -18,16 +18,16 @@ HELPER void store_sums(global result *output, Tile tile, local stored *shared, S
 
 // The slices of a reduction meet in local memory, ROUND vectors at a time, and share out the adding.
 HELPER void store_sums(global result *output, Tile tile, local stored *shared, Sums sums) {
-    local number_vector *exchange = (local number_vector *)shared + tile.lane;
+    local sum_vector *exchange = (local sum_vector *)shared + tile.lane;
     OVER_TILE for (int first = 0; first < ROWS * VECTORS; first += ROUND) {
         barrier(CLK_LOCAL_MEM_FENCE);
         OVER_TILE for (int i = 0; i < ROUND; ++i)
             exchange[(i * SLICES + tile.slice) * LANES] = sums[(first + i) / VECTORS][(first + i) % VECTORS];
         barrier(CLK_LOCAL_MEM_FENCE);
         ROLLED for (int i = tile.slice; i < ROUND; i += SLICES) {
-            number_vector sum = 0;
+            sum_vector sum = 0;
             _Pragma("unroll 8") for (int slice = 0; slice < SLICES; ++slice)
-                sum += exchange[(i * SLICES + slice) * LANES];
+                sum = add(AS_NUMBERS(exchange[(i * SLICES + slice) * LANES]), sum);
             store_vector(output, tile, (first + i) / VECTORS, (first + i) % VECTORS, sum);
         }
     }

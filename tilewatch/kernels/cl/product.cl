@@ -10,8 +10,8 @@
 #endif
 
 // K_VECTOR consecutive input channels.
-typedef WIDE(STORED, K_VECTOR) stored_run;
-typedef union { WIDE(NUMBER, K_VECTOR) all; number at[K_VECTOR]; } Run;
+typedef STORED(K_VECTOR) stored_run;
+typedef union { NUMBER(K_VECTOR) all; number at[K_VECTOR]; } Run;
 
 HELPER Run widen_run(stored_run raw) {
     const Run run = {WIDEN(K_VECTOR, raw)};
@@ -22,11 +22,13 @@ HELPER number widen_one(stored raw) { return WIDEN(1, raw); }
 
 #if !INT8_DOT
 
-HELPER number_vector multiply_add(number a, number_vector b, number_vector sum) { return a * b + sum; }
+HELPER sum_vector add_product(number a, number_vector b, sum_vector sum) {
+    return multiply_add(broadcast(a), b, sum);
+}
 
 #elif DOT_NONE
 
-HELPER number_vector multiply_add(int a, number_vector b, number_vector sum) {
+HELPER sum_vector add_product(int a, number_vector b, sum_vector sum) {
     UNROLLED for (int shift = 0; shift < 32; shift += 8) sum += (a << shift >> 24) * (b << shift >> 24);
     return sum;
 }
@@ -48,7 +50,7 @@ HELPER int dot_add(int a, int b, int sum) {
 #endif
 }
 
-HELPER number_vector multiply_add(int a, number_vector b, number_vector sum) {
+HELPER sum_vector add_product(int a, number_vector b, sum_vector sum) {
     NumberLanes weights = {b}, sums = {sum};
     UNROLLED for (int i = 0; i < VECTOR; ++i) sums.at[i] = dot_add(a, weights.at[i], sums.at[i]);
     return sums.all;
@@ -72,9 +74,9 @@ HELPER stored_vector weights_at(const global stored *weights, int b, int k, int 
     const global uchar *bytes = (const global uchar *)(weights + k * EXTENT_C) + clamped_channel(first + offset);
     stored_vector quads = 0;
     UNROLLED for (int i = 0; i < 4; ++i)
-        quads |= WIDE(convert_int, VECTOR)(IN_MEMORY(uchar, VECTOR, ALIGNED_C, bytes + i * EXTENT_C)) << 8 * i;
+        quads |= WIDE(convert_int, VECTOR)(IN_MEMORY(WIDE(uchar, VECTOR), ALIGNED_C, bytes + i * EXTENT_C)) << 8 * i;
     return quads;
 #else
-    return IN_MEMORY(STORED, VECTOR, ALIGNED_C, weights + clamped_channel(first + offset) + (long)k * EXTENT_C);
+    return IN_MEMORY(stored_vector, ALIGNED_C, weights + clamped_channel(first + offset) + (long)k * EXTENT_C);
 #endif
 }

@@ -22,7 +22,7 @@
     OVER_COPIES for (uint turn = 0, copy = get_local_id(0); turn < CEIL_DIV(count, THREADS); \
                      ++turn, copy += THREADS) if ((count) % THREADS == 0 || copy < (count))
 
-typedef WIDE(STORED, COPY_WIDTH) stored_copy;
+typedef STORED(COPY_WIDTH) stored_copy;
 typedef struct {
     stored_copy pixels[CEIL_DIV(PIXEL_COPIES, THREADS)];
     stored_vector weights[CEIL_DIV(WEIGHT_COPIES, THREADS)];
@@ -82,7 +82,7 @@ HELPER void add_step(local stored *shared, int buffer, Tile tile, Sums sums) {
         UNROLLED for (int k = 0; k < K_VECTOR; ++k) {
             EACH_VECTOR(vector) {
                 const number_vector weight = widen(*staged_weights(shared, buffer, first_k + k, tile.id_c, vector));
-                EACH_ROW(row) sums[row][vector] = multiply_add(runs[row].at[k], weight, sums[row][vector]);
+                EACH_ROW(row) sums[row][vector] = add_product(runs[row].at[k], weight, sums[row][vector]);
             }
         }
     }

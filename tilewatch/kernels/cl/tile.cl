@@ -39,7 +39,7 @@ typedef struct {
     bool idle;                // has no outputs, and is here only for the barriers
 } Tile;
 
-typedef number_vector Sums[ROWS][VECTORS];
+typedef sum_vector Sums[ROWS][VECTORS];
 
 // The input (x, y) under the first filter tap of an output pixel.
 HELPER int2 window_at(int h, int w) {
@@ -67,7 +67,8 @@ HELPER int clamped_channel(int c) {
     return RAGGED(C) && c > last ? last : c;
 }
 
-HELPER void store_vector(global result *output, Tile tile, int row, int vector, number_vector sum) {
+HELPER void store_vector(global result *output, Tile tile, int row, int vector, sum_vector total) {
+    const number_vector sum = AS_NUMBERS(total);
     const int h = tile.h + row / TILE_W, w = tile.w + row % TILE_W, c = tile.c + vector * VECTOR;
     if (tile.idle || (RAGGED(H) && h >= tile.h_end) || (RAGGED(W) && w >= tile.w_end)) return;
     output += (((tile.part * EXTENT_B + tile.b) * EXTENT_H + h) * EXTENT_W + w) * EXTENT_C + c;
