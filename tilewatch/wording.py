@@ -78,7 +78,7 @@ def throughput_change(finding: Finding) -> str:
 def field_changes(before: str, after: str, fields: Sequence[str]) -> list[str]:
     """For two configs' keys, lines such as `thread_tile.m 4 → 1`."""
     old, new = config_from_key(before).flat(), config_from_key(after).flat()
-    return [f"{field} {_value(old.get(field))} → {_value(new.get(field))}" for field in fields]
+    return [f"{field} {config_value(old.get(field))} → {config_value(new.get(field))}" for field in fields]
 
 
 def choice_change(before: Choice, after: Choice) -> str:
@@ -92,7 +92,7 @@ def choice_change(before: Choice, after: Choice) -> str:
     )
 
 
-def _value(value: object) -> str:
+def config_value(value: object) -> str:
     return "default" if value is None else json.dumps(value, separators=(",", ":")).replace('"', "")
 
 

@@ -17,7 +17,7 @@ from tilewatch.measurement import Rig
 
 @dataclass(eq=False)
 class Ledger:
-    """Only `evidence` may grow once a ledger is in use."""
+    """Once a ledger is in use, only `evidence` may grow and only `accepted` may be replaced."""
 
     rig: Rig  # the newest
     commits: Mapping[str, Commit]

@@ -73,10 +73,16 @@ def _set_status(ledger: Ledger, finding: Finding, questions: Questions) -> None:
         finding.fixed_by = next(filter(None, fixes), None)
     if finding.fixed_by:
         finding.status = "fixed"
-    elif finding.change_key in ledger.accepted:
-        finding.status, finding.accepted_why = "accepted", ledger.accepted[finding.change_key]
-    elif finding.verdict == "regressed" and finding.configs:
+    apply_acceptance(ledger, finding)
+    if finding.status == "open" and finding.verdict == "regressed" and finding.configs:
         # A new driver or new kernels may have ended it.
         judgement = ledger.evidence.judgement(finding.series.layer, *finding.configs)
         if judgement and judgement.rig != ledger.rig.id:
             questions.ask(finding, *finding.configs)
+
+
+def apply_acceptance(ledger: Ledger, finding: Finding) -> None:
+    """Nothing else about a finding depends on the acceptances, so this may be done again when they change."""
+    if finding.status in ("open", "accepted") and finding.verdict not in HARMLESS:
+        finding.accepted_why = ledger.accepted.get(finding.change_key)
+        finding.status = "open" if finding.accepted_why is None else "accepted"

@@ -10,6 +10,7 @@ from tilewatch.analysis.environment import EnvironmentEvent, new_device_event
 from tilewatch.analysis.evidence import Evidence, Measurement
 from tilewatch.analysis.ledger import Ledger
 from tilewatch.analysis.networks import NetworkEffect
+from tilewatch.analysis.review import apply_acceptance
 from tilewatch.finding import Finding
 from tilewatch.measurement import Rig, Timing
 from tilewatch.records.acceptances import accepted_on, read_acceptances
@@ -71,6 +72,14 @@ class Archive:
                 events.append(new_device_event(first, latest[first.rig.machine]))
             latest[first.rig.machine] = first.rig
         return sorted(events, key=attrgetter("at"))
+
+    def reread_acceptances(self) -> None:
+        """Brings the findings' status up to date without deriving them again."""
+        self.acceptances = read_acceptances(self.folders.acceptances)
+        for device in self.devices:
+            device.ledger.accepted = accepted_on(device.label, self.acceptances)
+            for finding in device.findings:
+                apply_acceptance(device.ledger, finding)
 
     def effects(self, findings: Sequence[Finding]) -> list[NetworkEffect]:
         """Per device and network, for the findings of one commit."""
