@@ -1,16 +1,15 @@
 """The script that Streamlit runs for every view."""
 
-import os
+import importlib.util
+import sys
 from pathlib import Path
 
-import streamlit as st
+# In a wheel this folder is not on the import path, and the user's project may have its own `dashboard`.
+if "dashboard" not in sys.modules:
+    spec = importlib.util.spec_from_file_location("dashboard", Path(__file__).with_name("__init__.py"))
+    assert spec
+    sys.modules["dashboard"] = importlib.util.module_from_spec(spec)
 
-from tilewatch.records.archive import Archive
-from tilewatch.records.folders import Folders
-from tilewatch.wording import finding_line
+from dashboard.shell import show_dashboard
 
-archive = Archive.open(Folders.around(Path(os.environ.get("TILEWATCH_DASHBOARD_ROOT", ".")).absolute()))
-st.title("tilewatch")
-for finding in archive.findings:
-    if finding.failing:
-        st.text(f"{archive.commits[finding.commit].label} {finding_line(finding)}")
+show_dashboard()

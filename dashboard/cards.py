@@ -1,0 +1,75 @@
+"""One commit's entry on the overview: what got slower, by how much, and why."""
+
+from collections.abc import Sequence
+
+from dashboard import parts
+from dashboard.markup import Content, Html, note, separated, tag
+from dashboard.view import View
+from tilewatch import wording
+from tilewatch.analysis.networks import NetworkEffect
+from tilewatch.finding import Finding
+
+_NETWORKS_SHOWN = 4
+
+
+def network_effects(view: View, commit: str) -> list[NetworkEffect]:
+    """Worst first. The op and dtype filters do not apply: a network's time is that of all its layers."""
+    effects = view.archive.effects(view.catalog.by_commit.get(commit, []))
+    shown = (e for e in effects if view.admits(device=e.device, target=e.scope.target.key, network=e.network))
+    return sorted(shown, key=lambda effect: -effect.time_ratio)
+
+
+def commit_card(view: View, findings: Sequence[Finding]) -> Html:
+    """`findings` are the commit's open ones, worst first."""
+    worst, commit = findings[0], view.commits[findings[0].commit]
+    everything = [f for f in view.filtered(view.catalog.by_commit[commit.hash]) if f.scope.timed]
+    return tag(
+        "div.card" if worst.failing else "div.card.doubt",
+        tag("div.pair", tag("h3", parts.subject_link(commit)), tag("span", parts.badges(everything))),
+        note(separated([parts.byline(commit), *wording.provenance(worst)])),
+        tag(
+            "div.columns",
+            tag("div", _worst_layer(worst)),
+            tag("div", _why(worst)),
+            tag("div", _networks(view, worst)),
+        ),
+    )
+
+
+def _worst_layer(finding: Finding) -> Content:
+    size = parts.slowdown(finding.time_ratio) if finding.time_ratio and finding.failing else finding.verdict
+    return [
+        tag("div.eyebrow", "Worst layer"),
+        tag("div.large.slower" if finding.failing else "div.large.alert", size),
+        tag("div", parts.finding_layer(finding), f" on {parts.finding_target(finding)}"),
+        note(wording.throughput_change(finding)),
+        note(finding.device),
+    ]
+
+
+def _why(finding: Finding) -> Content:
+    reason = parts.rule_reason(finding.after)
+    return [
+        tag("div.eyebrow", "Why"),
+        tag("div", finding.reason[:300]) if finding.reason else None,
+        [tag("div", tag("code", line)) for line in parts.change_lines(finding)[:1]],
+        note(f"The rule now says: {reason[:300]}" if reason else ""),
+    ]
+
+
+def _networks(view: View, worst: Finding) -> Content:
+    effects = network_effects(view, worst.commit)
+    several = len({(effect.device, effect.scope.target) for effect in effects}) > 1
+
+    def line(effect: NetworkEffect) -> Html:
+        target = wording.target_label(effect.scope.target, effect.proxy)
+        device = f", {parts.device_name(effect.device)}" if len(view.devices) > 1 else ""
+        where = tag("span.note", f"  {target}{device}") if several else None
+        return tag("div.pair", tag("span", effect.network, where), parts.time_change(effect.time_ratio))
+
+    others = len(effects) - _NETWORKS_SHOWN
+    return [
+        tag("div.eyebrow", "Time per network"),
+        list(map(line, effects[:_NETWORKS_SHOWN])) or note("not measured"),
+        note(f"and {others} more" if others > 0 else ""),
+    ]

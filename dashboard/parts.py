@@ -1,0 +1,143 @@
+"""The small pieces that several pages show alike."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from textwrap import shorten
+
+import streamlit as st
+
+from dashboard import url
+from dashboard.markup import Html, join, note, separated, tag
+from dashboard.view import View
+from tilewatch import wording
+from tilewatch.choice import Choice
+from tilewatch.commit import Commit, short
+from tilewatch.files import digest
+from tilewatch.finding import Finding, Status, Verdict
+from tilewatch.target import Target
+from tilewatch.text import markdown_text
+
+GLYPHS: dict[Verdict, str] = {
+    "regressed": "▼",
+    "broken": "✕",
+    "suspected": "?",
+    "inconclusive": "?",
+    "unmeasured": "?",
+    "improved": "▲",
+    "equivalent": "=",
+}
+_TONES = {"▼": "slower", "✕": "slower", "?": "alert", "▲": "faster", "=": "neutral"}
+# A longer list makes the picker slow; any other commit can be typed.
+_LISTED_COMMITS = 300
+
+
+def day(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d}"
+
+
+def badge(verdict: Verdict, status: Status = "open", count: int | None = None) -> Html:
+    glyph = GLYPHS[verdict]
+    text = f"{glyph} {verdict}" if count is None else f"{glyph} {count} {verdict}"
+    if status == "open":
+        return tag(f"span.badge.{_TONES[glyph]}", text)
+    return tag(f"span.badge.settled.{_TONES[glyph]}", f"{text}, {status}")
+
+
+def badges(findings: Iterable[Finding]) -> Html:
+    counts = Counter((finding.verdict, finding.status) for finding in findings)
+    return separated((badge(*kind, count) for kind, count in counts.items()), " ")
+
+
+def time_change(ratio: float) -> Html:
+    return tag("b.slower" if ratio > 1 else "b.faster", wording.time_change(ratio))
+
+
+def target_label(target: Target, proxy: bool) -> Html:
+    return tag("span", wording.target_label(target, proxy), title=wording.PROXY_NOTE if proxy else "")
+
+
+def finding_target(finding: Finding) -> str:
+    return wording.target_label(finding.scope.target, finding.proxy and finding.scope.timed)
+
+
+def finding_id(finding: Finding) -> str:
+    """Tells the findings of one commit apart in a URL."""
+    return digest(finding.device, finding.series, bool(finding.commits))[:8]
+
+
+def finding_href(finding: Finding) -> str:
+    return url.href("commit", commit=finding.commit[:12], finding=finding_id(finding))
+
+
+def hash_link(commit: str) -> Html:
+    return tag("a", tag("code", short(commit)), href=url.href("commit", commit=commit[:12]))
+
+
+def subject_link(commit: Commit) -> Html:
+    return tag("a", commit.subject or "(no subject)", href=url.href("commit", commit=commit.hash[:12]))
+
+
+def byline(commit: Commit) -> Html:
+    return separated([commit.label, commit.author, day(commit.date)])
+
+
+def commit_cell(commit: Commit) -> Html:
+    return join([subject_link(commit), note(byline(commit))])
+
+
+def layer_link(name: str, target: Target, device: str) -> Html:
+    return tag("a", name, href=url.href("layer", layer=name, rule=target.key, on=device))
+
+
+def finding_layer(finding: Finding) -> Html:
+    if finding.layer and finding.scope.timed and finding.status != "obsolete":
+        return layer_link(finding.layer.name, finding.scope.target, finding.device)
+    return join(wording.layer_label(finding))
+
+
+def change_lines(finding: Finding) -> list[str]:
+    """Most to blame first."""
+    if finding.configs or not (finding.before and finding.after):
+        return wording.cause_lines(finding)
+    return [wording.choice_change(finding.before, finding.after)]
+
+
+def rule_reason(choice: Choice | None) -> str:
+    if not choice:
+        return ""
+    return ": ".join(filter(None, [choice.rule, choice.why, choice.unsupported]))
+
+
+def pick_commit(view: View, label: str, parameter: str, listed: Sequence[str], default: str) -> str | None:
+    """None, after saying so, if the URL or the user names a commit that is not on record."""
+    wanted = st.query_params.get(parameter) or default
+    commit = view.catalog.resolve(wanted)
+    options = {
+        each[:12]: f"{view.commits[each].label}  {view.commits[each].subject}"
+        for each in [*listed[:_LISTED_COMMITS], *filter(None, [commit])]
+    }
+    if not commit:
+        options[wanted] = wanted
+    url.select(label, parameter, options, commit[:12] if commit else wanted, typed=True)
+    if not commit:
+        st.warning(
+            f"No single commit on record matches {markdown_text(wanted[:80])}. "
+            "Type more of its hash, or a tag; `tilewatch run` records new commits."
+        )
+    return commit
+
+
+def slowdown(ratio: float) -> str:
+    """As in `12% slower`. It speaks of time: 100% slower is half the throughput."""
+    return f"{wording.time_change(ratio).lstrip('+-')} {'slower' if ratio > 1 else 'less time'}"
+
+
+def device_name(label: str) -> str:
+    """Short enough to stand beside a layer's name. The machine tells equal devices apart."""
+    name, _, machine = label.rpartition(" @ ")
+    return f"{shorten(name, 18, placeholder='')} @ {machine}" if " " in name[:19] else label
+
+
+def series_label(finding: Finding) -> str:
+    return f"{wording.layer_label(finding)} · {finding_target(finding)}"

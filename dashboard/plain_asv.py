@@ -1,0 +1,187 @@
+"""The reduced view of any asv results folder: trends, and the steps that asv's own detector finds."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import altair as alt
+import pandas as pd
+import streamlit as st
+
+from dashboard import parts, tables, url
+from dashboard.charts import FASTER, LINE, NEUTRAL, SLOWER
+from dashboard.markup import Content, note, section, separated, show, tag
+from tilewatch import wording
+from tilewatch.commit import short
+from tilewatch.files import digest
+from tilewatch.records.asv_browse import AsvFolder, Series, Step
+
+
+def show_plain_asv(folder: AsvFolder, path: Path) -> None:
+    show(
+        tag("h1", "asv results"),
+        note(
+            f"{path}, read-only. It has no choices or paired samples, so a step is a hint and not a verdict."
+        ),
+    )
+    if not folder.series:
+        st.info("There is no result to show. `asv run` records some.")
+        return
+    with st.sidebar:
+        machine = url.pick("Machine", "machine", {name: name for name in folder.machines})
+        everything = [series for series in folder.series if series.machine == machine]
+        newest = max(point.date for series in everything for point in series.points[-1:])
+        commits = {point.commit for series in everything for point in series.points}
+        show(
+            note(f"{wording.counted(len(commits), 'commit')}, the newest of {parts.day(newest / 1000)}"),
+            note(
+                f"{len(everything):,} series, {sum(s.points[-1].state == 'failed' for s in everything):,} failing"
+            ),
+        )
+    with st.spinner("Looking for steps"):
+        steps = [(series, step) for series in everything for step in series.steps]
+    steps.sort(key=lambda found: (not found[1].is_regression, -(_ratio(found[1]) or 1)))
+    _show_series(everything, steps[0][0] if steps else everything[0])
+    _show_steps(steps)
+
+
+def _ratio(step: Step) -> float | None:
+    return step.after / step.before if step.before > 0 and step.after > 0 else None
+
+
+def _series_id(series: Series) -> str:
+    return digest(series.environment, series.parameters)[:8]
+
+
+def _value(value: float, series: Series) -> str:
+    unit = series.description.unit
+    return wording.duration(value) if unit == "seconds" and value > 0 else f"{value:.4g} {unit}".strip()
+
+
+def _show_series(everything: Sequence[Series], default: Series) -> None:
+    left, right = st.columns(2)
+    with left:
+        names = {series.benchmark: series.benchmark for series in everything}
+        benchmark = url.pick("Benchmark", "benchmark", names, default.benchmark)
+    cases = {_series_id(series): series for series in everything if series.benchmark == benchmark}
+    several = len({series.environment for series in cases.values()}) > 1
+    labels = {
+        key: (series.label or "no parameters")
+        + (f" · {series.environment}" if several else "")
+        + ("" if series.is_current else " (no longer in the suite)")
+        for key, series in cases.items()
+    }
+    with right:
+        series = cases[
+            url.pick(
+                "Parameters", "case", labels, _series_id(default) if default.benchmark == benchmark else None
+            )
+        ]
+    states = Counter(point.state for point in series.points)
+    if states["measured"]:
+        _show_chart(series)
+    else:
+        st.warning("This case has no measured value.")
+    versions = len(series.version_changes)
+    facts = [
+        *(f"{count} {state}" for state, count in states.items()),
+        f"{wording.counted(versions, 'change')} of the benchmark's version (dotted)" if versions else "",
+        "failures are orange ticks" if states["failed"] else "",
+        "the axis is reversed, so that better is up",
+    ]
+    with st.container(horizontal=True, vertical_alignment="center"):
+        show(note(separated(facts)))
+        tables.download("points", lambda: tables.records_csv(point._asdict() for point in series.points))
+
+
+def _show_chart(series: Series) -> None:
+    steps = {step.first_after: step for step in series.steps}
+    versions = set(series.version_changes)
+    rows, line = [], 0
+    for point in series.points:
+        line += point in versions or point.value is None
+        step = steps.get(point)
+        rows.append(
+            {
+                "date": pd.Timestamp(point.date, unit="ms"),
+                "value": point.value,
+                "line": line,
+                "Commit": short(point.commit),
+                "Result": point.state if point.value is None else _value(point.value, series),
+                "new_version": point in versions,
+                "step": "" if not step else "worse" if step.after > step.before else "better",
+            }
+        )
+    data, unit = pd.DataFrame(rows), series.description.unit
+    x = alt.X("date:T", title=None).axis(format="%Y-%m-%d", tickCount=8, grid=False)
+    y = alt.Y("value:Q", title=unit or "value").scale(reverse=True, zero=False).axis(format="~s", tickCount=5)
+    tooltip = ["Commit:N", "date:T", "Result:N"]
+    kinds = ["worse", "better"]
+    legend = alt.Legend(title="Step", orient="top", titleOrient="left")
+    chart = alt.layer(
+        alt.Chart(data[data["new_version"]]).mark_rule(color=NEUTRAL, strokeDash=[2, 3]).encode(x),
+        alt.Chart(data[data["Result"] == "failed"])
+        .mark_tick(color=SLOWER, thickness=2, size=14, opacity=1)
+        .encode(x, y=alt.value("height"), tooltip=tooltip),
+        alt.Chart(data.dropna(subset="value"))
+        .mark_line(color=LINE, strokeWidth=1.5, point={"color": LINE, "size": 22})
+        .encode(x, y, detail="line:N", tooltip=tooltip),
+        alt.Chart(data[data["step"] != ""])
+        .mark_point(size=150, filled=True, opacity=1)
+        .encode(
+            x,
+            y,
+            alt.Color("step:N", scale=alt.Scale(domain=kinds, range=[SLOWER, FASTER]), legend=legend),
+            alt.Shape(
+                "step:N", scale=alt.Scale(domain=kinds, range=["triangle-down", "triangle-up"]), legend=legend
+            ),
+            tooltip=tooltip,
+        ),
+    )
+    st.altair_chart(chart.properties(height=300), width="stretch")
+
+
+def _show_steps(steps: Sequence[tuple[Series, Step]]) -> None:
+    standing = sum(step.is_regression for _, step in steps)
+    section(
+        "Steps",
+        f"asv's detector finds {wording.counted(len(steps), 'step')} on this machine, of which {standing:,} still "
+        "stand as regressions. Like asv, this takes lower values to be better.",
+    )
+
+    def cells(found: tuple[Series, Step]) -> list[Content]:
+        series, step = found
+        href = url.href("", machine=series.machine, benchmark=series.benchmark, case=_series_id(series))
+        ratio = _ratio(step)
+        return [
+            [tag("a", series.benchmark, href=href), note(series.label)],
+            [tag("code", _range(step)), note(parts.day(step.first_after.date / 1000))],
+            parts.badge("suspected")
+            if step.is_regression
+            else note("worse" if step.after > step.before else "better"),
+            f"{_value(step.before, series)} → {_value(step.after, series)}",
+            parts.time_change(ratio) if ratio else "",
+        ]
+
+    def csv() -> str:
+        return tables.records_csv(
+            {
+                "benchmark": series.benchmark,
+                "parameters": series.label,
+                "machine": series.machine,
+                "environment": series.environment,
+                "commits": _range(step),
+                "before": step.before,
+                "after": step.after,
+                "regression": step.is_regression,
+            }
+            for series, step in steps
+        )
+
+    if steps:
+        headers = ("Benchmark", "Commits", "Step", "Level", "Change")
+        tables.table("steps", headers, steps, cells, csv, numeric=headers[-2:])
+
+
+def _range(step: Step) -> str:
+    return f"{short(step.last_before.commit)}..{short(step.first_after.commit)}"

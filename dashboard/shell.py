@@ -1,0 +1,132 @@
+"""What surrounds every page: navigation, each device's age and coverage, filters, and failures."""
+
+import contextlib
+import time
+from pathlib import Path
+
+import streamlit as st
+from streamlit.navigation.page import StreamlitPage
+
+from dashboard import url
+from dashboard.markup import Html, note, show, tag
+from dashboard.source import Source, edits_allowed
+from dashboard.view import View, current_view
+from tilewatch.commit import short
+from tilewatch.errors import TilewatchError
+from tilewatch.records.device_record import DeviceRecord
+from tilewatch.text import markdown_text
+from tilewatch.wording import age, counted
+
+_FOLDER = Path(__file__).parent
+_POLL_SECONDS = 15
+_REDRAW_SECONDS = 300
+_WARNINGS_SHOWN = 3
+_PAGES = (
+    ("overview", "Overview", "monitoring"),
+    ("commit", "Commit", "commit"),
+    ("layer", "Layer", "layers"),
+    ("compare", "Compare and bisect", "compare_arrows"),
+    ("headroom", "Headroom", "speed"),
+    ("triage", "Triage", "task_alt"),
+)
+
+
+def show_dashboard() -> None:
+    # A Material icon here, or on a `Page`, would make the browser fetch the favicon from Google.
+    st.set_page_config(page_icon=_FOLDER / "icon.svg", layout="wide", initial_sidebar_state=264)
+    st.html(_FOLDER / "style.css")
+    pages = [
+        st.Page(_FOLDER / "views" / f"{name}.py", title=title, url_path=name)
+        for name, title, _ in _PAGES
+    ]
+    page = st.navigation(pages, position="hidden")
+    with st.sidebar:
+        st.html(_FOLDER / "brand.html", unsafe_allow_javascript=True)
+    source = None
+    try:
+        source = Source.now()
+        if source.is_plain_asv:
+            _show_plain_asv(source)
+        elif source.catalog().devices:
+            _show_records(source, pages, page)
+        else:
+            _warn(source.catalog().archive.warnings)
+            _show_empty(source)
+    except TilewatchError as error:
+        st.error(markdown_text(str(error)), icon=":material/error:")
+    _poll(source, time.time())
+
+
+def _show_records(source: Source, pages: list[StreamlitPage], page: StreamlitPage) -> None:
+    catalog = source.catalog()
+    with st.sidebar:
+        with st.container(gap=None):
+            for link, (_, _, icon) in zip(pages, _PAGES, strict=True):
+                st.page_link(link, icon=f":material/{icon}:", query_params=url.filter_parameters(), width="stretch")
+        show(tag("div.eyebrow", "Data"), map(_freshness, catalog.devices.values()))
+        with st.container(key="filters"):
+            show(tag("div.eyebrow", "Filters"))
+            filters = {
+                name: url.pick_several(name.capitalize(), name, options)
+                for name, options in catalog.filter_options.items()
+            }
+    _warn(catalog.archive.warnings)
+    current_view.set(View(catalog, filters, editable=edits_allowed()))
+    page.run()
+
+
+def _show_plain_asv(source: Source) -> None:
+    from dashboard.plain_asv import show_plain_asv
+
+    folder = source.asv_folder()
+    _warn(folder.warnings)
+    show_plain_asv(folder, source.folders.results)
+
+
+def _show_empty(source: Source) -> None:
+    st.title("Nothing is on record yet")
+    show(note(f"No run has written to {source.folders.evidence}. This page fills in when one does."))
+    st.markdown("Measure this repository's history:")
+    st.code("tilewatch run", "sh")
+    st.markdown("Or see an example, or results from elsewhere:")
+    st.code("tilewatch demo\ntilewatch dashboard --results DIR", "sh")
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings[:_WARNINGS_SHOWN]:
+        st.warning(markdown_text(warning), icon=":material/warning:")
+    if others := warnings[_WARNINGS_SHOWN:]:
+        with st.expander(counted(len(others), "more warning")):
+            show(map(note, others))
+
+
+@st.fragment(run_every=_POLL_SECONDS)
+def _poll(shown: Source | None, shown_at: float) -> None:
+    """Shows new results without a reload, and keeps the ages true on a page that is left open."""
+    waited = time.time() - shown_at
+    with contextlib.suppress(TilewatchError):
+        if waited > _REDRAW_SECONDS or (waited > _POLL_SECONDS / 2 and Source.now() != shown):
+            st.rerun()
+
+
+def _freshness(device: DeviceRecord) -> Html:
+    coverage, now = device.coverage, time.time()
+    late = coverage.is_stale(now)
+    partial = coverage.timed_in_last_run < coverage.series or not coverage.series
+    return tag(
+        "div.device.doubt" if late or partial or coverage.unjudged_commits else "div.device",
+        tag("b", device.label),
+        tag(
+            "div.alert" if late else "div",
+            "Late: last run " if late else "Last run ",
+            age(now - coverage.last_run),
+        ),
+        tag(
+            "div.alert" if partial else "div",
+            f"{coverage.timed_in_last_run} of {coverage.series} series timed",
+        ),
+        tag("div", f"{counted(coverage.commits, 'commit')} up to {short(coverage.tip)}"),
+        tag("div.alert", f"{coverage.unjudged_commits:,} not judged yet")
+        if coverage.unjudged_commits
+        else None,
+    )

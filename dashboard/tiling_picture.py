@@ -1,0 +1,94 @@
+"""Two tilings of one layer, drawn to the same scale."""
+
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from math import ceil, prod
+from typing import NamedTuple
+
+from dashboard.markup import Html, note, tag
+from tilewatch.config import Config
+from tilewatch.layer import Layer
+from tilewatch.wording import counted
+
+_WIDTH, _HEIGHT = 480, 190
+# Lines that are closer than this many pixels would only darken the picture.
+_FINEST = 3
+
+
+class _Axis(NamedTuple):
+    loop: str
+    extent: int
+    group: int
+    thread: int
+
+
+def tiling_pictures(layer: Layer, configs: dict[str, Config]) -> Html:
+    """`configs` by their titles. Both show the same corner of the output, two workgroups each way."""
+    axes = {title: _axes(layer, config) for title, config in configs.items()}
+    spans = [max(_span(pair[at]) for pair in axes.values()) for at in (0, 1)]
+    panels = []
+    for title, config in configs.items():
+        across, down = axes[title]
+        svg = b64encode(_svg(across, down, *spans).encode()).decode()
+        corner = f"{min(spans[1], down.extent)} of {down.extent} {down.loop} ↓, {min(spans[0], across.extent)} of {across.extent} {across.loop} →"
+        facts = list(_facts(layer, config))
+        picture = tag("img", src=f"data:image/svg+xml;base64,{svg}", alt=f"{title}: {'; '.join(facts)}")
+        header = tag("div", tag("b", title), tag("span.note", f"  {corner}"))
+        panels.append(tag("div", header, picture, map(note, facts)))
+    return tag("div.columns", panels)
+
+
+def _axes(layer: Layer, config: Config) -> list[_Axis]:
+    """The two innermost output loops."""
+    loops = list(config.output_loops(layer).items())[:-3:-1]
+    return [_Axis(loop, extent, config.group_tile(layer, loop), config.tile(loop)) for loop, extent in loops]
+
+
+def _span(axis: _Axis) -> int:
+    return min(max(2 * axis.group, 8), ceil(axis.extent / axis.group) * axis.group)
+
+
+def _facts(layer: Layer, config: Config) -> Iterator[str]:
+    loops = config.output_loops(layer)
+
+    def shape(sizes: Sequence[int]) -> str:
+        return (
+            " by ".join(f"{size} {loop}" for loop, size in zip(loops, sizes, strict=True) if size > 1)
+            or "1 output"
+        )
+
+    tiles = [config.group_tile(layer, loop) for loop in loops]
+    groups = prod(ceil(extent / tile) for extent, tile in zip(loops.values(), tiles, strict=True))
+    step = f", {config.tile(loop)} {loop} a step" if (loop := layer.reduction_loop) else ""
+    yield f"A thread covers {shape([config.tile(loop) for loop in loops])}{step}"
+    yield f"A workgroup of {counted(prod(config.workgroup), 'thread')} covers {shape(tiles)}"
+    outside = 1 - prod(loops.values()) / (groups * prod(tiles))
+    waste = f"; {outside:.0%} of their area lies outside the output" if outside >= 0.005 else ""
+    yield counted(groups * config.split_reduction, "workgroup") + waste
+
+
+def _svg(across: _Axis, down: _Axis, columns: int, rows: int) -> str:
+    x, y = _WIDTH / columns, _HEIGHT / rows
+
+    def box(wide: float, high: float, style: str) -> str:
+        return f'<rect width="{wide * x:.1f}" height="{high * y:.1f}" {style}/>'
+
+    def grid(wide: int, high: int, step_x: int, step_y: int, style: str) -> str:
+        lines = []
+        if step_x * x >= _FINEST:
+            lines += [f"M{at * x:.1f} 0V{high * y:.1f}" for at in range(0, wide + 1, step_x)]
+        if step_y * y >= _FINEST:
+            lines += [f"M0 {at * y:.1f}H{wide * x:.1f}" for at in range(0, high + 1, step_y)]
+        return f'<path d="{"".join(lines)}" fill="none" {style}/>'
+
+    wide, high = min(columns, across.extent), min(rows, down.extent)
+    shapes = [
+        box(wide, high, 'fill="#8b909a" opacity=".14"'),
+        grid(wide, high, 1, 1, 'stroke="#8b909a" opacity=".22"'),
+        box(across.group, down.group, 'fill="#9b62d6" opacity=".25"'),
+        grid(across.group, down.group, across.thread, down.thread, 'stroke="#9b62d6"'),
+        box(min(across.thread, across.group), min(down.thread, down.group), 'fill="#9b62d6"'),
+        grid(columns, rows, across.group, down.group, 'stroke="#7d8490" stroke-width="1.6"'),
+    ]
+    size = f'width="{_WIDTH + 2}" height="{_HEIGHT + 2}" viewBox="-1 -1 {_WIDTH + 2} {_HEIGHT + 2}"'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size}>{"".join(shapes)}</svg>'

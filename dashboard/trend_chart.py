@@ -1,0 +1,201 @@
+"""Throughput along the mainline, for a network or a layer."""
+
+from collections.abc import Iterable
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import altair as alt
+import numpy as np
+import pandas as pd
+import streamlit as st
+from numpy.typing import NDArray
+
+from dashboard import parts, url
+from dashboard.charts import DOUBT, FASTER, LINE, NEUTRAL, SAME_TAB, SLOWER
+from dashboard.markup import Html, separated, tag
+from dashboard.view import View
+from tilewatch import wording
+from tilewatch.analysis.trends import Trend
+from tilewatch.commit import short
+from tilewatch.finding import Finding, by_commit
+from tilewatch.records.device_record import DeviceRecord
+
+_WINDOWS = (100, 500, 2000)
+_CROSS = "M-1,-.6L-.6,-1L0,-.4L.6,-1L1,-.6L.4,0L1,.6L.6,1L0,.4L-.6,1L-1,.6L-.4,0Z"
+_MARKERS = {
+    "▼": ("triangle-down", SLOWER),
+    "✕": (_CROSS, SLOWER),
+    "?": ("diamond", DOUBT),
+    "▲": ("triangle-up", FASTER),
+    "=": ("circle", NEUTRAL),
+}
+_COLUMNS = (
+    "kind",
+    "position",
+    "value",
+    "line",
+    "shape",
+    "colour",
+    "fill",
+    "Commit",
+    "Throughput",
+    "Note",
+    "url",
+)
+
+
+def pick_window(device: DeviceRecord, findings: Iterable[Finding]) -> range:
+    """Mainline positions. By default enough of them to show every open finding."""
+    lineage = device.ledger.lineage
+    total = len(lineage.mainline)
+    oldest = min((lineage.landing[f.commit] for f in findings if f.failing or f.undecided), default=total)
+    options = {str(size): f"Last {size:,} commits" for size in _WINDOWS if size < total}
+    default = next((size for size in options if int(size) > total - oldest), "all")
+    chosen = url.pick(
+        "History", "last", options | {"all": f"All {wording.counted(total, 'commit')}"}, default
+    )
+    return range(0 if chosen == "all" else total - int(chosen), total)
+
+
+def legend(*extra: tuple[str, str, str]) -> Html:
+    entries = [
+        ("▼", SLOWER, "regressed"),
+        ("▽", SLOWER, "fixed or accepted"),
+        ("✖", SLOWER, "broken"),
+        ("◆", DOUBT, "undecided"),
+        ("▲", FASTER, "improved"),
+        ("●", NEUTRAL, "equivalent config"),
+        ("┊", NEUTRAL, "environment event"),
+        *extra,
+    ]
+    spans = (
+        tag("span", tag("b", sign, style=f"color:{colour}"), f" {text}") for sign, colour, text in entries
+    )
+    return tag("div.note.legend", separated(spans, " "))
+
+
+class TrendChart:
+    """Add the lines first: markers sit on them."""
+
+    def __init__(self, view: View, device: DeviceRecord, window: range, unit: str) -> None:
+        self._view, self._device, self._window, self._unit = view, device, window, unit
+        self._lineage = device.ledger.lineage
+        self._levels = np.full(window.stop, np.nan)
+        self._rows: list[dict[str, object]] = []
+
+    @property
+    def latest(self) -> float | None:
+        return None if np.isnan(self._levels[-1]) else float(self._levels[-1])
+
+    def add_line(self, trend: Trend, values: NDArray[np.float64]) -> None:
+        """Each commit's level reaches to the next commit. A commit without a time leaves a gap."""
+        start = max(trend.positions.start, self._window.start)
+        values = values[start - trend.positions.start :]
+        known = ~np.isnan(values)
+        if not known.any():
+            return
+        np.copyto(self._levels[start : start + len(values)], values, where=known)
+        kind = "level" if trend.rig == self._device.ledger.rig.id else "earlier level"
+        edges = [0, *(np.flatnonzero(np.diff(np.nan_to_num(values))) + 1).tolist(), len(values)]
+        gaps = 0
+        for first, stop in pairwise(edges):
+            gaps += not known[first]
+            for position in (first, stop) if known[first] else ():
+                line = f"{trend.rig} {gaps}"
+                self._rows.append(dict(kind=kind, position=start + position, value=values[first], line=line))
+
+    def add_findings(self, findings: Iterable[Finding]) -> None:
+        """One marker a commit, for its most pressing finding."""
+        landing = self._lineage.landing
+        inside = (f for f in findings if landing.get(f.commit, -1) in self._window)
+        for commit, group in reversed(by_commit(inside).items()):
+            worst = group[0]
+            shape, colour = _MARKERS[parts.GLYPHS[worst.verdict]]
+            status = "" if worst.status == "open" else f" ({wording.status_label(worst)})"
+            self._add(
+                "marker",
+                commit,
+                float(np.nan_to_num(self._levels[landing[commit]])),
+                wording.finding_line(worst) + status,
+                shape=shape,
+                colour=colour,
+                fill=colour if worst.status == "open" else "transparent",
+                url=parts.finding_href(worst),
+            )
+
+    def add_events(self) -> None:
+        for event in self._view.archive.events:
+            if event.device == self._device.label:
+                self._add("event", event.tip, None, f"{parts.day(event.at)}: {event.description}")
+
+    def add_raw(self, commit: str, value: float, description: str) -> None:
+        self._add("raw", commit, value, description)
+
+    def add_best(self, value: float) -> None:
+        self._add("best", self._lineage.mainline[-1], value, "the best config that the tuner found")
+
+    def _add(self, kind: str, commit: str, value: float | None, text: str, **style: str) -> None:
+        if (position := self._lineage.landing.get(commit, -1)) in self._window:
+            tooltip = {
+                "Commit": f"{short(commit)} {self._view.commits[commit].subject}",
+                "Throughput": f"{wording.figure(value)} {self._unit}" if value else "no time",
+                "Note": text,
+            }
+            self._rows.append({"kind": kind, "position": position, "value": value, **tooltip, **style})
+
+    def show(self, *, height: int, ticks: int) -> None:
+        window, mainline = self._window, self._lineage.mainline
+        positions = window[:: -max(1, -(-len(window) // ticks))]
+        parameters = {
+            "span": [window.start - len(window) / 50, window.stop],
+            "ticks": list(positions),
+            "hashes": {str(position): mainline[position][:7] for position in positions},
+        }
+        params = [{"name": name, "value": value} for name, value in parameters.items()]
+        st.vega_lite_chart(
+            pd.DataFrame(self._rows, columns=_COLUMNS), _template() | {"params": params}, height=height
+        )
+
+
+@cache
+def _template() -> dict[str, Any]:
+    """Built once: Altair takes longer to build a chart than the page takes to fill it."""
+    axis = alt.Axis(
+        values=alt.ExprRef("ticks"), labelExpr="hashes[datum.value]", grid=False, labelFlush=False
+    )
+    x = alt.X("position:Q", title=None, axis=axis).scale(domain=alt.ExprRef("span"), nice=False, zero=False)
+    y = alt.Y("value:Q").axis(tickCount=4, format=",~r", title=None).scale(zero=True)
+    tooltip = ["Commit:N", "Throughput:N", "Note:N"]
+
+    def rows(kind: str) -> alt.Chart:
+        chart: alt.Chart = alt.Chart().transform_filter(alt.datum.kind == kind)
+        return chart
+
+    line = {"x": x, "y": y, "detail": "line:N", "order": alt.value(None)}
+    chart = alt.layer(
+        rows("event")
+        .mark_rule(color=NEUTRAL, strokeDash=[2, 3], strokeWidth=1.5)
+        .encode(x, tooltip=["Note:N"]),
+        rows("best")
+        .mark_rule(color=FASTER, strokeDash=[7, 4], strokeWidth=1.5)
+        .encode(y, tooltip=tooltip[1:]),
+        rows("earlier level").mark_line(color=NEUTRAL, strokeWidth=1.2, opacity=0.6).encode(**line),
+        rows("level").mark_line(color=LINE, strokeWidth=2).encode(**line),
+        rows("raw")
+        .mark_point(color=NEUTRAL, shape="cross", size=45, filled=True)
+        .encode(x, y, tooltip=tooltip),
+        rows("marker")
+        .mark_point(size=95, strokeWidth=1.5, opacity=1, cursor="pointer")
+        .encode(
+            x,
+            y,
+            shape=alt.Shape("shape:N", scale=None),
+            stroke=alt.Stroke("colour:N", scale=None),
+            fill=alt.Fill("fill:N", scale=None),
+            tooltip=tooltip,
+            href="url:N",
+        ),
+        data=alt.NamedData("rows"),
+    )
+    return {"layer": chart.to_dict(validate=False)["layer"], **SAME_TAB}
