@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import count
 from math import inf, lgamma, log, sqrt
 from statistics import median
 from typing import Literal
@@ -46,7 +47,7 @@ class Judgement:
 
 
 @lru_cache(maxsize=4096)
-def _excluded_per_side(count: int, alpha: float) -> int:
+def _excluded_per_side(pairs: int, alpha: float) -> int:
     """How many of the smallest values the true median is shown to reach.
 
     The number of values below the true median is binomial(n, 1/2). Its likelihood ratio under a uniform
@@ -54,10 +55,15 @@ def _excluded_per_side(count: int, alpha: float) -> int:
     probability alpha at most. This is Robbins's (1970) mixture method; it assumes no distribution of noise.
     """
     below = 0
-    base = count * log(2) - lgamma(count + 2) + log(alpha)
-    while 2 * below < count and base + lgamma(below + 1) + lgamma(count - below + 1) >= 0:
+    base = pairs * log(2) - lgamma(pairs + 2) + log(alpha)
+    while 2 * below < pairs and base + lgamma(below + 1) + lgamma(pairs - below + 1) >= 0:
         below += 1
     return below
+
+
+def fewest_pairs(alpha: float) -> int:
+    """With fewer, no interval is bounded."""
+    return next(pairs for pairs in count(1) if _excluded_per_side(pairs, alpha))
 
 
 def estimate(pairs: Sequence[tuple[float, float]], alpha: float) -> Estimate:

@@ -8,11 +8,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
+from tilewatch.cli.document import Block, Lines, Table, print_blocks
 from tilewatch.errors import TilewatchError
 from tilewatch.layer import Layer
 from tilewatch.settings import load_settings
@@ -22,7 +19,6 @@ from tilewatch.text import terminal_text
 
 # Rich lays out about a thousand rows a second.
 _MAX_ROWS = 1000
-_WIDTH_IN_A_PIPE = 1000
 
 
 def layers(
@@ -56,12 +52,7 @@ def layers(
         records = [layer.to_json() for layer in found.layers]
         typer.echo(json.dumps({"layers": records, "skipped": [asdict(node) for node in found.skipped]}))
         return
-    console = Console()
-    if not console.is_terminal:
-        console.width = _WIDTH_IN_A_PIPE
-    console.print(_layer_table(found.layers), _network_table(found.layers))
-    if found.skipped:
-        console.print(_skipped_table(found.skipped))
+    print_blocks([*_layer_table(found.layers), *_network_table(found.layers), *_skipped_table(found.skipped)])
 
 
 def _settings_folder() -> Path:
@@ -80,7 +71,7 @@ def _dimension(text: str) -> tuple[str, int]:
     raise TilewatchError(f"--dim {text[:80]!r} is not NAME=N; write it like --dim batch_size=1")
 
 
-def _layer_table(listed: Sequence[Layer]) -> Table:
+def _layer_table(listed: Sequence[Layer]) -> list[Block]:
     rows = [
         (layer.name, layer.op, layer.dtype, _shape(layer), f"{layer.count:,}", f"{layer.macs / 1e6:,.2f}")
         for layer in listed
@@ -102,7 +93,7 @@ def _shape(layer: Layer) -> str:
     return f"{image} f{layer.filter_height}x{layer.filter_width}{filters}{steps}"
 
 
-def _network_table(listed: Sequence[Layer]) -> Table:
+def _network_table(listed: Sequence[Layer]) -> list[Block]:
     networks = defaultdict(list)
     for layer in listed:
         networks[layer.network].append(layer)
@@ -118,7 +109,7 @@ def _network_table(listed: Sequence[Layer]) -> Table:
     return _table(("Network",), ("Layers", "Uses", "Multiply-accumulates"), rows)
 
 
-def _skipped_table(skipped: Sequence[Skipped]) -> Table:
+def _skipped_table(skipped: Sequence[Skipped]) -> list[Block]:
     ops: dict[str, Counter[str]] = defaultdict(Counter)
     for node in skipped:
         ops[node.reason][node.op] += 1
@@ -129,15 +120,6 @@ def _skipped_table(skipped: Sequence[Skipped]) -> Table:
     return _table(("Skipped because", "Ops (nodes)"), (), rows)
 
 
-def _table(words: Sequence[str], numbers: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
-    table = Table(
-        *(Column(header, overflow="fold") for header in words),
-        *(Column(header, justify="right", no_wrap=True) for header in numbers),
-        box=box.SIMPLE_HEAD,
-        pad_edge=False,
-        collapse_padding=True,
-        caption=f"and {len(rows) - _MAX_ROWS:,} more; --json lists all" if len(rows) > _MAX_ROWS else None,
-    )
-    for row in rows[:_MAX_ROWS]:
-        table.add_row(*(Text(terminal_text(cell)) for cell in row))
-    return table
+def _table(words: Sequence[str], numbers: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Block]:
+    rest = [f"and {len(rows) - _MAX_ROWS:,} more; --json lists all"] if len(rows) > _MAX_ROWS else []
+    return [Table((*words, *numbers), rows[:_MAX_ROWS], numbers), Lines(rest)]

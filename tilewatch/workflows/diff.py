@@ -61,6 +61,7 @@ def diff(project: Project, first: str, second: str | None) -> Diff:
     with ThreadPoolExecutor(1) as background:
         finding_device = background.submit(_device_if_any, project)
         ends = resolve_ends(project.repository, first, second)
+        project.layers(project.suite)  # read while the driver starts
         device = finding_device.result()
     notes = [] if device else ["No OpenCL device was found: `cpu` and `gpu` are asked with stock properties."]
     survey = Survey(project, device, Progress())

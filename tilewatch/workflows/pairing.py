@@ -7,7 +7,7 @@ from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.ledger import Ledger
 from tilewatch.analysis.questions import Question
 from tilewatch.analysis.review import review
-from tilewatch.analysis.statistics import judge
+from tilewatch.analysis.statistics import fewest_pairs, judge
 from tilewatch.config import config_from_key
 from tilewatch.device.faults import KernelFault
 from tilewatch.measurement import Round
@@ -17,7 +17,7 @@ from tilewatch.workflows.station import Station, rounded
 _QUESTIONS_PER_BATCH = 32
 _PROCESSES_PER_ATTEMPT = 6
 _ROUND_SECONDS = 2.0
-_FEWEST_PAIRS, _MOST_PAIRS, _FIRST_PAIRS = 24, 400, 16
+_MOST_PAIRS = 400
 # With a budget, what is still unclear after everything else gets this many more attempts.
 _FURTHER_ATTEMPTS = 10
 
@@ -80,10 +80,11 @@ def _take_round(station: Station, evidence: Evidence, question: Question) -> boo
     closed = any(evidence.fault(layer.key, config) for config in configs)
     pairs: list[tuple[float, float]] = []
     taken = None
+    fewest = fewest_pairs(question.alpha)
     started = time.monotonic()
     while not closed and not station.budget.spent:
         try:
-            count = max(len(pairs) // 4, 4) if pairs else _FIRST_PAIRS
+            count = max(len(pairs) // 4, 4) if pairs else fewest
             new = station.worker.pairs(layer, config_from_key(configs[0]), config_from_key(configs[1]), count)
         except KernelFault as fault:
             station.record_fault(evidence, layer, fault)
@@ -93,7 +94,7 @@ def _take_round(station: Station, evidence: Evidence, question: Question) -> boo
         taken = Round(rig, time.time(), layer.key, *configs, question.alpha, tuple(pairs))
         judgement = judge([*earlier, taken], evidence.threshold)
         closed = judgement.verdict != "inconclusive"
-        overdue = time.monotonic() - started > _ROUND_SECONDS and len(pairs) >= _FEWEST_PAIRS
+        overdue = time.monotonic() - started > _ROUND_SECONDS and len(pairs) >= 2 * fewest
         if judgement.needs_confirmation or overdue or len(pairs) >= _MOST_PAIRS:
             break
     if taken:
