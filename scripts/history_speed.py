@@ -1,0 +1,90 @@
+"""How long the commands take on long histories: `python -m scripts.history_speed`.
+
+Kernels are compiled beforehand. Each command starts with no records and no cached replies.
+"""
+
+import argparse
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from scripts.known_changes import own_choice
+from scripts.planted_history import Finished, PlantedHistory
+from tilewatch.config import Config, parse_config
+from tilewatch.device.discovery import select_device
+from tilewatch.files import cache_folder
+from tilewatch.suites import load_suite
+
+CHANGES = 10
+
+
+def build(root: Path, commits: int, selector: str | None) -> tuple[PlantedHistory, list[str]]:
+    """On `smoke`: one commit in ten touches the heuristics, and ten of those change a choice.
+
+    Five layers in turn lose their thread tile's rows, and then five get them back.
+    """
+    layers, device = load_suite("smoke"), select_device(selector)
+    history = PlantedHistory(root, layers, selector)
+    victims = [layer for layer in layers if layer.reduction_loop][: CHANGES // 2]
+    planted: dict[str, Config] = {}
+    history.add({})
+    for number in range(1, commits + 1):
+        if number % (commits // CHANGES) == 0:
+            layer = victims[(number // (commits // CHANGES) - 1) % len(victims)]
+            chosen = own_choice(layer, device)
+            rows = dict.fromkeys({"m", "ow", "pixels"} & chosen.thread_tile.keys(), 1)
+            if layer.name in planted:
+                del planted[layer.name]
+            else:
+                planted[layer.name] = parse_config(
+                    chosen.to_json() | {"thread_tile": chosen.thread_tile | rows}, layer
+                )
+        history.add(planted if number % 10 == 0 else None)
+    return history, history.write()
+
+
+def afresh(history: PlantedHistory, *arguments: str) -> Finished:
+    shutil.rmtree(history.root / ".asv", ignore_errors=True)
+    shutil.rmtree(cache_folder() / "replies", ignore_errors=True)
+    return history.tilewatch(*arguments, "--json")
+
+
+def show(measure: str, finished: Finished) -> None:
+    flagged = {f["commit"] for f in json.loads(finished.out)["findings"] if f["verdict"] == "regressed"}
+    figures = f"{finished.seconds:.1f} s, {finished.peak_bytes >> 20} MiB, {len(flagged)} commits flagged"
+    print(f"| {measure} | {figures} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device")
+    parser.add_argument("--skip", nargs="+", choices=["asv", "10000"], default=[], help="the slow parts")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        short, hashes = build(Path(folder, "short"), 200, arguments.device)
+        afresh(short, "run")  # fills the kernel cache
+        print("| Measure | Result |\n|---|---|")
+        diffs = [afresh(short, "diff", hashes[0], hashes[100], "--suite=standard").seconds for _ in range(9)]
+        print(f"| `diff`, `standard`, all targets, median of 9 | {median(diffs):.2f} s |")
+        ours = afresh(short, "run", f"{hashes[0]}..main")
+        show("`run`, 200 commits", ours)
+        if "asv" not in arguments.skip:
+            shutil.rmtree(short.root / ".asv")
+            short.prepare_asv()
+            theirs = short.asv("run", f"{hashes[0]}..main").seconds
+            print(
+                f"| `asv run`, the same commits | {theirs:.0f} s, {theirs / ours.seconds:.1f} times as long |"
+            )
+        for commits in (1000,) if "10000" in arguments.skip else (1000, 10_000):
+            history, hashes = build(Path(folder, str(commits)), commits, arguments.device)
+            show(f"`bisect`, {commits:,} commits", afresh(history, "bisect", hashes[0], "main"))
+            # The replies that `bisect` read are cached now.
+            show(f"`run` after it, {commits:,} commits", history.tilewatch("run", "main", "--json"))
+            show(f"The next night's `run`, {commits:,} commits", history.tilewatch("run", "--json"))
+            show(f"`report`, {commits:,} commits", history.tilewatch("report", "--json"))
+
+
+if __name__ == "__main__":
+    main()
