@@ -7,7 +7,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from pathlib import Path
 
 from tilewatch.errors import TilewatchError
@@ -16,6 +17,9 @@ from tilewatch.settings import HeuristicsSettings
 MAX_OUTPUT_BYTES = 64 << 20
 
 _LAUNCHER = Path(__file__).with_name("launcher.py")
+_SHADOW = Path(__file__).with_name("shadow")
+# Reads a pipe that closes when tilewatch dies, however it dies, and then ends its process group.
+_WATCHDOG = ("/bin/sh", "-c", "read line; kill -9 0")
 
 
 class CommandFailure(TilewatchError):
@@ -25,7 +29,8 @@ class CommandFailure(TilewatchError):
 class HeuristicsCommand:
     def __init__(self, settings: HeuristicsSettings) -> None:
         self._settings = settings
-        self._running: set[subprocess.Popen[bytes]] = set()
+        self._groups: set[int] = set()
+        self._stopped = False
 
     def build(self, tree: Path) -> None:
         if self._settings.build:
@@ -48,9 +53,10 @@ class HeuristicsCommand:
         return replies
 
     def stop(self) -> None:
-        """Ends the commands that other threads are waiting for."""
-        for process in list(self._running):
-            _kill_group(process)
+        """Ends the commands that other threads are waiting for, and starts no more."""
+        self._stopped = True
+        for group in list(self._groups):
+            _kill(group)
 
     def _execute(self, tree: Path, requests: Sequence[str] | None) -> str:
         """The protocol command's output for `requests`; with None, the build's."""
@@ -66,6 +72,7 @@ class HeuristicsCommand:
             tempfile.TemporaryFile() as stdin,
             tempfile.TemporaryFile() as stdout,
             tempfile.TemporaryFile() as log,
+            self._process_group() as group,
         ):
             stdin.write("".join(f"{request}\n" for request in requests or ()).encode())
             stdin.seek(0)
@@ -76,15 +83,18 @@ class HeuristicsCommand:
                 stdin=stdin,
                 stdout=log if requests is None else stdout,
                 stderr=log,
-                start_new_session=True,
+                process_group=group,
             )
-            if not self._finishes(process, time_limit):
+            if self._stopped:  # `stop` may have come before the process joined
+                _kill(group)
+            if not _finishes(process, group, time_limit):
                 raise CommandFailure(
                     f"the {name} timed out after {time_limit:g} s. "
                     f"If it is only slow, raise {limit_key} under [heuristics] in tilewatch.toml."
                 )
             if output_limit and max(file.seek(0, os.SEEK_END) for file in (stdout, log)) >= output_limit:
                 raise CommandFailure(f"the command printed more than {output_limit >> 20} MiB of output.")
+            os.write(stdout.fileno(), b"\n")  # raises on a full disk, which is no fault of the commit
             if process.returncode:
                 log.seek(max(0, log.seek(0, os.SEEK_END) - 4000))
                 complaint = _last_words(log.read().decode(errors="replace").replace(f"{tree}{os.sep}", ""))
@@ -92,35 +102,51 @@ class HeuristicsCommand:
             stdout.seek(0)
             return stdout.read().decode(errors="replace")
 
-    def _finishes(self, process: subprocess.Popen[bytes], time_limit: float) -> bool:
-        # A timer, because `wait(timeout)` polls and would add milliseconds to every commit.
-        expired = threading.Event()
+    @contextlib.contextmanager
+    def _process_group(self) -> Iterator[int]:
+        """Nothing that joins it outlives the block, or tilewatch."""
+        with subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, process_group=0) as watchdog:
+            self._groups.add(watchdog.pid)
+            try:
+                if self._stopped:
+                    raise CancelledError
+                yield watchdog.pid
+            finally:
+                self._groups.remove(watchdog.pid)
+                _kill(watchdog.pid)
 
-        def expire() -> None:
-            expired.set()
-            _kill_group(process)
 
-        timer = threading.Timer(time_limit, expire)
-        self._running.add(process)
-        timer.start()
-        try:
-            process.wait()
-        finally:
-            timer.cancel()
-            _kill_group(process)
-            self._running.discard(process)
-        return not expired.is_set()
+def _finishes(process: subprocess.Popen[bytes], group: int, time_limit: float) -> bool:
+    # A timer, because `wait(timeout)` polls and would add milliseconds to every commit.
+    expired = threading.Event()
+
+    def expire() -> None:
+        expired.set()
+        _kill(group)
+        process.kill()  # it may have left the group
+
+    timer = threading.Timer(time_limit, expire)
+    timer.start()
+    try:
+        process.wait()
+    finally:
+        timer.cancel()
+    return not expired.is_set()
 
 
 def _environment(tree: Path) -> dict[str, str]:
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONSAFEPATH"}
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(tree), os.environ.get("PYTHONPATH")]))
-    return environment
+    """The webhook's address is a secret, which the repository's code has no use for."""
+    withheld = ("PYTHONSAFEPATH", "TILEWATCH_WEBHOOK")
+    environment = {name: value for name, value in os.environ.items() if name not in withheld}
+    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    # Relative entries lie in the export, so they go before the shadow.
+    search_path = [str(tree), *sorted([str(_SHADOW), *inherited], key=os.path.isabs)]
+    return environment | {"PYTHONPATH": os.pathsep.join(search_path)}
 
 
-def _kill_group(process: subprocess.Popen[bytes]) -> None:
+def _kill(group: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
+        os.killpg(group, signal.SIGKILL)
 
 
 def _ending(status: int) -> str:

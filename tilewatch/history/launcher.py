@@ -1,17 +1,14 @@
 """The first thing that runs in an exported tree: `launcher.py OUTPUT_LIMIT COMMAND...`.
 
-It bounds the command's output, ties its life to tilewatch's, and keeps `python -m` from loading an
-installed copy. It starts once per commit, so it imports little, and nothing of tilewatch.
+It bounds the command's output, and keeps `python -m` from loading an installed copy. It starts once per
+commit, so it imports little, and nothing of tilewatch.
 """
 
-import ctypes
 import os
 import resource
 import runpy
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
-
-_PR_SET_PDEATHSIG, _SIGKILL = 1, 9
 
 
 class _ExportOnly:
@@ -34,15 +31,19 @@ class _ExportOnly:
 
 
 def _main(output_limit: int, command: list[str]) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, _SIGKILL)
-    if output_limit:
+    allowed, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    if output_limit and not 0 <= allowed < output_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (output_limit, output_limit))
     if command[:2] == [sys.executable, "-m"] and len(command) > 2:
         sys.meta_path.insert(0, _ExportOnly(command[2].partition(".")[0]))  # type: ignore[arg-type]
         sys.argv = command[2:]
         runpy.run_module(command[2], run_name="__main__", alter_sys=True)
         return
+    import signal
+
+    # Python ignores these, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
     try:
         os.execvp(command[0], command)
     except OSError as error:

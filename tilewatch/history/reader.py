@@ -62,9 +62,11 @@ class ChoiceReader:
                 by_content[content] = sheets
                 if on_read:
                     on_read(sharing[content])
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        except BaseException:
             self._command.stop()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
         return {commit: by_content[content] for commit, content in contents.items()}
 
     def _read_content(self, content: str, commit: str, scopes: Sequence[Scope]) -> Sheets:

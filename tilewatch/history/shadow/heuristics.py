@@ -1,0 +1,6 @@
+"""On the path of every heuristics command, after the exported tree and before the installed package.
+
+Without it, a commit that lacks its own `heuristics` would silently be answered by tilewatch's.
+"""
+
+raise ModuleNotFoundError("this commit has no module 'heuristics', or lacks its __init__.py")
