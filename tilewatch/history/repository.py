@@ -1,16 +1,22 @@
 """Read-only access to a git repository: revisions, ancestry and commit details."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import git
-
 from tilewatch.commit import WORKING_TREE, Commit
 from tilewatch.errors import TilewatchError
 
+try:
+    import git
+except ImportError:  # GitPython looks for the program as it loads
+    raise TilewatchError("this command needs git, which is not on PATH. Install git.") from None
+
 MAX_PATCH_CHARACTERS = 20_000
+# Git accepts author dates that no calendar library does.
+_LAST_DATE = 2**32
 
 # Parents by commit, newest first: every commit comes before its parents.
 Ancestry = dict[str, tuple[str, ...]]
@@ -37,7 +43,7 @@ class Repository:
     def run_git(self, *arguments: str, lines: Iterable[str] = ()) -> bytes:
         """Standard output of a git command that reads `lines`."""
         with tempfile.TemporaryFile() as standard_input:
-            standard_input.write("".join(f"{line}\n" for line in lines).encode())
+            standard_input.write(os.fsencode("".join(f"{line}\n" for line in lines)))
             standard_input.seek(0)
             status, output, errors = self._repo.git.execute(
                 ["git", "-c", "log.showSignature=false", *arguments],
@@ -112,7 +118,7 @@ class Repository:
         tags = self.tags()
         rows = (line.split("\0") for line in listing.split("\n") if line)
         return [
-            Commit(commit, tuple(parents.split()), subject, author, int(date or 0), tags.get(commit, ()))
+            Commit(commit, tuple(parents.split()), subject, author, _date(date), tags.get(commit, ()))
             for commit, parents, subject, author, date in rows
         ]
 
@@ -143,3 +149,7 @@ class Repository:
             return None
         page = "commit" if "github" in match["host"] else "-/commit"
         return f"https://{match['host']}/{match['path']}/{page}/"
+
+
+def _date(text: str) -> int:
+    return min(int(text or 0), _LAST_DATE)
