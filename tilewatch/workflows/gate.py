@@ -82,6 +82,8 @@ def _judge(
 ) -> Report:
     accepted = accepted_on(station.rig.device_label, station.archive().acceptances)
     tracks = survey.tracks(scopes, commits, visited)
+    # `compare` may be given a descendant as the base. Its ancestry must not lead back to the tip.
+    commits |= {key: replace(c, parents=()) for key, c in commits.items() if c.parents[:1] == (visited[0],)}
     ledger = Ledger(station.rig, commits, visited[0], tracks, evidence, accepted, reports_inherited=False)
     pairer = Pairer(station, ledger)
     pairer.settle()
