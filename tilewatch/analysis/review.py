@@ -49,7 +49,9 @@ def _command_failures(ledger: Ledger) -> Iterator[Finding]:
         if not track.scope.timed:
             continue
         for commit in failures_in(track, ledger.commits):
-            if commit in seen:
+            parents = filter(None, map(track.sheets.get, ledger.commits[commit].parents))
+            inherited = any(sheet.failure and not sheet.absent for sheet in parents)
+            if commit in seen or (inherited and not ledger.reports_inherited):
                 continue
             finding = Finding(commit, track.scope, ledger.device, "broken")
             finding.reason = track.sheets[commit].failure or ""
