@@ -1,6 +1,7 @@
 """Puts the choices of a range of commits on record."""
 
 import time
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -8,6 +9,7 @@ from tilewatch import __version__
 from tilewatch.analysis.changes import differing_columns
 from tilewatch.choice import Scope, Sheet, Track
 from tilewatch.commit import Commit, short
+from tilewatch.errors import TilewatchError
 from tilewatch.files import digest
 from tilewatch.history.repository import Ancestry, Repository
 from tilewatch.measurement import Rig
@@ -34,18 +36,15 @@ class Window:
 def choose_window(
     repository: Repository, archive: Archive, rig: Rig, text: str | None, progress: Progress
 ) -> Window:
-    if repository.shallow:
-        progress.note(
-            "This clone is shallow, so its oldest commit has nothing to be compared with. "
-            "`git fetch --unshallow` brings the rest."
-        )
     head = repository.resolve("HEAD")
     ancestry = repository.ancestry(head)
     visits = archive.visits(rig.device_label)
+    if repository.shallow:
+        _check_shallow(ancestry, visits, progress)
     if text is None:
         on_record = {commit for visit in visits for commit in set(visit.commits).difference(visit.baselines)}
         depth = max([FIRST_RUN_DEPTH, *(at + 1 for at, commit in enumerate(ancestry) if commit in on_record)])
-        if not visits and depth < len(ancestry):
+        if not on_record and depth < len(ancestry):
             progress.note(
                 f"A first run goes back {depth} commits of {len(ancestry)}. `tilewatch run HEAD` covers all."
             )
@@ -56,6 +55,34 @@ def choose_window(
     if visits and visits[-1].tip in ancestry and end in (behind := repository.ancestry(visits[-1].tip)):
         return Window(commits, visits[-1].tip, behind)
     return Window(commits or [end], end, repository.ancestry(end))
+
+
+def _check_shallow(ancestry: Ancestry, visits: Sequence[Visit], progress: Progress) -> None:
+    """Across a gap, open findings would pass for obsolete and the commits in it for clean."""
+    fix = "`git fetch --unshallow` brings the rest."
+    if visits and ancestry.keys().isdisjoint(commit for visit in visits for commit in visit.commits):
+        raise TilewatchError(
+            f"this clone is shallow, and reaches none of the commits on record (the last is "
+            f"{short(visits[-1].tip)}), so it cannot tell what changed since. {fix}"
+        )
+    progress.note(f"This clone is shallow, so its oldest commit has nothing to be compared with. {fix}")
+
+
+def windows_around(
+    repository: Repository, archive: Archive, rig: Rig, commits: Collection[str]
+) -> Iterator[Window]:
+    """For commits that stock asv picked, a window on each line of history, HEAD's last.
+
+    asv leaves out merged branches, and `find` and `continuous` leave gaps. A culprit may lie in either.
+    """
+    ends = repository.run_git("merge-base", "--independent", *commits).decode().split()
+    checked_out = repository.ancestry(repository.resolve("HEAD"))
+    for end in sorted(ends, key=checked_out.__contains__):
+        window = choose_window(repository, archive, rig, end, Progress())
+        picked = [commit for commit in window.commits if commit in commits]
+        between = list(repository.ancestry(end, window.ancestry[picked[-1]]))[:FIRST_RUN_DEPTH]
+        wanted = {*picked, *between}
+        yield replace(window, commits=[commit for commit in window.commits if commit in wanted])
 
 
 def visit_window(
@@ -77,9 +104,14 @@ def visit_window(
     else:
         scopes = project.timed_scopes(rig.device)
     asked = {scope: _asked(project, rig, scope) for scope in scopes}
-    unread = [commit for commit in window.commits if _needs_reading(commit, asked, known, by)]
     commits = _commit_details(survey, project.repository, archive, window)
+    # A shallow clone lacks these commits' parents, so what is on record of their changes stands.
+    cut = {key: c for key, c in commits.items() if len(c.parents) > len(window.ancestry[key])}
+    readable = (commit for commit in window.commits if commit not in cut or commit == window.tip)
+    unread = [commit for commit in readable if _needs_reading(commit, asked, known, by)]
+    commits |= {key: replace(commit, parents=()) for key, commit in cut.items()}
     tracks = survey.tracks(scopes, commits, unread)
+    commits |= cut
     for track in tracks:
         _keep_recorded_answers(track, known.tracks.get(track.scope.key))
     if absent := [commit for commit in unread if tracks[0].sheets[commit].absent]:
@@ -112,6 +144,23 @@ def visit_window(
         )
     )
     return scopes, news
+
+
+def visit_head(
+    project: Project, archive: Archive, rig: Rig, scopes: Sequence[Scope], visit_id: str
+) -> Bundle:
+    """HEAD's choices as a baseline only: like stock asv's visits, it judges nothing."""
+    survey, head = Survey(project, rig.device, Progress()), project.repository.resolve("HEAD")
+    news = Bundle(commits=survey.describe([head]))
+    stored = tuple(
+        store_track(Track(scope, {head: sheet}), [head], _asked(project, rig, scope), archive.stored, news)
+        for scope, sheet in survey.reader.read([head], scopes)[head].items()
+    )
+    url, read = project.repository.commit_url_prefix(), (head,)
+    news.visits.append(
+        Visit(visit_id, time.time(), rig.id, "asv", project.threshold, head, True, url, read, read, stored)
+    )
+    return news
 
 
 def _asked(project: Project, rig: Rig, scope: Scope) -> str:
