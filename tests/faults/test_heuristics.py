@@ -1,0 +1,159 @@
+"""A heuristics command that misbehaves is a finding of its commit, and the run goes on."""
+
+import json
+import signal
+import sys
+
+import pytest
+
+from tests.device.planted import wait_until
+from tests.faults.processes import finished, started, wait_for_no_survivors
+from tests.lab import FAST, HEURISTICS, SLOW, Lab, tile
+
+pytestmark = pytest.mark.usefixtures("fake")
+
+REPLY = json.dumps({"config": FAST})
+EACH = "import os, sys\nfor index, line in enumerate(sys.stdin): "
+MISBEHAVIOURS = {
+    "raises": ("1 / 0", 'ZeroDivisionError: division by zero (File "heuristics/__main__.py", line 1'),
+    "crashes": ("import os; os.abort()", "was killed (Aborted)"),
+    "fails after replying": (f"{HEURISTICS}sys.exit(3)", "exited with status 3"),
+    "floods": ("while True: print('x' * 999_999)", "printed more than 64 MiB"),
+    "floods errors": ("import sys\nwhile True: sys.stderr.write('x' * 999_999)", "printed more than 64 MiB"),
+    "prints junk": (f"print('Loading...')\n{HEURISTICS}", "line 1 of the output is not a JSON object"),
+    "prints bytes": (EACH + r"os.write(1, b'\xff\x00\x1b[2J\n')", "not a JSON object"),
+    "prints Python": (EACH + "print({'config': 1})", "is not valid JSON"),
+    "nests deeply": (EACH + "print('{\"config\":' + '[' * 99_999)", "is not valid JSON"),
+    "is silent": ("", "gave 0 replies"),
+    "replies once": (f"print({REPLY!r})", "gave 1 replies"),
+    "replies twice": (EACH + f"print({REPLY!r}); print({REPLY!r})", "exactly one line for each"),
+    "is random": (
+        EACH + f"print({REPLY!r}.replace('4', str(int.from_bytes(os.urandom(2)) + 1)))",
+        "different answers to the same request",
+    ),
+    "keeps state": (EACH + f"print({REPLY!r}.replace('4', str(index + 1)))", "different answers"),
+}
+
+
+def break_and_mend(lab, source):
+    lab.write("heuristics/__main__.py", source)
+    bad = lab.commit("Misbehave")
+    lab.write("heuristics/__main__.py", HEURISTICS)
+    lab.commit("Mend")
+    return bad, lab.choose(b=SLOW)
+
+
+@pytest.mark.parametrize(("source", "message"), MISBEHAVIOURS.values(), ids=MISBEHAVIOURS)
+def test_a_misbehaving_command_breaks_its_own_commit_only(lab, source, message):
+    bad, slow = break_and_mend(lab, source)
+    result = lab("run", "--json")
+    assert result.status == 1
+    assert [(f["commit"], f["layer"], f["verdict"], f["status"]) for f in result.findings] == [
+        (slow, "b", "regressed", "open"),
+        (bad, None, "broken", "fixed"),
+    ]
+    assert message in result.findings[1]["reason"]
+    assert len(result.findings[1]["reason"]) < 700
+
+
+def test_a_hanging_command_ends_at_its_limit_with_its_children(tmp_path, monkeypatch):
+    lab = Lab(tmp_path / "repo")
+    lab("run")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    lab.write("tilewatch.toml", 'suite = "layers.csv"\n[heuristics]\ntimeout = 0.5')
+    lab.write("heuristics/__main__.py", "import os; os.system('sleep 600')")
+    bad = lab.commit()
+    result = lab("run", "--json")
+    assert (result.status, result.rows("commit", "verdict")) == (1, [(bad, "broken")])
+    assert "timed out after 0.5 s" in result.findings[0]["reason"]
+    wait_for_no_survivors(lab)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=lambda stop: stop.name)
+def test_stopping_tilewatch_ends_a_hanging_command_and_its_children(tmp_path, stop):
+    lab = Lab(tmp_path / "repo", '[heuristics]\ntimeout = "1h"')
+    lab.write("heuristics/__main__.py", f"import os; os.system('touch {tmp_path}/hanging; sleep 3600')")
+    lab.commit()
+    with started(lab, "run") as process:
+        wait_until((tmp_path / "hanging").exists)
+        process.send_signal(stop)
+        wait_for_no_survivors(lab)
+        assert finished(process).status == (130 if stop == signal.SIGINT else -stop)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        (tile(0), "thread_tile.m"),
+        (tile(-4), "thread_tile.m"),
+        (tile(10**30), "thread_tile.m"),
+        (tile(2.5), "thread_tile.m"),
+        (tile("4"), "thread_tile.m"),
+        (tile(True), "thread_tile.m"),
+        (tile(float("nan")), "thread_tile.m"),
+        (tile(float("inf")), "thread_tile.m"),
+        (FAST | {"workgroup": [2**20] * 3}, "workgroup"),
+        (FAST | {"workgroup": [1, 1]}, "workgroup"),
+        (FAST | {"thread_tile": {"m\ud800); evil(": 1}}, "thread_tile"),
+        (FAST | {"walkorder": "XYZ"}, "did you mean 'walk_order'"),
+        ([FAST], "valid dictionary"),
+    ],
+    ids=lambda value: ascii(value)[-32:],
+)
+def test_a_bad_config_breaks_its_layer_and_never_reaches_the_device(lab, fake, config, message):
+    bad = lab.choose(a=config, b=SLOW)
+    result = lab("run", "--json")
+    assert result.status == 1
+    assert result.rows("commit", "layer", "verdict") == [(bad, "a", "broken"), (bad, "b", "regressed")]
+    assert message in next(f["reason"] for f in result.findings if f["layer"] == "a")
+    assert "NaN," not in result.out and "Infinity," not in result.out
+    assert [rows for name, rows in fake.timed if name == "a"] == [4]
+    assert lab("report").status == 1
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["{python}", "choose.py"],
+        [sys.executable, "-u", "-m", "heuristics"],
+        ["sh", "-c", "{python} choose.py"],
+    ],
+    ids=["script", "option", "shell"],
+)
+def test_a_command_of_the_user_s_own_never_imports_the_installed_heuristics(tmp_path, command):
+    lab = Lab(
+        tmp_path / "repo",
+        f'[heuristics]\npaths = ["heuristics", "choose.py"]\ncommand = {json.dumps(command)}',
+    )
+    lab.write("choose.py", "import runpy; runpy.run_module('heuristics', run_name='__main__')")
+    start = lab.commit()
+    slow = lab.choose(a=SLOW)
+    lab.git("rm", "-r", "heuristics")
+    gone = lab.commit()
+    result = lab("bisect", start, gone, "--json")
+    assert set(result.rows("commit", "layer", "verdict")) == {
+        (slow, "a", "regressed"),
+        (gone, None, "broken"),
+    }
+    assert "no module 'heuristics'" in result.findings[0]["reason"]
+
+
+def test_a_command_that_cannot_start_is_named_and_tried_again(tmp_path):
+    program = tmp_path / "python"
+    lab = Lab(tmp_path / "repo", f'[heuristics]\ncommand = ["{program}", "heuristics/__main__.py"]')
+    result = lab("run")
+    assert result.status == 1
+    assert f"cannot start '{program}'" in result.out
+    program.symlink_to(sys.executable)
+    result = lab("run", "--json")
+    assert (result.status, result.findings) == (0, [])
+
+
+def test_a_gate_does_not_blame_its_range_for_a_command_that_failed_before_it(lab):
+    lab.write("heuristics/__main__.py", "1 / 0")
+    base = lab.commit("Break")
+    lab.commit("Docs")
+    for command in ("compare", "bisect"):
+        result = lab(command, base, "HEAD", "--json")
+        assert (result.status, result.findings) == (2, [])
+        assert "ZeroDivisionError" in result.json["doubt"]
