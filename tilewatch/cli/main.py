@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from tilewatch import __version__
-from tilewatch.cli import accept, dashboard, diff, layers, tracking
+from tilewatch.cli import accept, dashboard, diff, layers, tracking, tune
 from tilewatch.errors import TilewatchError
 from tilewatch.text import terminal_text
 
@@ -23,6 +23,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     diff.diff,
     tracking.compare,
     tracking.bisect,
+    tune.tune,
     accept.accept,
     dashboard.dashboard,
     layers.layers,
