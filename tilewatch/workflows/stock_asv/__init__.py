@@ -1,0 +1,1 @@
+"""Lets stock asv measure with tilewatch's kernels and timer, and share its records."""

@@ -1,0 +1,49 @@
+"""Keeps what is on record when asv saves. By itself asv replaces a benchmark's whole row, in place."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tilewatch.records.asv_format import (
+    BENCHMARKS_FILE,
+    FORMAT,
+    MACHINE_FILE,
+    MACHINE_FORMAT,
+    Cell,
+    Damaged,
+    ResultFile,
+    load_json,
+    load_result,
+    save_json,
+)
+from tilewatch.records.asv_names import BENCHMARK, AsvSite
+
+
+def merge_result(fresh: ResultFile, measured: Collection[str], path: Path) -> None:
+    """Only the `measured` cases, given as asv spells them, replace those in the file at `path`."""
+    if BENCHMARK in fresh.results:
+        row = fresh.row(BENCHMARK)
+        # asv calls a case that --bench left out failed, if the file had other cases.
+        cells = dict.fromkeys(row.cells(), Cell(float("nan")))
+        if path.exists():
+            cells |= load_result(path).row(BENCHMARK).cells()
+        row.set_cells(cells | {case: cell for case, cell in row.cells().items() if case[0] in measured})
+        fresh.set_row(BENCHMARK, row)
+    fresh.save(path)
+
+
+def merge_benchmarks(discovered: dict[str, Any], folder: Path) -> None:
+    """Another asv suite of the repository may share the folder."""
+    path = folder / BENCHMARKS_FILE
+    listed = {}
+    with suppress(FileNotFoundError, Damaged):
+        listed = load_json(path)
+    save_json(path, listed | discovered, FORMAT)
+
+
+def recorded_machine(folder: Path, site: AsvSite) -> dict[str, Any]:
+    """Empty if there is none."""
+    with suppress(FileNotFoundError, Damaged):
+        return load_json(folder / site.machine_name / MACHINE_FILE, MACHINE_FORMAT)
+    return {}
