@@ -99,6 +99,7 @@ class _Space:
         return ladders | {
             "slices": _reaching(length / 4, _POWERS),
             "staging": (0, 1, 2),
+            "quads": (0, 1),
             "step": _reaching(length, _POWERS[:6]),
             "split": _reaching(length / 256, _POWERS[:5]),
         }
@@ -179,6 +180,9 @@ class _Space:
                 for loop, name in self._names.items()
                 if f"passes_{loop}" in point
             },
+            lane_layout="QuadTile"
+            if point.get("quads") and point["threads_c"] > 1 < point["threads_w"]
+            else "X",
             vector_width=gcd(point["tile_c"], widest),
             staging_depth=point.get("staging", 0),
             weight_layout=_LAYOUTS[point.get("layout", 0)],
@@ -202,6 +206,7 @@ def _knobs_of(layer: Layer, config: Config) -> _Point:
         "split": config.split_reduction,
         "staging": config.staging_depth,
         "layout": _LAYOUTS.index(config.weight_layout),
+        "quads": int(config.lane_layout == "QuadTile"),
         "half": int(config.native_half),
         "dot": int(config.int8_dot),
     }
