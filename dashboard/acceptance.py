@@ -31,17 +31,22 @@ def accept_form(view: View, findings: Sequence[Finding]) -> None:
         return
     names = {finding.series: parts.series_label(finding) for finding in findings}
     devices = [_EVERY_DEVICE, *dict.fromkeys(finding.device for finding in findings)]
-    with st.form(f"accept {commit}", border=False):
-        why = st.text_input("Why is this intended?", key=f"why {commit}", max_chars=2000)
-        left, right, button = st.columns([5, 3, 2], vertical_alignment="bottom")
-        chosen = left.multiselect(
-            "Layers",
-            list(dict.fromkeys(names.values())),
-            key=f"layers {commit}",
-            placeholder=f"All {len(names)}",
-        )
-        device = right.selectbox("On", devices, format_func=lambda d: d or "Every device", key=f"on {commit}")
-        if not button.form_submit_button("Accept", type="primary", width="stretch", key=f"submit {commit}"):
+    layers = list(dict.fromkeys(names.values()))
+    chosen, device = [], _EVERY_DEVICE
+    with (
+        st.form(f"accept {commit}", border=False),
+        st.container(horizontal=True, vertical_alignment="bottom"),
+    ):
+        why = st.text_input("Why is this intended?", key=f"why {commit}")
+        if len(layers) > 1:
+            chosen = st.multiselect(
+                "Layers", layers, key=f"layers {commit}", placeholder=f"All {len(layers)}", width=260
+            )
+        if len(view.catalog.devices) > 1:
+            device = st.selectbox(
+                "On", devices, format_func=lambda d: d or "Every device", key=f"on {commit}", width=200
+            )
+        if not st.form_submit_button("Accept", type="primary", key=f"submit {commit}"):
             return
     flags = [
         Flag.of(finding)

@@ -23,9 +23,13 @@ def commit_card(view: View, findings: Sequence[Finding]) -> Html:
     """`findings` are the commit's open ones, worst first."""
     worst, commit = findings[0], view.commits[findings[0].commit]
     everything = [f for f in view.filtered(view.catalog.by_commit[commit.hash]) if f.scope.timed]
+    is_new = any(map(view.catalog.is_new, findings))
+    new = tag("span.badge.new", "new in the last run") if is_new else None
     return tag(
         "div.card" if worst.failing else "div.card.doubt",
-        tag("div.pair", tag("h3", parts.subject_link(commit)), tag("span", parts.badges(everything))),
+        tag(
+            "div.pair", tag("h3", parts.subject_link(commit)), tag("span", new, " ", parts.badges(everything))
+        ),
         note(separated([parts.byline(commit), *wording.provenance(worst)])),
         tag(
             "div.columns",
@@ -41,9 +45,12 @@ def _worst_layer(finding: Finding) -> Content:
     return [
         tag("div.eyebrow", "Worst layer"),
         tag("div.large.slower" if finding.failing else "div.large.alert", size),
-        tag("div", parts.finding_layer(finding), f" on {parts.finding_target(finding)}"),
-        note(wording.throughput_change(finding)),
-        note(finding.device),
+        tag(
+            "div",
+            parts.finding_layer(finding),
+        ),
+        note(wording.throughput_change(finding) if finding.failing else wording.measured_change(finding)),
+        note(f"{parts.finding_target(finding)} on {finding.device}"),
     ]
 
 
@@ -51,9 +58,10 @@ def _why(finding: Finding) -> Content:
     reason = parts.rule_reason(finding.after)
     return [
         tag("div.eyebrow", "Why"),
-        tag("div", finding.reason[:300]) if finding.reason else None,
-        [tag("div", tag("code", line)) for line in parts.change_lines(finding)[:1]],
-        note(f"The rule now says: {reason[:300]}" if reason else ""),
+        tag("div.clamp", finding.reason, title=finding.reason) if finding.reason else None,
+        [tag("div", tag("code", line)) for line in parts.main_change_lines(finding)],
+        note(f"That explains {parts.share(finding.blames[0])}." if len(finding.blames) > 1 else ""),
+        tag("div.note.clamp", f"Rule {reason}", title=reason) if reason else None,
     ]
 
 

@@ -49,6 +49,19 @@ class Catalog:
         return sorted(read, key=lambda commit: (-order.get(commit, -1), -self.commits[commit].date))
 
     @cached_property
+    def last_night(self) -> dict[str, set[str]]:
+        """For each device that has run before, the commits that its last run was the first to judge."""
+        news = {}
+        for label, device in self.devices.items():
+            runs = [visit for visit in device.visits if visit.by == "run"]
+            if len(runs) > 1:
+                news[label] = set(runs[-1].commits).difference(*(run.commits for run in runs[:-1]))
+        return news
+
+    def is_new(self, finding: Finding) -> bool:
+        return finding.commit in self.last_night.get(finding.device, ())
+
+    @cached_property
     def placements(self) -> list[Placement]:
         """The device's own targets come before proxies."""
         found = [Placement(d, row.scope, row.layer) for d in self.devices.values() for row in d.tip_layers]

@@ -28,7 +28,9 @@ _AFTER = "#9b62d6"
 _NARROW_TICKS = [0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1, 1.05, 1.1, 1.25, 1.5, 2, 3]
 _WIDE_TICKS = [0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000]
 _NAME_WIDTH = 340
-_ROW_HEIGHT = 22
+_ROW_HEIGHT = 24
+# Up to this many columns, a cell has room for its figure.
+_ROOMY_COLUMNS = 16
 
 
 def show_heat_map(findings: Sequence[Finding], columns: Sequence[Commit]) -> None:
@@ -37,8 +39,8 @@ def show_heat_map(findings: Sequence[Finding], columns: Sequence[Commit]) -> Non
     cells: dict[tuple[str, str], dict[str, str]] = {}
     for finding in findings:
         heat, glyph = _heat(finding), parts.GLYPHS[finding.verdict]
-        if finding.time_ratio and len(columns) <= 11:
-            glyph += f" {wording.time_change(finding.time_ratio)}"
+        if finding.time_ratio and glyph != "?" and len(columns) <= _ROOMY_COLUMNS:
+            glyph = wording.time_change(finding.time_ratio)
         cell = {
             "Layer": parts.series_label(finding),
             "column": short(finding.commit),
@@ -48,6 +50,7 @@ def show_heat_map(findings: Sequence[Finding], columns: Sequence[Commit]) -> Non
             "heat": heat,
             "ink": _HEAT[heat][1],
             "glyph": glyph,
+            "edge": "#7d8490" if finding.failing or finding.undecided else "transparent",
             "url": parts.finding_href(finding),
         }
         cells.setdefault((cell["Layer"], finding.commit), cell)
@@ -62,12 +65,12 @@ def show_heat_map(findings: Sequence[Finding], columns: Sequence[Commit]) -> Non
     )
     colours = alt.Scale(domain=list(_HEAT), range=[colour for colour, _ in _HEAT.values()])
     legend = alt.Legend(title=None, orient="bottom", symbolType="square", symbolOpacity=1)
-    chart = base.mark_rect(cornerRadius=3, cursor="pointer").encode(
-        color=alt.Color("heat:N", scale=colours, legend=legend)
+    chart = base.mark_rect(cornerRadius=3, strokeWidth=2.5, cursor="pointer").encode(
+        color=alt.Color("heat:N", scale=colours, legend=legend), stroke=alt.Stroke("edge:N", scale=None)
     ) + base.mark_text(fontSize=11, cursor="pointer").encode(
         text="glyph:N", color=alt.Color("ink:N", scale=None)
     )
-    chart = chart.resolve_scale(color="independent").configure_scale(bandPaddingInner=0.08)
+    chart = chart.resolve_scale(color="independent").configure_scale(bandPaddingInner=0.14)
     st.altair_chart(chart.properties(height=len(rows) * _ROW_HEIGHT + 110, **SAME_TAB), width="stretch")
 
 
@@ -81,7 +84,9 @@ def _heat(finding: Finding) -> str:
 
 
 def _names(field: str, rows: Sequence[str]) -> alt.Y:
-    axis = alt.Axis(labelLimit=_NAME_WIDTH, labelOverlap=False, grid=True)
+    axis = alt.Axis(
+        labelLimit=_NAME_WIDTH, labelOverlap=False, labelBaseline="middle", labelFlush=False, grid=True
+    )
     return alt.Y(f"{field}:N", title=None, scale=alt.Scale(domain=list(rows)), axis=axis)
 
 
@@ -112,7 +117,10 @@ def show_intervals(findings: Sequence[Finding], *, name_devices: bool) -> None:
     )
     scale = alt.Scale(type="log", domain=[low / margin, high * margin], reverse=True, nice=False)
     axis = alt.Axis(
-        values=ticks, labelExpr=labels, title="← slower      change in time      faster →", grid=True
+        values=ticks,
+        labelExpr=labels,
+        title="Change in time: slower to the left, faster to the right",
+        grid=True,
     )
     names = list(dict.fromkeys(data["Layer"]))
     base = alt.Chart(data).encode(
@@ -127,16 +135,20 @@ def show_intervals(findings: Sequence[Finding], *, name_devices: bool) -> None:
         ),
         base.mark_circle(size=70, opacity=1).encode(x="ratio:Q"),
     )
-    st.altair_chart(chart.properties(height=len(names) * _ROW_HEIGHT + 75), width="stretch")
+    st.altair_chart(chart.properties(height=len(names) * _ROW_HEIGHT + 85), width="stretch")
 
 
 def show_pairs(samples: Sequence[Mapping[str, object]], unit: str) -> None:
     """Each pair is joined by a line."""
     sides = ["before", "after"]
     base = alt.Chart(pd.DataFrame(samples)).encode(
-        alt.X("pair:Q", title="Pair, in the order taken").axis(tickMinStep=1, grid=False, format="d")
+        alt.X("pair:Q", title="Pair, in the order taken")
+        .axis(tickMinStep=1, grid=False, format="d")
+        .scale(domain=[0.5, len(samples) + 0.5], nice=False, zero=False)
     )
-    points = base.transform_fold(sides, as_=["side", "value"]).mark_point(filled=True, size=45, opacity=0.9)
+    points = base.transform_fold([*sides], as_=["side", "value"]).mark_point(
+        filled=True, size=45, opacity=0.9
+    )
     legend = alt.Legend(title=None, orient="top")
     chart = base.mark_rule(color=NEUTRAL, opacity=0.3).encode(y="before:Q", y2="after:Q") + points.encode(
         alt.Y("value:Q", title=unit).axis(tickCount=4, format=",~r"),

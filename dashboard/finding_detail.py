@@ -45,8 +45,8 @@ def show_finding(view: View, finding: Finding) -> None:
             show(config_table(configs, finding))
             section(
                 "Tiling",
-                "A corner of the output. Heavy lines part the workgroups; the first is tinted and split among "
-                "its threads, and one thread's share is solid.",
+                "A corner of the output, parted into workgroups by the heavy lines. The first workgroup is "
+                "tinted and split among its threads; the solid part is one thread's share.",
             )
             show(tiling_pictures(finding.layer, configs))
         _show_samples(view, finding, finding.layer)
@@ -94,7 +94,7 @@ def _share(finding: Finding | None, field: str) -> Content:
         return None
     others = " and ".join(name for name in blame.fields if name != field)
     together = f" with {others}" if others else ""
-    return tag("span.note", f"putting it back{together} wins {min(max(blame.share, 0), 1):.0%} of the loss")
+    return tag("span.note", f"putting it back{together} wins {parts.share(blame)}")
 
 
 def _show_samples(view: View, finding: Finding, layer: Layer) -> None:
@@ -102,10 +102,11 @@ def _show_samples(view: View, finding: Finding, layer: Layer) -> None:
     if not finding.configs or not (judgement := evidence.judgement(layer.key, *finding.configs)):
         return
     pairs = [(at, *pair) for at, taken in enumerate(judgement.rounds, 1) for pair in taken.pairs]
+    rounds = wording.counted(len(judgement.rounds), "round")
     section(
         "Paired samples",
-        f"{wording.counted(len(pairs), 'pair')} in {wording.counted(len(judgement.rounds), 'round')}, each round "
-        "in a process of its own. Within a pair the two kernels ran in random order. Higher is faster.",
+        f"{wording.counted(len(pairs), 'pair')} in {rounds}, each round in a process of its own. "
+        "Within a pair the two kernels ran in random order. Higher is faster.",
     )
     samples = [
         {"pair": at, "round": number, "before": layer.throughput(before), "after": layer.throughput(after)}

@@ -45,5 +45,5 @@ def show(*content: Content) -> None:
     st.html(tag("div.tw", *content))
 
 
-def section(title: str, *explanation: Content) -> None:
-    show(tag("h2", title), note(*explanation))
+def section(title: str, *explanation: Content, anchor: str = "") -> None:
+    show(tag("h2", title, id=anchor) if anchor else tag("h2", title), note(*explanation))

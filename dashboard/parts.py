@@ -1,7 +1,7 @@
 """The small pieces that several pages show alike."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from textwrap import shorten
 
@@ -15,6 +15,7 @@ from tilewatch.choice import Choice
 from tilewatch.commit import Commit, short
 from tilewatch.files import digest
 from tilewatch.finding import Finding, Status, Verdict
+from tilewatch.measurement import Blame
 from tilewatch.target import Target
 from tilewatch.text import markdown_text
 
@@ -44,9 +45,12 @@ def badge(verdict: Verdict, status: Status = "open", count: int | None = None) -
     return tag(f"span.badge.settled.{_TONES[glyph]}", f"{text}, {status}")
 
 
-def badges(findings: Iterable[Finding]) -> Html:
-    counts = Counter((finding.verdict, finding.status) for finding in findings)
-    return separated((badge(*kind, count) for kind, count in counts.items()), " ")
+def badges(findings: Sequence[Finding]) -> Html:
+    """Changes for targets that are not timed are only counted, so that they do not drown the others."""
+    counts = Counter((finding.verdict, finding.status) for finding in findings if finding.scope.timed)
+    untimed = len(findings) - counts.total()
+    rest = tag("span.badge.neutral", f"? {untimed} not timed") if untimed else None
+    return separated([*(badge(*kind, count) for kind, count in counts.items()), rest], " ")
 
 
 def time_change(ratio: float) -> Html:
@@ -97,10 +101,22 @@ def finding_layer(finding: Finding) -> Html:
 
 
 def change_lines(finding: Finding) -> list[str]:
-    """Most to blame first."""
-    if finding.configs or not (finding.before and finding.after):
-        return wording.cause_lines(finding)
-    return [wording.choice_change(finding.before, finding.after)]
+    """A line for each changed field, most to blame first."""
+    if finding.configs:
+        return wording.field_changes(*finding.configs, finding.cause)
+    return [wording.choice_change(finding.before, finding.after)] if finding.before and finding.after else []
+
+
+def main_change_lines(finding: Finding) -> list[str]:
+    """The fields that were measured to be most to blame, or else the first three."""
+    lines = change_lines(finding)
+    if finding.blames:
+        return lines[: len(finding.blames[0].fields)]
+    return lines if len(lines) <= 4 else [*lines[:3], f"and {len(lines) - 3} more"]
+
+
+def share(blame: Blame) -> str:
+    return f"{min(max(blame.share, 0), 1):.0%} of the loss"
 
 
 def rule_reason(choice: Choice | None) -> str:
@@ -130,7 +146,7 @@ def pick_commit(view: View, label: str, parameter: str, listed: Sequence[str], d
 
 def slowdown(ratio: float) -> str:
     """As in `12% slower`. It speaks of time: 100% slower is half the throughput."""
-    return f"{wording.time_change(ratio).lstrip('+-')} {'slower' if ratio > 1 else 'less time'}"
+    return f"{wording.time_change(ratio).lstrip('+')} slower"
 
 
 def device_name(label: str) -> str:

@@ -32,11 +32,10 @@ def show_plain_asv(folder: AsvFolder, path: Path) -> None:
         everything = [series for series in folder.series if series.machine == machine]
         newest = max(point.date for series in everything for point in series.points[-1:])
         commits = {point.commit for series in everything for point in series.points}
+        failing = sum(series.points[-1].state == "failed" for series in everything)
         show(
-            note(f"{wording.counted(len(commits), 'commit')}, the newest of {parts.day(newest / 1000)}"),
-            note(
-                f"{len(everything):,} series, {sum(s.points[-1].state == 'failed' for s in everything):,} failing"
-            ),
+            note(f"{wording.counted(len(commits), 'commit')}, up to {parts.day(newest / 1000)}"),
+            note(f"{len(everything):,} series; {failing:,} failed when last run"),
         )
     with st.spinner("Looking for steps"):
         steps = [(series, step) for series in everything for step in series.steps]
@@ -145,7 +144,7 @@ def _show_steps(steps: Sequence[tuple[Series, Step]]) -> None:
     standing = sum(step.is_regression for _, step in steps)
     section(
         "Steps",
-        f"asv's detector finds {wording.counted(len(steps), 'step')} on this machine, of which {standing:,} still "
+        f"asv's detector finds {wording.counted(len(steps), 'step')} on this machine; {standing:,} still "
         "stand as regressions. Like asv, this takes lower values to be better.",
     )
 

@@ -36,8 +36,7 @@ def show_dashboard() -> None:
     st.set_page_config(page_icon=_FOLDER / "icon.svg", layout="wide", initial_sidebar_state=264)
     st.html(_FOLDER / "style.css")
     pages = [
-        st.Page(_FOLDER / "views" / f"{name}.py", title=title, url_path=name)
-        for name, title, _ in _PAGES
+        st.Page(_FOLDER / "views" / f"{name}.py", title=title, url_path=name) for name, title, _ in _PAGES
     ]
     page = st.navigation(pages, position="hidden")
     with st.sidebar:
@@ -59,17 +58,16 @@ def show_dashboard() -> None:
 
 def _show_records(source: Source, pages: list[StreamlitPage], page: StreamlitPage) -> None:
     catalog = source.catalog()
+    filters = url.read_filters(catalog.filter_options)
     with st.sidebar:
-        with st.container(gap=None):
+        with st.container(key="pages"):
             for link, (_, _, icon) in zip(pages, _PAGES, strict=True):
-                st.page_link(link, icon=f":material/{icon}:", query_params=url.filter_parameters(), width="stretch")
+                st.page_link(link, icon=f":material/{icon}:", query_params=filters, width="stretch")
         show(tag("div.eyebrow", "Data"), map(_freshness, catalog.devices.values()))
         with st.container(key="filters"):
             show(tag("div.eyebrow", "Filters"))
-            filters = {
-                name: url.pick_several(name.capitalize(), name, options)
-                for name, options in catalog.filter_options.items()
-            }
+            for name, options in catalog.filter_options.items():
+                url.pick_several(name, options, filters.get(name, []))
     _warn(catalog.archive.warnings)
     current_view.set(View(catalog, filters, editable=edits_allowed()))
     page.run()

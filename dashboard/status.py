@@ -10,24 +10,19 @@ from dashboard.view import View
 from tilewatch import wording
 from tilewatch.commit import short
 from tilewatch.finding import Finding, by_commit, severity
+from tilewatch.records.device_record import DeviceRecord
 from tilewatch.text import markdown_text
 from tilewatch.wording import counted
 
 
 def show_status(view: View) -> None:
     failing = sorted((finding for finding in view.findings if finding.failing), key=severity)
-    doubts = list(_doubts(view))
     untimed = [f for f in view.findings if not f.scope.timed and f.status == "open"]
-    remarks = []
-    if untimed:
-        targets = ", ".join(sorted({finding.scope.target.key for finding in untimed}))
-        remarks.append(
-            f"{counted(len(untimed), 'change')} not measured, for targets that no device times: {markdown_text(targets)}."
-        )
-    if accepted := sum(finding.status == "accepted" for finding in view.findings):
-        remarks.append(f"{counted(accepted, 'finding')} accepted as intended.")
+    doubts, remarks = list(_doubts(view)), list(_remarks(view, untimed))
     if failing:
         headline = f"Not clean: {wording.tally(failing)} in {counted(len(by_commit(failing)), 'commit')}"
+        if all(finding.device in view.catalog.last_night for finding in failing):
+            headline += f"; {sum(map(view.catalog.is_new, failing)) or 'none'} new in the last run"
         st.error(_message(headline, [_worst(view, failing[0]), *doubts]), icon=":material/trending_down:")
     elif doubts:
         st.warning(_message("Cannot tell", [*doubts, *remarks]), icon=":material/help:")
@@ -35,6 +30,14 @@ def show_status(view: View) -> None:
         st.info(_message("No open regression on the timed targets", remarks), icon=":material/info:")
     else:
         st.success(_message("Clean: no open regression", remarks), icon=":material/check_circle:")
+
+
+def _remarks(view: View, untimed: Sequence[Finding]) -> Iterator[str]:
+    if untimed:
+        targets = markdown_text(", ".join(sorted({finding.scope.target.key for finding in untimed})))
+        yield f"{counted(len(untimed), 'change')} unmeasured, for targets that are not timed: {targets}."
+    if accepted := sum(finding.status == "accepted" for finding in view.findings):
+        yield f"{counted(accepted, 'finding')} accepted as intended."
 
 
 def _message(headline: str, lines: Sequence[str]) -> str:
@@ -46,7 +49,7 @@ def _worst(view: View, finding: Finding) -> str:
     subject = view.commits[finding.commit].subject
     return markdown_text(
         f"Worst: {wording.layer_label(finding)} on {parts.finding_target(finding)} is {change} "
-        f"since {short(finding.commit)}, {subject}"
+        f"since {short(finding.commit)}, “{subject}”."
     )
 
 
@@ -63,16 +66,22 @@ def _doubts(view: View) -> Iterator[str]:
     if view.archive.warnings:
         yield "Some records could not be read."
     for device in view.devices:
-        coverage, name, now = device.coverage, markdown_text(device.label), time.time()
-        if coverage.is_stale(now):
-            yield f"The nightly is late: {name} last ran {wording.age(now - coverage.last_run)}. Run `tilewatch run` there."
-        if coverage.unjudged_commits:
-            yield f"Only stock asv timed {counted(coverage.unjudged_commits, 'commit')} on {name}; `tilewatch run` judges them."
-        # An unsupported layer is the heuristics' answer, not a gap in the run.
-        lacks = [row.lack for row in device.tip_layers if row.lack and not row.lack.startswith("unsupported")]
-        if lacks or (device.tip_layers and not coverage.timed_series):
-            reason = (lacks or [device.tip_layers[0].lack])[0]
-            missing = coverage.series - coverage.timed_series
-            yield f"{missing} of {coverage.series} series have no time at the tip on {name}: {markdown_text(reason[:200])}."
-        elif coverage.timed_in_last_run < coverage.timed_series:
-            yield f"The last run on {name} timed only {coverage.timed_in_last_run} of {coverage.series} series."
+        for gap in _gaps(device):
+            yield f"{markdown_text(device.label)}: {gap}"
+
+
+def _gaps(device: DeviceRecord) -> Iterator[str]:
+    coverage, now = device.coverage, time.time()
+    if coverage.is_stale(now):
+        yield f"the nightly is late; it last ran {wording.age(now - coverage.last_run)}. Run `tilewatch run`."
+    if coverage.unjudged_commits:
+        commits = counted(coverage.unjudged_commits, "commit")
+        yield f"only stock asv has timed {commits}. `tilewatch run` judges them."
+    lacks = [row.lack for row in device.tip_layers if row.lack]
+    # An unsupported layer is the heuristics' answer, and no gap unless it is their only one.
+    gaps = [lack for lack in lacks if not lack.startswith("unsupported")] if coverage.timed_series else lacks
+    if gaps:
+        missing = f"{coverage.series - coverage.timed_series} of {coverage.series} series"
+        yield f"{missing} have no time at the tip ({markdown_text(gaps[0][:200])})."
+    elif coverage.timed_in_last_run < coverage.timed_series:
+        yield f"the last run timed only {coverage.timed_in_last_run} of {coverage.series} series."

@@ -24,13 +24,14 @@ class _Axis(NamedTuple):
 
 def tiling_pictures(layer: Layer, configs: dict[str, Config]) -> Html:
     """`configs` by their titles. Both show the same corner of the output, two workgroups each way."""
-    axes = {title: _axes(layer, config) for title, config in configs.items()}
-    spans = [max(_span(pair[at]) for pair in axes.values()) for at in (0, 1)]
+    loops = [_axes(layer, config) for config in configs.values()]
+    # Across runs the innermost loop; down, the next one whose tiles differ.
+    down = next((at for at, axes in enumerate(zip(*loops, strict=False)) if at and len(set(axes)) > 1), 1)
+    columns, rows = (max(_span(axes[at]) for axes in loops) for at in (0, down))
     panels = []
-    for title, config in configs.items():
-        across, down = axes[title]
-        svg = b64encode(_svg(across, down, *spans).encode()).decode()
-        corner = f"{min(spans[1], down.extent)} of {down.extent} {down.loop} ↓, {min(spans[0], across.extent)} of {across.extent} {across.loop} →"
+    for (title, config), axes in zip(configs.items(), loops, strict=True):
+        svg = b64encode(_svg(axes[0], axes[down], columns, rows).encode()).decode()
+        corner = f"{_part(axes[0], columns)} across, {_part(axes[down], rows)} down"
         facts = list(_facts(layer, config))
         picture = tag("img", src=f"data:image/svg+xml;base64,{svg}", alt=f"{title}: {'; '.join(facts)}")
         header = tag("div", tag("b", title), tag("span.note", f"  {corner}"))
@@ -39,9 +40,13 @@ def tiling_pictures(layer: Layer, configs: dict[str, Config]) -> Html:
 
 
 def _axes(layer: Layer, config: Config) -> list[_Axis]:
-    """The two innermost output loops."""
-    loops = list(config.output_loops(layer).items())[:-3:-1]
+    """Innermost first."""
+    loops = reversed(config.output_loops(layer).items())
     return [_Axis(loop, extent, config.group_tile(layer, loop), config.tile(loop)) for loop, extent in loops]
+
+
+def _part(axis: _Axis, span: int) -> str:
+    return f"{span} of {axis.extent} {axis.loop}" if span < axis.extent else f"all {axis.extent} {axis.loop}"
 
 
 def _span(axis: _Axis) -> int:
@@ -62,6 +67,9 @@ def _facts(layer: Layer, config: Config) -> Iterator[str]:
     step = f", {config.tile(loop)} {loop} a step" if (loop := layer.reduction_loop) else ""
     yield f"A thread covers {shape([config.tile(loop) for loop in loops])}{step}"
     yield f"A workgroup of {counted(prod(config.workgroup), 'thread')} covers {shape(tiles)}"
+    bound = zip("xyz", config.workgroup, config.axis_loops(layer), strict=True)
+    if axes := [f"{threads} {axis} on {name or 'no loop'}" for axis, threads, name in bound if threads > 1]:
+        yield f"Threads: {', '.join(axes)}; walk order {config.walk_order}, lanes {config.lane_layout}"
     outside = 1 - prod(loops.values()) / (groups * prod(tiles))
     waste = f"; {outside:.0%} of their area lies outside the output" if outside >= 0.005 else ""
     yield counted(groups * config.split_reduction, "workgroup") + waste

@@ -103,13 +103,14 @@ class TrendChart:
             gaps += not known[first]
             for position in (first, stop) if known[first] else ():
                 line = f"{trend.rig} {gaps}"
-                self._rows.append(dict(kind=kind, position=start + position, value=values[first], line=line))
+                row = {"kind": kind, "position": start + position, "value": values[first], "line": line}
+                self._rows.append(row)
 
-    def add_findings(self, findings: Iterable[Finding]) -> None:
-        """One marker a commit, for its most pressing finding."""
+    def add_findings(self, findings: Iterable[Finding], most: int) -> None:
+        """One marker a commit, for its most pressing finding. In a crowd, the least pressing are left out."""
         landing = self._lineage.landing
         inside = (f for f in findings if landing.get(f.commit, -1) in self._window)
-        for commit, group in reversed(by_commit(inside).items()):
+        for commit, group in reversed(list(by_commit(inside).items())[:most]):
             worst = group[0]
             shape, colour = _MARKERS[parts.GLYPHS[worst.verdict]]
             status = "" if worst.status == "open" else f" ({wording.status_label(worst)})"
@@ -150,6 +151,8 @@ class TrendChart:
         parameters = {
             "span": [window.start - len(window) / 50, window.stop],
             "ticks": list(positions),
+            "top": 1.08
+            * max((value for row in self._rows if isinstance(value := row["value"], float)), default=1),
             "hashes": {str(position): mainline[position][:7] for position in positions},
         }
         params = [{"name": name, "value": value} for name, value in parameters.items()]
@@ -162,10 +165,19 @@ class TrendChart:
 def _template() -> dict[str, Any]:
     """Built once: Altair takes longer to build a chart than the page takes to fill it."""
     axis = alt.Axis(
-        values=alt.ExprRef("ticks"), labelExpr="hashes[datum.value]", grid=False, labelFlush=False
+        values=alt.ExprRef("ticks"),
+        labelExpr="hashes[datum.value]",
+        grid=False,
+        ticks=True,
+        labelPadding=3,
+        labelOverlap=True,
     )
     x = alt.X("position:Q", title=None, axis=axis).scale(domain=alt.ExprRef("span"), nice=False, zero=False)
-    y = alt.Y("value:Q").axis(tickCount=4, format=",~r", title=None).scale(zero=True)
+    y = (
+        alt.Y("value:Q")
+        .axis(tickCount=4, format=",~r", title=None)
+        .scale(domain=[0, alt.ExprRef("top")], nice=False)
+    )
     tooltip = ["Commit:N", "Throughput:N", "Note:N"]
 
     def rows(kind: str) -> alt.Chart:

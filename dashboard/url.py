@@ -1,25 +1,29 @@
 """Controls whose state is the page's URL, so that any view can be pasted to a colleague."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from urllib.parse import urlencode
 
 import streamlit as st
 
-FILTERS = ("device", "target", "network", "op", "dtype")
+# Read once a run: a page has hundreds of links, and each read of the query takes a lock.
+_filter_query: ContextVar[str] = ContextVar("filter query", default="")
 
 
-def filter_parameters() -> dict[str, list[str]]:
-    return {name: values for name in FILTERS if (values := st.query_params.get_all(name))}
+def read_filters(names: Iterable[str]) -> dict[str, list[str]]:
+    """The filters that the URL sets. Links made from now on keep them."""
+    filters = {name: values for name in names if (values := st.query_params.get_all(name))}
+    _filter_query.set(urlencode(filters, doseq=True))
+    return filters
 
 
 def href(page: str, **parameters: str) -> str:
-    """A relative link that keeps the filters."""
-    return f"./{page}?{urlencode(filter_parameters() | parameters, doseq=True)}"
+    return f"./{page}?{urlencode(parameters)}&{_filter_query.get()}".rstrip("&")
 
 
 def pick(label: str, parameter: str, options: Mapping[str, str], default: str | None = None) -> str:
     """One of `options`, whose values are their labels. The default is the first."""
-    wanted = st.query_params.get(parameter)
+    wanted = st.query_params.get(parameter, "")
     chosen = wanted if wanted in options else default or next(iter(options))
     return select(label, parameter, options, chosen)
 
@@ -40,19 +44,17 @@ def select(
     return chosen
 
 
-def pick_several(label: str, parameter: str, options: Sequence[str]) -> list[str]:
+def pick_several(parameter: str, options: Sequence[str], chosen: Sequence[str]) -> None:
     """A value in the URL that is not on record stays chosen, so that a link never widens silently."""
-    chosen = list(dict.fromkeys(st.query_params.get_all(parameter)))
     st.multiselect(
-        label,
+        parameter.capitalize(),
         list(dict.fromkeys([*options, *chosen])),
-        key=_bind(parameter, chosen),
+        key=_bind(parameter, list(dict.fromkeys(chosen))),
         on_change=_store,
         args=(parameter,),
-        placeholder=f"All {label.lower()}s",
+        placeholder=f"All {parameter}s",
         label_visibility="collapsed",
     )
-    return chosen
 
 
 def switch(label: str, parameter: str) -> bool:

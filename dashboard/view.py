@@ -18,7 +18,7 @@ class View:
         self.archive = catalog.archive
         self.commits = catalog.commits
         self.editable = editable
-        self._filters = {name: values for name, values in filters.items() if values}
+        self._filters = filters
         self._shapes: dict[Scope, set[str]] = {}
 
     def admits(self, **values: str) -> bool:

@@ -44,9 +44,8 @@ def show_commit(view: View) -> None:
             show(note("To measure one, add its target to `targets` in tilewatch.toml."))
             tables.verdicts_table(view, "untimed", untimed, _verdict_cell, [chosen])
     _show_networks(view, commit)
-    _show_triage(view, findings)
     if findings:
-        show(tag("h2", "One finding in detail", id="finding"))
+        section("One finding in detail", anchor="finding")
         by_id = {parts.finding_id(finding): finding for finding in findings}
         labels = {
             key: f"{parts.series_label(f)} · {f.device} · {'cumulative' if f.commits else f.verdict}"
@@ -56,6 +55,7 @@ def show_commit(view: View) -> None:
     if patch := view.archive.patches.get(chosen):
         section("Source diff")
         st.code(patch, "diff", height=480 if patch.count("\n") > 30 else "content")
+    _show_triage(view, findings)
 
 
 def _show_header(view: View, commit: Commit, findings: Sequence[Finding]) -> None:
@@ -65,11 +65,15 @@ def _show_header(view: View, commit: Commit, findings: Sequence[Finding]) -> Non
         tag("a", f"Open on {site} ↗", href=remote, target="_blank") if remote.startswith("https://") else None
     )
     merges = dict.fromkeys(finding.merged_by for finding in findings if finding.merged_by)
+    reasons = dict.fromkeys(finding.accepted_why for finding in findings if finding.accepted_why)
+    pressing = any(finding.failing or finding.undecided for finding in findings)
+    triage = tag("a", "Accept as intended ↓", href="#triage") if pressing and view.editable else None
     merged = (["merged by ", parts.hash_link(merge)] for merge in merges)
     show(
         tag("h1", commit.subject or "(no subject)"),
         note(separated([parts.byline(commit), *merged, link])),
-        tag("div", parts.badges(findings)),
+        tag("div", separated([parts.badges(findings), triage], "   ")),
+        [note(f"Accepted: {why}") for why in reasons],
     )
 
 
@@ -90,8 +94,8 @@ def _explain_absence(view: View, commit: Commit) -> None:
 
 
 def _verdict_cell(finding: Finding) -> Content:
-    detail = tag("a", "details", href=parts.finding_href(finding), **{"data-scroll": "finding"})
-    why = [finding.reason[:200]] if finding.reason else parts.change_lines(finding)[:1]
+    detail = tag("a", "details", href=f"{parts.finding_href(finding)}#finding")
+    why = [finding.reason[:200]] if finding.reason else ["; ".join(parts.main_change_lines(finding))]
     return [tables.verdict(finding), note(separated([*why, detail]))]
 
 
@@ -138,7 +142,7 @@ def _show_triage(view: View, findings: Sequence[Finding]) -> None:
     accepted = [Flag.of(finding) for finding in findings if finding.status == "accepted"]
     if not pressing and not accepted:
         return
-    section("Triage", "An accepted finding no longer fails a run or a gate.")
+    section("Triage", "An accepted finding no longer fails a run or a gate.", anchor="triage")
     if not view.editable:
         st.caption(READ_ONLY)
     if entries := [entry for entry in view.archive.acceptances if any(map(entry.covers, accepted))]:

@@ -61,8 +61,8 @@ def show_compare(view: View) -> None:
         culprits = sum(any(f.verdict in FAILING for f in group) for group in groups.values())
         section(
             "Commits in between",
-            f"{len(groups):,} of {wording.counted(len(between), 'commit')} changed a choice, and {culprits:,} "
-            "regressed or broke one. Worst first; each is judged against its parent.",
+            f"{len(groups):,} of {wording.counted(len(between), 'commit')} changed a choice, and "
+            f"{culprits:,} regressed or broke one. Worst first; each is judged against its parent.",
         )
         tables.commits_table(view, "commits", list(groups.values()), rows=15)
 
@@ -97,7 +97,11 @@ def _show_changes(
         ]
 
     if timed:
-        section("Changed choices", "A verdict needs pairs of these very two configs.  ", parts.badges(timed))
+        section(
+            "Changed choices",
+            "From one end to the other, with the change in time where the two were paired.  ",
+            parts.badges(timed),
+        )
         tables.verdicts_table(view, "choices", timed, cell, ends)
     else:
         section("Changed choices", "None on record for the timed targets that the filters select.")

@@ -18,7 +18,7 @@ def show_headroom(view: View) -> None:
     show(
         tag("h1", "Headroom"),
         note(
-            "The time that a pass through each network would save if the heuristics chose the best known config."
+            "The time that a pass through each network would save with the best known config of each layer."
         ),
     )
     for number, device in enumerate(view.devices):

@@ -81,7 +81,7 @@ def _show_trend(
     for trend in device.trends:
         if trend.scope is scope:
             chart.add_line(trend, trend.throughput(layer))
-    chart.add_findings(findings)
+    chart.add_findings(findings, most=300)
     chart.add_events()
     lack = next(row.lack for row in device.tip_layers if row.scope is scope and row.layer is layer)
     now = chart.latest

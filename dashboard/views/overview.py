@@ -42,7 +42,7 @@ def show_overview(view: View) -> None:
 
 def _show_history(view: View, worst: Finding | None) -> None:
     section("Throughput per network", "One pass through the network's timed layers. Higher is faster.")
-    first, second, third = st.columns(_PANELS_ACROSS)
+    first, second, third = st.columns(_PANELS_ACROSS, gap="medium")
     with first:
         labels = {placement.device.label: placement.device.label for placement in view.placements}
         default = worst.device if worst and worst.device in labels else None
@@ -66,7 +66,7 @@ def _show_history(view: View, worst: Finding | None) -> None:
     limit = url.row_limit("networks", 3 * _PANELS_ACROSS)
     for start in range(0, min(limit, len(networks)), _PANELS_ACROSS):
         for column, (scope, network, layers) in zip(
-            st.columns(_PANELS_ACROSS), networks[start:], strict=False
+            st.columns(_PANELS_ACROSS, gap="medium"), networks[start:], strict=False
         ):
             with column, st.container(gap=None):
                 _show_network(view, device, window, scope, network, layers, findings)
@@ -91,11 +91,9 @@ def _show_network(
         if trend.scope is scope:
             chart.add_line(trend, trend.network_throughput(layers))
     shapes = {layer.key for layer in layers}
-    chart.add_findings(
-        f
-        for f in findings
-        if not f.layer or (f.layer.key in shapes and f.scope.target.key == scope.target.key)
-    )
+    target = scope.target.key
+    own = (f for f in findings if not f.layer or (f.layer.key in shapes and f.scope.target.key == target))
+    chart.add_findings(own, most=30)
     chart.add_events()
     now = f"{wording.figure(chart.latest)} {unit}" if chart.latest else "no time at the tip"
     name = tag("span", tag("b", network), tag("span.note", f"  {wording.counted(len(layers), 'layer')}"))
@@ -120,7 +118,7 @@ def _show_heat_map(view: View, device: DeviceRecord, window: range, findings: Se
     section(
         "Layers by commit",
         f"What each commit did to a layer's time on {device.label}, oldest on the left. "
-        f"An empty cell is an unchanged choice.{cut}",
+        f"Outlined cells are open; an empty one is an unchanged choice.{cut}",
     )
     with st.container(gap=None):
         show_heat_map([f for f in cells if f.series in shown], [view.commits[commit] for commit in commits])

@@ -36,7 +36,16 @@ def _show_open(view: View) -> None:
     for findings in groups[:limit]:
         with st.container(border=True):
             lines = (
-                tag("div", separated([tables.verdict(f), parts.series_label(f), tag("span.note", f.device)]))
+                tag(
+                    "div",
+                    separated(
+                        [
+                            tables.verdict(f),
+                            parts.finding_layer(f),
+                            tag("span.note", f"{f.scope.target.key} on {f.device}"),
+                        ]
+                    ),
+                )
                 for f in findings[:_LISTED]
             )
             others = f"and {len(findings) - _LISTED} more" if len(findings) > _LISTED else ""

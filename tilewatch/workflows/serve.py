@@ -1,13 +1,18 @@
 """Starts the dashboard's server."""
 
+import contextlib
 import errno
+import importlib
 import os
 import socket
 import sys
+import threading
 from pathlib import Path
 
 from tilewatch.errors import TilewatchError
 from tilewatch.files import bundled
+from tilewatch.records.folders import Folders
+from tilewatch.records.latest import latest_archive, records_stamp
 from tilewatch.records.location import EDITS_VARIABLE, RESULTS_VARIABLE, ROOT_VARIABLE, is_loopback, locate
 from tilewatch.text import terminal_text
 
@@ -37,6 +42,11 @@ def serve_dashboard(
 
     from streamlit.web.cli import main as streamlit
 
+    # So that the first visitor does not wait for them.
+    for library in ("pandas", "altair"):
+        importlib.import_module(library)
+    threading.Thread(target=_read_ahead, args=(folders,), daemon=True).start()
+
     address = f"[{host}]" if ":" in host else host
     print(f"Dashboard of {terminal_text(str(folders.results))}", file=sys.stderr)
     print(f"http://{address}:{port}", flush=True)
@@ -59,6 +69,12 @@ def serve_dashboard(
         options["server.headless"] = True
     flags = [f"--{name}={value}" for name, value in options.items()]
     streamlit(["run", str(bundled("dashboard") / "app.py"), *flags], standalone_mode=False)
+
+
+def _read_ahead(folders: Folders) -> None:
+    """While the browser starts. A failure is left for the page to meet and explain."""
+    with contextlib.suppress(TilewatchError):
+        latest_archive(folders, records_stamp(folders))
 
 
 def _free_port(host: str, wanted: int | None) -> int:

@@ -1,0 +1,172 @@
+"""Writes made-up evidence through the store's own writers, for the dashboard's tests and speed script.
+
+Nothing here is measured. Every device, machine and author is labelled "synthetic".
+"""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha1
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from tilewatch.choice import Choice, Scope, Sheet, Track
+from tilewatch.commit import Commit
+from tilewatch.config import config_from_key, parse_config
+from tilewatch.hardware import DeviceInfo
+from tilewatch.layer import Layer
+from tilewatch.measurement import Best, Rig, Round, Timing
+from tilewatch.records.bundle import Bundle, Visit
+from tilewatch.records.folders import Folders
+from tilewatch.records.store import write_bundle
+from tilewatch.records.tracks import store_track
+from tilewatch.target import Target
+
+BEST_TILE = 8
+# About as many as a run takes on a shared CPU.
+_SAMPLES, _PAIRS = 11, 48
+
+
+def synthetic_rig(kind: Literal["cpu", "gpu"], driver: str = "1.0") -> Rig:
+    device = DeviceInfo(
+        name=f"synthetic {kind.upper()}",
+        vendor="synthetic",
+        platform="synthetic",
+        driver=driver,
+        kind=kind,
+        compute_units=8,
+        vector_width=8,
+        subgroup_size=32,
+        max_workgroup_threads=1024,
+        shared_memory_bytes=49152,
+        max_allocation_bytes=2**32,
+        memory_bytes=2**34,
+        max_image_width=0,
+        max_image_height=0,
+        native_half=False,
+        int8_dot="none",
+        timer_resolution_ns=1,
+    )
+    return Rig("synthetic", device, "synthetic")
+
+
+@dataclass
+class _Station:
+    """How far one device has got."""
+
+    commits: int = 0
+    paired: set[tuple[str, str, str]] = field(default_factory=set)
+
+
+class SyntheticRecords:
+    """A linear history in which a layer's time depends on one tile size.
+
+    The GPU is faster with any larger tile; the CPU, only up to `BEST_TILE`.
+    """
+
+    def __init__(self, root: Path, layers: Sequence[Layer], commit_url_prefix: str | None = None) -> None:
+        self.folders = Folders.of_project(root)
+        self.layers = tuple(layers)
+        self.commits: list[Commit] = []
+        self._url = commit_url_prefix
+        self._random = np.random.default_rng(0)
+        self._known = Bundle()
+        self._sheets: list[Sheet] = []
+        self._tiles = {layer.name: BEST_TILE for layer in layers}
+        self._choices: dict[tuple[str, int], Choice] = {}
+        self._stations: dict[str, _Station] = {}
+
+    def commit(
+        self, subject: str, tiles: Mapping[str, int] = {}, *, tag: str = "", failure: str | None = None
+    ) -> str:
+        """`tiles` are new tile sizes by layer name."""
+        self._tiles.update(tiles)
+        if failure:
+            self._sheets.append(Sheet(failure=failure))
+        elif tiles or not self._sheets or self._sheets[-1].failure:
+            self._sheets.append(Sheet(tuple(self._choice(one, self._tiles[one.name]) for one in self.layers)))
+        else:
+            self._sheets.append(self._sheets[-1])
+        name = sha1(str(len(self.commits)).encode()).hexdigest()
+        parents = tuple(parent.hash for parent in self.commits[-1:])
+        date = 1_700_000_000 + 8640 * len(self.commits)
+        self.commits.append(Commit(name, parents, subject, "Synthetic Author", date, (tag,) if tag else ()))
+        return name
+
+    def run(
+        self,
+        rig: Rig,
+        *,
+        at: float | None = None,
+        target: str | None = None,
+        timed: bool = True,
+        paired: bool = True,
+        tuned: bool = False,
+    ) -> None:
+        """Records the commits that are new to the device, as a nightly would. `target` adds a second one."""
+        at = at or time.time()
+        station = self._stations.setdefault(rig.device_label, _Station())
+        start, station.commits = station.commits, len(self.commits)
+        commits = {commit.hash: commit for commit in self.commits[start:]}
+        news = Bundle(rigs={rig.id: rig})
+        news.commits = {name: commit for name, commit in commits.items() if name not in self._known.commits}
+        scopes = [Scope(Target(rig.device.kind), "synthetic", self.layers, True)]
+        scopes += [Scope(Target(target), "synthetic", self.layers, timed)] if target else []
+        sheets = dict(zip(commits, self._sheets[start:], strict=True))
+        tracks = tuple(
+            store_track(Track(scope, sheets), [*commits], "", self._known, news) for scope in scopes
+        )
+        tip = self.commits[-1].hash
+        visit = Visit(
+            f"{rig.id} {at}", at, rig.id, "run", 0.05, tip, False, self._url, (*commits,), (), tracks
+        )
+        news.visits.append(visit)
+        self._known.absorb(news)
+        for index in range(max(start, 1), len(self.commits)):
+            old, new = self._sheets[index - 1 : index + 1]
+            if old is not new:
+                news.patches[self.commits[index].hash] = (
+                    "--- a/rule.py\n+++ b/rule.py\n-old tile\n+new tile\n"
+                )
+                for layer, before, after in zip(self.layers, old.choices, new.choices, strict=False):
+                    if paired and before is not after:
+                        news.rounds += self._rounds(rig, at, layer, before.identity, after.identity)
+        for layer, choice in zip(self.layers, self._sheets[-1].choices, strict=False):
+            samples = tuple(self._samples(rig, layer, choice.identity, _SAMPLES))
+            news.timings.append(Timing(rig.id, visit.id, at, layer.key, choice.identity, samples))
+            if tuned:
+                best = self._choice(layer, BEST_TILE).identity
+                news.rounds += self._rounds(rig, at, layer, choice.identity, best)
+                news.bests.append(Best(rig.id, at, layer.key, rig.device.kind, best))
+        write_bundle(self.folders.evidence, news)
+
+    def _choice(self, layer: Layer, tile: int) -> Choice:
+        if (layer.name, tile) not in self._choices:
+            *_, outer, inner = layer.output_loops
+            config = parse_config({"workgroup": [8, 2, 1], "thread_tile": {outer: tile, inner: 4}}, layer)
+            self._choices[layer.name, tile] = Choice(config.key, "synthetic", f"a tile of {tile}")
+        return self._choices[layer.name, tile]
+
+    def _rounds(self, rig: Rig, at: float, layer: Layer, before: str, after: str) -> list[Round]:
+        done = self._stations[rig.device_label].paired
+        if before == after or (layer.key, before, after) in done:
+            return []
+        done.update([(layer.key, before, after), (layer.key, after, before)])
+
+        def pairs() -> tuple[tuple[float, float], ...]:
+            return tuple(
+                zip(*(self._samples(rig, layer, key, _PAIRS) for key in (before, after)), strict=True)
+            )
+
+        return [Round(rig.id, at, layer.key, before, after, 0.01, pairs()) for _ in range(2)]
+
+    def _samples(self, rig: Rig, layer: Layer, config: str, count: int) -> list[float]:
+        tile = config_from_key(config).tile([*layer.output_loops][-2])
+        if rig.device.kind == "cpu":
+            rate = 8e10 * min(tile / BEST_TILE, BEST_TILE / tile)
+        else:
+            rate = 5e12 * tile / BEST_TILE
+        seconds = layer.operations / rate * self._random.uniform(0.995, 1.005, count)
+        return list(seconds.round(11).tolist())

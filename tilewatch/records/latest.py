@@ -1,0 +1,48 @@
+"""The archive for a process that stays up: read once, and again when its files change."""
+
+import contextlib
+import gc
+import threading
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+
+from tilewatch.records.archive import Archive
+from tilewatch.records.folders import Folders
+from tilewatch.records.store import collector_paused, evidence_files
+
+_reading = threading.Lock()
+
+
+def stamp(paths: Iterable[Path]) -> int:
+    """Changes when one of the files does."""
+    seen = []
+    for path in paths:
+        # A run replaces its files as it ends.
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            seen.append((path.name, status.st_size, status.st_mtime_ns))
+    return hash(tuple(seen))
+
+
+def records_stamp(folders: Folders) -> int:
+    evidence = evidence_files(folders.evidence)
+    # Beside evidence, asv's files matter only as stock asv adds them, which touches their folder.
+    return stamp([*evidence, *folders.results.glob("*" if evidence else "*/*.json")])
+
+
+def latest_archive(folders: Folders, records: int) -> Archive:
+    """`records` is the `records_stamp`. Threads that ask together share one reading."""
+    with _reading:
+        return _read(folders, records)
+
+
+@lru_cache(maxsize=1)
+def _read(folders: Folders, records: int) -> Archive:
+    gc.collect()
+    with collector_paused():
+        archive = Archive.open(folders)
+        _ = archive.findings, archive.events
+        # The records hold no cycles, so they are still freed; the collector just stops scanning them.
+        gc.freeze()
+    return archive
