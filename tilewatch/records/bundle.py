@@ -99,9 +99,16 @@ class Bundle:
         return bundle
 
     def absorb(self, newer: "Bundle") -> None:
+        # Another host's shallow clone must not cut this one's history short.
+        deeper = {
+            key: known
+            for key, commit in newer.commits.items()
+            if (known := self.commits.get(key)) and len(known.parents) > len(commit.parents)
+        }
         for part in fields(self):
             mine, theirs = getattr(self, part.name), getattr(newer, part.name)
             if isinstance(mine, dict):
                 mine.update(theirs)
             elif isinstance(mine, list):
                 mine.extend(theirs)
+        self.commits.update(deeper)
