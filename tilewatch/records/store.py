@@ -44,8 +44,7 @@ def collector_paused() -> Iterator[None]:
 
 def evidence_files(folder: Path) -> list[Path]:
     """Oldest first. Copying one store into another may nest it, so subfolders count."""
-    files = {path.name: path for path in folder.rglob("*.json") if not path.name.startswith(".")}
-    return [files[name] for name in sorted(files)]
+    return sorted(folder.rglob("[!.]*.json"), key=lambda path: path.name)
 
 
 def read_store(folder: Path) -> tuple[Bundle, list[str]]:
@@ -74,8 +73,9 @@ def _read_into(whole: Bundle, path: Path) -> str | None:
         with contextlib.suppress(ValueError, TypeError, LookupError):
             if (found := json.loads(content)["format"]) > FORMAT:
                 raise NewerStore(path, found) from None
+        cause = "cut short" if error.errors()[0]["type"] == "json_invalid" else describe_invalid(error)
         return (
-            f"Skipped {path}, which is damaged ({describe_invalid(error)}). "
+            f"Skipped {path}, which is damaged ({cause}). "
             "Restore or delete it; the next run measures what is missing."
         )
     if bundle.format > FORMAT:

@@ -1,6 +1,7 @@
 """What a command has to tell, before it is put into a format."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from tilewatch.commit import Commit
 from tilewatch.errors import TilewatchError, suggestion
 from tilewatch.finding import Finding, by_commit, exit_status
 from tilewatch.layer import Layer
-from tilewatch.records.archive import Archive
+from tilewatch.records.archive import Archive, site_of
+from tilewatch.records.asv_results import write_results
 from tilewatch.records.device_record import Coverage, DeviceRecord
 from tilewatch.records.folders import Folders
 from tilewatch.settings import AUTO_TARGET
@@ -112,7 +114,18 @@ def recorded_report(
     report.headroom = [row for row in report.headroom if shown(row.scope.target, row.layer)]
     if not report.doubt and not any(row.timing for row in report.tip_layers):
         report.doubt = "nothing that --suite and --target select was measured at the tip"
+    if archive.warnings:
+        report.doubt = "part of the records cannot be read, and may hold findings"
+    _list_merged_results(archive)
     return report
+
+
+def _list_merged_results(archive: Archive) -> None:
+    """Copying folders together keeps one host's `benchmarks.json`, and `asv publish` shows what it lists."""
+    if len(archive.devices) > 1:
+        newest = max(archive.devices, key=lambda device: device.visits[-1].at)
+        with suppress(TilewatchError):  # records that are read-only can still be reported
+            write_results(archive.folders.results, site_of(newest.ledger.rig), [])
 
 
 def _named(name: str, on_record: set[Target]) -> list[Target]:
