@@ -29,6 +29,9 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = False) -> No
                 file.flush()
                 os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        error.filename = str(path.parent)  # a failed write names nothing, and a failed open the partial file
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
