@@ -1,0 +1,124 @@
+"""Kills, crashes and crowding, with real processes on OpenCL."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.device.planted import wait_until
+from tests.faults.processes import completed, finished, started, wait_for_no_survivors
+from tests.lab import HEURISTICS, SLOW, tile
+from tilewatch.records.store import read_store
+
+PLANTED = (sys.executable, "-P", str(Path(__file__).with_name("planted.py")))
+ROW = ("commit", "layer", "verdict", "status")
+
+
+@pytest.fixture(autouse=True)
+def own_lock(tmp_path, tmp_path_factory, monkeypatch):
+    """No other run on this host refuses these. They share their compiled kernels."""
+    monkeypatch.setenv("TILEWATCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "kernels"))
+
+
+def measurements(lab):
+    stored, warnings = read_store(lab.root / ".asv/evidence")
+    assert not warnings
+    return {*stored.rounds, *stored.timings}
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=lambda stop: stop.name)
+def test_a_run_that_is_stopped_again_and_again_ends_with_the_same_findings(lab, stop):
+    lab.layers({"b": 96, "c": 128})
+    bad = lab.choose(c=SLOW)
+    kept = set()
+    for stage in ("Compiling", "Pairing", "a first measurement", "Timing", "Writing"):
+        with started(lab, "run") as process:
+            if stage.istitle():
+                assert any(line.startswith(stage) for line in process.stderr)
+            else:
+                wait_until(lambda: measurements(lab) - kept)  # noqa: B023
+            os.killpg(process.pid, stop)
+            # The last stage is short, so the signal may come too late.
+            if stage != "Writing":
+                result = finished(process)
+                assert result.status == (130 if stop == signal.SIGINT else -stop)
+                assert stop == signal.SIGKILL or "interrupted" in result.err
+            wait_for_no_survivors(lab)
+        assert measurements(lab) >= kept
+        kept = measurements(lab)
+    result = completed(lab, "run", "--json")
+    assert (result.status, result.rows(*ROW)) == (1, [(bad, "c", "regressed", "open")])
+    assert "Pairing" not in result.err
+    assert len(list(lab.root.glob(".asv/results/*/*-tilewatch-*.json"))) == 2
+
+
+def test_a_second_run_is_refused_and_a_scheduler_s_stop_frees_the_device(lab, tmp_path):
+    held = tmp_path / "held"
+    wait = f"while os.path.exists('{held}'): open('{held}.reached', 'w'); time.sleep(0.05)"
+    lab.write("heuristics/__main__.py", f"import os, time\n{wait}\n{HEURISTICS}")
+    lab.write("tilewatch.toml", 'suite = "layers.csv"\n[heuristics]\ntimeout = "1h"')
+    lab.layers({"c": 128})
+    lab.commit()
+    held.touch()
+    with started(lab, "run") as first:
+        wait_until(held.with_suffix(".reached").exists)
+        second = lab.spawn("run", "--json")
+        assert second.status == 2 and "another run is using the device" in second.json["error"]
+        first.terminate()
+        assert finished(first).status == 130
+        wait_for_no_survivors(lab)
+    held.unlink()
+    assert completed(lab, "run").status == 0
+
+
+def test_a_kernel_that_crashes_or_a_layer_that_is_too_large_stops_nothing_else(lab):
+    lab.layers({"a": 64, "c": 128})
+    with (lab.root / "layers.csv").open("a") as layers:
+        layers.write("\nhuge,matmul,f32,2000000,2000000,2000000,net,1")
+    bad = lab.choose(a=tile(2), c=SLOW)
+    result = completed(lab, "run", "--json", program=PLANTED)
+    assert result.status == 1
+    assert result.rows(*ROW) == [(bad, "a", "broken", "open"), (bad, "c", "regressed", "open")]
+    at_tip = {row["layer"]: row for row in result.json["throughput"]}
+    assert "crashed" in at_tip["a"]["reason"]
+    assert at_tip["c"]["seconds"] and not at_tip["huge"]["seconds"]
+    assert "pass the limit" in at_tip["huge"]["reason"]
+
+
+def test_a_kernel_that_hangs_is_broken_and_its_worker_is_ended(lab):
+    """The only kernel, since a limit this short could fail a sound one on a busy machine."""
+    lab.layers({"a": 64})
+    lab.edit(a=tile(3))
+    lab.git("commit", "--all", "--amend", "--no-edit")
+    with started(lab, "run", "--json", program=PLANTED, env={"TILEWATCH_KERNEL_TIMEOUT": "2"}) as process:
+        result = finished(process)
+        wait_for_no_survivors(lab)
+    assert (result.status, result.rows(*ROW)) == (1, [(lab.git("rev-parse", "HEAD"), "a", "broken", "open")])
+    assert "hung" in result.findings[0]["reason"]
+
+
+@pytest.mark.parametrize("limit", [0, 40_000])
+def test_a_file_size_limit_blames_no_commit(lab, limit):
+    """As on a full disk, git, the heuristics, the compiler and the records all fail to write."""
+    result = completed(
+        lab, "run", "--json", program=("prlimit", f"--fsize={limit}", sys.executable, "-PBm", "tilewatch")
+    )
+    assert result.status == 2 and "space" in result.json["error"]
+    assert completed(lab, "report", "--json").findings == []
+
+
+def test_a_read_only_folder_is_refused_before_measuring_and_can_still_be_read(lab):
+    lab.layers({"c": 128})
+    assert completed(lab, "run").status == 0
+    before = measurements(lab)
+    for path in (lab.root / ".asv").rglob("*"):
+        path.chmod(0o555)
+    as_owner = ("setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override") * (os.geteuid() == 0)
+    program = (*as_owner, sys.executable, "-Pm", "tilewatch")
+    result = completed(lab, "run", program=program)
+    assert result.status == 2 and f"{lab.root}/.asv/results. Make that folder writable" in result.err
+    assert measurements(lab) == before
+    assert completed(lab, "report", program=program).status == 0
