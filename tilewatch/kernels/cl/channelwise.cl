@@ -35,7 +35,16 @@ HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
 #define OVER_FILTER_W ROLLED
 #endif
 
-// Windows are not clamped here, so that the compiler sees neighbours overlap and loads each input once.
+// The input that lies (dx, dy) from the corner of a window. Padding reads the zeros after the weights:
+// behind a branch, loads would not be shared.
+HELPER number_vector load_tap(OPERANDS, int b, int2 corner, int dx, int dy, int c) {
+    const bool outside = (PADDED || RAGGED(H) || RAGGED(W)) && is_outside(corner.x + dx, corner.y + dy);
+    const global stored *window = input + (((long)b * INPUT_H + corner.y) * INPUT_W + corner.x) * CHANNELS;
+    return load_channels(outside ? weights + ZEROS_AT : window + ((long)dy * INPUT_W + dx) * CHANNELS, c);
+}
+
+// Inputs lie at constant distances from the first window, so the compiler sees which of them
+// neighbouring pixels share, and loads those once. Flattened pixels each have a window of their own.
 HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
     OVER_FILTER_H for (int y = 0; y < FILTER_H; ++y) {
         OVER_FILTER_W for (int x = 0; x < FILTER_W; ++x) {
@@ -44,10 +53,11 @@ HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
                 const global stored *tap = weights + (y * FILTER_W + x) * CHANNELS + c;
                 const number_vector weight = widen(IN_MEMORY(stored_vector, ALIGNED_C, tap));
                 EACH_ROW(row) {
-                    const int2 at = window_at(tile.h + row / TILE_W, tile.w + row % TILE_W);
-                    const global stored *pixel = pixel_at(PASS_OPERANDS, tile.b, at.x + x * DILATION,
-                                                          at.y + y * DILATION, PADDED || RAGGED(H) || RAGGED(W));
-                    sums[row][vector] = multiply_add(load_channels(pixel, c), weight, sums[row][vector]);
+                    const int2 corner = window_at(tile.h, FLAT_PIXELS ? tile.w + row : tile.w);
+                    const int dx = (FLAT_PIXELS ? 0 : row % TILE_W * STRIDE) + x * DILATION;
+                    const int dy = row / TILE_W * STRIDE + y * DILATION;
+                    const number_vector value = load_tap(PASS_OPERANDS, tile.b, corner, dx, dy, c);
+                    sums[row][vector] = multiply_add(value, weight, sums[row][vector]);
                 }
             }
         }

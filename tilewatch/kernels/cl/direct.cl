@@ -7,6 +7,12 @@
 
 typedef const global stored *Pixels[ROWS];
 
+// The channels of an input pixel. Padding reads the zeros that follow the weights.
+HELPER const global stored *pixel_at(OPERANDS, int b, int x, int y) {
+    if (PADDED && is_outside(x, y)) return weights + ZEROS_AT;
+    return input + ((b * INPUT_H + y) * INPUT_W + x) * CHANNELS;
+}
+
 #if WEIGHTS_TRANSPOSED
 
 HELPER Run filter_run(OPERANDS, int b, int c, int tap, int channel) {
@@ -72,7 +78,7 @@ HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
             const int tap = y * FILTER_W + x;
             Pixels pixels;
             EACH_ROW(row) pixels[row] = pixel_at(PASS_OPERANDS, tile.b, windows[row].x + x * DILATION,
-                                                 windows[row].y + y * DILATION, PADDED);
+                                                 windows[row].y + y * DILATION);
 #if WHOLE_STEPS_END > 0
             ROLLED for (int step = share * TILE_K; step < WHOLE_STEPS_END; step += SHARES * TILE_K)
                 OVER_STEP for (int run = 0; run < TILE_K; run += K_VECTOR)

@@ -26,6 +26,15 @@ HELPER sum_vector add_product(number a, number_vector b, sum_vector sum) {
     return multiply_add(broadcast(a), b, sum);
 }
 
+#elif DOT_NONE && defined(__AVX2__) && VECTOR == 8
+
+// One instruction multiplies 16-bit pairs and adds them: here the even bytes, then the odd ones.
+HELPER sum_vector add_product(int a, number_vector b, sum_vector sum) {
+    const short16 left = as_short16((int8)a), right = as_short16(b);
+    return sum + __builtin_ia32_pmaddwd256(left << 8 >> 8, right << 8 >> 8)
+               + __builtin_ia32_pmaddwd256(left >> 8, right >> 8);
+}
+
 #elif DOT_NONE
 
 HELPER sum_vector add_product(int a, number_vector b, sum_vector sum) {

@@ -55,12 +55,6 @@ HELPER int2 clamped_window_at(int h, int w) {
 
 HELPER bool is_outside(int x, int y) { return ((uint)x >= INPUT_W) | ((uint)y >= INPUT_H); }
 
-// The channels of an input pixel. Padding reads the zeros that follow the weights.
-HELPER const global stored *pixel_at(OPERANDS, int b, int x, int y, bool may_be_outside) {
-    const bool outside = may_be_outside && is_outside(x, y);
-    return outside ? weights + ZEROS_AT : input + ((b * INPUT_H + y) * INPUT_W + x) * CHANNELS;
-}
-
 // The first channel of a vector. One that lies wholly past the edge repeats the last.
 HELPER int clamped_channel(int c) {
     const int last = ALIGNED_C ? EXTENT_C - VECTOR : EXTENT_C - 1;
