@@ -12,21 +12,25 @@ from typing import Annotated, Any
 import typer
 
 from tilewatch import __version__
-from tilewatch.cli import accept, dashboard, diff, layers, tracking, tune
+from tilewatch.cli import accept, adopt, dashboard, demo, diff, explain, layers, tracking, tune
 from tilewatch.errors import TilewatchError
 from tilewatch.text import terminal_text
 
 _CANNOT_TELL, _INTERRUPTED = 2, 130
 _COMMANDS: tuple[Callable[..., None], ...] = (
+    demo.demo,
     tracking.run,
     tracking.report,
     diff.diff,
     tracking.compare,
     tracking.bisect,
+    explain.explain,
     tune.tune,
     accept.accept,
     dashboard.dashboard,
     layers.layers,
+    adopt.doctor,
+    adopt.init,
 )
 
 app = typer.Typer(

@@ -14,6 +14,7 @@ import tomli_w
 from tilewatch.errors import TilewatchError
 from tilewatch.settings import AUTO_TARGET, SETTINGS_FILE
 from tilewatch.suites import load_suite, write_layer_file
+from tilewatch.workflows.adoption.asv_files import ASV_CONFIGURATION, asv_configuration, suite_files
 from tilewatch.workflows.demo.story import STORY, Kind, Step
 from tilewatch.workflows.demo.variants import Variant
 
@@ -41,6 +42,7 @@ def build_history(folder: Path, full: bool) -> list[DemoCommit]:
         _git(folder, "init", "--template=")
         _git(folder, "symbolic-ref", "HEAD", "refs/heads/main")
         _write_settings(folder, full)
+        _write(folder, {ASV_CONFIGURATION: asv_configuration("heuristics", "main"), **suite_files()})
         date = datetime.now(UTC).replace(hour=9, minute=0, second=0) - len(STORY) * _BETWEEN_COMMITS
         return [
             _commit(folder, step, files, date + index * _BETWEEN_COMMITS)
@@ -102,10 +104,14 @@ def _write_settings(folder: Path, full: bool) -> None:
     (folder / ".gitignore").write_text(".asv/\n__pycache__/\n", "utf-8")
 
 
-def _commit(folder: Path, step: Step, files: dict[str, str], date: datetime) -> DemoCommit:
+def _write(folder: Path, files: dict[str, str]) -> None:
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, "utf-8")
+
+
+def _commit(folder: Path, step: Step, files: dict[str, str], date: datetime) -> DemoCommit:
+    _write(folder, files)
     version = _VERSION.findall(files["heuristics/__init__.py"])[0]
     subject = step.subject.format(version=version)
     signature = _AUTHOR | {"DATE": date.isoformat(timespec="seconds")}

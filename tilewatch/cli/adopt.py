@@ -1,0 +1,59 @@
+"""`tilewatch init` and `tilewatch doctor`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import typer
+
+from tilewatch.cli import options
+from tilewatch.cli.document import Code, Heading, Lines, Table, print_blocks
+
+_AFTER_INIT = """\
+tilewatch doctor     # checks the device, the settings and the heuristics' replies
+tilewatch run        # records and judges the history
+"""
+
+
+def init(as_json: options.Json = False) -> None:
+    """Set up this repository: settings, the asv suite and ignore rules. Overwrites nothing."""
+    from tilewatch.workflows.adoption.setup import set_up
+
+    setup = set_up(Path.cwd())
+    if as_json:
+        print(json.dumps(asdict(setup), default=str))
+        return
+    files = [*(("wrote", name) for name in setup.written), *(("left", name) for name in setup.left)]
+    print_blocks(
+        [
+            Heading(f"Set up {setup.root}" if setup.written else f"{setup.root} is set up already"),
+            Lines([*(f"  {action:6}{name}" for action, name in files), *setup.notes]),
+            Heading("Commit the new files; then" if setup.written else "Next"),
+            Code(_AFTER_INIT, "sh"),
+        ]
+    )
+
+
+def doctor(device: options.Device = None, as_json: options.Json = False) -> None:
+    """Check the OpenCL devices, and this repository's settings, records and heuristics."""
+    from tilewatch.wording import counted
+    from tilewatch.workflows.adoption.doctor import diagnose
+
+    diagnosis = diagnose(Path.cwd(), device)
+    if as_json:
+        print(json.dumps(diagnosis.to_json()))
+    else:
+        devices = [
+            (str(index), each.label, each.kind, each.driver, "selected" if each == diagnosis.selected else "")
+            for index, each in enumerate(diagnosis.devices)
+        ]
+        problems = diagnosis.problems
+        print_blocks(
+            [
+                Table(("Index", "Device", "Kind", "Driver", ""), devices),
+                Heading("Checks"),
+                Lines([f"{check.status:8}{check.subject}: {check.detail}" for check in diagnosis.checks]),
+                Heading(f"{counted(problems, 'problem')} to fix" if problems else "Ready"),
+            ]
+        )
+    raise typer.Exit(2 if diagnosis.problems else 0)

@@ -1,0 +1,61 @@
+"""`tilewatch explain`."""
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tilewatch.cli import options
+from tilewatch.cli.document import Block, Code, Heading, Lines, Table, print_blocks
+from tilewatch.commit import short
+
+if TYPE_CHECKING:
+    from tilewatch.workflows.explain import Explanation
+
+
+def explain(
+    layer: Annotated[str, typer.Argument(metavar="LAYER", help="A name from `tilewatch layers`.")],
+    target: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: the first that is timed on the layer.")
+    ] = None,
+    suite: options.Suite = None,
+    commit: Annotated[str | None, typer.Option(metavar="REVISION", help="Default: the working tree.")] = None,
+    device: options.Device = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a layer's config, the rule's reason, the grid and the kernel source. Times nothing."""
+    from tilewatch.workflows import explain as workflow
+
+    result = workflow.explain(options.open_project(suite, [target] if target else (), device), layer, commit)
+    if as_json:
+        print(json.dumps(result.to_json()))
+    else:
+        print_blocks(_blocks(result))
+    raise typer.Exit(2 if result.choice.problem else 0)
+
+
+def _blocks(result: "Explanation") -> Iterator[Block]:
+    """The source comes first: in a terminal the last lines are the ones on screen."""
+    choice = result.choice
+    if result.plan:
+        yield Heading("Kernel source")
+        yield Code(result.plan.source, "c")
+        yield Heading("Grid, in threads")
+        launches = [
+            (launch.kernel, *(" x ".join(map(str, size)) for size in (launch.global_size, launch.local_size)))
+            for launch in result.plan.launches
+        ]
+        yield Table(("Kernel", "Global", "Workgroup"), launches)
+    yield Heading(f"{result.layer.name} on {result.target.key}, at {short(result.commit)}")
+    facts = {
+        "Shape": result.layer.key,
+        "Rule": choice.rule,
+        "Why": choice.why,
+        "Unsupported": choice.unsupported,
+        "Illegal": choice.problem,
+    }
+    yield Lines([*(f"{name}: {text}" for name, text in facts.items() if text), *result.notes])
+    if config := choice.config or choice.malformed:
+        yield Lines(["Config, without the fields that have their default:"])
+        yield Code(config, "json")

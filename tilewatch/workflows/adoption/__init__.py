@@ -1,0 +1,1 @@
+"""Sets up a team's own repository, and checks it."""
