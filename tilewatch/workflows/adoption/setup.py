@@ -116,7 +116,7 @@ def _add_nested_ignore_rules(setup: Setup) -> None:
     """The root's file is the user's, so each new folder gets rules of its own."""
     packages = [name.removesuffix("__init__.py") for name in setup.written if name.endswith("/__init__.py")]
     setup.add({f"{package}.gitignore": "__pycache__/\n" for package in packages})
-    if not setup.has(".asv"):
+    if not setup.has(".asv") and not setup.mentions(".gitignore", b".asv"):
         setup.add({".asv/.gitignore": "*\n"})
 
 
