@@ -100,6 +100,7 @@ def _shape_defines(tiling: Tiling) -> _Defines:
     return {
         "INPUT_H": tiling.h.extent if one_to_one else layer.height,
         "INPUT_W": tiling.w.extent if one_to_one else layer.width,
+        "CHANNELWISE": not layer.reduction_loop,
         "CHANNELS": input_channels(layer) // word,
         "FILTER_H": layer.filter_height or 1,
         "FILTER_W": layer.filter_width or 1,

@@ -1,11 +1,14 @@
 // Ops whose output channel c reads only input channel c: depthwise convolution and add.
 
-// Nothing follows the input in memory, so a vector that crosses the last channel is read lane by lane.
+// Nothing follows the input in memory, so a vector that is wider than a pixel is read lane by lane.
 HELPER number_vector load_channels(const global stored *pixel, int c) {
-    if (ALIGNED_C || c + VECTOR <= CHANNELS) return widen(IN_MEMORY(stored_vector, ALIGNED_C, pixel + c));
-    StoredLanes raw;
-    UNROLLED for (int i = 0; i < VECTOR; ++i) raw.at[i] = pixel[min(c + i, CHANNELS - 1)];
+#if CHANNELS >= VECTOR
+    return widen(IN_MEMORY(stored_vector, ALIGNED_C, pixel + c));
+#else
+    StoredLanes raw = {0};
+    UNROLLED for (int i = 0; i < CHANNELS; ++i) raw.at[i] = pixel[i];
     return widen(raw.all);
+#endif
 }
 
 #if ADD
@@ -16,8 +19,7 @@ HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
         const int pixel = ((tile.b * INPUT_H + at.y) * INPUT_W + at.x) * CHANNELS;
         EACH_VECTOR(vector) {
             const int c = clamped_channel(tile.c + vector * VECTOR);
-            const number_vector other = widen(IN_MEMORY(stored_vector, ALIGNED_C, weights + pixel + c));
-            sums[row][vector] = add(load_channels(input + pixel, c), AS_SUM(other));
+            sums[row][vector] = add(load_channels(input + pixel, c), AS_SUM(load_channels(weights + pixel, c)));
         }
     }
 }
@@ -50,8 +52,7 @@ HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
         OVER_FILTER_W for (int x = 0; x < FILTER_W; ++x) {
             EACH_VECTOR(vector) {
                 const int c = clamped_channel(tile.c + vector * VECTOR);
-                const global stored *tap = weights + (y * FILTER_W + x) * CHANNELS + c;
-                const number_vector weight = widen(IN_MEMORY(stored_vector, ALIGNED_C, tap));
+                const number_vector weight = load_channels(weights + (y * FILTER_W + x) * CHANNELS, c);
                 EACH_ROW(row) {
                     const int2 corner = window_at(tile.h, FLAT_PIXELS ? tile.w + row : tile.w);
                     const int dx = (FLAT_PIXELS ? 0 : row % TILE_W * STRIDE) + x * DILATION;

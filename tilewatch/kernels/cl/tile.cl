@@ -55,28 +55,27 @@ HELPER int2 clamped_window_at(int h, int w) {
 
 HELPER bool is_outside(int x, int y) { return ((uint)x >= INPUT_W) | ((uint)y >= INPUT_H); }
 
-// The first channel of a vector. One that lies wholly past the edge repeats the last.
+// Where the vector for the channels from c on is read. Weights have spare room after them, and inputs
+// have none: in a channelwise op, the last vector moves back to end on the last channel.
 HELPER int clamped_channel(int c) {
-    const int last = ALIGNED_C ? EXTENT_C - VECTOR : EXTENT_C - 1;
+    const int last = !ALIGNED_C && !CHANNELWISE ? EXTENT_C - 1 : EXTENT_C > VECTOR ? EXTENT_C - VECTOR : 0;
     return RAGGED(C) && c > last ? last : c;
 }
 
-HELPER void store_vector(global result *output, Tile tile, int row, int vector, sum_vector total) {
-    const number_vector sum = AS_NUMBERS(total);
+HELPER void store_vector(global result *output, Tile tile, int row, int vector, sum_vector sum) {
     const int h = tile.h + row / TILE_W, w = tile.w + row % TILE_W, c = tile.c + vector * VECTOR;
     if (tile.idle || (RAGGED(H) && h >= tile.h_end) || (RAGGED(W) && w >= tile.w_end)) return;
-    output += (((tile.part * EXTENT_B + tile.b) * EXTENT_H + h) * EXTENT_W + w) * EXTENT_C + c;
+    output += (((tile.part * EXTENT_B + tile.b) * EXTENT_H + h) * EXTENT_W + w) * EXTENT_C;
+    const NumberLanes lanes = {AS_NUMBERS(sum)};
 #if VECTOR == 1
-    if (!RAGGED(C) || c < tile.c_end) STORE_ONE(sum, output);
-#elif ALIGNED_C
-    if (!RAGGED(C) || c < tile.c_end) STORE_VECTOR(sum, true, output);
+    if (!RAGGED(C) || c < tile.c_end) STORE_ONE(lanes.all, output + c);
 #else
-    if (c + VECTOR <= tile.c_end) {
-        STORE_VECTOR(sum, false, output);
-    } else {
-        const NumberLanes lanes = {sum};
-        UNROLLED for (int i = 0; i < VECTOR - 1; ++i)
-            if (c + i < tile.c_end) STORE_ONE(lanes.at[i], output + i);
+    if (!RAGGED(C) || c + VECTOR <= tile.c_end) {
+        STORE_VECTOR(lanes.all, ALIGNED_C, output + c);
+    } else if (!ALIGNED_C) {
+        const int first = CHANNELWISE ? clamped_channel(c) : c;
+        UNROLLED for (int i = 0; i < VECTOR; ++i)
+            if (first + i >= c && first + i < tile.c_end) STORE_ONE(lanes.at[i], output + first + i);
     }
 #endif
 }

@@ -125,10 +125,11 @@ HELPER sum_vector add(number_vector a, sum_vector sum) { return multiply_add(a, 
 // The parts of a split reduction stay as they were accumulated.
 #if EMULATED_HALF && SPLIT == 1
 typedef half result;
-#define STORE_ONE(value, pointer) vstore_half(value, 0, pointer)
 #ifdef __F16C__
+#define STORE_ONE(value, pointer) __builtin_store_halff(value, pointer)
 #define STORE_VECTOR(value, is_aligned, pointer) IN_MEMORY(stored_vector, is_aligned, pointer) = NARROW(value)
 #else
+#define STORE_ONE(value, pointer) vstore_half(value, 0, pointer)
 #define STORE_VECTOR(value, is_aligned, pointer) \
     (is_aligned) ? WIDE(vstorea_half, VECTOR)(value, 0, pointer) : WIDE(vstore_half, VECTOR)(value, 0, pointer)
 #endif
