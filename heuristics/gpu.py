@@ -1,6 +1,6 @@
 """The project's own rule for GPUs: give every compute unit a share, then enough threads to hide latency."""
 
-from math import gcd
+from math import gcd, prod
 from typing import NamedTuple
 
 from heuristics.arithmetic import ceil_div, halvings, power_of_two_at_least, power_of_two_at_most
@@ -10,36 +10,52 @@ from heuristics.product import Product
 from heuristics.target import Target
 
 # Loading a row or a column of a workgroup's tile takes about as long as this many products.
-_ROW_COST, _COLUMN_COST = 8, 4
+_ROW_COST, _COLUMN_COST = 7, 4
 _SUBGROUPS_PER_UNIT = 16
 # Outputs on one compute unit from which threads can take 8 rows and still be many enough.
-_PLENTY = 4096
-_STAGED_DEPTH = 128
+_PLENTY = 6000
+# The most local memory in which the threads that share a sum exchange their parts.
 _EXCHANGE_BYTES = 32768
 
 
 def choose(layer: Layer, target: Target) -> Choice:
-    choice = _product(layer, target) if layer.op in ("matmul", "conv2d") else _channelwise(layer, target)
+    choice = {"add": _add, "depthwise": _depthwise}.get(layer.op, _product)(layer, target)
     native_half = layer.dtype == "f16" and target.native_half
     return choice._replace(config=choice.config._replace(native_half=native_half))
 
 
-def _channelwise(layer: Layer, target: Target) -> Choice:
+def _outputs_per_unit(layer: Layer, target: Target) -> int:
+    return prod(layer.output_loops.values()) // target.compute_units
+
+
+def _add(layer: Layer, target: Target) -> Choice:
+    vector = gcd(layer.channels, 4)
+    pixels = _power_within(
+        _outputs_per_unit(layer, target) // vector // 512, 1, 8 if layer.dtype == "f16" else 2
+    )
+    threads = min(_SUBGROUPS_PER_UNIT * target.subgroup_size, target.max_workgroup_threads)
+    across = min(threads, 64, power_of_two_at_least(layer.channels // vector))
+    config = Config((across, threads // across, 1), {"pixels": pixels, "oc": vector})
+    return Choice(config, "gpu.add", "few and large workgroups, as there is little to do but start them")
+
+
+def _depthwise(layer: Layer, target: Target) -> Choice:
     vector = gcd(layer.channels, 4)
     vectors = layer.channels // vector
-    per_unit = layer.batch * layer.out_height * layer.out_width * vectors // target.compute_units
-    # Neighbouring pixels of a depthwise share inputs, and the more so the wider its filter.
-    pixels = _power_within(per_unit * max(layer.filter_width, 2) // 1024, 1, 8 if layer.windowed else 4)
-    rows = 2 if layer.windowed and pixels >= 4 else 1
-    tile = {"oh": rows, "ow": pixels // rows} if layer.windowed else {"pixels": pixels}
+    # Neighbouring pixels share inputs: the more so the wider the filter and the shorter the stride.
+    wanted = _outputs_per_unit(layer, target) // vector * layer.filter_width // 1024
+    pixels = _power_within(wanted, 1, max(1, 8 // layer.stride))
+    rows = 2 if pixels >= 4 and layer.filter_width <= 5 else 1
     threads = min(4 * target.subgroup_size, target.max_workgroup_threads)
-    across = min(threads, target.subgroup_size // 2 or 1, power_of_two_at_least(vectors))
-    along = threads // across
-    if layer.windowed:
-        along = min(along, power_of_two_at_least(ceil_div(layer.out_width, tile["ow"])))
-    config = Config((across, along, threads // across // along), tile | {"oc": vector})
+    across = min(threads, 32, power_of_two_at_least(vectors))
+    while across > 8 and -vectors % across > vectors // 5:
+        across //= 2
+    along = min(threads // across, power_of_two_at_least(ceil_div(layer.out_width * rows, pixels)))
+    config = Config(
+        (across, along, threads // across // along), {"oh": rows, "ow": pixels // rows, "oc": vector}
+    )
     return Choice(
-        config, "gpu.channelwise", f"{pixels} pixels a thread, of {per_unit} vectors a compute unit"
+        config, "gpu.depthwise", f"{pixels} pixels a thread leave every compute unit enough threads"
     )
 
 
@@ -71,33 +87,46 @@ def _product(layer: Layer, target: Target) -> Choice:
     dot = layer.dtype == "i8" and target.int8_dot and product.channels % 4 == 0
     word = 4 if dot else 1  # channels that one multiplication takes
     word_bytes, length = word * layer.input_bits // 8, product.length // word
+    per_register = 2 if layer.dtype == "f16" and target.native_half else 1
+
     rows, columns, resident = _group_tile(product, target)
-    tile_rows = min(rows, 8 if rows * columns * resident >= _PLENTY else 4)
-    tile_columns = min(columns, 2 if rows == 1 and word_bytes == 4 else 4)
+    plenty = rows * columns * resident >= _PLENTY
+    tile_rows = min(rows, 8 if plenty else 4)
+    tile_columns = min(columns, 4 * per_register if plenty else 2 if rows == 1 and word_bytes == 4 else 4)
     across, down = columns // tile_columns, rows // tile_rows
 
     # Threads that the outputs cannot occupy share the reduction.
-    wanted = max(2, _SUBGROUPS_PER_UNIT // resident) * target.subgroup_size
-    room = min(wanted, target.max_workgroup_threads) // (across * down)
-    slices = _power_within(min(room, length // 4), 1, 64)
+    threads = min(
+        max(2, _SUBGROUPS_PER_UNIT // resident) * target.subgroup_size, target.max_workgroup_threads
+    )
+    slices = _power_within(min(threads // (across * down), length // 8), 1, 64 if columns > 1 else 16)
     if min(slices * rows * columns * 4, _EXCHANGE_BYTES) > target.shared_memory_bytes:
         slices = 1
 
-    step = _power_within(_STAGED_DEPTH // slices, 4, 16)
-    while step > 4 and -length % (step * slices) > length // 5:
-        step //= 2
-    staged_bytes = (rows + columns) * (step * slices * word_bytes + 16)
-    staged = rows >= 8 and columns > 1 and staged_bytes <= target.shared_memory_bytes
-    if not staged:
-        step = _power_within(product.channels // word // slices, 4, 8)
+    def suits_staging(step: int) -> bool:
+        """It fits local memory, a thread copies few inputs at a time, and the last step is not mostly zeros."""
+        depth = step * slices
+        fits = (rows + columns) * (depth * word_bytes + 16) <= target.shared_memory_bytes
+        return (
+            fits
+            and step * tile_rows <= 32 * per_register * across
+            and (step <= 8 or -length % depth <= length // 5)
+        )
 
+    steps = [
+        step for step in halvings(_power_within(64 // slices, 8, 16) * per_register, 4) if suits_staging(step)
+    ]
+    staged = bool(steps) and rows >= 4 and columns > 1 and across * down > 1
+    step = steps[0] if staged else _power_within(product.channels // word // slices, 4, 8 * per_register)
+    layout = "transposed" if columns <= 4 and not staged else "packed"
     config = Config(
         (across, down, 1),
         product.tile(tile_rows, tile_columns, step * word),
-        # Lanes in quads read local memory in pairs, along rows and along columns alike.
-        lane_layout="QuadTile" if staged and across > 1 and down > 1 else "X",
+        # In quads, lanes read local memory in pairs, along rows and along columns alike.
+        lane_layout="QuadTile" if staged and min(across, down, slices) > 1 else "X",
+        vector_width=8 if tile_columns == 8 else None,
         staging_depth=int(staged),
-        weight_layout="packed" if product.has_constant_weights else "plain",
+        weight_layout=layout if product.has_constant_weights else "plain",
         int8_dot=dot,
         reduction_threads=slices,
     )
