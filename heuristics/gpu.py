@@ -40,23 +40,19 @@ def _add(layer: Layer, target: Target) -> Choice:
 
 
 def _depthwise(layer: Layer, target: Target) -> Choice:
-    vector = gcd(layer.channels, 4)
-    vectors = layer.channels // vector
     # Neighbouring pixels share inputs: the more so the wider the filter and the shorter the stride.
-    wanted = _outputs_per_unit(layer, target) // vector * layer.filter_width // 1024
-    pixels = _power_within(wanted, 1, max(1, 8 // layer.stride))
-    rows = 2 if pixels >= 4 and layer.filter_width <= 5 else 1
-    threads = min(4 * target.subgroup_size, target.max_workgroup_threads)
+    vector = gcd(layer.channels, 2 if layer.filter_width > 3 and layer.dtype != "i8" else 4)
+    outputs = min(32, _outputs_per_unit(layer, target) * layer.filter_width // (300 * layer.stride))
+    pixels = _power_within(outputs // vector, 1, 16)
+    tile_width = 1 << (pixels.bit_length() - 1) // 2
+    vectors, threads = layer.channels // vector, min(2 * target.subgroup_size, target.max_workgroup_threads)
     across = min(threads, 32, power_of_two_at_least(vectors))
     while across > 8 and -vectors % across > vectors // 5:
         across //= 2
-    along = min(threads // across, power_of_two_at_least(ceil_div(layer.out_width * rows, pixels)))
-    config = Config(
-        (across, along, threads // across // along), {"oh": rows, "ow": pixels // rows, "oc": vector}
-    )
-    return Choice(
-        config, "gpu.depthwise", f"{pixels} pixels a thread leave every compute unit enough threads"
-    )
+    along = min(threads // across, 8, power_of_two_at_least(ceil_div(layer.out_width, tile_width)))
+    tile = {"oh": pixels // tile_width, "ow": tile_width, "oc": vector}
+    why = f"{pixels} pixels a thread share inputs, and leave every compute unit enough threads"
+    return Choice(Config((across, along, threads // across // along), tile), "gpu.depthwise", why)
 
 
 class _GroupTile(NamedTuple):
