@@ -1,22 +1,16 @@
-"""The `tilewatch` program: its commands, and how failures end."""
+"""The `tilewatch` program and its commands."""
 
-import errno
-import json
 import signal
 import sys
-import traceback
 from collections.abc import Callable
-from functools import wraps
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tilewatch import __version__
 from tilewatch.cli import accept, adopt, dashboard, demo, diff, explain, layers, tracking, tune
-from tilewatch.errors import TilewatchError
-from tilewatch.text import terminal_text
+from tilewatch.cli.failures import UsageError, explain_usage, explaining_failures
 
-_CANNOT_TELL, _INTERRUPTED = 2, 130
 _COMMANDS: tuple[Callable[..., None], ...] = (
     demo.demo,
     tracking.run,
@@ -56,48 +50,9 @@ def _program(
     """
 
 
-def _explaining_failures(command: Callable[..., None]) -> Callable[..., None]:
-    """No failure may exit with 1, which means a regression, or mark a commit as bad for `git bisect`."""
-
-    @wraps(command)
-    def guarded(**arguments: Any) -> None:
-        status = tracking.SKIP_STATUS if arguments.get("git_bisect") else _CANNOT_TELL
-        try:
-            return command(**arguments)
-        except (typer.Exit, BrokenPipeError):
-            raise
-        except KeyboardInterrupt:
-            message, status = (
-                "interrupted. Finished measurements are kept; run it again to go on.",
-                _INTERRUPTED,
-            )
-        except TilewatchError as error:
-            message = str(error)
-        except OSError as error:
-            message = _describe(error)
-        except Exception as error:
-            traceback.print_exc()
-            message = f"this is a bug in tilewatch ({error!r}); please report it with the lines above."
-        print("\n".join(map(terminal_text, f"tilewatch: {message}".split("\n"))), file=sys.stderr)
-        if arguments.get("as_json"):
-            print(json.dumps({"error": message}))
-        raise typer.Exit(status)
-
-    return guarded
-
-
-def _describe(error: OSError) -> str:
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        fix = " Free some disk space and run again; finished measurements are kept."
-    elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
-        fix = " Make that folder writable, or run as a user who may write it."
-    else:
-        fix = ""
-    return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.{fix}"
-
-
 for _command in _COMMANDS:
-    app.command()(_explaining_failures(_command))
+    # Given in full, or the list of commands would cut it short.
+    app.command(short_help=(_command.__doc__ or "").partition("\n")[0])(explaining_failures(_command))
 
 
 def main() -> None:
@@ -105,4 +60,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    app(prog_name="tilewatch")
+    try:
+        sys.exit(app(prog_name="tilewatch", standalone_mode=False))
+    except UsageError as error:
+        sys.exit(explain_usage(error, sys.argv[1:]))

@@ -1,0 +1,87 @@
+"""How a failure ends: with its cause and fix, and never with the status that means a regression."""
+
+import errno
+import json
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import Any
+
+import typer
+
+from tilewatch.cli.tracking import SKIP_STATUS
+from tilewatch.errors import TilewatchError
+from tilewatch.text import terminal_text
+
+# The last two are the shell's own for SIGINT and SIGPIPE.
+_CANNOT_TELL, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+
+# Newer Typers bring their own Click, and export only this subclass.
+UsageError: Any = typer.BadParameter.__base__
+
+
+def explaining_failures(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def guarded(**arguments: Any) -> None:
+        status = _status(git_bisect=bool(arguments.get("git_bisect")))
+        try:
+            try:
+                return command(**arguments)
+            finally:
+                _flush()
+        except (typer.Exit, UsageError):
+            raise
+        except BrokenPipeError:
+            raise typer.Exit(_PIPE_CLOSED) from None
+        except KeyboardInterrupt:
+            message = "interrupted. Finished measurements are kept; run it again to go on."
+            status = _INTERRUPTED
+        except TilewatchError as error:
+            message = str(error)
+        except OSError as error:
+            message = _describe(error)
+        except Exception as error:
+            traceback.print_exc()
+            message = f"this is a bug in tilewatch ({error!r}); please report it with the lines above."
+        with suppress(OSError):  # the output may be what failed
+            print("\n".join(map(terminal_text, f"tilewatch: {message}".split("\n"))), file=sys.stderr)
+            if arguments.get("as_json"):
+                print(json.dumps({"error": message}))
+        raise typer.Exit(status)
+
+    return guarded
+
+
+def explain_usage(error: Any, words: list[str]) -> int:
+    """For a command line that could not be parsed. Returns the exit status."""
+    error.show()
+    if "--json" in words:
+        print(json.dumps({"error": error.format_message()}))
+    return _status(git_bisect="--git-bisect" in words)
+
+
+def _status(*, git_bisect: bool) -> int:
+    """`git bisect run` would take 2 for a bad commit."""
+    return SKIP_STATUS if git_bisect else _CANNOT_TELL
+
+
+def _flush() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Python would try again as it exits, and replace the status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+
+
+def _describe(error: OSError) -> str:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        fix = " Free some disk space and run again; finished measurements are kept."
+    elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        fix = " Make that folder writable, or run as a user who may write it."
+    else:
+        fix = ""
+    return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.{fix}"
