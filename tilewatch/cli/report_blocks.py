@@ -10,10 +10,12 @@ from tilewatch.analysis.headroom import Headroom, NetworkHeadroom, network_headr
 from tilewatch.analysis.networks import network_of
 from tilewatch.analysis.tip import TipLayer
 from tilewatch.cli.document import Block, Code, Heading, Lines, Table
-from tilewatch.commit import short
+from tilewatch.commit import Commit, short
 from tilewatch.finding import FAILING, Finding, by_commit
 from tilewatch.wording import counted, duration, figure, target_label, time_change
 from tilewatch.workflows.report import Report
+
+_COMMITS_IN_FULL = 10
 
 
 class ReportBlocks:
@@ -23,27 +25,37 @@ class ReportBlocks:
         self._report = report
         self._everything = everything
         self._many_devices = len(report.coverage) > 1
+        # In full what needs attention, or all of a gate's own findings; the rest in a line a commit.
+        self._detailed: list[list[Finding]] = []
+        self._brief = list(by_commit(report.other_changes).values())
+        for findings in by_commit(report.findings).values():
+            in_full = findings[0].failing or findings[0].undecided or everything or not report.coverage
+            (self._detailed if in_full else self._brief).append(findings)
 
-    def conclusion(self) -> list[Block]:
+    def verdict(self) -> Heading:
+        """The exit status in words."""
         report = self._report
         failing = [finding for finding in report.findings if finding.failing]
-        undecided = [finding for finding in report.findings if finding.undecided]
-        lines = list(report.notes)
+        undecided = wording.tally([finding for finding in report.findings if finding.undecided])
         if failing:
-            headline = f"Open: {wording.tally(failing)}, in {counted(len(by_commit(failing)), 'commit')}"
-            lines += [f"Also undecided: {wording.tally(undecided)}."] if undecided else []
-        elif undecided or report.doubt:
-            headline = f"Cannot tell: {wording.tally(undecided) or report.doubt}"
-        elif any(finding.verdict in FAILING for finding in report.findings):
-            headline = "No regression is open"
-        else:
-            headline = (
-                "Nothing regressed"
-                if report.findings or report.other_changes
-                else "Nothing regressed: no choice changed"
-            )
-        if report.doubt and (failing or undecided):
-            lines.append(f"Note: {report.doubt}.")
+            commits = [short(commit) for commit in by_commit(failing)]
+            where = ", ".join(commits) if len(commits) <= 3 else counted(len(commits), "commit")
+            also = f"; also {undecided}" if undecided else ""
+            return Heading(f"Open: {wording.tally(failing)}, in {where}{also}", "red")
+        if undecided or report.doubt:
+            return Heading(f"Cannot tell: {undecided or report.doubt}", "yellow")
+        changes = [*report.findings, *report.other_changes]
+        untimed = sum(finding.verdict == "unmeasured" and finding.status == "open" for finding in changes)
+        clean = "No regression is open" if any(f.verdict in FAILING for f in changes) else "Nothing regressed"
+        if untimed:
+            return Heading(f"{clean} on the timed targets; {counted(untimed, 'other change')} unmeasured")
+        return Heading(clean if changes else f"{clean}: no choice changed", "green")
+
+    def notes(self) -> Lines:
+        report = self._report
+        lines = list(report.notes)
+        if report.doubt and any(finding.failing or finding.undecided for finding in report.findings):
+            lines.append(f"Note: {report.doubt.rstrip('.')}.")
         for coverage in report.coverage:
             late = " The nightly is late." if coverage.is_stale(time.time()) else ""
             lines.append(
@@ -51,29 +63,29 @@ class ReportBlocks:
                 f"{coverage.timed_series} of {coverage.series} series timed at the tip, "
                 f"last run {wording.age(time.time() - coverage.last_run)}.{late}"
             )
-        if any(row.proxy for row in report.tip_layers) or any(
-            f.proxy and f.time_ratio for f in report.findings
-        ):
+        measured = (finding for finding in report.findings if finding.time_ratio)
+        if any(row.proxy for row in report.tip_layers) or any(finding.proxy for finding in measured):
             lines.append(wording.PROXY_NOTE)
-        return [Heading(headline), Lines(lines)]
+        return Lines(lines)
 
-    def findings(self) -> Iterator[Block]:
-        """In full what needs attention, or all of a gate's own findings; the rest in a line a commit."""
-        report = self._report
-        detailed: list[list[Finding]] = []
-        brief = list(by_commit(report.other_changes).values())
-        for findings in by_commit(report.findings).values():
-            urgent = findings[0].failing or findings[0].undecided
-            (detailed if urgent or self._everything or not report.coverage else brief).append(findings)
-        shown = detailed if self._everything else detailed[:10]
-        if brief := [*detailed[len(shown) :], *brief]:
-            yield Heading("Other commits that changed a choice" if shown else "Commits that changed a choice")
-            brief.sort(key=lambda findings: -report.commits[findings[0].commit].date)
-            yield from self._table(
-                ("Commit", "Subject", "Findings", "Time"), list(map(self._summary, brief)), 25
-            )
-        for findings in shown:
+    def culprits(self) -> Iterator[Block]:
+        """An index of the commits that are told in full, where there are several."""
+        if len(self._detailed) > 1 and (groups := [g for g in self._detailed if _needs_attention(g[0])]):
+            yield Heading("Commits to look at, worst first")
+            yield from self._summaries([list(filter(_needs_attention, group)) for group in groups])
+
+    def details(self) -> Iterator[Block]:
+        for findings in self._detailed if self._everything else self._detailed[:_COMMITS_IN_FULL]:
             yield from self._commit(findings)
+
+    def other_commits(self) -> Iterator[Block]:
+        if self._brief:
+            yield Heading(
+                "Other commits that changed a choice" if self._detailed else "Commits that changed a choice"
+            )
+            yield from self._summaries(
+                sorted(self._brief, key=lambda group: -self._report.commits[group[0].commit].date)
+            )
 
     def measurements(self) -> Iterator[Block]:
         report = self._report
@@ -111,17 +123,9 @@ class ReportBlocks:
             ("Network", "Target", "Device", "Layers", *figures), networks, 20, ("Layers", *figures)
         )
 
-    def _summary(self, findings: Sequence[Finding]) -> tuple[str, ...]:
-        commit = self._report.commits[findings[0].commit]
-        ratios = sorted(finding.time_ratio for finding in findings if finding.time_ratio)
-        statuses = {wording.status_label(f) for f in findings if f.status != "open"}
-        return (
-            commit.label,
-            commit.subject,
-            "; ".join([wording.tally(findings), *sorted(statuses)])
-            + (" (proxy)" if all(f.proxy for f in findings) and ratios else ""),
-            " to ".join(dict.fromkeys(map(time_change, ratios[:1] + ratios[-1:]))),
-        )
+    def _summaries(self, groups: Sequence[Sequence[Finding]]) -> Iterator[Block]:
+        rows = [_summary(self._report.commits[findings[0].commit], findings) for findings in groups]
+        yield from self._table(("Commit", "Version", "Subject", "Findings", "Time"), rows, 25)
 
     def _commit(self, findings: Sequence[Finding]) -> Iterator[Block]:
         commit, worst = self._report.commits[findings[0].commit], findings[0]
@@ -130,25 +134,11 @@ class ReportBlocks:
         yield Lines(
             [*byline, *dict.fromkeys(note for finding in findings for note in wording.provenance(finding))]
         )
-        rows = [
-            (
-                wording.layer_label(finding),
-                target_label(finding.scope.target, finding.proxy and finding.scope.timed),
-                self._device(finding.device),
-                finding.verdict,
-                wording.measured_change(finding),
-                wording.throughput_change(finding),
-                "" if finding.status == "open" else wording.status_label(finding),
-            )
-            for finding in findings
-        ]
-        yield from self._table(
-            ("Layer", "Target", "Device", "Verdict", "Time", "Throughput", "Status"), rows, 15
-        )
+        yield from self._layers(findings)
         yield from self._networks(findings)
-        explained = [f for f in findings if f.verdict in FAILING or f.undecided]
-        for finding in explained if self._everything else explained[:3]:
-            yield Lines(_explanation(finding))
+        explained = list(filter(_needs_attention, findings))
+        shown = explained if self._everything else explained[:3]
+        yield Lines([line for finding in shown for line in _explanation(finding)])
         if worst.verdict in FAILING and (patch := self._report.patches.get(commit.hash)):
             hunks = [
                 line for line in patch.splitlines() if not line.startswith(("diff --git ", "index ", "--- "))
@@ -160,6 +150,32 @@ class ReportBlocks:
         if explained:
             yield Lines(["To measure it again:"])
             yield Code(worst.reproduce, "sh")
+
+    def _layers(self, findings: Sequence[Finding]) -> Iterator[Block]:
+        """Beside timed targets, the others take one line."""
+        timed = [finding for finding in findings if finding.scope.timed or finding.verdict != "unmeasured"]
+        listed = timed if timed and not self._everything else findings
+        rows = [
+            (
+                wording.layer_label(finding),
+                target_label(finding.scope.target, finding.proxy and finding.verdict != "unmeasured"),
+                self._device(finding.device),
+                finding.verdict,
+                time_change(finding.time_ratio) if finding.time_ratio else "",
+                " to ".join(map(time_change, finding.interval or ())),
+                wording.throughput_change(finding),
+                "" if finding.status == "open" else wording.status_label(finding),
+            )
+            for finding in listed
+        ]
+        headers = ("Layer", "Target", "Device", "Verdict", "Time", "Interval", "Throughput", "Status")
+        yield from self._table(headers, rows, 15, ("Time",), optional=("Interval", "Throughput"))
+        if len(listed) < len(findings):
+            targets = sorted(
+                {f.scope.target.key for f in findings if not f.scope.timed and f.verdict == "unmeasured"}
+            )
+            number = counted(len(findings) - len(listed), "more change")
+            yield Lines([f"{number} unmeasured, for targets that are not timed: {', '.join(targets)}"])
 
     def _networks(self, findings: Sequence[Finding]) -> Iterator[Block]:
         rows = [
@@ -175,7 +191,9 @@ class ReportBlocks:
             for effect in self._report.effects(findings)
         ]
         figures = ("Time", "Lost", "Won", "Layers")
-        yield from self._table(("Network", "Target", "Device", *figures), rows, 8, figures)
+        yield from self._table(
+            ("Network", "Target", "Device", *figures), rows, 8, figures, optional=("Layers",)
+        )
 
     def _throughput(self, layers: Sequence[TipLayer]) -> Iterator[Block]:
         """A row a layer while that fits a screen or two; then a row a network, or a target of proxies."""
@@ -212,16 +230,40 @@ class ReportBlocks:
         return label if self._many_devices else ""
 
     def _table(
-        self, headers: Sequence[str], rows: Sequence[Sequence[str]], most: int, numeric: Sequence[str] = ()
+        self,
+        headers: Sequence[str],
+        rows: Sequence[Sequence[str]],
+        most: int,
+        numeric: Sequence[str] = (),
+        optional: Sequence[str] = (),
     ) -> Iterator[Block]:
-        yield Table(headers, rows if self._everything else rows[:most], numeric)
+        yield Table(headers, rows if self._everything else rows[:most], numeric, optional)
         if not self._everything and len(rows) > most:
             yield Lines([f"and {len(rows) - most:,} more; --all shows them"])
 
 
+def _needs_attention(finding: Finding) -> bool:
+    return finding.verdict in FAILING or finding.undecided
+
+
+def _summary(commit: Commit, findings: Sequence[Finding]) -> tuple[str, ...]:
+    ratios = sorted(finding.time_ratio for finding in findings if finding.time_ratio)
+    statuses = {wording.status_label(finding) for finding in findings if finding.status != "open"}
+    proxy = " (proxy)" if ratios and all(finding.proxy for finding in findings) else ""
+    return (
+        short(commit.hash),
+        ", ".join(filter(None, [commit.version, *commit.tags])),
+        commit.subject,
+        "; ".join([wording.tally(findings) + proxy, *sorted(statuses)]),
+        " to ".join(dict.fromkeys(map(time_change, ratios[:1] + ratios[-1:]))),
+    )
+
+
 def _explanation(finding: Finding) -> list[str]:
-    details = [*filter(None, [finding.reason]), *wording.cause_lines(finding)]
-    lines = [f"{wording.layer_label(finding)} on {finding.scope.target.key}: {'; '.join(details)}"]
+    where = f"{wording.layer_label(finding)} on {finding.scope.target.key}"
+    lines = [": ".join(filter(None, [where, finding.reason]))]
+    if changes := wording.cause_lines(finding):
+        lines.append(f"  changed: {'; '.join(changes)}")
     for when, choice in (("before", finding.before), ("after", finding.after)):
         if choice and (choice.rule or choice.why):
             lines.append(f"  {when}: {': '.join(filter(None, [choice.rule, choice.why]))}")

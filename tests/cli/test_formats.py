@@ -1,0 +1,104 @@
+"""Users' text stays text in every format, and the terminal's fits the screen."""
+
+import csv
+import io
+import re
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.lab import HEURISTICS, SLOW, costing
+from tilewatch.cli import document
+from tilewatch.text import csv_text
+
+pytestmark = pytest.mark.usefixtures("fake")
+
+HOSTILE = '=cmd|"a",b <img src=x> [l](http://x.invalid) **b** ``` @team #12 [red]é模[/] ]]> &amp;'
+ESCAPE = "\x1b[2J"
+
+
+@pytest.fixture
+def hostile(lab):
+    """The text is a subject, a layer, a network, and every kind of reason."""
+    header = ["name", "op", "dtype", "m", "n", "k", "network"]
+    rows = [
+        [name, "matmul", "f32", 128, 128, k, HOSTILE] for name, k in ((HOSTILE, 64), ("b", 96), ("c", 128))
+    ]
+    lab.write("layers.csv", csv_text([header, *rows]))
+    why = f"{HOSTILE}{ESCAPE}\n# Heading"
+    lab.write("heuristics/__main__.py", HEURISTICS.replace('"listed"', repr(why)) + "'''\n```\n<b>\n'''")
+    lab.choose(HOSTILE + ESCAPE, a=SLOW, b=SLOW, c={"unsupported": why})
+    lab.git("tag", "<b>|`x`")
+    lab("run")
+    assert lab("accept", "HEAD", "--layer=b", f"--why={why}").status == 0
+    return lab
+
+
+@pytest.mark.parametrize("command", [["report"], ["compare", "HEAD^!"]], ids=" ".join)
+def test_markdown(hostile, command):
+    result = hostile(*command, "--format=md")
+    assert result.status == 1 and result.out.startswith("### Open: 1 broken, 1 regressed")
+    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(result.out)
+    inline = [child for token in tokens for child in token.children or ()]
+    assert {child.type for child in inline} == {"text"}
+    assert "html_block" not in {token.type for token in tokens}
+    assert {token.tag for token in tokens if token.type == "heading_open"} == {"h3"}
+    texts = [child.content for child in inline]
+    assert not any(re.search(r"@\w|#\d|://|\x1b", text) for text in texts)
+    assert HOSTILE in [text.replace("\N{WORD JOINER}", "") for text in texts]
+    assert [token.info for token in tokens if token.type == "fence"] == ["diff", "sh"]
+
+
+def test_csv(hostile):
+    rows = list(csv.DictReader(io.StringIO(hostile("report", "--format=csv").out)))
+    assert {(row["layer"], row["status"]) for row in rows} == {
+        (f"'{HOSTILE}", "open"),
+        ("b", "accepted"),
+        ("c", "open"),
+    }
+    assert {row["subject"] for row in rows} == {f"'{HOSTILE}{ESCAPE}"}
+    assert not any(cell.startswith(("=", "@")) for row in rows for cell in row.values())
+
+
+def test_junit(hostile):
+    root = ElementTree.fromstring(hostile("report", "--format=junit").out)
+    failed = {case.get("name") for case in root.iter("testcase") if case.find("failure") is not None}
+    assert failed == {f"{HOSTILE} on cpu", "c on cpu"}
+    assert (root.get("failures"), root.get("errors")) == ("2", "0")
+
+
+def test_terminal(hostile):
+    for command in (["report", "--all"], ["diff", "HEAD^!"]):
+        out = hostile(*command).out
+        assert "[red]é模[/]" in out and "\x1b" not in out
+
+
+@pytest.mark.parametrize("width", [80, 120])
+def test_the_terminal_s_text_fits_and_ends_with_the_verdict(lab, monkeypatch, width):
+    monkeypatch.setattr(document, "_WIDTH_IN_A_PIPE", width)
+    name = "mobilenetv2_batch8.matmul_112_32to16"
+    lab.layers({name: 64, "b": 96})
+    bad = lab.choose("Choose smaller tiles " * 8, a=SLOW)
+    lab.choose("Choose better tiles " * 8, b=costing(50))
+    lines = lab("run").out.splitlines()
+    assert lines[-2:] == ["", f"Open: 1 regressed, in {bad[:8]}"]
+    assert all(len(line) <= width or line.startswith(("  tilewatch", "  +", "  -")) for line in lines)
+    assert any(re.fullmatch(rf"{name} +cpu +regressed +\S+.*", line) for line in lines)
+    rules = [index for index, line in enumerate(lines) if line.startswith("─")]
+    above_tables = {lines[index - 2] for index in rules}
+    assert above_tables == {"", "Throughput at the tip", "Other commits that changed a choice"}
+
+
+def test_bisect_leads_with_its_culprits(lab):
+    good = lab.choose(c=costing(50))
+    mild, worst = lab.choose(a=costing(130)), lab.choose(b=SLOW)
+    commits = re.findall(r"^[0-9a-f]{8}", lab("bisect", lab.first, "HEAD").out, re.MULTILINE)
+    assert commits == [commit[:8] for commit in (worst, mild, worst, mild, good)]
+
+
+def test_a_clean_verdict_does_not_speak_for_untimed_targets(lab):
+    lab.choose(target="mali", a=SLOW)
+    result = lab("compare", "HEAD^!")
+    assert result.status == 0
+    assert result.out.endswith("Nothing regressed on the timed targets; 1 other change unmeasured\n")
