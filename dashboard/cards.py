@@ -73,7 +73,11 @@ def _networks(view: View, worst: Finding) -> Content:
         target = wording.target_label(effect.scope.target, effect.proxy)
         device = f", {parts.device_name(effect.device)}" if len(view.devices) > 1 else ""
         where = tag("span.note", f"  {target}{device}") if several else None
-        return tag("div.pair", tag("span", effect.network, where), parts.time_change(effect.time_ratio))
+        return tag(
+            "div.pair",
+            tag("span.cut", effect.network, where, title=f"{target} on {effect.device}"),
+            parts.time_change(effect.time_ratio),
+        )
 
     others = len(effects) - _NETWORKS_SHOWN
     return [

@@ -90,13 +90,11 @@ def _names(field: str, rows: Sequence[str]) -> alt.Y:
     return alt.Y(f"{field}:N", title=None, scale=alt.Scale(domain=list(rows)), axis=axis)
 
 
-def show_intervals(findings: Sequence[Finding], *, name_devices: bool) -> None:
+def show_intervals(findings: Sequence[Finding], devices: Sequence[str]) -> None:
     """Measured findings, with wins at the top and to the right."""
     rows = [
         {
-            "Layer": parts.series_label(finding)
-            + (f" · {parts.device_name(finding.device)}" if name_devices else "")
-            + (" · cumulative" if finding.commits else ""),
+            "Layer": parts.series_label(finding) + (" · cumulative" if finding.commits else ""),
             "Device": finding.device,
             "Time": wording.measured_change(finding),
             "Verdict": finding.verdict,
@@ -122,7 +120,10 @@ def show_intervals(findings: Sequence[Finding], *, name_devices: bool) -> None:
         title="Change in time: slower to the left, faster to the right",
         grid=True,
     )
-    names = list(dict.fromkeys(data["Layer"]))
+    names = list(data.drop_duplicates("Layer", keep="last")["Layer"])
+    legend = alt.Legend(title=None, orient="top", labelLimit=_NAME_WIDTH, symbolFillColor=NEUTRAL)
+    shapes = alt.Scale(domain=list(devices), range=["circle", "square", "diamond", "cross", "triangle-right"])
+    shape = alt.Shape("Device:N", scale=shapes, legend=legend if len(devices) > 1 else None)
     base = alt.Chart(data).encode(
         _names("Layer", names),
         color=alt.Color("colour:N", scale=None),
@@ -133,9 +134,11 @@ def show_intervals(findings: Sequence[Finding], *, name_devices: bool) -> None:
         base.mark_rule(strokeWidth=3, opacity=0.55).encode(
             alt.X("low:Q", scale=scale, axis=axis), x2="high:Q"
         ),
-        base.mark_circle(size=70, opacity=1).encode(x="ratio:Q"),
+        base.mark_point(size=80, filled=True, opacity=1).encode(alt.X("ratio:Q"), shape),
     )
-    st.altair_chart(chart.properties(height=len(names) * _ROW_HEIGHT + 85), width="stretch")
+    st.altair_chart(
+        chart.properties(height=len(names) * _ROW_HEIGHT + (120 if len(devices) > 1 else 85)), width="stretch"
+    )
 
 
 def show_pairs(samples: Sequence[Mapping[str, object]], unit: str) -> None:

@@ -1,9 +1,8 @@
 """The small pieces that several pages show alike."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from textwrap import shorten
 
 import streamlit as st
 
@@ -45,16 +44,22 @@ def badge(verdict: Verdict, status: Status = "open", count: int | None = None) -
     return tag(f"span.badge.settled.{_TONES[glyph]}", f"{text}, {status}")
 
 
+def untimed_changes(findings: Iterable[Finding]) -> list[Finding]:
+    """Each change once, however many devices read it."""
+    return list({(f.commit, f.series, f.change_key): f for f in findings if not f.scope.timed}.values())
+
+
 def badges(findings: Sequence[Finding]) -> Html:
     """Changes for targets that are not timed are only counted, so that they do not drown the others."""
     counts = Counter((finding.verdict, finding.status) for finding in findings if finding.scope.timed)
-    untimed = len(findings) - counts.total()
+    untimed = len(untimed_changes(findings))
     rest = tag("span.badge.neutral", f"? {untimed} not timed") if untimed else None
     return separated([*(badge(*kind, count) for kind, count in counts.items()), rest], " ")
 
 
 def time_change(ratio: float) -> Html:
-    return tag("b.slower" if ratio > 1 else "b.faster", wording.time_change(ratio))
+    tone = "b.slower" if ratio >= 1.01 else "b.faster" if ratio <= 0.99 else "span"
+    return tag(tone, wording.time_change(ratio))
 
 
 def target_label(target: Target, proxy: bool) -> Html:
@@ -150,9 +155,8 @@ def slowdown(ratio: float) -> str:
 
 
 def device_name(label: str) -> str:
-    """Short enough to stand beside a layer's name. The machine tells equal devices apart."""
-    name, _, machine = label.rpartition(" @ ")
-    return f"{shorten(name, 18, placeholder='')} @ {machine}" if " " in name[:19] else label
+    """Without its machine."""
+    return label.rpartition(" @ ")[0]
 
 
 def series_label(finding: Finding) -> str:

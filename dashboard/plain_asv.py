@@ -1,7 +1,9 @@
 """The reduced view of any asv results folder: trends, and the steps that asv's own detector finds."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
+from math import log
 from pathlib import Path
 
 import altair as alt
@@ -39,9 +41,11 @@ def show_plain_asv(folder: AsvFolder, path: Path) -> None:
         )
     with st.spinner("Looking for steps"):
         steps = [(series, step) for series in everything for step in series.steps]
-    steps.sort(key=lambda found: (not found[1].is_regression, -(_ratio(found[1]) or 1)))
-    _show_series(everything, steps[0][0] if steps else everything[0])
+    steps.sort(key=lambda found: (not found[1].is_regression, -abs(log(_ratio(found[1]) or 1))))
+    current = next((series for series in everything if series.is_current), everything[0])
+    _show_series(everything, steps[0][0] if steps else current)
     _show_steps(steps)
+    _show_failures(everything)
 
 
 def _ratio(step: Step) -> float | None:
@@ -52,8 +56,19 @@ def _series_id(series: Series) -> str:
     return digest(series.environment, series.parameters)[:8]
 
 
+def _series_link(series: Series) -> Content:
+    href = url.href("", machine=series.machine, benchmark=series.benchmark, case=_series_id(series))
+    return [tag("a", series.benchmark, href=href), note(series.label)]
+
+
+def _unit(series: Series) -> str:
+    """A benchmark that has left the suite has only its name to tell."""
+    timed = series.benchmark.rpartition(".")[2].startswith("time")
+    return series.description.unit or ("seconds" if timed else "")
+
+
 def _value(value: float, series: Series) -> str:
-    unit = series.description.unit
+    unit = _unit(series)
     return wording.duration(value) if unit == "seconds" and value > 0 else f"{value:.4g} {unit}".strip()
 
 
@@ -71,11 +86,7 @@ def _show_series(everything: Sequence[Series], default: Series) -> None:
         for key, series in cases.items()
     }
     with right:
-        series = cases[
-            url.pick(
-                "Parameters", "case", labels, _series_id(default) if default.benchmark == benchmark else None
-            )
-        ]
+        series = cases[url.pick("Parameters", "case", labels, _series_id(default))]
     states = Counter(point.state for point in series.points)
     if states["measured"]:
         _show_chart(series)
@@ -97,12 +108,13 @@ def _show_chart(series: Series) -> None:
     steps = {step.first_after: step for step in series.steps}
     versions = set(series.version_changes)
     rows, line = [], 0
-    for point in series.points:
+    for number, point in enumerate(series.points):
         line += point in versions or point.value is None
         step = steps.get(point)
         rows.append(
             {
-                "date": pd.Timestamp(point.date, unit="ms"),
+                "number": number,
+                "Date": parts.day(point.date / 1000),
                 "value": point.value,
                 "line": line,
                 "Commit": short(point.commit),
@@ -111,10 +123,15 @@ def _show_chart(series: Series) -> None:
                 "step": "" if not step else "worse" if step.after > step.before else "better",
             }
         )
-    data, unit = pd.DataFrame(rows), series.description.unit
-    x = alt.X("date:T", title=None).axis(format="%Y-%m-%d", tickCount=8, grid=False)
+    data, unit = pd.DataFrame(rows), _unit(series)
+    ticks = range(len(rows))[:: -(1 + len(rows) // 8)]
+    days = {str(number): rows[number]["Date"] for number in ticks}
+    axis = alt.Axis(values=list(ticks), labelExpr=f"{json.dumps(days)}[datum.value]", grid=False, ticks=True)
+    x = alt.X("number:Q", title="Commits, by date", axis=axis).scale(
+        domain=[-0.5, len(rows) - 0.5], nice=False
+    )
     y = alt.Y("value:Q", title=unit or "value").scale(reverse=True, zero=False).axis(format="~s", tickCount=5)
-    tooltip = ["Commit:N", "date:T", "Result:N"]
+    tooltip = ["Commit:N", "Date:N", "Result:N"]
     kinds = ["worse", "better"]
     legend = alt.Legend(title="Step", orient="top", titleOrient="left")
     chart = alt.layer(
@@ -150,10 +167,9 @@ def _show_steps(steps: Sequence[tuple[Series, Step]]) -> None:
 
     def cells(found: tuple[Series, Step]) -> list[Content]:
         series, step = found
-        href = url.href("", machine=series.machine, benchmark=series.benchmark, case=_series_id(series))
         ratio = _ratio(step)
         return [
-            [tag("a", series.benchmark, href=href), note(series.label)],
+            _series_link(series),
             [tag("code", _range(step)), note(parts.day(step.first_after.date / 1000))],
             parts.badge("suspected")
             if step.is_regression
@@ -179,7 +195,36 @@ def _show_steps(steps: Sequence[tuple[Series, Step]]) -> None:
 
     if steps:
         headers = ("Benchmark", "Commits", "Step", "Level", "Change")
-        tables.table("steps", headers, steps, cells, csv, numeric=headers[-2:])
+        tables.table("steps", headers, steps, cells, csv, numeric=headers[-2:], rows=10)
+
+
+def _show_failures(everything: Sequence[Series]) -> None:
+    failures = [
+        (series, failed)
+        for series in everything
+        if (failed := [point for point in series.points if point.state == "failed"])
+    ]
+    if not failures:
+        return
+    failures.sort(key=lambda found: -found[1][-1].date)
+    section("Failures", "Cases that failed at some commit, the most recent first.")
+    tables.table(
+        "failures",
+        ("Benchmark", "Last failed at", "Failed"),
+        failures,
+        lambda found: [
+            _series_link(found[0]),
+            [tag("code", short(found[1][-1].commit)), note(parts.day(found[1][-1].date / 1000))],
+            f"{len(found[1])} of {len(found[0].points)}",
+        ],
+        lambda: tables.records_csv(
+            {"benchmark": series.benchmark, "parameters": series.label, "commit": point.commit}
+            for series, failed in failures
+            for point in failed
+        ),
+        numeric=["Failed"],
+        rows=5,
+    )
 
 
 def _range(step: Step) -> str:

@@ -18,7 +18,7 @@ from tilewatch.text import markdown_text
 from tilewatch.wording import age, counted
 
 _FOLDER = Path(__file__).parent
-_POLL_SECONDS = 15
+_POLL_SECONDS = 10
 _REDRAW_SECONDS = 300
 _WARNINGS_SHOWN = 3
 _PAGES = (
@@ -46,7 +46,7 @@ def show_dashboard() -> None:
         source = Source.now()
         if source.is_plain_asv:
             _show_plain_asv(source)
-        elif source.catalog().devices:
+        elif source.catalog().newest_first:
             _show_records(source, pages, page)
         else:
             _warn(source.catalog().archive.warnings)
@@ -59,17 +59,19 @@ def show_dashboard() -> None:
 def _show_records(source: Source, pages: list[StreamlitPage], page: StreamlitPage) -> None:
     catalog = source.catalog()
     filters = url.read_filters(catalog.filter_options)
+    view = View(catalog, filters, editable=edits_allowed())
     with st.sidebar:
         with st.container(key="pages"):
-            for link, (_, _, icon) in zip(pages, _PAGES, strict=True):
-                st.page_link(link, icon=f":material/{icon}:", query_params=filters, width="stretch")
+            for link, (name, _, icon) in zip(pages, _PAGES, strict=True):
+                query = {**view.defaults.get(name, {}), **filters}
+                st.page_link(link, icon=f":material/{icon}:", query_params=query, width="stretch")
         show(tag("div.eyebrow", "Data"), map(_freshness, catalog.devices.values()))
         with st.container(key="filters"):
             show(tag("div.eyebrow", "Filters"))
             for name, options in catalog.filter_options.items():
                 url.pick_several(name, options, filters.get(name, []))
     _warn(catalog.archive.warnings)
-    current_view.set(View(catalog, filters, editable=edits_allowed()))
+    current_view.set(view)
     page.run()
 
 

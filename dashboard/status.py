@@ -17,7 +17,7 @@ from tilewatch.wording import counted
 
 def show_status(view: View) -> None:
     failing = sorted((finding for finding in view.findings if finding.failing), key=severity)
-    untimed = [f for f in view.findings if not f.scope.timed and f.status == "open"]
+    untimed = parts.untimed_changes(finding for finding in view.findings if finding.status == "open")
     doubts, remarks = list(_doubts(view)), list(_remarks(view, untimed))
     if failing:
         headline = f"Not clean: {wording.tally(failing)} in {counted(len(by_commit(failing)), 'commit')}"

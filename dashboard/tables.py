@@ -113,6 +113,21 @@ def verdicts_table(
     table(name, headers, list(rows.values()), cells, findings_csv(view, findings))
 
 
+def untimed_table(view: View, findings: Sequence[Finding], *, expanded: bool) -> None:
+    """Those of `findings` whose target is only read, folded away so that they do not drown the others."""
+
+    def cells(finding: Finding) -> list[Content]:
+        problem = finding.after.problem if finding.after else None
+        change = ["; ".join(parts.change_lines(finding)), tag("div.alert", problem) if problem else None]
+        return [wording.layer_label(finding), finding.scope.target.key, change]
+
+    if untimed := parts.untimed_changes(findings):
+        label = f"{wording.counted(len(untimed), 'unmeasured change')} for targets that are not timed"
+        with st.expander(label, expanded):
+            show(note("To measure one, add its target to the targets in tilewatch.toml."))
+            table("untimed", ("Layer", "Target", "Change"), untimed, cells, findings_csv(view, untimed))
+
+
 def verdict(finding: Finding) -> Html:
     """The verdict with its measured change in time."""
     proxy = tag("span.badge.neutral", "proxy", title=wording.PROXY_NOTE)

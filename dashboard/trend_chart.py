@@ -86,7 +86,7 @@ class TrendChart:
 
     @property
     def latest(self) -> float | None:
-        return None if np.isnan(self._levels[-1]) else float(self._levels[-1])
+        return float(self._levels[-1]) if self._window and not np.isnan(self._levels[-1]) else None
 
     def add_line(self, trend: Trend, values: NDArray[np.float64]) -> None:
         """Each commit's level reaches to the next commit. A commit without a time leaves a gap."""

@@ -21,10 +21,10 @@ def href(page: str, **parameters: str) -> str:
     return f"./{page}?{urlencode(parameters)}&{_filter_query.get()}".rstrip("&")
 
 
-def pick(label: str, parameter: str, options: Mapping[str, str], default: str | None = None) -> str:
-    """One of `options`, whose values are their labels. The default is the first."""
+def pick(label: str, parameter: str, options: Mapping[str, str], default: str = "") -> str:
+    """One of `options`, whose values are their labels. Without a default among them, the first."""
     wanted = st.query_params.get(parameter, "")
-    chosen = wanted if wanted in options else default or next(iter(options))
+    chosen = next(value for value in (wanted, default, *options) if value in options)
     return select(label, parameter, options, chosen)
 
 

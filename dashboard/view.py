@@ -7,7 +7,7 @@ from functools import cached_property
 from dashboard.catalog import Catalog, Placement
 from tilewatch.analysis.networks import network_of
 from tilewatch.choice import Scope
-from tilewatch.finding import Finding
+from tilewatch.finding import Finding, severity
 from tilewatch.layer import Layer
 from tilewatch.records.device_record import DeviceRecord
 
@@ -53,6 +53,24 @@ class View:
             for placement in self.catalog.placements
             if placement.device in self.devices and self.admits_layer(placement.scope, placement.layer)
         ]
+
+    @cached_property
+    def defaults(self) -> dict[str, dict[str, str]]:
+        """Where each page starts. Links to it spell that out, so that its URL means the same tomorrow."""
+        commits = self.catalog.newest_first
+        worst = min(self.findings, key=severity, default=None)
+        release = next((commit for commit in commits[1:] if self.commits[commit].tags), commits[-1])
+        defaults = {
+            "commit": {"commit": (worst.commit if worst else commits[0])[:12]},
+            "compare": {"from": release[:12], "to": commits[0][:12]},
+        }
+        hit = (
+            p for p in self.placements if worst and (p.device.label, p.series) == (worst.device, worst.series)
+        )
+        if self.placements:
+            device, scope, layer = next(hit, self.placements[0])
+            defaults["layer"] = {"layer": layer.name, "on": device.label, "rule": scope.target.key}
+        return defaults
 
     def _admitted_shapes(self, scope: Scope) -> set[str]:
         if scope not in self._shapes:

@@ -24,12 +24,10 @@ def show_commit(view: View) -> None:
     show_last_edit()
     flagged = by_commit(view.findings)
     listed = [commit for commit in view.catalog.newest_first if commit in flagged]
-    default = next(iter(flagged), view.catalog.newest_first[0])
+    default = view.defaults["commit"]["commit"]
     label = "Commit (those that changed a choice; or type any hash or tag)"
     if not (chosen := parts.pick_commit(view, label, "commit", listed, default)):
         return
-    # A link to the page as it stands must lead to this commit tomorrow too.
-    st.query_params.setdefault("commit", chosen[:12])
     commit, findings = view.commits[chosen], flagged.get(chosen, [])
     _show_header(view, commit, findings)
     timed = [finding for finding in findings if finding.scope.timed]
@@ -37,12 +35,7 @@ def show_commit(view: View) -> None:
         _explain_absence(view, commit)
     if timed:
         _show_verdicts(view, commit, timed)
-    if untimed := [finding for finding in findings if not finding.scope.timed]:
-        with st.expander(
-            f"{wording.counted(len(untimed), 'change')} for targets that are not timed", not timed
-        ):
-            show(note("To measure one, add its target to `targets` in tilewatch.toml."))
-            tables.verdicts_table(view, "untimed", untimed, _verdict_cell, [chosen])
+    tables.untimed_table(view, findings, expanded=not timed)
     _show_networks(view, commit)
     if findings:
         section("One finding in detail", anchor="finding")
@@ -106,7 +99,7 @@ def _show_verdicts(view: View, commit: Commit, findings: Sequence[Finding]) -> N
         measured = measured[: _CHARTED // 2] + measured[-_CHARTED // 2 :]
         show(note(f"The chart has the {_CHARTED} extremes; the table has them all."))
     if len(measured) > 1:
-        show_intervals(measured, name_devices=len(view.devices) > 1)
+        show_intervals(measured, [device.label for device in view.devices])
     tables.verdicts_table(view, "verdicts", findings, _verdict_cell, [commit.hash])
 
 

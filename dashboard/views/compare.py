@@ -27,13 +27,11 @@ def show_compare(view: View) -> None:
     listed = view.catalog.newest_first
     left, right = st.columns(2)
     with left:
-        base = parts.pick_commit(view, "From (good)", "from", listed, _default_base(view))
+        base = parts.pick_commit(view, "From (good)", "from", listed, view.defaults["compare"]["from"])
     with right:
-        head = parts.pick_commit(view, "To (bad)", "to", listed, listed[0])
+        head = parts.pick_commit(view, "To (bad)", "to", listed, view.defaults["compare"]["to"])
     if not base or not head:
         return
-    for parameter, commit in (("from", base), ("to", head)):
-        st.query_params.setdefault(parameter, commit[:12])
     if base == head:
         st.info("Pick two different commits.")
         return
@@ -65,12 +63,6 @@ def show_compare(view: View) -> None:
             f"{culprits:,} regressed or broke one. Worst first; each is judged against its parent.",
         )
         tables.commits_table(view, "commits", list(groups.values()), rows=15)
-
-
-def _default_base(view: View) -> str:
-    """The newest tag before the tip, or else the start of the record."""
-    earlier = view.catalog.newest_first[1:]
-    return next((commit for commit in earlier if view.commits[commit].tags), view.catalog.newest_first[-1])
 
 
 def _show_changes(
@@ -105,15 +97,13 @@ def _show_changes(
         tables.verdicts_table(view, "choices", timed, cell, ends)
     else:
         section("Changed choices", "None on record for the timed targets that the filters select.")
-    if untimed:
-        with st.expander(f"{wording.counted(len(untimed), 'change')} for targets that are not timed"):
-            tables.verdicts_table(view, "untimed", untimed, cell, ends)
+    tables.untimed_table(view, untimed, expanded=not timed)
 
 
 def _show_commands(devices: Sequence[str], base: str, head: str, *, bisect: bool) -> None:
     ends = [base[:12], head[:12]]
     lines = [
-        shlex.join(["tilewatch", "compare", *ends, f"--device={device.rpartition(' @ ')[0]}"])
+        shlex.join(["tilewatch", "compare", *ends, f"--device={parts.device_name(device)}"])
         for device in devices
     ]
     section("Measure what is missing" if lines else "Measure it again", "Run it on the device's own machine.")

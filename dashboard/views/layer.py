@@ -19,7 +19,7 @@ from tilewatch.analysis.networks import network_of
 from tilewatch.commit import short
 from tilewatch.config import config_from_key
 from tilewatch.errors import IllegalConfig
-from tilewatch.finding import Finding, severity
+from tilewatch.finding import Finding
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.kernels.legality import check_device
 from tilewatch.records.raw_times import raw_times
@@ -49,26 +49,20 @@ def show_layer(view: View) -> None:
 
 
 def _pick_placement(view: View, columns: Sequence[DeltaGenerator]) -> Placement:
-    """Starts at the worst open finding. Each picker narrows the next."""
-    worst = min((f for f in view.findings if f.failing and f.layer), key=severity, default=None)
-    found = sorted(
-        view.placements,
-        key=lambda p: not (worst and p.series == worst.series and p.device.label == worst.device),
-    )
-    wanted = st.query_params.get("layer")
+    """Each picker narrows the next."""
+    found, defaults = view.placements, view.defaults["layer"]
     with columns[0]:
         names = {name: name for name in sorted({placement.layer.name for placement in found})}
-        name = url.pick("Layer", "layer", names, found[0].layer.name)
-    if wanted not in (None, name):
-        st.warning(f"No timed layer that the filters select is named {markdown_text(wanted or '')}.")
-    st.query_params.setdefault("layer", name)
+        name = url.pick("Layer", "layer", names, defaults["layer"])
+    if (wanted := st.query_params.get("layer", name)) != name:
+        st.warning(f"No timed layer that the filters select is named {markdown_text(wanted)}.")
     found = [placement for placement in found if placement.layer.name == name]
     with columns[1]:
-        label = url.pick("Device", "on", {p.device.label: p.device.label for p in found})
+        label = url.pick("Device", "on", {p.device.label: p.device.label for p in found}, defaults["on"])
     found = [placement for placement in found if placement.device.label == label]
     with columns[2]:
         targets = {p.scope.target.key: wording.target_label(p.scope.target, p.proxy) for p in found}
-        target = url.pick("Target", "rule", targets)
+        target = url.pick("Target", "rule", targets, defaults["rule"])
     return next(placement for placement in found if placement.scope.target.key == target)
 
 

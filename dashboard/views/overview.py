@@ -18,20 +18,16 @@ from tilewatch.finding import Finding, by_commit, severity
 from tilewatch.layer import Layer
 from tilewatch.records.device_record import DeviceRecord
 
-_PANELS_ACROSS = 3
+_CARDS, _PANELS_ACROSS, _MARKERS = 3, 3, 20
 _HEAT_COLUMNS, _HEAT_ROWS = 36, 30
 
 
 def show_overview(view: View) -> None:
     show_status(view)
     pressing = by_commit(finding for finding in view.findings if finding.failing or finding.undecided)
-    if groups := list(pressing.values()):
-        limit = url.row_limit("open", 3)
-        with st.container(gap=None):
-            show(commit_card(view, findings) for findings in groups[:limit])
-            with st.container(horizontal=True, horizontal_alignment="right"):
-                url.more_button("open", limit, len(groups))
-                tables.download("open", tables.findings_csv(view, [f for group in groups for f in group]))
+    groups = list(pressing.values())
+    if groups:
+        _show_open(view, groups)
     if view.placements:
         _show_history(view, groups[0][0] if groups else None)
     changed = by_commit(finding for finding in view.findings if finding.status != "obsolete")
@@ -40,12 +36,21 @@ def show_overview(view: View) -> None:
         tables.commits_table(view, "commits", [changed[c] for c in view.catalog.newest_first if c in changed])
 
 
+def _show_open(view: View, groups: Sequence[list[Finding]]) -> None:
+    """A card for the worst few and for the last run's news; a row for each of the others."""
+    new = [group for group in groups[_CARDS:] if any(map(view.catalog.is_new, group))][:_CARDS]
+    show(commit_card(view, findings) for findings in [*groups[:_CARDS], *new])
+    if others := [group for group in groups[_CARDS:] if group not in new]:
+        section("Also open", "Worst first.")
+        tables.commits_table(view, "open", others, rows=5)
+
+
 def _show_history(view: View, worst: Finding | None) -> None:
     section("Throughput per network", "One pass through the network's timed layers. Higher is faster.")
     first, second, third = st.columns(_PANELS_ACROSS, gap="medium")
     with first:
         labels = {placement.device.label: placement.device.label for placement in view.placements}
-        default = worst.device if worst and worst.device in labels else None
+        default = worst.device if worst else ""
         device = view.catalog.devices[url.pick("Device", "on", labels, default)]
     placements = [placement for placement in view.placements if placement.device is device]
     findings = [
@@ -53,7 +58,7 @@ def _show_history(view: View, worst: Finding | None) -> None:
     ]
     with second:
         targets = {p.scope.target.key: wording.target_label(p.scope.target, p.proxy) for p in placements}
-        default = worst.scope.target.key if worst and worst.scope.target.key in targets else None
+        default = worst.scope.target.key if worst else ""
         target = url.pick("Target", "rule", targets, default)
     with third:
         window = pick_window(device, findings)
@@ -71,7 +76,12 @@ def _show_history(view: View, worst: Finding | None) -> None:
             with column, st.container(gap=None):
                 _show_network(view, device, window, scope, network, layers, findings)
     url.more_button("networks", limit, len(networks))
-    show(legend(), note(wording.PROXY_NOTE if placements[0].proxy else ""))
+    crowded = len({finding.commit for finding in findings}) > _MARKERS
+    show(
+        legend(),
+        note(f"A chart marks its {_MARKERS} most pressing commits at most." if crowded else ""),
+        note(wording.PROXY_NOTE if placements[0].proxy else ""),
+    )
     _show_heat_map(view, device, window, findings)
 
 
@@ -93,7 +103,7 @@ def _show_network(
     shapes = {layer.key for layer in layers}
     target = scope.target.key
     own = (f for f in findings if not f.layer or (f.layer.key in shapes and f.scope.target.key == target))
-    chart.add_findings(own, most=30)
+    chart.add_findings(own, _MARKERS)
     chart.add_events()
     now = f"{wording.figure(chart.latest)} {unit}" if chart.latest else "no time at the tip"
     name = tag("span", tag("b", network), tag("span.note", f"  {wording.counted(len(layers), 'layer')}"))

@@ -1,0 +1,43 @@
+from types import SimpleNamespace
+
+import pytest
+
+from scripts.synthetic_records import SyntheticRecords, synthetic_rig
+from tilewatch.layer import Layer
+from tilewatch.records import location
+
+LAYERS = (
+    Layer(name="bert.up", network="bert", op="matmul", dtype="f32", m=128, n=256, k=64, count=12),
+    Layer(name="bert.down", network="bert", op="matmul", dtype="i8", m=128, n=64, k=256),
+    Layer(name="unet.add", network="unet", op="add", dtype="f16", height=32, width=32, channels=64),
+)
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in (location.ROOT_VARIABLE, location.RESULTS_VARIABLE, location.EDITS_VARIABLE):
+        monkeypatch.setenv(variable, "")
+
+
+@pytest.fixture
+def records(tmp_path):
+    records = SyntheticRecords(tmp_path, LAYERS, "https://github.com/example/rules/commit/")
+    records.commit("Start", tag="v1")
+    return records
+
+
+@pytest.fixture
+def story(records):
+    """Two regressions, of which the older and smaller helps the GPU, and one that was fixed."""
+    story = SimpleNamespace(
+        start=records.commits[0].hash,
+        widen=records.commit("Widen the add", {"unet.add": 12}),
+        slip=records.commit("Slip", {"bert.down": 4}),
+        fix=records.commit("Undo the slip", {"bert.down": 8}),
+        shrink=records.commit("Shrink the tile", {"bert.up": 2}),
+        docs=records.commit("Edit the docs"),
+    )
+    records.run(synthetic_rig("cpu"), tuned=True)
+    records.run(synthetic_rig("gpu"))
+    return story

@@ -1,0 +1,143 @@
+import time
+
+import pytest
+
+from scripts.synthetic_records import synthetic_rig
+from tests.dashboard.pages import PAGES, Page
+
+CPU, GPU = synthetic_rig("cpu"), synthetic_rig("gpu")
+
+
+def test_the_worst_open_regression_comes_first_with_its_layer_size_cause_and_networks(story):
+    page = Page()
+    assert "Not clean: 3 regressed in 2 commits" in page.said("error")
+    assert f"is 4.0x slower since {story.shrink[:8]}" in page.said("error")
+    first, _, rest = page.text.partition("Widen the add")
+    for fact in (
+        "Shrink the tile",
+        "Synthetic Author",
+        "2023-11-15",
+        "bert.up",
+        "thread_tile.m 8 → 2",
+        "3.8x",
+    ):
+        assert fact in first
+    assert "50% slower" in rest
+    assert "Slip" not in page.text.partition("Throughput per network")[0]
+
+
+def test_trends_fall_at_a_regression_and_return_to_where_they_began(story):
+    page = Page(on=CPU.device_label, dtype="i8")
+    levels = [(row["position"], round(row["value"])) for row in page.marks("level")]
+    assert levels == [(0, 80), (2, 80), (2, 40), (3, 40), (3, 80), (6, 80)]
+    markers = {row["position"]: (row["shape"], row["fill"] == "transparent") for row in page.marks("marker")}
+    assert markers == {2: ("triangle-down", True), 3: ("triangle-up", False)}
+
+
+def test_the_heat_map_has_a_cell_for_each_change_on_the_device(story):
+    *_, (_, cells) = Page(on=GPU.device_label).charts()
+    assert {(cell["Layer"], cell["column"], cell["heat"].split()[-1]) for cell in cells} >= {
+        ("unet.add · gpu", story.widen[:8], "faster"),
+        ("bert.up · gpu", story.shrink[:8], "more"),
+    }
+    assert len(cells) == 4
+
+
+def test_a_quiet_night_is_green_and_a_later_run_shows_without_a_restart(records):
+    records.run(CPU)
+    page = Page()
+    assert "Clean" in page.said("success")
+    assert "3 of 3 series timed" in page.text
+    records.commit("Shrink the tile", {"bert.up": 2})
+    records.run(CPU)
+    assert "1 new in the last run" in page.refresh().said("error")
+    records.run(CPU)
+    assert "none new in the last run" in page.refresh().said("error")
+
+
+def test_a_small_new_regression_gets_a_card_beside_worse_old_ones(records):
+    for name in ("bert.up", "bert.down", "unet.add"):
+        records.commit(f"Halve {name}", {name: 4})
+    records.run(CPU)
+    records.commit("Trim a little", {"bert.up": 3})
+    records.run(CPU)
+    assert "Trim a littlenew in the last run" in Page().text
+
+
+@pytest.mark.parametrize(
+    ("run", "kind", "words"),
+    [
+        ({"at": time.time() - 3 * 86400}, "warning", "the nightly is late; it last ran 3 days ago"),
+        ({"paired": False}, "warning", "1 inconclusive"),
+        (
+            {"target": "amd", "timed": False},
+            "info",
+            "1 change unmeasured, for targets that are not timed: amd",
+        ),
+    ],
+)
+def test_what_could_not_be_told_never_looks_clean(records, run, kind, words):
+    records.commit("Widen the tile", {"bert.up": 16})
+    records.run(GPU, **run)
+    page = Page()
+    assert words in page.said(kind)
+    assert not page.app.success
+
+
+def test_filters_narrow_the_page_stay_in_links_and_own_up_to_what_they_hide(story):
+    page = Page()
+    page.app.multiselect(key="dtype").select("i8")
+    page.refresh()
+    assert page.app.query_params["dtype"] in ("i8", ["i8"])
+    assert "The filters hide 3 open findings" in page.said("warning")
+    assert "Shrink the tile" not in page.text
+    assert page.links and all(link.endswith("dtype=i8") for link in page.links)
+
+
+@pytest.mark.parametrize(
+    ("query", "open_findings"),
+    [
+        ({"device": GPU.device_label}, 1),
+        ({"target": "cpu"}, 2),
+        ({"network": "unet"}, 1),
+        ({"op": "matmul"}, 2),
+    ],
+)
+def test_each_filter_comes_from_the_url(story, query, open_findings):
+    assert f"Not clean: {open_findings} regressed" in Page(**query).said("error")
+
+
+def test_proxies_are_labelled(records):
+    records.commit("Shrink the tile", {"bert.up": 2})
+    records.run(CPU, target="mali")
+    text = Page(target="mali").text
+    assert "mali (proxy) on" in text
+    assert "a rule written for other hardware" in text
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_mangled_url_is_no_error(story, name):
+    parameters = (
+        "commit",
+        "finding",
+        "layer",
+        "on",
+        "rule",
+        "last",
+        "from",
+        "to",
+        "kernel",
+        "open",
+        "commits",
+    )
+    assert not Page(name, **dict.fromkeys(parameters, "-1²")).app.success
+    assert not Page(name, device="gone", op="gone").app.success
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_every_page_bears_heuristics_that_fail_at_the_tip(records, name):
+    records.commit("Break it", failure="SyntaxError: bad token")
+    records.run(CPU)
+    page = Page(name)
+    assert "0 of 3 series timed" in page.text
+    assert name not in ("overview", "commit") or "SyntaxError: bad token" in page.text
