@@ -91,7 +91,7 @@ def test_the_two_tools_keep_each_others_cells(tmp_path):
     before = cells(lab.root, lab.first)
 
     done = asv(lab.root, "run", "--bench", "k64|k32", TILEWATCH_SUITE="other.csv")
-    assert done.returncode == 0, done.stdout
+    assert (done.returncode, "failed" in done.stdout) == (0, False), done.stdout
     after, d = cells(lab.root, lab.first), A.replace("k64", "k32")
     assert (after[B], after[C]) == (before[B], before[C])
     assert after[A] != before[A] and after[d].result > 0
@@ -114,10 +114,11 @@ def test_rounds_are_fresh_and_a_truncated_file_is_redone(lab):
 
 
 def test_find_names_the_culprit(lab):
+    lab.choose("A larger step on record, in a case that is not asked about", b=SLOW)
     lab.commit("Nothing")
+    culprit = lab.choose(a=tile(1, 2))
     lab.commit("Nothing")
-    culprit = lab.choose(a=SLOW)
-    lab.commit("Nothing")
+    assert asv(lab.root, "run", "main", "--bench", "k96").returncode == 0
     done = asv(lab.root, "find", "main", "k64", "--launch-method", "forkserver")
     assert f"Greatest regression found: {culprit[:8]}" in done.stdout
 

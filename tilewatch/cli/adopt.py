@@ -36,7 +36,6 @@ def init(as_json: options.Json = False) -> None:
 
 def doctor(device: options.Device = None, as_json: options.Json = False) -> None:
     """Check the OpenCL devices, and this repository's settings, records and heuristics."""
-    from tilewatch.wording import counted
     from tilewatch.workflows.adoption.doctor import diagnose
 
     diagnosis = diagnose(Path.cwd(), device)
@@ -47,13 +46,12 @@ def doctor(device: options.Device = None, as_json: options.Json = False) -> None
             (str(index), each.label, each.kind, each.driver, "selected" if each == diagnosis.selected else "")
             for index, each in enumerate(diagnosis.devices)
         ]
-        problems = diagnosis.problems
         print_blocks(
             [
                 Table(("Index", "Device", "Kind", "Driver", ""), devices),
                 Heading("Checks"),
                 Lines([f"{check.status:8}{check.subject}: {check.detail}" for check in diagnosis.checks]),
-                Heading(f"{counted(problems, 'problem')} to fix" if problems else "Ready"),
+                Heading("Ready" if diagnosis.ok else "Not ready: fix the problems above"),
             ]
         )
-    raise typer.Exit(2 if diagnosis.problems else 0)
+    raise typer.Exit(0 if diagnosis.ok else 2)

@@ -26,12 +26,12 @@ class Diagnosis:
     checks: list[Check] = field(default_factory=list)
 
     @property
-    def problems(self) -> int:
-        return sum(check.status == "problem" for check in self.checks)
+    def ok(self) -> bool:
+        return all(check.status != "problem" for check in self.checks)
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "ok": not self.problems,
+            "ok": self.ok,
             "devices": [
                 {"index": index, "selected": device == self.selected, **asdict(device)}
                 for index, device in enumerate(self.devices)

@@ -10,7 +10,6 @@ from tilewatch.records.asv_format import (
     FORMAT,
     MACHINE_FILE,
     MACHINE_FORMAT,
-    Cell,
     Damaged,
     ResultFile,
     load_json,
@@ -22,13 +21,11 @@ from tilewatch.records.asv_names import BENCHMARK, AsvSite
 
 def merge_result(fresh: ResultFile, measured: Collection[str], path: Path) -> None:
     """Only the `measured` cases, given as asv spells them, replace those in the file at `path`."""
-    if BENCHMARK in fresh.results:
-        row = fresh.row(BENCHMARK)
-        # asv calls a case that --bench left out failed, if the file had other cases.
-        cells = dict.fromkeys(row.cells(), Cell(float("nan")))
-        if path.exists():
-            cells |= load_result(path).row(BENCHMARK).cells()
-        row.set_cells(cells | {case: cell for case, cell in row.cells().items() if case[0] in measured})
+    if BENCHMARK in fresh.results and path.exists():
+        row, recorded = fresh.row(BENCHMARK), load_result(path).row(BENCHMARK).cells()
+        row.set_cells(
+            row.cells() | {case: cell for case, cell in recorded.items() if case[0] not in measured}
+        )
         fresh.set_row(BENCHMARK, row)
     fresh.save(path)
 

@@ -28,7 +28,7 @@ from tilewatch.workflows.stock_asv.environment import InProcess
 from tilewatch.workflows.stock_asv.session import Session
 from tilewatch.workflows.stock_asv.suite import current_suite
 
-_run_benchmark, _save_results = runner.run_benchmark, Results.save
+_run_benchmark, _add_result, _save_results = runner.run_benchmark, Results.add_result, Results.save
 
 
 class _Log(Progress):
@@ -90,6 +90,13 @@ class _Hooks:
         self._tidy()
 
 
+def _add_fresh_result(results: Results, benchmark: dict[str, Any], result: Any, **options: Any) -> None:
+    """asv would fill in the cases that --bench left out from the record, and `find` would bisect on them."""
+    if benchmark["name"] == BENCHMARK:
+        options["selected_idx"] = None
+    _add_result(results, benchmark, result, **options)
+
+
 def setup() -> None:
     """asv calls this once it has read its configuration, just before it runs the command."""
     os.environ["ASV_CONF_DIR"] = str(Path.cwd())
@@ -105,6 +112,7 @@ def _hooked(run_command: Any) -> Any:
                 hooks = _Hooks(Path(conf.results_dir), at_end)
                 Machine.load = hooks.load_machine
                 runner.run_benchmark = hooks.run_benchmark
+                Results.add_result = _add_fresh_result
                 Results.save = lambda results, _: hooks.save_results(results)
                 Benchmarks.save = lambda benchmarks: hooks.save_benchmarks(benchmarks)
                 return run_command(conf, arguments)
