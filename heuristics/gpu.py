@@ -69,11 +69,12 @@ class _GroupTile(NamedTuple):
 
 def _group_tile(product: Product, target: Target) -> _GroupTile:
     """The tile that leaves the busiest compute unit the least to do."""
+    threads = target.max_workgroup_threads
     tiles = (
         _GroupTile(rows, columns, ceil_div(product.blocks(rows, columns), target.compute_units))
         for rows in halvings(8 if product.columns == 1 else 64)
-        for columns in halvings(128, least=min(8, power_of_two_at_least(product.columns)))
-        if rows * columns <= 16 * target.max_workgroup_threads
+        for columns in halvings(128, least=min(8, power_of_two_at_least(product.columns), threads))
+        if ceil_div(rows, 4) * ceil_div(columns, 4 if rows > 1 else 2) <= threads
     )
     return min(tiles, key=lambda tile: tile.work)
 

@@ -159,10 +159,7 @@ class _Space:
             lanes = self._device.vector_width
             return outputs // min(lanes, point["tile_c"]) <= max(16, 2 * lanes)
         threads = prod(point.get(knob, 1) for knob in ("threads_h", "threads_w", "threads_c", "slices"))
-        most = prod(ladder[-1] for knob, ladder in self.ladders.items() if knob.startswith("threads"))
-        return (
-            outputs <= 128 and outputs * threads <= 32768 and threads >= min(self._device.subgroup_size, most)
-        )
+        return outputs <= 128 and outputs * threads <= 32768
 
     def _config(self, point: _Point) -> Config:
         layer, dot = self._layer, bool(point.get("dot"))
@@ -232,14 +229,14 @@ def _starts(layer: Layer, device: DeviceInfo) -> list[_Point]:
             {"tile_w": 1, "tile_c": 8 * lanes, "step": 4},
         ]
     if not layer.reduction_loop:
-        return [{"tile_w": w, "tile_c": 4, "threads_c": 16, "threads_w": 8} for w in (1, 4)]
+        return [{"tile_h": n, "tile_w": n, "tile_c": 4, "threads_c": 16, "threads_w": 4} for n in (2, 1, 4)]
     knobs = ("tile_w", "tile_c", "threads_w", "threads_c", "slices", "step", "staging")
     shapes = (
-        (4, 4, 8, 8, 4, 8, 2),
+        (4, 4, 4, 8, 8, 8, 1),
+        (8, 4, 8, 16, 1, 16, 1),
         (8, 8, 16, 16, 1, 8, 2),
-        (8, 4, 8, 16, 1, 16, 2),
-        (4, 4, 4, 8, 8, 4, 0),
-        (1, 4, 1, 4, 64, 4, 0),
-        (4, 4, 32, 4, 1, 4, 0),
+        (4, 8, 1, 4, 32, 4, 0),
+        (1, 2, 1, 4, 64, 8, 0),
+        (4, 4, 8, 4, 1, 4, 0),
     )
     return [dict(zip(knobs, shape, strict=True)) for shape in shapes]

@@ -1,0 +1,93 @@
+"""Kernels against NumPy, on real OpenCL. A worker raises unless the output is right."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.kernels.cases import random_case
+from tilewatch.config import Config, parse_config
+from tilewatch.device.precompile import precompile
+from tilewatch.device.worker import Worker
+from tilewatch.kernels.legality import check_config
+from tilewatch.layer import Layer
+
+SEEDS = range(63)
+WINDOW = {"filter_height": 3, "filter_width": 3, "pad_top": 1, "pad_left": 1, "pad_right": 1}
+
+
+def matmul(dtype, m, n, k, **fields):
+    return Layer(name="matmul", op="matmul", dtype=dtype, m=m, n=n, k=k, **fields)
+
+
+def image(op, dtype, channels, **fields):
+    return Layer(name=op, op=op, dtype=dtype, height=5, width=6, channels=channels, **fields)
+
+
+def case(layer, workgroup, thread_tile, **fields):
+    return layer, parse_config({"workgroup": workgroup, "thread_tile": thread_tile, **fields}, layer)
+
+
+CASES = {f"seed {seed}": random_case(seed) for seed in SEEDS} | {
+    "long int8 reduction": case(matmul("i8", 4, 8, 100_000), [2, 2, 1], {"n": 4, "k": 4}),
+    "long int8 dot": case(
+        matmul("i8", 4, 8, 100_000), [1, 2, 1], {"n": 8, "k": 8}, int8_dot=True, vector_width=8
+    ),
+    "tile larger than the layer": case(matmul("f32", 3, 5, 7), [16, 16, 1], {"m": 4096, "n": 4096, "k": 999}),
+    "largest tile": case(matmul("f32", 130, 130, 70), [8, 4, 1], {"m": 128, "n": 128, "k": 64}),
+    "largest tile with barriers": case(
+        matmul("f32", 130, 130, 9), [8, 4, 1], {"m": 128, "n": 128, "k": 4}, staging_depth=1
+    ),
+    "workgroup tile past the edge": case(matmul("f32", 3, 12, 5), [1, 1, 1], {}, workgroup_tile={"n": 8}),
+    "half through barriers": case(matmul("f16", 13, 12, 5), [8, 1, 1], {"m": 2}, reduction_threads=2),
+    "vector wider than a pixel": case(
+        image("depthwise", "f16", 3, **WINDOW), [1, 2, 1], {"ow": 2, "oc": 8}, vector_width=8
+    ),
+    "Arm's blocks with a leftover loop": case(
+        image("conv2d", "f16", 24, filters=3, **WINDOW),
+        [1, 4, 1],
+        {"pixels": 5, "oc": 3, "ic": 16},
+        weight_layout="transposed",
+        weights_as_image=True,
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def worker(device):
+    precompile(device, list(CASES.values()))
+    with Worker(device) as worker:
+        yield worker
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_output_is_right(worker, name):
+    layer, config = CASES[name]
+    check_config(layer, config, worker.device.limits)
+    assert worker.time(layer, config, 1)[0] > 0
+
+
+def test_random_cases_reach_every_field():
+    configs = [random_case(seed)[1] for seed in SEEDS]
+    assert {field for config in configs for field in config.model_dump(exclude_defaults=True)} == set(
+        Config.model_fields
+    )
+
+
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
+def test_no_access_is_out_of_bounds_or_in_a_race(tmp_path):
+    log = tmp_path / "oclgrind.log"
+    command = ["oclgrind", "--data-races", "--uniform-writes", "--log", log]
+    command += [sys.executable, "-m", "tests.kernels.cases", *map(str, SEEDS)]
+    result = subprocess.run(
+        command,
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"POCL_CACHE_DIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert result.stdout.count("is right on Oclgrind") == len(SEEDS), result.stderr
+    assert log.read_text() == ""
