@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from dashboard import parts
+from dashboard import parts, tables
 from dashboard.markup import Content, Html, note, separated, tag
 from dashboard.view import View
 from tilewatch import wording
 from tilewatch.analysis.networks import NetworkEffect
 from tilewatch.finding import Finding
 
+ROW_HEADERS = ("Commit", "Worst layer", "Time per network")
 _NETWORKS_SHOWN = 4
 
 
@@ -35,9 +36,23 @@ def commit_card(view: View, findings: Sequence[Finding]) -> Html:
             "div.columns",
             tag("div", _worst_layer(worst)),
             tag("div", _why(worst)),
-            tag("div", _networks(view, worst)),
+            tag("div", tag("div.eyebrow", "Time per network"), _networks(view, worst, _NETWORKS_SHOWN)),
         ),
     )
+
+
+def commit_row(view: View, findings: Sequence[Finding]) -> list[Content]:
+    """A card's content in brief, under `ROW_HEADERS`."""
+    worst = findings[0]
+    return [
+        parts.commit_cell(view.commits[worst.commit]),
+        [tables.verdict(worst), tag("div", parts.finding_layer(worst)), note(_where(worst))],
+        _networks(view, worst, 2),
+    ]
+
+
+def _where(finding: Finding) -> str:
+    return f"{parts.finding_target(finding)} on {finding.device}"
 
 
 def _worst_layer(finding: Finding) -> Content:
@@ -50,7 +65,7 @@ def _worst_layer(finding: Finding) -> Content:
             parts.finding_layer(finding),
         ),
         note(wording.throughput_change(finding) if finding.failing else wording.measured_change(finding)),
-        note(f"{parts.finding_target(finding)} on {finding.device}"),
+        note(_where(finding)),
     ]
 
 
@@ -61,11 +76,11 @@ def _why(finding: Finding) -> Content:
         tag("div.clamp", finding.reason, title=finding.reason) if finding.reason else None,
         [tag("div", tag("code", line)) for line in parts.main_change_lines(finding)],
         note(f"That explains {parts.share(finding.blames[0])}." if len(finding.blames) > 1 else ""),
-        tag("div.note.clamp", f"Rule {reason}", title=reason) if reason else None,
+        tag("div.note.clamp", f"The heuristics say: {reason}", title=reason) if reason else None,
     ]
 
 
-def _networks(view: View, worst: Finding) -> Content:
+def _networks(view: View, worst: Finding, most: int) -> Content:
     effects = network_effects(view, worst.commit)
     several = len({(effect.device, effect.scope.target) for effect in effects}) > 1
 
@@ -79,9 +94,8 @@ def _networks(view: View, worst: Finding) -> Content:
             parts.time_change(effect.time_ratio),
         )
 
-    others = len(effects) - _NETWORKS_SHOWN
+    others = len(effects) - most
     return [
-        tag("div.eyebrow", "Time per network"),
-        list(map(line, effects[:_NETWORKS_SHOWN])) or note("not measured"),
+        list(map(line, effects[:most])) or note("not measured"),
         note(f"and {others} more" if others > 0 else ""),
     ]

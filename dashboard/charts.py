@@ -12,6 +12,8 @@ from tilewatch.commit import Commit, short
 from tilewatch.finding import Finding
 
 SLOWER, FASTER, DOUBT, NEUTRAL, LINE = "#e0661a", "#2f86d9", "#b8960c", "#8b909a", "#6f7f95"
+# For what is neither good nor bad.
+ACCENT = "#9b62d6"
 SAME_TAB = {"usermeta": {"embedOptions": {"loader": {"target": "_self"}}}}
 
 _HEAT = {
@@ -24,7 +26,6 @@ _HEAT = {
     "broken": ("#5c2a6e", "white"),
 }
 _TONES = {"regressed": SLOWER, "improved": FASTER, "equivalent": NEUTRAL}
-_AFTER = "#9b62d6"
 _NARROW_TICKS = [0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1, 1.05, 1.1, 1.25, 1.5, 2, 3]
 _WIDE_TICKS = [0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000]
 _NAME_WIDTH = 340
@@ -50,15 +51,23 @@ def show_heat_map(findings: Sequence[Finding], columns: Sequence[Commit]) -> Non
             "heat": heat,
             "ink": _HEAT[heat][1],
             "glyph": glyph,
-            "edge": "#7d8490" if finding.failing or finding.undecided else "transparent",
+            "edge": LINE if finding.failing or finding.undecided else "transparent",
             "url": parts.finding_href(finding),
         }
         cells.setdefault((cell["Layer"], finding.commit), cell)
     rows = list(dict.fromkeys(layer for layer, _ in cells))
+    level = len(columns) <= 11
     base = alt.Chart(pd.DataFrame(cells.values())).encode(
         alt.X(
             "column:N", title=None, scale=alt.Scale(domain=[short(commit.hash) for commit in columns])
-        ).axis(orient="top", labelAngle=0 if len(columns) <= 11 else -50, labelOverlap=False),
+        ).axis(
+            orient="top",
+            labelAngle=0 if level else -50,
+            labelAlign="center" if level else "left",
+            labelBaseline="middle",
+            ticks=True,
+            labelOverlap=False,
+        ),
         _names("Layer", rows),
         tooltip=["Commit:N", "Layer:N", "Verdict:N", "Time:N"],
         href="url:N",
@@ -155,7 +164,7 @@ def show_pairs(samples: Sequence[Mapping[str, object]], unit: str) -> None:
     legend = alt.Legend(title=None, orient="top")
     chart = base.mark_rule(color=NEUTRAL, opacity=0.3).encode(y="before:Q", y2="after:Q") + points.encode(
         alt.Y("value:Q", title=unit).axis(tickCount=4, format=",~r"),
-        alt.Color("side:N", scale=alt.Scale(domain=sides, range=[NEUTRAL, _AFTER]), legend=legend),
+        alt.Color("side:N", scale=alt.Scale(domain=sides, range=[NEUTRAL, ACCENT]), legend=legend),
         alt.Shape("side:N", scale=alt.Scale(domain=sides, range=["circle", "diamond"]), legend=legend),
         tooltip=["round:N", "side:N", alt.Tooltip("value:Q", title=unit, format=",.3r")],
     )

@@ -42,7 +42,9 @@ def show_finding(view: View, finding: Finding) -> None:
         if finding.after and finding.after.malformed:
             st.code(finding.after.malformed, "json", wrap_lines=True)
         if configs:
-            show(config_table(configs, finding))
+            unknown = finding.verdict == "regressed" and not _guilty_fields(finding)
+            doubt = "Which of the changed fields is most to blame was not measured." if unknown else ""
+            show(config_table(configs, finding), note(doubt))
             section(
                 "Tiling",
                 "A corner of the output, parted into workgroups by the heavy lines. The first workgroup is "

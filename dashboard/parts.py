@@ -120,6 +120,11 @@ def main_change_lines(finding: Finding) -> list[str]:
     return lines if len(lines) <= 4 else [*lines[:3], f"and {len(lines) - 3} more"]
 
 
+def unbroken(lines: Iterable[str]) -> Html:
+    """On as few lines as fit, breaking only between them."""
+    return separated((tag("span.phrase", line) for line in lines), "; ")
+
+
 def share(blame: Blame) -> str:
     return f"{min(max(blame.share, 0), 1):.0%} of the loss"
 
@@ -127,7 +132,8 @@ def share(blame: Blame) -> str:
 def rule_reason(choice: Choice | None) -> str:
     if not choice:
         return ""
-    return ": ".join(filter(None, [choice.rule, choice.why, choice.unsupported]))
+    reason = choice.why or choice.unsupported or "no reason given"
+    return f"{reason} (rule {choice.rule})" if choice.rule else reason
 
 
 def pick_commit(view: View, label: str, parameter: str, listed: Sequence[str], default: str) -> str | None:

@@ -21,8 +21,9 @@ def show_status(view: View) -> None:
     doubts, remarks = list(_doubts(view)), list(_remarks(view, untimed))
     if failing:
         headline = f"Not clean: {wording.tally(failing)} in {counted(len(by_commit(failing)), 'commit')}"
-        if all(finding.device in view.catalog.last_night for finding in failing):
-            headline += f"; {sum(map(view.catalog.is_new, failing)) or 'none'} new in the last run"
+        new = sum(map(view.catalog.is_new, failing))
+        if new or all(finding.device in view.catalog.last_night for finding in failing):
+            headline += f"; {new or 'none'} new in the last run"
         st.error(_message(headline, [_worst(view, failing[0]), *doubts]), icon=":material/trending_down:")
     elif doubts:
         st.warning(_message("Cannot tell", [*doubts, *remarks]), icon=":material/help:")

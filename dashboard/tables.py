@@ -118,7 +118,7 @@ def untimed_table(view: View, findings: Sequence[Finding], *, expanded: bool) ->
 
     def cells(finding: Finding) -> list[Content]:
         problem = finding.after.problem if finding.after else None
-        change = ["; ".join(parts.change_lines(finding)), tag("div.alert", problem) if problem else None]
+        change = [parts.unbroken(parts.change_lines(finding)), tag("div.alert", problem) if problem else None]
         return [wording.layer_label(finding), finding.scope.target.key, change]
 
     if untimed := parts.untimed_changes(findings):

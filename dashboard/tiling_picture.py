@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from math import ceil, prod
 from typing import NamedTuple
 
+from dashboard.charts import ACCENT, NEUTRAL
 from dashboard.markup import Html, note, tag
 from tilewatch.config import Config
 from tilewatch.layer import Layer
 from tilewatch.wording import counted
 
-_WIDTH, _HEIGHT = 480, 190
+_WIDTH, _HEIGHT = 480, 220
 # Lines that are closer than this many pixels would only darken the picture.
-_FINEST = 3
+_FINEST = 1.4
 
 
 class _Axis(NamedTuple):
@@ -68,7 +69,9 @@ def _facts(layer: Layer, config: Config) -> Iterator[str]:
     yield f"A thread covers {shape([config.tile(loop) for loop in loops])}{step}"
     yield f"A workgroup of {counted(prod(config.workgroup), 'thread')} covers {shape(tiles)}"
     bound = zip("xyz", config.workgroup, config.axis_loops(layer), strict=True)
-    if axes := [f"{threads} {axis} on {name or 'no loop'}" for axis, threads, name in bound if threads > 1]:
+    if axes := [
+        f"{threads} along {name or 'no loop'} ({axis})" for axis, threads, name in bound if threads > 1
+    ]:
         yield f"Threads: {', '.join(axes)}; walk order {config.walk_order}, lanes {config.lane_layout}"
     outside = 1 - prod(loops.values()) / (groups * prod(tiles))
     waste = f"; {outside:.0%} of their area lies outside the output" if outside >= 0.005 else ""
@@ -81,22 +84,23 @@ def _svg(across: _Axis, down: _Axis, columns: int, rows: int) -> str:
     def box(wide: float, high: float, style: str) -> str:
         return f'<rect width="{wide * x:.1f}" height="{high * y:.1f}" {style}/>'
 
-    def grid(wide: int, high: int, step_x: int, step_y: int, style: str) -> str:
+    def grid(wide: int, high: int, step_x: int, step_y: int, colour: str, weight: float) -> str:
         lines = []
         if step_x * x >= _FINEST:
             lines += [f"M{at * x:.1f} 0V{high * y:.1f}" for at in range(0, wide + 1, step_x)]
         if step_y * y >= _FINEST:
             lines += [f"M0 {at * y:.1f}H{wide * x:.1f}" for at in range(0, high + 1, step_y)]
-        return f'<path d="{"".join(lines)}" fill="none" {style}/>'
+        weight = min(weight, max(min(step_x * x, step_y * y) / 6, 0.4))
+        return f'<path d="{"".join(lines)}" fill="none" stroke="{colour}" stroke-width="{weight:.2f}"/>'
 
     wide, high = min(columns, across.extent), min(rows, down.extent)
     shapes = [
-        box(wide, high, 'fill="#8b909a" opacity=".14"'),
-        grid(wide, high, 1, 1, 'stroke="#8b909a" opacity=".22"'),
-        box(across.group, down.group, 'fill="#9b62d6" opacity=".25"'),
-        grid(across.group, down.group, across.thread, down.thread, 'stroke="#9b62d6"'),
-        box(min(across.thread, across.group), min(down.thread, down.group), 'fill="#9b62d6"'),
-        grid(columns, rows, across.group, down.group, 'stroke="#7d8490" stroke-width="1.6"'),
+        box(wide, high, f'fill="{NEUTRAL}" opacity=".14"'),
+        grid(wide, high, 1, 1, f"{NEUTRAL}30", 1),
+        box(across.group, down.group, f'fill="{ACCENT}" opacity=".25"'),
+        grid(across.group, down.group, across.thread, down.thread, ACCENT, 1),
+        grid(columns, rows, across.group, down.group, NEUTRAL, 1.8),
+        box(min(across.thread, across.group), min(down.thread, down.group), f'fill="{ACCENT}"'),
     ]
     size = f'width="{_WIDTH + 2}" height="{_HEIGHT + 2}" viewBox="-1 -1 {_WIDTH + 2} {_HEIGHT + 2}"'
     return f'<svg xmlns="http://www.w3.org/2000/svg" {size}>{"".join(shapes)}</svg>'

@@ -88,8 +88,8 @@ def _explain_absence(view: View, commit: Commit) -> None:
 
 def _verdict_cell(finding: Finding) -> Content:
     detail = tag("a", "details", href=f"{parts.finding_href(finding)}#finding")
-    why = [finding.reason[:200]] if finding.reason else ["; ".join(parts.main_change_lines(finding))]
-    return [tables.verdict(finding), note(separated([*why, detail]))]
+    why = finding.reason[:200] or parts.unbroken(parts.main_change_lines(finding))
+    return [separated([tables.verdict(finding), detail]), note(why)]
 
 
 def _show_verdicts(view: View, commit: Commit, findings: Sequence[Finding]) -> None:

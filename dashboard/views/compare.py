@@ -84,7 +84,7 @@ def _show_changes(
         return [
             tables.verdict(finding),
             note(finding.reason[:200]),
-            note("; ".join(parts.change_lines(finding))),
+            note(parts.unbroken(parts.change_lines(finding))),
             note(["changed by ", separated(links, ", ")] if links else None),
         ]
 

@@ -58,7 +58,10 @@ def _show_device(view: View, device: DeviceRecord, name: str) -> None:
             ],
             *figures(row, row.seconds_saved),
             tag("div.track", tag("div.bar", style=f"width:{row.seconds_saved / most:.1%}")),
-            note("; ".join(wording.field_changes(row.chosen, row.best, fields)) or "already the best known"),
+            note(
+                parts.unbroken(wording.field_changes(row.chosen, row.best, fields))
+                or "already the best known"
+            ),
         ]
 
     def network_cells(row: NetworkHeadroom) -> list[Content]:

@@ -1,11 +1,12 @@
 """Whether last night was clean and, if not, which commit, which layers, how much and why."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import streamlit as st
 
 from dashboard import tables, url
-from dashboard.cards import commit_card
+from dashboard.cards import ROW_HEADERS, commit_card, commit_row
 from dashboard.charts import show_heat_map
 from dashboard.markup import note, section, show, tag
 from dashboard.status import show_status
@@ -18,7 +19,7 @@ from tilewatch.finding import Finding, by_commit, severity
 from tilewatch.layer import Layer
 from tilewatch.records.device_record import DeviceRecord
 
-_CARDS, _PANELS_ACROSS, _MARKERS = 3, 3, 20
+_CARDS, _PANELS, _MARKERS = 3, 9, 20
 _HEAT_COLUMNS, _HEAT_ROWS = 36, 30
 
 
@@ -42,12 +43,13 @@ def _show_open(view: View, groups: Sequence[list[Finding]]) -> None:
     show(commit_card(view, findings) for findings in [*groups[:_CARDS], *new])
     if others := [group for group in groups[_CARDS:] if group not in new]:
         section("Also open", "Worst first.")
-        tables.commits_table(view, "open", others, rows=5)
+        csv = tables.findings_csv(view, [finding for group in groups for finding in group])
+        tables.table("open", ROW_HEADERS, others, partial(commit_row, view), csv, rows=4)
 
 
 def _show_history(view: View, worst: Finding | None) -> None:
     section("Throughput per network", "One pass through the network's timed layers. Higher is faster.")
-    first, second, third = st.columns(_PANELS_ACROSS, gap="medium")
+    first, second, third = st.columns(3, gap="medium")
     with first:
         labels = {placement.device.label: placement.device.label for placement in view.placements}
         default = worst.device if worst else ""
@@ -68,10 +70,11 @@ def _show_history(view: View, worst: Finding | None) -> None:
         for scope in dict.fromkeys(placement.scope for placement in placements)
         for network, layers in by_network(p.layer for p in placements if p.scope is scope).items()
     ]
-    limit = url.row_limit("networks", 3 * _PANELS_ACROSS)
-    for start in range(0, min(limit, len(networks)), _PANELS_ACROSS):
+    limit = url.row_limit("networks", _PANELS)
+    across = len(networks) if len(networks) <= 4 else 3
+    for start in range(0, min(limit, len(networks)), across):
         for column, (scope, network, layers) in zip(
-            st.columns(_PANELS_ACROSS, gap="medium"), networks[start:], strict=False
+            st.columns(across, gap="medium"), networks[start:], strict=False
         ):
             with column, st.container(gap=None):
                 _show_network(view, device, window, scope, network, layers, findings)
@@ -108,7 +111,7 @@ def _show_network(
     now = f"{wording.figure(chart.latest)} {unit}" if chart.latest else "no time at the tip"
     name = tag("span", tag("b", network), tag("span.note", f"  {wording.counted(len(layers), 'layer')}"))
     show(tag("div.pair", name, tag("span", now)))
-    chart.show(height=170, ticks=4)
+    chart.show(height=170, ticks=3)
 
 
 def _show_heat_map(view: View, device: DeviceRecord, window: range, findings: Sequence[Finding]) -> None:
