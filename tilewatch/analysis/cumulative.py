@@ -13,12 +13,13 @@ def cumulative_findings(ledger: Ledger, steps: Sequence[Finding], questions: Que
     """`steps` are one series' findings, oldest first."""
     stretch: list[Finding] = []
     for step in steps:
-        small = step.verdict == "equivalent" and step.commit in ledger.lineage.order
-        if stretch and not (small and step.change_key.before == stretch[-1].change_key.after):
+        # A larger step ends the stretch only if the next small one starts from another config.
+        if step.verdict != "equivalent" or step.commit not in ledger.lineage.order:
+            continue
+        if stretch and step.change_key.before != stretch[-1].change_key.after:
             yield from _creep(ledger, stretch, questions)
             stretch = []
-        if small:
-            stretch.append(step)
+        stretch.append(step)
     yield from _creep(ledger, stretch, questions)
 
 
