@@ -46,7 +46,9 @@ def tip_layers(ledger: Ledger) -> list[TipLayer]:
                 continue
             sheet, choice = track.sheets.get(ledger.tip), ledger.tip_choice(series)
             timing = None
-            if not choice or (sheet and sheet.failure):
+            if not sheet:
+                lack = "the last run left this layer out"
+            elif not choice or sheet.failure:
                 lack = "the heuristics did not run"
             elif not choice.runnable:
                 lack = choice.problem or f"unsupported: {choice.unsupported}"
