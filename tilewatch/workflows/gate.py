@@ -87,7 +87,8 @@ def _judge(
     ledger = Ledger(station.rig, commits, visited[0], tracks, evidence, accepted, reports_inherited=False)
     pairer = Pairer(station, ledger)
     pairer.settle()
-    station.time_kernels(evidence, _uncompared(ledger))
+    uncompared = _uncompared(ledger)
+    station.time_kernels(evidence, uncompared)
     pairer.use_remaining_budget()
     measure_causes(station, evidence, review(ledger).findings)
     findings = review(ledger).findings
@@ -96,7 +97,10 @@ def _judge(
     station.journal.write(Bundle(flags=[Flag.of(finding) for finding in flagged]))
     patches = survey.patches({f.commit: f.base for f in findings if f.base and f.verdict not in HARMLESS})
     effects = NetworkEffects(ledger).of_commit
-    return Report(findings, commits, patches, effects, _doubt(ledger), list(station.journal.warnings))
+    notes = list(station.journal.warnings)
+    if names := sorted({layer.name for layer, _ in uncompared}):
+        notes.append(f"New configs with nothing to be compared with: {', '.join(names[:10])}.")
+    return Report(findings, commits, patches, effects, _doubt(ledger, uncompared), notes)
 
 
 def _uncompared(ledger: Ledger) -> list[Kernel]:
@@ -133,7 +137,7 @@ def _missing_weights(ledger: Ledger, findings: Sequence[Finding]) -> list[Kernel
     ]
 
 
-def _doubt(ledger: Ledger) -> str | None:
+def _doubt(ledger: Ledger, uncompared: Sequence[Kernel]) -> str | None:
     timed = [track for track in ledger.tracks if track.scope.timed]
     at_tip = [track.sheets[ledger.tip] for track in timed]
     if at_tip[0].failure:
@@ -145,4 +149,10 @@ def _doubt(ledger: Ledger) -> str | None:
     if all(sheet.failure for sheet in earlier.values()):
         cause = next((f": at {short(commit)}, {sheet.failure}" for commit, sheet in earlier.items()), "")
         return f"there is no earlier commit that works to compare with{cause}"
+    evidence = ledger.evidence
+    for layer, config in uncompared:
+        if not evidence.timings_on(ledger.rig.id, layer.key, config) and not evidence.fault(
+            layer.key, config
+        ):
+            return f"the budget ended before the new config of {layer.name} was checked"
     return None

@@ -76,7 +76,7 @@ class Survey:
             behind = {
                 p
                 for commit in baselines
-                if _has_defect(readings[commit])
+                if _has_defect(readings[commit], readings[visited[0]])
                 for p in commits[commit].parents[:1]
             }
         return [
@@ -98,6 +98,11 @@ def _answers(sheet: Sheet) -> list[str]:
     return [choice.identity for choice in sheet.choices]
 
 
-def _has_defect(sheets: Sheets) -> bool:
-    timed = [sheet for scope, sheet in sheets.items() if scope.timed and not sheet.absent]
-    return any(sheet.failure or any(choice.problem for choice in sheet.choices) for sheet in timed)
+def _has_defect(sheets: Sheets, at_tip: Sheets) -> bool:
+    """A layer that is unsupported at the tip too needs no baseline."""
+    timed = [(sheet, at_tip[scope]) for scope, sheet in sheets.items() if scope.timed and not sheet.absent]
+    return any(sheet.failure for sheet, _ in timed) or any(
+        choice.problem or (choice.unsupported and tip.choices and tip.choices[column].config)
+        for sheet, tip in timed
+        for column, choice in enumerate(sheet.choices)
+    )
