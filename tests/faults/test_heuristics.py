@@ -157,3 +157,17 @@ def test_a_gate_does_not_blame_its_range_for_a_command_that_failed_before_it(lab
         result = lab(command, base, "HEAD", "--json")
         assert (result.status, result.findings) == (2, [])
         assert "ZeroDivisionError" in result.json["doubt"]
+
+
+def test_a_coin_toss_is_noticed_with_a_single_layer(lab):
+    lab.layers({"a": 64})
+    lab.write("heuristics/__main__.py", EACH + f"print({REPLY!r}.replace('4', '42'[os.urandom(1)[0] % 2]))")
+    lab.commit()
+    assert "different answers" in lab("run", "HEAD^!").out
+
+
+def test_a_package_of_another_name_may_build_on_the_installed_heuristics(tmp_path):
+    lab = Lab(tmp_path / "repo", '[heuristics]\npaths = ["ours.py"]\ncommand = ["{python}", "ours.py"]')
+    lab.write("ours.py", f"import heuristics.iree\n{EACH}print({REPLY!r})")
+    lab.commit()
+    assert lab("run").status == 0

@@ -79,7 +79,7 @@ class HeuristicsCommand:
             process = subprocess.Popen(
                 [sys.executable, "-P", str(_LAUNCHER), str(output_limit), *command],
                 cwd=tree,
-                env=_environment(tree),
+                env=_environment(tree, settings.paths),
                 stdin=stdin,
                 stdout=log if requests is None else stdout,
                 stderr=log,
@@ -134,13 +134,16 @@ def _finishes(process: subprocess.Popen[bytes], group: int, time_limit: float) -
     return not expired.is_set()
 
 
-def _environment(tree: Path) -> dict[str, str]:
+def _environment(tree: Path, paths: Sequence[str]) -> dict[str, str]:
     """The webhook's address is a secret, which the repository's code has no use for."""
     withheld = ("PYTHONSAFEPATH", "TILEWATCH_WEBHOOK")
     environment = {name: value for name, value in os.environ.items() if name not in withheld}
     inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    # A package of another name may use the installed one as a library.
+    tracked = any(path == "." or "heuristics" in path.split("/") for path in paths)
+    shadow = [str(_SHADOW)] if tracked else []
     # Relative entries lie in the export, so they go before the shadow.
-    search_path = [str(tree), *sorted([str(_SHADOW), *inherited], key=os.path.isabs)]
+    search_path = [str(tree), *sorted([*shadow, *inherited], key=os.path.isabs)]
     return environment | {"PYTHONPATH": os.pathsep.join(search_path)}
 
 

@@ -1,6 +1,7 @@
 """Commit -> choices: asks the heuristics once for each distinct content of the tracked paths."""
 
 import contextlib
+import math
 import os
 import tempfile
 from collections import Counter
@@ -17,6 +18,9 @@ from tilewatch.history.export import TrackedPaths
 from tilewatch.history.protocol import LegalityCheck, ReplyParser, requests_for
 from tilewatch.history.repository import Repository
 from tilewatch.settings import HeuristicsSettings
+
+# A small suite is asked several times over, or a random choice could repeat by luck.
+_FEWEST_REPEATS = 32
 
 Sheets = dict[Scope, Sheet]
 
@@ -121,6 +125,7 @@ class ChoiceReader:
         ][::-1]
         if not asked:
             return
+        asked *= math.ceil(_FEWEST_REPEATS / len(asked))
         replies = self._command.ask(tree, [request for _, _, request, _ in asked])
         limits = {scope: scope.target.limits(self._device) for scope in sheets}
         for (scope, layer, _, choice), reply in zip(asked, replies, strict=True):

@@ -1,4 +1,4 @@
-"""On the path of every heuristics command, after the exported tree and before the installed package.
+"""On the heuristics command's path, after the exported tree and before the installed package.
 
 Without it, a commit that lacks its own `heuristics` would silently be answered by tilewatch's.
 """
