@@ -60,7 +60,8 @@ def choose_window(
 def _check_shallow(ancestry: Ancestry, visits: Sequence[Visit], progress: Progress) -> None:
     """Across a gap, open findings would pass for obsolete and the commits in it for clean."""
     fix = "`git fetch --unshallow` brings the rest."
-    if visits and ancestry.keys().isdisjoint(commit for visit in visits for commit in visit.commits):
+    on_record = {commit for visit in visits if visit.by == "run" for commit in visit.commits}
+    if on_record and on_record.isdisjoint(ancestry):
         raise TilewatchError(
             f"this clone is shallow, and reaches none of the commits on record (the last is "
             f"{short(visits[-1].tip)}), so it cannot tell what changed since. {fix}"
