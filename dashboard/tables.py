@@ -8,7 +8,7 @@ from typing import TypeVar
 import streamlit as st
 
 from dashboard import parts, url
-from dashboard.markup import Content, Html, join, note, separated, show, tag
+from dashboard.markup import Content, Html, note, separated, show, tag
 from dashboard.view import View
 from tilewatch import wording
 from tilewatch.finding import Finding, severity
@@ -135,7 +135,7 @@ def verdict(finding: Finding) -> Html:
         [
             parts.badge(finding.verdict, finding.status),
             proxy if finding.proxy and finding.scope.timed else None,
-            join(wording.measured_change(finding)),
+            f" time {wording.measured_change(finding)}" if finding.time_ratio else None,
         ],
         " ",
     )

@@ -104,6 +104,7 @@ class SyntheticRecords:
         timed: bool = True,
         paired: bool = True,
         tuned: bool = False,
+        by: Literal["run", "asv"] = "run",
     ) -> None:
         """Records the commits that are new to the device, as a nightly would. `target` adds a second one."""
         at = at or time.time()
@@ -119,9 +120,7 @@ class SyntheticRecords:
             store_track(Track(scope, sheets), [*commits], "", self._known, news) for scope in scopes
         )
         tip = self.commits[-1].hash
-        visit = Visit(
-            f"{rig.id} {at}", at, rig.id, "run", 0.05, tip, False, self._url, (*commits,), (), tracks
-        )
+        visit = Visit(f"{rig.id} {at}", at, rig.id, by, 0.05, tip, False, self._url, (*commits,), (), tracks)
         news.visits.append(visit)
         self._known.absorb(news)
         for index in range(max(start, 1), len(self.commits)):

@@ -122,7 +122,7 @@ def _show_changes(view: View, findings: Sequence[Finding]) -> None:
 
     if findings:
         section("Config changes", "Newest first.")
-        headers = ("Commit", "Verdict and time", "Change")
+        headers = ("Commit", "Verdict", "Change")
         tables.table("changes", headers, findings, cells, tables.findings_csv(view, findings), rows=8)
 
 

@@ -16,7 +16,7 @@ class Page(HTMLParser):
         super().__init__()
         self.app = AppTest.from_file(str(bundled("dashboard") / "app.py"), default_timeout=60)
         if name != "overview":
-            self.app.run().switch_page(f"views/{name}.py")
+            self.app.switch_page(f"views/{name}.py")
         self.app.query_params.update(query)
         self.refresh()
 

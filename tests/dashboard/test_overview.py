@@ -84,6 +84,25 @@ def test_what_could_not_be_told_never_looks_clean(records, run, kind, words):
     assert not page.app.success
 
 
+def test_a_step_that_only_stock_asv_timed_is_suspected(records):
+    records.run(CPU, by="asv")
+    records.commit("Halve the tile", {"bert.up": 4})
+    records.run(CPU, by="asv", paired=False)
+    page = Page()
+    assert "1 suspected" in page.said("warning")
+    assert "2 not judged yet" in page.text
+
+
+def test_long_lists_grow_on_request(records):
+    for number in range(12):
+        records.commit(f"Flip {number}.", {"bert.up": 8 if number % 2 else 4})
+    records.run(CPU)
+    page = Page()
+    assert "Flip 0." not in page.text
+    page.app.button(key="more commits").click()
+    assert "Flip 0." in page.refresh().text
+
+
 def test_filters_narrow_the_page_stay_in_links_and_own_up_to_what_they_hide(story):
     page = Page()
     page.app.multiselect(key="dtype").select("i8")

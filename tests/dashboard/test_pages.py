@@ -13,8 +13,8 @@ CPU, GPU = synthetic_rig("cpu"), synthetic_rig("gpu")
 
 def test_a_commit_shows_devices_that_disagree_side_by_side(story):
     _, on_cpu, on_gpu = Page("commit", commit=story.widen[:7]).row("unet.add")
-    assert "regressed +50%" in on_cpu
-    assert "improved -33%" in on_gpu
+    assert "regressed  time +50%" in on_cpu
+    assert "improved  time -33%" in on_gpu
 
 
 def test_a_device_that_has_not_run_a_commit_says_so(story, records):
@@ -89,7 +89,7 @@ def test_compare_gives_no_verdict_for_ends_that_were_never_paired(records):
 
 def test_compare_backwards_inverts_the_verdict(story):
     page = Page("compare", **{"from": story.docs, "to": story.fix})
-    assert "improved -75%" in page.row("bert.up")[1]
+    assert "improved  time -75%" in page.row("bert.up")[1]
     assert "not an ancestor" in page.said("info")
 
 
