@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,13 @@ _OUT_OF_RESOURCES = (
     cl.status_code.INVALID_WORK_ITEM_SIZE,
 )
 _TEST_KERNEL = "kernel void square(global int *x) { int i = get_global_id(0); x[i] *= x[i]; }"
+_BUSY_KERNEL = """kernel void busy(global float *x, int steps) {
+    float value = *x;
+    for (int step = 0; step < steps; ++step) value = value * value + 0.1f;
+    *x = value;
+}"""
+# Each step waits for the last, so at any clock rate these outlast the queueing of one launch.
+_BUSY_STEPS_PER_LAUNCH = 12_000
 
 
 @contextmanager
@@ -80,6 +88,19 @@ class Driver:
                 shape=(texels.shape[1], texels.shape[0]),
                 hostbuf=np.ascontiguousarray(texels),
             )
+
+    def keep_busy(self, launches: int) -> None:
+        """Occupies a GPU, untimed, while that many launches are queued behind it.
+
+        A GPU that has run out of work stamps a launch's start before the host has finished submitting it.
+        On an H200 an empty kernel then reads 6 to 7 µs, and otherwise a steady 3.1.
+        """
+        kernel, value = self._busy
+        kernel(self.queue, (1,), (1,), value, np.int32((launches + 3) * _BUSY_STEPS_PER_LAUNCH))
+
+    @cached_property
+    def _busy(self) -> tuple[cl.Kernel, cl.Buffer]:
+        return cl.Kernel(self.build(_BUSY_KERNEL), "busy"), self.upload(np.zeros(1, np.float32))
 
     def run_test_kernel(self) -> None:
         numbers = np.arange(64, dtype=np.int32)

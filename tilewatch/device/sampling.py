@@ -19,6 +19,8 @@ from tilewatch.kernels.plan import KernelPlan
 _SAMPLE_SECONDS = 1e-3
 _SAMPLE_TIMER_TICKS = 200
 _MAX_USES_PER_SAMPLE = 200
+# A GPU repeats itself closely, and queueing a short launch takes longer than running it.
+_MAX_GPU_USES_PER_SAMPLE = 32
 # A longer kernel warms the device and its caches by itself.
 _WARM_UP_BELOW_SECONDS = 10e-3
 _TYPICAL_WITHIN = 0.05
@@ -60,6 +62,8 @@ def run(driver: Driver, uses: Sequence[BoundKernel]) -> list[float]:
     """The device's time for each use, without the gaps between launches."""
     # On a CPU, queueing would take a core from the launches that already run.
     gate = cl.UserEvent(driver.context) if driver.device.kind == "cpu" else None
+    if not gate:
+        driver.keep_busy(sum(len(use.plan.launches) for use in uses))
     try:
         events = [use.enqueue(None if index else gate) for index, use in enumerate(uses)]
     finally:
@@ -87,6 +91,8 @@ def take_samples(driver: Driver, kernels: Sequence[BoundKernel], count: int) -> 
 def _sample(driver: Driver, kernels: Sequence[BoundKernel]) -> tuple[float, ...]:
     tick = _tick(driver)
     span = max(_SAMPLE_SECONDS, _SAMPLE_TIMER_TICKS * tick)
+    if driver.device.kind == "gpu":
+        span = min(span, _MAX_GPU_USES_PER_SAMPLE * min(kernel.seconds for kernel in kernels))
     order = schedule([kernel.seconds for kernel in kernels], span)
     times: list[list[float]] = [[] for _ in kernels]
     for side, seconds in zip(order, run(driver, [kernels[side] for side in order]), strict=True):
