@@ -27,7 +27,7 @@ def _product(layer: Layer, target: Target, vector: int) -> Choice:
     product = Product.of(layer)
     dot = layer.dtype == "i8" and product.channels % 4 == 0
     registers = 32 if target.vector_width >= 16 else 16
-    # Narrow types are widened in registers: f16 and single bytes for each row, unpacked fours for each vector.
+    # Widening halves or single bytes costs each row; gathering unpacked bytes in fours costs each vector.
     widened = layer.dtype != "f32"
     row_cost = 1.5 if widened and not dot else 0.25
     vector_cost = 3 if dot and not product.has_constant_weights else 0.25

@@ -101,7 +101,7 @@ def _product(layer: Layer, target: Target) -> Choice:
         slices = 1
 
     def suits_staging(step: int) -> bool:
-        """It fits local memory, a thread copies few inputs at a time, and the last step is not mostly zeros."""
+        """It fits local memory, a thread copies few inputs at a time, and few of them are filler."""
         depth = step * slices
         fits = (rows + columns) * (depth * word_bytes + 16) <= target.shared_memory_bytes
         return (

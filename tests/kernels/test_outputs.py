@@ -41,6 +41,9 @@ CASES = {f"seed {seed}": random_case(seed) for seed in SEEDS} | {
     "largest tile with barriers": case(
         matmul("f32", 130, 130, 9), [8, 4, 1], {"m": 128, "n": 128, "k": 4}, staging_depth=1
     ),
+    "tile too wide to unroll": case(
+        matmul("i8", 9, 513, 33), [2, 1, 1], {"n": 512, "k": 16}, weight_layout="transposed"
+    ),
     "workgroup tile past the edge": case(matmul("f32", 3, 12, 5), [1, 1, 1], {}, workgroup_tile={"n": 8}),
     "half through barriers": case(matmul("f16", 13, 12, 5), [8, 1, 1], {"m": 2}, reduction_threads=2),
     "vector wider than a pixel": case(

@@ -16,7 +16,7 @@ _Defines = dict[str, int | str]
 
 _FOLDER = Path(__file__).parent
 # Past these sizes loops stay rolled, which bounds the compile time of any config.
-_UNROLLED_ACCUMULATORS = 128
+_UNROLLED_STORES = 128
 _UNROLLED_PRODUCTS = {"cpu": 256, "gpu": 1024}
 _UNROLLED_COPIES = 32
 _SUM_THREADS = 128
@@ -141,8 +141,13 @@ def _thread_defines(tiling: Tiling) -> _Defines:
         "SPLIT": config.split_reduction,
         "ROUND": tiling.exchange_round,
         "LOCAL_BYTES": tiling.local_bytes,
-        "UNROLL_TILE": tiling.rows * tiling.vectors <= _UNROLLED_ACCUMULATORS,
     }
+
+
+def _stores(tiling: Tiling) -> int:
+    """Roughly, for one thread's tile. A vector that may cross an edge is also stored lane by lane."""
+    aligned = gcd(tiling.c.extent, tiling.c.group) % tiling.vector == 0
+    return tiling.rows * tiling.vectors * (1 if aligned else min(tiling.vector, 4))
 
 
 def _channelwise_defines(tiling: Tiling, device: DeviceInfo) -> _Defines:
@@ -150,6 +155,7 @@ def _channelwise_defines(tiling: Tiling, device: DeviceInfo) -> _Defines:
     filter_row = tiling.rows * tiling.vectors * layer.filter_width
     return {
         "ADD": layer.op == "add",
+        "UNROLL_TILE": _stores(tiling) <= _UNROLLED_STORES,
         "UNROLL_FILTER_W": filter_row <= most,
         "UNROLL_FILTER_H": filter_row * layer.filter_height <= most,
     }
@@ -160,17 +166,22 @@ def _product_defines(tiling: Tiling, device: DeviceInfo) -> _Defines:
     word = _channels_per_word(config)
     word_bytes = ELEMENT_BYTES[layer.dtype] * word
     step, widest = tiling.step // word, LOAD_BYTES // word_bytes
+    transposed = config.weight_layout == "transposed"
+    run = 4 if config.weights_as_image else gcd(step, widest)
+    # A CPU broadcasts an input straight from memory, but converts halves only a vector at a time.
+    if device.kind == "cpu" and not transposed and layer.dtype != "f16":
+        run = 1
+    # For one reduction index. Transposed weights are gathered into vectors lane by lane.
+    products = tiling.rows * tiling.vectors + transposed * tiling.c.tile
+    most = _UNROLLED_PRODUCTS[device.kind]
     defines: _Defines = {
         **_one_of("WEIGHTS_", config.weight_layout, WeightLayout),
         "WEIGHTS_PER_BATCH": tiling.weights_count // layer.batch // word if layer.op == "matmul" else 0,
         "TILE_K": step,
-        "K_VECTOR": 4 if config.weights_as_image else gcd(step, widest),
-        "UNROLL_STEP": tiling.rows * tiling.vectors * step <= _UNROLLED_PRODUCTS[device.kind],
+        "K_VECTOR": run,
+        "UNROLL_TILE": _stores(tiling) <= _UNROLLED_STORES and products * run <= most,
+        "UNROLL_STEP": products * step <= most,
     }
-    if device.kind == "cpu" and config.weight_layout != "transposed":
-        # A CPU broadcasts an input straight from memory; out of a vector it would take a shuffle.
-        # Halves are the exception: only whole vectors of them are converted in hardware.
-        defines["K_VECTOR"] = gcd(step, widest) if layer.dtype == "f16" else 1
     if config.staging_depth:
         depth = tiling.staged_depth // word
         copy_width = gcd(depth, input_channels(layer) // word, widest)

@@ -13,7 +13,8 @@ _MAX_THREAD_OUTPUTS = 2**14
 _MAX_GROUP_OUTPUTS = 2**19
 _MAX_SPLIT = 1024
 # Kernels index with 32 bits, and step a little past the end of a loop before they notice.
-_MAX_INDEX = 2**31 - 2**24
+_MAX_STRIDE = 2**24
+_MAX_INDEX = 2**31 - _MAX_STRIDE
 _REDUCTION_FIELDS = (
     "staging_depth",
     "weight_layout",
@@ -85,6 +86,11 @@ def _check_reduction(layer: Layer, config: Config, loop: str) -> None:
         raise IllegalConfig("staging_depth: a workgroup stages one batch at a time, so b can have 1 thread")
     if config.split_reduction > _MAX_SPLIT:
         raise IllegalConfig(f"split_reduction: {config.split_reduction} passes the limit of {_MAX_SPLIT}")
+    if (stride := config.tile(loop) * config.reduction_threads * config.split_reduction) > _MAX_STRIDE:
+        raise IllegalConfig(
+            f"thread_tile.{loop} x reduction_threads x split_reduction: "
+            f"{stride} passes the limit of {_MAX_STRIDE}"
+        )
 
 
 def _check_limits(tiling: Tiling, limits: Limits, owner: str) -> None:
