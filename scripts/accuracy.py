@@ -129,7 +129,7 @@ def main() -> None:
         trials = Trials(Path(folder), arguments.device)
         print(f"{trials.device.name}, {trials.device.driver}", flush=True)
         equal = equal_changes(trials.device, LAYERS_PER_COMMIT)
-        slower = slowdowns(trials.device, 2 * LAYERS_PER_COMMIT, [*LEVELS, CULPRIT_LEVEL])
+        slower = slowdowns(trials.device, LAYERS_PER_COMMIT, [*LEVELS, CULPRIT_LEVEL])
         print("| Machine | Measure | tilewatch | stock asv |\n|---|---|---|---|")
         for condition in arguments.conditions:
             with bursty_load(condition == "load"):
@@ -152,7 +152,7 @@ def _rows(
         f"{marks.total()} ({marks['+']} slower)",
     )
     for level, wanted in LEVELS.items():
-        if changes := slower[level][:LAYERS_PER_COMMIT]:
+        if changes := slower[level]:
             made, verdicts, marks = trials.comparisons(changes, round(wanted * part))
             truth = f"{median(change.ratio for change in changes) - 1:.1%}"
             yield f"Slowdown of {truth} flagged, of {made}", str(verdicts["regressed"]), str(marks["+"])

@@ -68,7 +68,7 @@ def slowdowns(device: DeviceInfo, count: int, levels: Sequence[float]) -> dict[f
         return parse_config(base | {"workgroup_tile": {"m": rows}}, layers[0])
 
     before = covering(63)
-    candidates = [covering(rows) for rows in (13, 17, 21, 25, 29, 33, 37, 41, 45)]
+    candidates = [covering(rows) for rows in (13, 21, 25, 29, 33, 37, 41)]
     precompile(device, [(layer, config) for layer in layers for config in (before, *candidates)])
 
     with Worker(device) as worker:
@@ -78,13 +78,13 @@ def slowdowns(device: DeviceInfo, count: int, levels: Sequence[float]) -> dict[f
 
         nearest: dict[tuple[Layer, str], list[float]] = {}
         for layer in layers:
-            screened = {config.key: median(ratios(layer, config, 40)) for config in candidates}
+            screened = {config.key: median(ratios(layer, config, 24)) for config in candidates}
             for level in levels:
                 nearest[layer, min(screened, key=lambda key: abs(screened[key] - level))] = []
         for _ in range(3):
             worker.restart()
             for (layer, key), taken in nearest.items():
-                taken += ratios(layer, config_from_key(key), 80)
+                taken += ratios(layer, config_from_key(key), 60)
     known = [
         KnownChange(layer, before, config_from_key(key), median(r)) for (layer, key), r in nearest.items()
     ]

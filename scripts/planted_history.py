@@ -119,9 +119,11 @@ class PlantedHistory:
                 command, cwd=self.root, env=environment, stdout=subprocess.PIPE, stderr=errors, text=True
             )
             out = process.stdout.read() if process.stdout else ""
-            _, _, usage = os.wait4(process.pid, 0)
-        if not out or out.startswith('{"error"'):
-            sys.exit(f"{module} {' '.join(arguments)} failed:\n{log.read_text()}")
+            _, status, usage = os.wait4(process.pid, 0)
+        # A regression also makes these commands exit with a status.
+        judging = module == "tilewatch" or arguments[0] in ("continuous", "find")
+        if status and (not judging or not out or out.startswith('{"error"')):
+            sys.exit(f"{module} {' '.join(arguments)} failed:\n{out}{log.read_text()}")
         return Finished(out, time.perf_counter() - started, usage.ru_maxrss << 10)
 
     def _git(self, *arguments: str, feed: bytes = b"") -> None:
