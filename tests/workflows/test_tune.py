@@ -19,7 +19,7 @@ def planted(fake, monkeypatch):
     def report(worker, pool, tasks, on_trial, deadline):
         fake.tasks = tasks
         for task in tasks:
-            on_trial(task.layer, search.Trial(task.seeds[0], 1.0))
+            on_trial(task.layer, search.Trial(parse_config(FAST, task.layer), 1.0))
             on_trial(task.layer, search.Trial(parse_config(fake.winner, task.layer), fake.claimed))
 
     fake.claimed = 0.1
@@ -58,11 +58,11 @@ def test_seeds_are_the_working_trees_choice_and_the_built_in_rules(lab, planted)
     planted.winner = FAST
     lab.edit(a=SLOW)
     lab("tune", "--layer", "a")
-    first, *others = planted.tasks[0].seeds
-    assert first == parse_config(SLOW, LAYER)
+    own_rule, chosen, *others = planted.tasks[0].seeds
+    assert chosen == parse_config(SLOW, LAYER)
     rules = built_in_choices([LAYER], planted.info)[LAYER.key]
     assert len(set(rules)) > 3
-    assert set(others) == set(map(config_from_key, rules))
+    assert [own_rule, *others] == list(map(config_from_key, dict.fromkeys(rules)))
 
 
 def test_only_the_devices_own_target_by_default_and_each_within_its_limits(tmp_path, planted):

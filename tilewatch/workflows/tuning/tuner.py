@@ -82,7 +82,8 @@ class Tuner:
         for key, sharing in by_layer.items():
             # After a change of driver or kernels, what won before is the best guess.
             earlier = [best.config for best in self._evidence.best.values() if best.layer == key]
-            seeds = dict.fromkeys([*(subject.chosen for subject in sharing), *earlier, *rules[key]])
+            # The device's own rule leads, so that even a short search is measured against it.
+            seeds = dict.fromkeys([*rules[key][:1], *(s.chosen for s in sharing), *earlier, *rules[key]])
             tasks.append(
                 search.Task(
                     sharing[0].layer,
