@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from dashboard import parts, tables
+from dashboard.catalog import only_read
 from dashboard.markup import Content, Html, note, separated, tag
 from dashboard.view import View
 from tilewatch import wording
@@ -23,7 +24,7 @@ def network_effects(view: View, commit: str) -> list[NetworkEffect]:
 def commit_card(view: View, findings: Sequence[Finding]) -> Html:
     """`findings` are the commit's open ones, worst first."""
     worst, commit = findings[0], view.commits[findings[0].commit]
-    everything = [f for f in view.filtered(view.catalog.by_commit[commit.hash]) if f.scope.timed]
+    everything = [f for f in view.filtered(view.catalog.by_commit[commit.hash]) if not only_read(f)]
     is_new = any(map(view.catalog.is_new, findings))
     new = tag("span.badge.new", "new in the last run") if is_new else None
     return tag(

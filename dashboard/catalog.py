@@ -11,6 +11,11 @@ from tilewatch.records.archive import Archive
 from tilewatch.records.device_record import DeviceRecord
 
 
+def only_read(finding: Finding) -> bool:
+    """A change for a target that is not timed. Verdicts from runs that did time it still count."""
+    return finding.verdict == "unmeasured" and not finding.scope.timed
+
+
 class Placement(NamedTuple):
     """A layer as one device times it for one target."""
 
@@ -33,8 +38,8 @@ class Catalog:
         self.commits = archive.commits
         self.devices = {device.label: device for device in archive.devices}
         # A target that one device only reads needs no word where another device times it.
-        timed = {(f.commit, f.series) for f in archive.findings if f.scope.timed}
-        self.findings = [f for f in archive.findings if f.scope.timed or (f.commit, f.series) not in timed]
+        timed = {(f.commit, f.series) for f in archive.findings if not only_read(f)}
+        self.findings = [f for f in archive.findings if not only_read(f) or (f.commit, f.series) not in timed]
 
     @cached_property
     def by_commit(self) -> dict[str, list[Finding]]:

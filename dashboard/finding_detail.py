@@ -25,7 +25,7 @@ def show_finding(view: View, finding: Finding) -> None:
         else None,
         tag("div", f"Accepted: {finding.accepted_why}") if finding.accepted_why else None,
         note(separated(facts)),
-        note(wording.PROXY_NOTE if finding.proxy and finding.scope.timed else ""),
+        note(wording.PROXY_NOTE if parts.is_proxy(finding) else ""),
     )
     sides = {"Before": finding.before, "After": finding.after}
     if finding.layer:

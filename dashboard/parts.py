@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from dashboard import url
+from dashboard.catalog import only_read
 from dashboard.markup import Html, join, note, separated, tag
 from dashboard.view import View
 from tilewatch import wording
@@ -46,12 +47,12 @@ def badge(verdict: Verdict, status: Status = "open", count: int | None = None) -
 
 def untimed_changes(findings: Iterable[Finding]) -> list[Finding]:
     """Each change once, however many devices read it."""
-    return list({(f.commit, f.series, f.change_key): f for f in findings if not f.scope.timed}.values())
+    return list({(f.commit, f.series, f.change_key): f for f in findings if only_read(f)}.values())
 
 
 def badges(findings: Sequence[Finding]) -> Html:
     """Changes for targets that are not timed are only counted, so that they do not drown the others."""
-    counts = Counter((finding.verdict, finding.status) for finding in findings if finding.scope.timed)
+    counts = Counter((finding.verdict, finding.status) for finding in findings if not only_read(finding))
     untimed = len(untimed_changes(findings))
     rest = tag("span.badge.neutral", f"? {untimed} not timed") if untimed else None
     return separated([*(badge(*kind, count) for kind, count in counts.items()), rest], " ")
@@ -66,8 +67,12 @@ def target_label(target: Target, proxy: bool) -> Html:
     return tag("span", wording.target_label(target, proxy), title=wording.PROXY_NOTE if proxy else "")
 
 
+def is_proxy(finding: Finding) -> bool:
+    return finding.proxy and not only_read(finding)
+
+
 def finding_target(finding: Finding) -> str:
-    return wording.target_label(finding.scope.target, finding.proxy and finding.scope.timed)
+    return wording.target_label(finding.scope.target, is_proxy(finding))
 
 
 def finding_id(finding: Finding) -> str:

@@ -27,7 +27,7 @@ def show_plain_asv(folder: AsvFolder, path: Path) -> None:
         ),
     )
     if not folder.series:
-        st.info("There is no result to show. `asv run` records some.")
+        st.info("Nothing to show" + (": see above." if folder.warnings else ". `asv run` records results."))
         return
     with st.sidebar:
         machine = url.pick("Machine", "machine", {name: name for name in folder.machines})
@@ -130,7 +130,11 @@ def _show_chart(series: Series) -> None:
     x = alt.X("number:Q", title="Commits, by date", axis=axis).scale(
         domain=[-0.5, len(rows) - 0.5], nice=False
     )
-    y = alt.Y("value:Q", title=unit or "value").scale(reverse=True, zero=False).axis(format="~s", tickCount=5)
+    # Wide enough that a step of a fraction of a percent does not look like a cliff.
+    low, high = float(data["value"].min()), float(data["value"].max())
+    scale = alt.Scale(reverse=True, zero=False, domain=[low - abs(low) / 20, high + abs(high) / 20])
+    label = "datum.label + 's'" if unit == "seconds" else "datum.label"
+    y = alt.Y("value:Q", title=unit or "value", scale=scale).axis(format="~s", tickCount=5, labelExpr=label)
     tooltip = ["Commit:N", "Date:N", "Result:N"]
     kinds = ["worse", "better"]
     legend = alt.Legend(title="Step", orient="top", titleOrient="left")

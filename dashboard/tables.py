@@ -134,7 +134,7 @@ def verdict(finding: Finding) -> Html:
     return separated(
         [
             parts.badge(finding.verdict, finding.status),
-            proxy if finding.proxy and finding.scope.timed else None,
+            proxy if parts.is_proxy(finding) else None,
             f" time {wording.measured_change(finding)}" if finding.time_ratio else None,
         ],
         " ",

@@ -134,7 +134,9 @@ class TrendChart:
         self._add("raw", commit, value, description)
 
     def add_best(self, value: float) -> None:
-        self._add("best", self._lineage.mainline[-1], value, "the best config that the tuner found")
+        """Only beside the current line: it was found with this driver and these kernels."""
+        ends = [row for row in self._rows if row["kind"] == "level"]
+        self._rows += [row | {"kind": "best", "value": value, "line": "best"} for row in ends[:1] + ends[-1:]]
 
     def _add(self, kind: str, commit: str, value: float | None, text: str, **style: str) -> None:
         if (position := self._lineage.landing.get(commit, -1)) in self._window:
@@ -189,10 +191,8 @@ def _template() -> dict[str, Any]:
         rows("event")
         .mark_rule(color=NEUTRAL, strokeDash=[2, 3], strokeWidth=1.5)
         .encode(x, tooltip=["Note:N"]),
-        rows("best")
-        .mark_rule(color=FASTER, strokeDash=[7, 4], strokeWidth=1.5)
-        .encode(y, tooltip=tooltip[1:]),
-        rows("earlier level").mark_line(color=NEUTRAL, strokeWidth=1.2, opacity=0.6).encode(**line),
+        rows("best").mark_line(color=FASTER, strokeDash=[7, 4], strokeWidth=1.5).encode(**line),
+        rows("earlier level").mark_line(color=NEUTRAL, strokeWidth=1.1).encode(**line),
         rows("level").mark_line(color=LINE, strokeWidth=2).encode(**line),
         rows("raw")
         .mark_point(color=NEUTRAL, shape="cross", size=45, filled=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property
 
-from dashboard.catalog import Catalog, Placement
+from dashboard.catalog import Catalog, Placement, only_read
 from tilewatch.analysis.networks import network_of
 from tilewatch.choice import Scope
 from tilewatch.finding import Finding, severity
@@ -58,7 +58,7 @@ class View:
     def defaults(self) -> dict[str, dict[str, str]]:
         """Where each page starts. Links to it spell that out, so that its URL means the same tomorrow."""
         commits = self.catalog.newest_first
-        worst = min(self.findings, key=severity, default=None)
+        worst = min(self.findings, key=lambda finding: (only_read(finding), severity(finding)), default=None)
         release = next((commit for commit in commits[1:] if self.commits[commit].tags), commits[-1])
         defaults = {
             "commit": {"commit": (worst.commit if worst else commits[0])[:12]},

@@ -7,6 +7,7 @@ import streamlit as st
 from dashboard import parts, tables, url
 from dashboard.acceptance import READ_ONLY, accept_form, reopen_button, show_last_edit
 from dashboard.cards import network_effects
+from dashboard.catalog import only_read
 from dashboard.charts import show_intervals
 from dashboard.finding_detail import show_finding
 from dashboard.markup import Content, note, section, separated, show, tag
@@ -30,7 +31,7 @@ def show_commit(view: View) -> None:
         return
     commit, findings = view.commits[chosen], flagged.get(chosen, [])
     _show_header(view, commit, findings)
-    timed = [finding for finding in findings if finding.scope.timed]
+    timed = [finding for finding in findings if not only_read(finding)]
     if not findings:
         _explain_absence(view, commit)
     if timed:
@@ -39,7 +40,7 @@ def show_commit(view: View) -> None:
     _show_networks(view, commit)
     if findings:
         section("One finding in detail", anchor="finding")
-        by_id = {parts.finding_id(finding): finding for finding in findings}
+        by_id = {parts.finding_id(finding): finding for finding in sorted(findings, key=only_read)}
         labels = {
             key: f"{parts.series_label(f)} · {f.device} · {'cumulative' if f.commits else f.verdict}"
             for key, f in by_id.items()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import streamlit as st
 
 from dashboard import parts, tables
+from dashboard.catalog import only_read
 from dashboard.markup import Content, note, section, separated, show, tag
 from dashboard.view import View, current_view
 from tilewatch import wording
@@ -39,9 +40,9 @@ def show_compare(view: View) -> None:
     between = in_base ^ in_head
     steps = [finding for finding in view.findings if finding.commit in between]
     changes = view.filtered(f for device in view.devices for f in differences(device.ledger, base, head))
-    timed = sorted((finding for finding in changes if finding.scope.timed), key=severity)
+    timed = sorted((finding for finding in changes if not only_read(finding)), key=severity)
     measured_elsewhere = {finding.series for finding in timed}
-    untimed = [f for f in changes if not f.scope.timed and f.series not in measured_elsewhere]
+    untimed = [f for f in changes if only_read(f) and f.series not in measured_elsewhere]
 
     unread = [
         d.label for d in view.devices if not (answered_at(d.ledger, base) and answered_at(d.ledger, head))

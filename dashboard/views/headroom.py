@@ -21,7 +21,7 @@ def show_headroom(view: View) -> None:
             "The time that a pass through each network would save with the best known config of each layer."
         ),
     )
-    for number, device in enumerate(view.devices):
+    for number, device in enumerate(sorted(view.devices, key=lambda device: not device.headroom)):
         _show_device(view, device, f"headroom{number or ''}")
     if not view.devices:
         st.info("No device matches the filters.")
@@ -44,7 +44,7 @@ def _show_device(view: View, device: DeviceRecord, name: str) -> None:
         return [
             wording.duration(chosen),
             wording.duration(best),
-            f"{chosen / best:.2f}x",
+            f"{wording.figure(chosen / best)}x",
             tag("b", wording.duration(saved)) if saved else "none",
         ]
 

@@ -89,7 +89,7 @@ def _show_trend(
         best = layer.throughput(tuned.best_seconds)
         chart.add_best(best)
         keys.append(("- -", FASTER, "tuned best"))
-        detail = f"{wording.duration(tuned.best_seconds)}, {tuned.ratio:.2f}x as fast"
+        detail = f"{wording.duration(tuned.best_seconds)}, {wording.figure(tuned.ratio)}x as fast"
         figures.append(_figure("Tuned best", f"{wording.figure(best)} {unit}", detail))
     else:
         figures.append(_figure("Tuned best", "not tuned", "tilewatch tune searches for it"))

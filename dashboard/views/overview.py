@@ -7,6 +7,7 @@ import streamlit as st
 
 from dashboard import tables, url
 from dashboard.cards import ROW_HEADERS, commit_card, commit_row
+from dashboard.catalog import only_read
 from dashboard.charts import show_heat_map
 from dashboard.markup import note, section, show, tag
 from dashboard.status import show_status
@@ -56,7 +57,7 @@ def _show_history(view: View, worst: Finding | None) -> None:
         device = view.catalog.devices[url.pick("Device", "on", labels, default)]
     placements = [placement for placement in view.placements if placement.device is device]
     findings = [
-        f for f in view.findings if f.device == device.label and f.scope.timed and f.status != "obsolete"
+        f for f in view.findings if f.device == device.label and not only_read(f) and f.status != "obsolete"
     ]
     with second:
         targets = {p.scope.target.key: wording.target_label(p.scope.target, p.proxy) for p in placements}

@@ -4,6 +4,7 @@ import pytest
 
 from scripts.synthetic_records import synthetic_rig
 from tests.dashboard.pages import PAGES, Page
+from tilewatch.workflows.report import recorded_report
 
 CPU, GPU = synthetic_rig("cpu"), synthetic_rig("gpu")
 
@@ -65,23 +66,33 @@ def test_a_small_new_regression_gets_a_card_beside_worse_old_ones(records):
 
 
 @pytest.mark.parametrize(
-    ("run", "kind", "words"),
+    ("run", "words"),
     [
-        ({"at": time.time() - 3 * 86400}, "warning", "the nightly is late; it last ran 3 days ago"),
-        ({"paired": False}, "warning", "1 inconclusive"),
-        (
-            {"target": "amd", "timed": False},
-            "info",
-            "1 change unmeasured, for targets that are not timed: amd",
-        ),
+        ({"at": time.time() - 3 * 86400}, "the nightly is late; it last ran 3 days ago"),
+        ({"paired": False}, "1 inconclusive"),
     ],
 )
-def test_what_could_not_be_told_never_looks_clean(records, run, kind, words):
+def test_what_could_not_be_told_never_looks_clean(records, run, words):
     records.commit("Widen the tile", {"bert.up": 16})
     records.run(GPU, **run)
     page = Page()
-    assert words in page.said(kind)
+    assert words in page.said("warning")
     assert not page.app.success
+
+
+def test_a_change_for_a_target_that_is_not_timed_is_neither_green_nor_an_alarm(records):
+    records.commit("Widen the tile", {"bert.up": 16})
+    records.run(GPU, target="amd", timed=False)
+    assert "1 change unmeasured, for targets that are not timed: amd" in Page().said("info")
+
+
+def test_a_later_run_of_fewer_targets_hides_no_regression_that_the_report_has(records, tmp_path):
+    records.commit("Shrink the tile", {"bert.up": 2})
+    records.run(CPU, target="mali")
+    records.run(GPU, target="mali")
+    records.run(CPU, target="mali", timed=False)
+    assert sum(finding.failing for finding in recorded_report(tmp_path, None, (), None, None).findings) == 4
+    assert "Not clean: 4 regressed" in Page().said("error")
 
 
 def test_a_step_that_only_stock_asv_timed_is_suspected(records):

@@ -51,7 +51,7 @@ def test_commits_without_findings_are_told_apart_from_unknown_ones(story):
 
 def test_a_layer_has_its_best_its_kernel_and_raw_times_on_request(story):
     page = Page("layer", layer="bert.up", on=CPU.device_label)
-    assert [round(row["value"]) for row in page.marks("best")] == [80]
+    assert [round(row["value"]) for row in page.marks("best")] == [80, 80]
     assert "run_layer" in page.said("code")
     assert not page.marks("raw")
     page.app.toggle(key="raw").set_value(True)
