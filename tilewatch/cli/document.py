@@ -90,7 +90,7 @@ def print_blocks(blocks: Iterable[Block]) -> None:
                 screen.print()
             screen.print(_for_terminal(block, screen.width), soft_wrap=not isinstance(block, Table))
             parted = not _introduces(block)
-    sys.stdout.write(output.get())
+    sys.stdout.write(re.sub(r" +\n", "\n", output.get()))
 
 
 def _has_content(block: Block) -> bool:

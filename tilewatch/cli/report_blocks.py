@@ -70,9 +70,17 @@ class ReportBlocks:
 
     def culprits(self) -> Iterator[Block]:
         """An index of the commits that are told in full, where there are several."""
-        if len(self._detailed) > 1 and (groups := [g for g in self._detailed if _needs_attention(g[0])]):
+        groups = [
+            [
+                finding
+                for finding in findings
+                if _needs_attention(finding) and finding.status == findings[0].status
+            ]
+            for findings in self._detailed
+        ]
+        if len(groups) > 1 and any(groups):
             yield Heading("Commits to look at, worst first")
-            yield from self._summaries([list(filter(_needs_attention, group)) for group in groups])
+            yield from self._summaries(list(filter(None, groups)))
 
     def details(self) -> Iterator[Block]:
         for findings in self._detailed if self._everything else self._detailed[:_COMMITS_IN_FULL]:
