@@ -11,6 +11,7 @@ from tests.device.planted import wait_until
 from tests.lab import Result
 
 TILEWATCH = (sys.executable, "-P", "-m", "tilewatch")
+PLANTED = (sys.executable, "-P", str(Path(__file__).with_name("planted.py")))
 
 
 @contextlib.contextmanager
