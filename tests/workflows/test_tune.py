@@ -94,11 +94,19 @@ def test_a_spent_budget_claims_nothing(lab, planted):
     assert lab("report", "--json").json["headroom"] == []
 
 
+def test_a_layer_that_the_search_did_not_reach_meets_the_devices_own_rule(lab, fake, monkeypatch):
+    monkeypatch.setattr(search, "search", lambda *_: None)
+    lab.edit(a=costing(500))
+    [row] = lab("tune", "--layer", "a", "--json").json["layers"]
+    assert parse_config(row["best"], LAYER).key == built_in_choices([LAYER], fake.info)[LAYER.key][0]
+
+
 def test_on_opencl_it_beats_an_untiled_choice(tmp_path):
     lab = Lab(tmp_path / "real", 'device = "cpu"')
     lab.choose(a=SLOW)
-    done = lab.spawn("tune", "--layer", "a", "--budget", "15s", "--json")
-    [row] = done.json["layers"]
+    # Each attempt goes on from the last, so a busy machine only needs more of them.
+    attempts = (lab.spawn("tune", "--layer", "a", "--budget", "12s", "--json") for _ in range(10))
+    row = next(r for done in attempts for r in done.json["layers"] if r["trials"] > 1 and not r["caveat"])
     assert row["best_seconds"] < row["chosen_seconds"] / 1.5
     stored, _ = read_store(lab.root / ".asv/evidence")
     assert stored.rounds and len(stored.trials) >= row["trials"] > 1

@@ -48,6 +48,7 @@ class Tuner:
         """The subjects' chosen configs have been timed on the station."""
         self._station, self._evidence, self._subjects = station, evidence, subjects
         self._rig = station.rig.id
+        self._rules = built_in_choices([subject.layer for subject in subjects], station.rig.device)
 
     def explore(self) -> bool:
         """Targets with the same limits share one search. Returns whether all ended before their time did."""
@@ -56,13 +57,12 @@ class Tuner:
             groups[self._device_for(subject)].append(subject)
         if not groups or self._station.budget.spent:
             return not groups
-        rules = built_in_choices([subject.layer for subject in self._subjects], self._station.rig.device)
         self._station.worker.restart()  # its buffers would only take memory from the search's own worker
         end, waiting, converged = self._end_of_search(), len(self._subjects), True
         for device, subjects in groups.items():
             now = time.monotonic()
             deadline = end and now + (end - now) * len(subjects) / waiting
-            self._search_on(device, self._tasks(subjects, rules), deadline)
+            self._search_on(device, self._tasks(subjects), deadline)
             converged &= deadline is None or time.monotonic() < deadline
             waiting -= len(subjects)
         return converged
@@ -74,7 +74,7 @@ class Tuner:
         pairing = _PAIRING_SECONDS + _PAIRING_SECONDS_PER_LAYER * len(self._subjects) + _PAIRING_USES * uses
         return end and earliest and max(earliest, end - pairing)
 
-    def _tasks(self, subjects: Sequence[Subject], rules: dict[str, list[str]]) -> list[search.Task]:
+    def _tasks(self, subjects: Sequence[Subject]) -> list[search.Task]:
         by_layer: dict[str, list[Subject]] = defaultdict(list)
         for subject in subjects:
             by_layer[subject.layer.key].append(subject)
@@ -83,7 +83,8 @@ class Tuner:
             # After a change of driver or kernels, what won before is the best guess.
             earlier = [best.config for best in self._evidence.best.values() if best.layer == key]
             # The device's own rule leads, so that even a short search is measured against it.
-            seeds = dict.fromkeys([*rules[key][:1], *(s.chosen for s in sharing), *earlier, *rules[key]])
+            rules = self._rules[key]
+            seeds = dict.fromkeys([*rules[:1], *(subject.chosen for subject in sharing), *earlier, *rules])
             tasks.append(
                 search.Task(
                     sharing[0].layer,
@@ -139,19 +140,20 @@ class Tuner:
             elif not (judgement := forwards or backwards) or not judgement.estimate.interval:
                 unclear = True
         best, trials = min(ratios, key=ratios.__getitem__), len(self._trials(subject))
-        if best == subject.chosen and unclear:
-            return Outcome(best, trials, "the budget ended before the winner was paired")
         if best == subject.chosen and trials < 2:
             return Outcome(best, trials, "the budget ended before its search")
+        if best == subject.chosen and unclear:
+            return Outcome(best, trials, "the budget ended before the winner was paired")
         self._station.record(evidence, Best(self._rig, time.time(), layer, subject.scope.target.key, best))
         return Outcome(best, trials, "")
 
     def _rivals(self, subject: Subject) -> list[str]:
-        """The search's leader, and the best on record, which a lucky leader must not displace."""
+        """The search's leader, or else the device's own rule; and the best on record, to defend it."""
         key = subject.layer.key
         ran = sorted((trial.seconds, trial.config) for trial in self._trials(subject) if trial.seconds)
         recorded = self._evidence.best.get((self._rig, subject.scope.target.key, key))
-        configs = [*(config for _, config in ran[:1]), *([recorded.config] if recorded else [])]
+        rule = [config for config in self._rules[key][:1] if self._is_legal(subject, config)]
+        configs = [*([config for _, config in ran[:1]] or rule), *([recorded.config] if recorded else [])]
         return [
             config
             for config in dict.fromkeys(configs)
