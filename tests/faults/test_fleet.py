@@ -1,27 +1,15 @@
 """Each host runs its own nightly, and their folders are copied together."""
 
-import copy
 import itertools
 import json
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
 
+from tests.asv_tool import asv
+from tests.faults.clones import at, clone
 from tests.lab import SLOW, costing
-
-
-def host(lab, name, *options):
-    lab.git("clone", *options, lab.root.as_uri(), str(lab.root.parent / name))
-    return at(lab, lab.root.parent / name)
-
-
-def at(lab, root):
-    moved = copy.copy(lab)
-    moved.root = root
-    return moved
 
 
 def merged(lab, name, sources):
@@ -36,7 +24,7 @@ def fleet(lab, fake, monkeypatch, tmp_path):
     lab.choose(a=SLOW)
     lab.commit("Docs")
     lab.choose(b=costing(50))
-    first, second = host(lab, "first"), host(lab, "second", "--depth=2")
+    first, second = clone(lab, "first"), clone(lab, "second", "--depth=2")
     monkeypatch.setenv("TILEWATCH_MACHINE", "first")
     monkeypatch.setattr(
         fake,
@@ -86,12 +74,17 @@ def test_copied_records_are_read_without_git_or_opencl(lab, fleet, tmp_path):
     assert (result.status, result.findings) == (1, findings)
 
 
-def test_asv_publishes_every_host_once_report_has_seen_the_merge(lab, fleet, monkeypatch, tmp_path):
-    merged(lab, lab.root.name, fleet[0])("report")
+@pytest.mark.parametrize("with_plugin", [True, False])
+def test_asv_publishes_every_host(lab, fleet, with_plugin):
+    merged(lab, lab.root.name, fleet[0])
     settings = {"version": 1, "repo": ".", "branches": ["main"], "results_dir": ".asv/results"}
+    if with_plugin:
+        settings["plugins"] = [".tilewatch.workflows.stock_asv.plugin"]
+    else:
+        lab("report")
     lab.write("asv.conf.json", json.dumps(settings))
-    monkeypatch.setenv("HOME", str(tmp_path))
-    subprocess.run([sys.executable, "-m", "asv", "publish", "--no-pull"], cwd=lab.root, check=True)
+    published = asv(lab.root, "publish", "--no-pull")
+    assert published.returncode == 0, published.stdout
     for machine, commits in (("first", 4), ("second", 2)):
         (graph,) = lab.root.glob(f"html/graphs/**/machine-{machine}/**/layers.track_time.json")
         timed = [sum(map(bool, values)) for _, values in json.loads(graph.read_text())]

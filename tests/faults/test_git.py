@@ -1,28 +1,16 @@
 """Repositories in the states that users have."""
 
-import copy
 import os
 import subprocess
 
 import pytest
 
+from tests.faults.clones import at, clone
 from tests.lab import FAST, SLOW, Lab, costing
 
 pytestmark = pytest.mark.usefixtures("fake")
 
 ROW = ("commit", "layer", "verdict", "status")
-
-
-def at(lab, root):
-    """The same lab, run from another folder."""
-    moved = copy.copy(lab)
-    moved.root = root
-    return moved
-
-
-def clone(lab, name, *options):
-    lab.git("clone", *options, lab.root.as_uri(), str(lab.root.parent / name))
-    return at(lab, lab.root.parent / name)
 
 
 def assert_blames(lab, bad):

@@ -11,16 +11,18 @@ from typing import Any
 from asv import runner, util
 from asv.benchmarks import Benchmarks
 from asv.commands import Command
+from asv.commands.publish import Publish
 from asv.console import log
 from asv.machine import Machine, MachineCollection
 from asv.results import Results
 
 from tilewatch.commit import WORKING_TREE
+from tilewatch.device.identity import harness_digest
 from tilewatch.errors import TilewatchError
 from tilewatch.records.asv_catalog import case_of
 from tilewatch.records.asv_format import load_result
 from tilewatch.records.asv_names import BENCHMARK
-from tilewatch.records.asv_results import write_results
+from tilewatch.records.asv_results import recorded_sites, write_results
 from tilewatch.text import terminal_text
 from tilewatch.workflows.progress import Progress
 from tilewatch.workflows.stock_asv import files
@@ -102,10 +104,20 @@ def setup() -> None:
     os.environ["ASV_CONF_DIR"] = str(Path.cwd())
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for command in util.iter_subclasses(Command):
-        command.run_from_conf_args = _hooked(command.run_from_conf_args)
+        command.run_from_conf_args = _hooked(command)
 
 
-def _hooked(run_command: Any) -> Any:
+def _list_merged_results(results: Path) -> None:
+    """Copying folders together keeps one host's benchmarks.json, and asv publishes only what that lists."""
+    if len(sites := recorded_sites(results)) > 1:
+        current = max(sites, key=lambda site: site.kernels == harness_digest())
+        for warning in write_results(results, current, ()):
+            log.warning(warning)
+
+
+def _hooked(command: Any) -> Any:
+    run_command = command.run_from_conf_args
+
     def run_with_hooks(conf: Any, arguments: Any) -> Any:
         try:
             with ExitStack() as at_end:
@@ -115,6 +127,8 @@ def _hooked(run_command: Any) -> Any:
                 Results.add_result = _add_fresh_result
                 Results.save = lambda results, _: hooks.save_results(results)
                 Benchmarks.save = lambda benchmarks: hooks.save_benchmarks(benchmarks)
+                if command is Publish:
+                    _list_merged_results(Path(conf.results_dir))
                 return run_command(conf, arguments)
         except (TilewatchError, OSError) as error:
             raise util.UserError(f"tilewatch: {error}") from None
