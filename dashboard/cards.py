@@ -83,17 +83,17 @@ def _why(finding: Finding) -> Content:
 
 def _networks(view: View, worst: Finding, most: int) -> Content:
     effects = network_effects(view, worst.commit)
-    several = len({(effect.device, effect.scope.target) for effect in effects}) > 1
+    targets = {worst.scope.target, *(effect.scope.target for effect in effects)}
 
     def line(effect: NetworkEffect) -> Html:
         target = wording.target_label(effect.scope.target, effect.proxy)
-        device = f", {parts.device_name(effect.device)}" if len(view.devices) > 1 else ""
-        where = tag("span.note", f"  {target}{device}") if several else None
-        return tag(
-            "div.pair",
-            tag("span.cut", effect.network, where, title=f"{target} on {effect.device}"),
-            parts.time_change(effect.time_ratio),
-        )
+        where = [
+            target if len(targets) > 1 else "proxy" if effect.proxy else "",
+            parts.device_name(effect.device) if len(view.devices) > 1 else "",
+        ]
+        name = [effect.network, tag("span.note", "  ", separated(where, ", "))]
+        title = f"{target} on {effect.device}"
+        return tag("div.pair", tag("span.cut", name, title=title), parts.time_change(effect.time_ratio))
 
     others = len(effects) - most
     return [

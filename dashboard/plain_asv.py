@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from math import log
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from tilewatch import wording
 from tilewatch.commit import short
 from tilewatch.files import digest
 from tilewatch.records.asv_browse import AsvFolder, Series, Step
+from tilewatch.text import markdown_text
 
 
 def show_plain_asv(folder: AsvFolder, path: Path) -> None:
@@ -69,24 +71,25 @@ def _unit(series: Series) -> str:
 
 def _value(value: float, series: Series) -> str:
     unit = _unit(series)
-    return wording.duration(value) if unit == "seconds" and value > 0 else f"{value:.4g} {unit}".strip()
+    return wording.duration(value) if unit == "seconds" and value > 0 else f"{value:,.6g} {unit}".strip()
 
 
 def _show_series(everything: Sequence[Series], default: Series) -> None:
-    left, right = st.columns(2)
-    with left:
-        names = {series.benchmark: series.benchmark for series in everything}
-        benchmark = url.pick("Benchmark", "benchmark", names, default.benchmark)
+    names = {series.benchmark: series.benchmark for series in everything}
+    benchmark = url.pick("Benchmark", "benchmark", names, default.benchmark)
     cases = {_series_id(series): series for series in everything if series.benchmark == benchmark}
     several = len({series.environment for series in cases.values()}) > 1
+    # Long labels would be cut off before the parameters that tell them apart.
+    pieces = zip(*(series.label.split(", ")[:-1] for series in cases.values()), strict=False)
+    shared = ", ".join(same[0] for same in takewhile(lambda same: len(set(same)) == 1, pieces))
     labels = {
-        key: (series.label or "no parameters")
+        key: (series.label.removeprefix(f"{shared}, ") or "no parameters")
         + (f" · {series.environment}" if several else "")
         + ("" if series.is_current else " (no longer in the suite)")
         for key, series in cases.items()
     }
-    with right:
-        series = cases[url.pick("Parameters", "case", labels, _series_id(default))]
+    title = f"Parameters, all with {markdown_text(shared)}" if shared else "Parameters"
+    series = cases[url.pick(title, "case", labels, _series_id(default))]
     states = Counter(point.state for point in series.points)
     if states["measured"]:
         _show_chart(series)
