@@ -1,7 +1,6 @@
 """The project's own rule for GPUs: give every compute unit a share, then enough threads to hide latency."""
 
 from math import gcd, prod
-from typing import NamedTuple
 
 from heuristics.arithmetic import ceil_div, halvings, power_of_two_at_least, power_of_two_at_most
 from heuristics.config import Choice, Config
@@ -16,6 +15,7 @@ _SUBGROUPS_PER_UNIT = 16
 _PLENTY = 6000
 # The most local memory in which the threads that share a sum exchange their parts.
 _EXCHANGE_BYTES = 32768
+_LOAD_BYTES = 16
 
 
 def choose(layer: Layer, target: Target) -> Choice:
@@ -30,9 +30,8 @@ def _outputs_per_unit(layer: Layer, target: Target) -> int:
 
 def _add(layer: Layer, target: Target) -> Choice:
     vector = gcd(layer.channels, 4)
-    pixels = _power_within(
-        _outputs_per_unit(layer, target) // vector // 512, 1, 8 if layer.dtype == "f16" else 2
-    )
+    wanted = _outputs_per_unit(layer, target) // vector // 512
+    pixels = _power_within(wanted, 1, 8 if layer.dtype == "f16" else 2)
     threads = min(_SUBGROUPS_PER_UNIT * target.subgroup_size, target.max_workgroup_threads)
     across = min(threads, 64, power_of_two_at_least(layer.channels // vector))
     config = Config((across, threads // across, 1), {"pixels": pixels, "oc": vector})
@@ -41,10 +40,11 @@ def _add(layer: Layer, target: Target) -> Choice:
 
 def _depthwise(layer: Layer, target: Target) -> Choice:
     # Neighbouring pixels share inputs: the more so the wider the filter and the shorter the stride.
-    vector = gcd(layer.channels, 2 if layer.filter_width > 3 and layer.dtype != "i8" else 4)
+    wide_filter = layer.filter_width > 3
+    vector = gcd(layer.channels, 2 if wide_filter and layer.dtype != "i8" else 4)
     outputs = min(32, _outputs_per_unit(layer, target) * layer.filter_width // (300 * layer.stride))
-    pixels = _power_within(outputs // vector, 1, 16)
-    tile_width = 1 << (pixels.bit_length() - 1) // 2
+    pixels = _power_within(outputs // vector, 8 if layer.filter_width > 5 else 1, 16)
+    tile_width = 1 << (pixels.bit_length() - 1 + wide_filter) // 2
     vectors, threads = layer.channels // vector, min(2 * target.subgroup_size, target.max_workgroup_threads)
     across = min(threads, 32, power_of_two_at_least(vectors))
     while across > 8 and -vectors % across > vectors // 5:
@@ -55,66 +55,59 @@ def _depthwise(layer: Layer, target: Target) -> Choice:
     return Choice(Config((across, along, threads // across // along), tile), "gpu.depthwise", why)
 
 
-class _GroupTile(NamedTuple):
-    rows: int
-    columns: int
-    resident: int  # workgroups on the busiest compute unit
+def _group_tile(product: Product, target: Target) -> tuple[int, int]:
+    """The rows and columns that leave the busiest compute unit the least to do."""
+    # Channels that do not come in fours are loaded in smaller pieces.
+    row_cost = _ROW_COST + 2 * (4 // gcd(product.channels, 4) - 1)
 
-    @property
-    def work(self) -> int:
-        return self.resident * (
-            self.rows * self.columns + _ROW_COST * self.rows + _COLUMN_COST * self.columns
-        )
+    def work(tile: tuple[int, int]) -> int:
+        rows, columns = tile
+        groups = ceil_div(product.blocks(rows, columns), target.compute_units)
+        return groups * (rows * columns + row_cost * rows + _COLUMN_COST * columns)
 
-
-def _group_tile(product: Product, target: Target) -> _GroupTile:
-    """The tile that leaves the busiest compute unit the least to do."""
     threads = target.max_workgroup_threads
     tiles = (
-        _GroupTile(rows, columns, ceil_div(product.blocks(rows, columns), target.compute_units))
+        (rows, columns)
         for rows in halvings(8 if product.columns == 1 else 64)
         for columns in halvings(128, least=min(8, power_of_two_at_least(product.columns), threads))
         if ceil_div(rows, 4) * ceil_div(columns, 4 if rows > 1 else 2) <= threads
     )
-    return min(tiles, key=lambda tile: tile.work)
+    return min(tiles, key=work)
 
 
 def _product(layer: Layer, target: Target) -> Choice:
     product = Product.of(layer)
     dot = layer.dtype == "i8" and target.int8_dot and product.channels % 4 == 0
     word = 4 if dot else 1  # channels that one multiplication takes
-    word_bytes, length = word * layer.input_bits // 8, product.length // word
+    word_bytes = word * layer.input_bits // 8
+    channels, length = product.channels // word, product.length // word
     per_register = 2 if layer.dtype == "f16" and target.native_half else 1
 
-    rows, columns, resident = _group_tile(product, target)
+    rows, columns = _group_tile(product, target)
+    resident = ceil_div(product.blocks(rows, columns), target.compute_units)
     plenty = rows * columns * resident >= _PLENTY
     tile_rows = min(rows, 8 if plenty else 4)
     tile_columns = min(columns, 4 * per_register if plenty else 2 if rows == 1 and word_bytes == 4 else 4)
     across, down = columns // tile_columns, rows // tile_rows
 
     # Threads that the outputs cannot occupy share the reduction.
-    threads = min(
-        max(2, _SUBGROUPS_PER_UNIT // resident) * target.subgroup_size, target.max_workgroup_threads
-    )
-    slices = _power_within(min(threads // (across * down), length // 8), 1, 64 if columns > 1 else 16)
+    wanted = max(2, _SUBGROUPS_PER_UNIT // resident) * target.subgroup_size
+    room = min(wanted, target.max_workgroup_threads) // (across * down)
+    slices = _power_within(min(room, length // 8), 1, 64 if columns > 1 else 16)
     if min(slices * rows * columns * 4, _EXCHANGE_BYTES) > target.shared_memory_bytes:
         slices = 1
 
     def suits_staging(step: int) -> bool:
-        """It fits local memory, a thread copies few inputs at a time, and few of them are filler."""
         depth = step * slices
-        fits = (rows + columns) * (depth * word_bytes + 16) <= target.shared_memory_bytes
-        return (
-            fits
-            and step * tile_rows <= 32 * per_register * across
-            and (step <= 8 or -length % depth <= length // 5)
-        )
+        fits = (rows + columns) * (depth * word_bytes + _LOAD_BYTES) <= target.shared_memory_bytes
+        loads_per_thread = step * tile_rows / across / gcd(channels, _LOAD_BYTES // word_bytes)
+        little_filler = step <= 8 or -length % depth <= length // 5
+        return fits and loads_per_thread <= 8 and little_filler
 
-    steps = [
-        step for step in halvings(_power_within(64 // slices, 8, 16) * per_register, 4) if suits_staging(step)
-    ]
-    staged = bool(steps) and rows >= 4 and columns > 1 and across * down > 1
-    step = steps[0] if staged else _power_within(product.channels // word // slices, 4, 8 * per_register)
+    longest = _power_within(64 // slices, 8, 16) * per_register
+    staged_step = next(filter(suits_staging, halvings(longest, least=4)), 0)
+    staged = staged_step > 0 and rows >= 4 and columns > 1 and across * down > 1
+    step = staged_step if staged else _power_within(channels // slices, 4, 8 * per_register)
     layout = "transposed" if columns <= 4 and not staged else "packed"
     config = Config(
         (across, down, 1),
