@@ -65,7 +65,10 @@ def _product(layer: Layer, target: Target, vector: int) -> Choice:
 
 
 def _depthwise(layer: Layer, target: Target, vector: int) -> Choice:
-    if layer.filter_width > 3 and layer.channels > vector:
+    # Two vectors are a cache line, which matters once the input comes from memory.
+    uncached = layer.height * layer.width * layer.channels * layer.input_bits // 8 > 16 * _CACHE_BYTES
+    pairs_up = layer.channels % (2 * vector) == 0 and layer.out_width > 16
+    if layer.channels > vector and (layer.filter_width > 3 or uncached or pairs_up):
         pixels, channels = 4, 2 * vector
     else:
         # A block of pixels also reads the inputs on either side of it.
