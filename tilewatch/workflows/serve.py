@@ -81,7 +81,10 @@ def _free_port(host: str, wanted: int | None) -> int:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     for port in [wanted] if wanted else _USUAL_PORTS:
         try:
-            with socket.create_server((host, port), family=family):
+            # Binds without listening, or a script that waits for the port would take this for the server.
+            with socket.socket(family) as probe:
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
+                probe.bind((host, port))
                 return port
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
