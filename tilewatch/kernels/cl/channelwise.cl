@@ -19,7 +19,8 @@ HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
         const int pixel = ((tile.b * INPUT_H + at.y) * INPUT_W + at.x) * CHANNELS;
         EACH_VECTOR(vector) {
             const int c = clamped_channel(tile.c + vector * VECTOR);
-            sums[row][vector] = add(load_channels(input + pixel, c), AS_SUM(load_channels(weights + pixel, c)));
+            sums[row][vector] =
+                add(load_channels(input + pixel, c), AS_SUM(load_channels(weights + pixel, c)));
         }
     }
 }

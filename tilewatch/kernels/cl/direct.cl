@@ -57,7 +57,8 @@ HELPER void add_run(OPERANDS, Tile tile, Pixels pixels, int tap, int channel, Su
     EACH_ROW(row) {
         const Run run = widen_run(IN_MEMORY(stored_run, ALIGNED_K, pixels[row] + channel));
         UNROLLED for (int k = 0; k < K_VECTOR; ++k)
-            EACH_VECTOR(vector) sums[row][vector] = add_product(run.at[k], block[k][vector].all, sums[row][vector]);
+            EACH_VECTOR(vector)
+                sums[row][vector] = add_product(run.at[k], block[k][vector].all, sums[row][vector]);
     }
 }
 
@@ -65,7 +66,8 @@ HELPER void add_channel(OPERANDS, Tile tile, Pixels pixels, int tap, int channel
     EACH_VECTOR(vector) {
         const number_vector weight =
             widen(weights_at(weights, tile.b, tap * CHANNELS + channel, tile.c, vector * VECTOR));
-        EACH_ROW(row) sums[row][vector] = add_product(widen_one(pixels[row][channel]), weight, sums[row][vector]);
+        EACH_ROW(row)
+            sums[row][vector] = add_product(widen_one(pixels[row][channel]), weight, sums[row][vector]);
     }
 }
 

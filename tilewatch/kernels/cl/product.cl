@@ -72,7 +72,8 @@ HELPER sum_vector add_product(int a, number_vector b, sum_vector sum) {
 HELPER stored_vector weights_at(const global stored *weights, int b, int k, int first, int offset) {
     weights += b * WEIGHTS_PER_BATCH;
 #if WEIGHTS_PACKED
-    const global stored *panel = weights + (uint)first / SPAN(C) * SPAN(C) * REDUCTION + (uint)first % SPAN(C);
+    const global stored *panel =
+        weights + (uint)first / SPAN(C) * SPAN(C) * REDUCTION + (uint)first % SPAN(C);
     return *(const global stored_vector *)(panel + (long)k * SPAN(C) + offset);
 #elif WEIGHTS_TRANSPOSED
     StoredLanes column;
@@ -80,12 +81,15 @@ HELPER stored_vector weights_at(const global stored *weights, int b, int k, int 
         column.at[i] = weights[min(first + offset + i, EXTENT_C - 1) * REDUCTION + k];
     return column.all;
 #elif INT8_DOT
-    const global uchar *bytes = (const global uchar *)(weights + k * EXTENT_C) + clamped_channel(first + offset);
+    const global uchar *bytes =
+        (const global uchar *)(weights + k * EXTENT_C) + clamped_channel(first + offset);
     stored_vector quads = 0;
     UNROLLED for (int i = 0; i < 4; ++i)
-        quads |= WIDE(convert_int, VECTOR)(IN_MEMORY(WIDE(uchar, VECTOR), ALIGNED_C, bytes + i * EXTENT_C)) << 8 * i;
+        quads |= WIDE(convert_int, VECTOR)(
+            IN_MEMORY(WIDE(uchar, VECTOR), ALIGNED_C, bytes + i * EXTENT_C)) << 8 * i;
     return quads;
 #else
-    return IN_MEMORY(stored_vector, ALIGNED_C, weights + clamped_channel(first + offset) + (long)k * EXTENT_C);
+    return IN_MEMORY(stored_vector, ALIGNED_C,
+                     weights + clamped_channel(first + offset) + (long)k * EXTENT_C);
 #endif
 }

@@ -6,7 +6,8 @@ kernel void add_parts(const global number *restrict parts, global number *restri
     const int at = get_global_id(0);
     if (at >= OUTPUTS) return;
     number sum = 0;
-    _Pragma("unroll 8") for (int part = 0; part < SPLIT; ++part) sum = ADD_ONE(sum, parts[part * OUTPUTS + at]);
+    _Pragma("unroll 8") for (int part = 0; part < SPLIT; ++part)
+        sum = ADD_ONE(sum, parts[part * OUTPUTS + at]);
 #if EMULATED_HALF
     vstore_half(sum, at, (global half *)output);
 #else

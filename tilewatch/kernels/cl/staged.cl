@@ -42,8 +42,9 @@ HELPER void fetch(OPERANDS, Tile tile, int step, Fetched *fetched) {
     const uint first_k = (tile.part * STEPS + step) * DEPTH;
     EACH_COPY(turn, copy, PIXEL_COPIES) {
         const uint slot = copy / COPIES_PER_ROW, thread = slot % ROW_THREADS, row = slot / ROW_THREADS;
-        const int2 window = clamped_window_at(tile.h + ((int)(thread / THREADS_W) - tile.id_h) * TILE_H + row / TILE_W,
-                                              tile.w + ((int)(thread % THREADS_W) - tile.id_w) * TILE_W + row % TILE_W);
+        const int2 window = clamped_window_at(
+            tile.h + ((int)(thread / THREADS_W) - tile.id_h) * TILE_H + row / TILE_W,
+            tile.w + ((int)(thread % THREADS_W) - tile.id_w) * TILE_W + row % TILE_W);
         const uint k = first_k + copy % COPIES_PER_ROW * COPY_WIDTH;
         const uint tap = TAPS == 1 ? 0 : (CHANNELS % DEPTH == 0 ? first_k : k) / CHANNELS;
         const int x = window.x + tap % FILTER_W * DILATION, y = window.y + tap / FILTER_W * DILATION;
@@ -81,7 +82,8 @@ HELPER void add_step(local stored *shared, int buffer, Tile tile, Sums sums) {
         }
         UNROLLED for (int k = 0; k < K_VECTOR; ++k) {
             EACH_VECTOR(vector) {
-                const number_vector weight = widen(*staged_weights(shared, buffer, first_k + k, tile.id_c, vector));
+                const number_vector weight =
+                    widen(*staged_weights(shared, buffer, first_k + k, tile.id_c, vector));
                 EACH_ROW(row) sums[row][vector] = add_product(runs[row].at[k], weight, sums[row][vector]);
             }
         }

@@ -1,6 +1,7 @@
 // Element types, vectors of them, and their arithmetic.
 //   stored: what memory holds. Under INT8_DOT, one of them is four channels.
 //   number: what a thread multiplies and accumulates.
+//   sum_vector: a vector of numbers, in the form that is best to accumulate in.
 //   result: what `run_layer` writes.
 
 #define JOIN_(a, b) a##b
@@ -61,9 +62,9 @@ typedef union { stored_vector all; stored at[VECTOR]; } StoredLanes;
 typedef union { number_vector all; number at[VECTOR]; } NumberLanes;
 
 // A vector in global memory. Unless it is known to be aligned, a GPU moves it element by element.
-#define IN_MEMORY(type, is_aligned, pointer)                                                          \
+#define IN_MEMORY(type, is_aligned, pointer)                                                             \
     ((global struct __attribute__((packed, aligned((is_aligned) ? sizeof(type) : sizeof(*(pointer))))) { \
-         type all;                                                                                    \
+         type all;                                                                                       \
      } *)(pointer))->all
 
 HELPER number_vector widen(stored_vector raw) { return WIDEN(VECTOR, raw); }
@@ -130,8 +131,9 @@ typedef half result;
 #define STORE_VECTOR(value, is_aligned, pointer) IN_MEMORY(stored_vector, is_aligned, pointer) = NARROW(value)
 #else
 #define STORE_ONE(value, pointer) vstore_half(value, 0, pointer)
-#define STORE_VECTOR(value, is_aligned, pointer) \
-    (is_aligned) ? WIDE(vstorea_half, VECTOR)(value, 0, pointer) : WIDE(vstore_half, VECTOR)(value, 0, pointer)
+#define STORE_VECTOR(value, is_aligned, pointer)                 \
+    (is_aligned) ? WIDE(vstorea_half, VECTOR)(value, 0, pointer) \
+                 : WIDE(vstore_half, VECTOR)(value, 0, pointer)
 #endif
 #else
 typedef number result;
