@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -201,6 +202,29 @@ def test_what_the_budget_leaves_is_inconclusive_and_done_by_the_next_run(lab):
     assert (result.status, result.rows(*STATE)) == (2, [(commit, "a", "inconclusive", "open")])
     assert lab("report").status == 2
     assert lab("run", "--json").rows(*STATE) == [(commit, "a", "regressed", "open")]
+
+
+def test_unclear_changes_leave_some_of_the_budget_for_the_tip(lab, fake, monkeypatch):
+    lab.choose(a=costing(105), b=costing(105))
+    fake.noise = 1.0
+    # Each call to the device takes a second.
+    clock = SimpleNamespace(monotonic=lambda: len(fake.paired) + len(fake.timed))
+    monkeypatch.setattr("tilewatch.workflows.progress.time", clock)
+    result = lab("run", "--budget", "40", "--json")
+    assert (result.status, result.rows("verdict")) == (2, [("inconclusive",)] * 2)
+    assert result.json["coverage"][0]["timed_in_last_run"] == 3
+
+
+def test_failed_asv_results_are_redone_once_the_command_works(lab):
+    lab.commit()
+    lab.write("tilewatch.toml", 'suite = "layers.csv"\n[heuristics]\ncommand = ["not-installed"]')
+    assert lab("run").status == 1
+    lab.write("tilewatch.toml", 'suite = "layers.csv"')
+    assert lab("run").status == 0
+    [path] = (lab.root / ".asv/results").glob(f"*/{lab.first[:8]}-*.json")
+    assert json.loads(path.read_text())["results"]["layers.track_time"][0] == pytest.approx(
+        [1e-3] * 3, rel=0.01
+    )
 
 
 def test_a_slowdown_that_one_process_alone_sees_is_not_flagged(lab, fake):

@@ -67,7 +67,10 @@ class CellWriter:
             results = [CommitCells(c, self._ledger.commits[c].date * 1000, complete[c]) for c in batch]
             for warning in write_results(station.project.folders.results, site_of(station.rig), results):
                 station.progress.note(warning)
-            cells = [Cells(station.rig.id, station.run_id, track.scope.key, batch) for track in self._tracks]
+            cells = [
+                Cells(station.rig.id, station.run_id, track.scope.key, _answered(track, batch))
+                for track in self._tracks
+            ]
             station.journal.write(Bundle(cells=cells))
             station.progress.advance(len(batch))
         return len(self._pending) - len(commits)
@@ -110,3 +113,8 @@ class CellWriter:
                     return None
                 row[case] = timings[-1].samples
         return row
+
+
+def _answered(track: Track, commits: Sequence[str]) -> tuple[str, ...]:
+    """A commit whose heuristics failed is never done: they may work once this machine is mended."""
+    return tuple(c for c in commits if c not in track.sheets or not track.sheets[c].failure)

@@ -1,6 +1,7 @@
 """`tilewatch run`: records and judges every commit that is not done yet on this device."""
 
 from tilewatch.analysis.review import review
+from tilewatch.wording import counted
 from tilewatch.workflows.announce import announce
 from tilewatch.workflows.blame import measure_causes
 from tilewatch.workflows.cells import CellWriter
@@ -10,6 +11,9 @@ from tilewatch.workflows.project import Project
 from tilewatch.workflows.report import Report, report_on
 from tilewatch.workflows.station import Station, open_station
 from tilewatch.workflows.visit import choose_window, visit_window
+
+# Of the remaining budget. Changes near the threshold could take all of it.
+_PART_FOR_PAIRS = 0.75
 
 
 def run(project: Project, revisions: str | None, budget: Budget, progress: Progress) -> Report:
@@ -24,7 +28,7 @@ def run(project: Project, revisions: str | None, budget: Budget, progress: Progr
             report.doubt = report.doubt or f"nothing was measured at the tip in this run: {cause}"
         if left:
             report.notes.append(
-                f"The budget ended with {left} commit(s) not fully timed; the next run goes on."
+                f"The budget ended with {counted(left, 'commit')} not fully timed; the next run goes on."
             )
         if project.settings.webhook:
             announce(project.settings.webhook, report, archive, station.journal)
@@ -47,11 +51,14 @@ def _record_and_judge(station: Station, revisions: str | None) -> int:
     pairer = Pairer(station, ledger, lambda question: not series.isdisjoint(question.series))
     cells = CellWriter(station, record, tracks, window.commits)
 
-    pairer.settle()
+    with station.budget.only(_PART_FOR_PAIRS):
+        pairer.settle()
     cells.time_tip()
     cells.time_history()
-    pairer.settle()  # a kernel found broken or mended changes what is compared with what
     left = cells.write()
-    pairer.use_remaining_budget()
+    # A kernel found broken or mended also changes what is compared with what.
+    with station.budget.only(_PART_FOR_PAIRS):
+        pairer.settle()
+        pairer.use_remaining_budget()
     measure_causes(station, ledger.evidence, [f for f in review(ledger).findings if f.series in series])
     return left

@@ -39,11 +39,12 @@ class Pairer:
             questions = [q for q in asked if q.key not in self._attempted and self._wanted(q)]
             if not questions:
                 return
-            self._attempted.update(question.key for question in questions)
             answer(self._station, self._ledger.evidence, questions)
+            if not self._station.budget.spent:
+                self._attempted.update(question.key for question in questions)
 
     def use_remaining_budget(self) -> None:
-        for _ in range(_FURTHER_ATTEMPTS if self._station.budget.limited else 0):
+        for _ in range(_FURTHER_ATTEMPTS if self._station.budget.to_be_used_up else 0):
             self._attempted.clear()
             self.settle()
             if not self._attempted:

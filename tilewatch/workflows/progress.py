@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class Progress:
@@ -18,10 +20,13 @@ class Progress:
 
 
 class Budget:
-    """Counts from its creation. None is no limit."""
+    """Counts from its creation. None is no limit.
 
-    def __init__(self, seconds: float | None = None) -> None:
-        self.limited = seconds is not None
+    Time that is left over goes to what is still unclear, unless the budget is only a `ceiling`.
+    """
+
+    def __init__(self, seconds: float | None = None, *, ceiling: bool = False) -> None:
+        self.to_be_used_up = seconds is not None and not ceiling
         self._end = math.inf if seconds is None else time.monotonic() + seconds
 
     @property
@@ -31,4 +36,13 @@ class Budget:
     def deadline(self, part: float = 1.0) -> float | None:
         """The `time.monotonic()` at which that part of the remaining time is over."""
         now = time.monotonic()
-        return now + part * (self._end - now) if self.limited else None
+        return now + part * (self._end - now) if self._end < math.inf else None
+
+    @contextmanager
+    def only(self, part: float) -> Iterator[None]:
+        """Within the block, the budget ends after that part of the remaining time."""
+        end, self._end = self._end, self.deadline(part) or math.inf
+        try:
+            yield
+        finally:
+            self._end = end

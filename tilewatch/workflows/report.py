@@ -81,6 +81,8 @@ def report_on(archive: Archive, devices: Sequence[DeviceRecord]) -> Report:
         if not device.coverage.timed_series:
             lack = next((row.lack for row in device.tip_layers), "no layer is timed")
             report.doubt = f"nothing was measured at the tip on {device.label}: {lack}"
+        elif not device.coverage.commits:
+            report.doubt = f"no commit is judged on {device.label} yet; `tilewatch run` does that"
     return report
 
 
