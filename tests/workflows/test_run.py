@@ -68,6 +68,14 @@ def test_a_regression_is_fixed_only_by_winning_the_speed_back(lab, later, status
     assert result.status == (status == "open")
 
 
+def test_a_near_recovery_that_slips_back_past_the_threshold_is_open_again(lab):
+    bad = lab.choose(a=SLOW)
+    lab.choose(a=costing(104))
+    assert lab("run").status == 0
+    lab.choose(a=costing(108))
+    assert (bad, "a", "regressed", "open") in lab("run", "--json").rows(*STATE)
+
+
 def test_a_regression_that_returns_is_a_new_finding(lab):
     first, fix, second = lab.choose(a=SLOW), lab.choose(a=FAST), lab.choose(a=SLOW)
     assert lab("run", "--json").rows(*STATE) == rows(

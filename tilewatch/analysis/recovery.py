@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from tilewatch.analysis.changes import Step
 from tilewatch.analysis.ledger import Ledger
@@ -23,7 +24,7 @@ def fixed_by(ledger: Ledger, finding: Finding, questions: Questions) -> str | No
     if _undoes_excursion(ledger, finding, steps[:landed]):
         return finding.commit
     recovery = next(_recoveries(ledger, finding, steps[max(landed - 1, 0) :], questions), None)
-    if not recovery:
+    if not recovery or _crept_back(ledger, finding, steps[steps.index(recovery) :], questions):
         return None
     order = ledger.lineage.order
     later = [c for c in ledger.changes[finding.series] if order.get(c.commit, -1) > order[finding.commit]]
@@ -37,6 +38,27 @@ def fixed_by(ledger: Ledger, finding: Finding, questions: Questions) -> str | No
         and ledger.lineage.landing[change.commit] == recovery.position
     )
     return next(authors, ledger.lineage.mainline[recovery.position])
+
+
+def _crept_back(ledger: Ledger, finding: Finding, steps: Sequence[Step], questions: Questions) -> bool:
+    """Whether small steps since a near recovery, the first of `steps`, took the tip past the threshold again.
+
+    After a larger step, or an exact return to the old config, a later finding answers for the loss.
+    """
+    layer, _, before, _ = finding.change_key
+    configs = [before, *(step.choice.identity for step in steps)]
+    if finding.verdict != "regressed" or before in configs[1:]:
+        return False
+    worst_case = 1.0
+    for old, new in pairwise(configs):
+        link = ledger.evidence.judgement(layer, old, new)
+        if not link or link.verdict not in HARMLESS:
+            return False
+        worst_case *= link.estimate.high
+    if worst_case <= 1 + ledger.evidence.threshold:
+        return False
+    direct = questions.answer(finding, before, configs[-1])
+    return direct is not None and direct.verdict == "regressed"
 
 
 def _undoes_excursion(ledger: Ledger, finding: Finding, steps: Sequence[Step]) -> bool:
