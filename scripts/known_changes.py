@@ -1,15 +1,19 @@
 """Real config changes whose true effect is known: none at all, or a slowdown that was measured at length."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import permutations
 from statistics import median
 from typing import NamedTuple
 
 import heuristics
-from tilewatch.config import Config, config_from_key, parse_config
+from tilewatch.config import Config, parse_config
+from tilewatch.device.faults import BeyondDevice
 from tilewatch.device.precompile import precompile
 from tilewatch.device.worker import Worker
 from tilewatch.hardware import DeviceInfo
 from tilewatch.kernels.generate import plan_kernel
+from tilewatch.kernels.space import neighbours
 from tilewatch.layer import Layer
 from tilewatch.suites import load_suite
 from tilewatch.target import Target
@@ -52,43 +56,47 @@ def equal_changes(device: DeviceInfo, count: int) -> list[KnownChange]:
 
 
 def slowdowns(device: DeviceInfo, count: int, levels: Sequence[float]) -> dict[float, list[KnownChange]]:
-    """For each level, the matmuls that have a config that much slower.
+    """For each level, matmuls with two configs that far apart.
 
-    A workgroup tile that the thread tile does not divide computes rows in vain. The candidates are
-    screened, and the nearest are timed again, at length and in three fresh processes, for their true ratio.
+    After a screening, the nearest are timed at length, in three fresh processes, for their true ratio.
     """
-    on_gpu = device.kind == "gpu"
-    shape = {"m": 65536, "n": 128} if on_gpu else {"m": 4000, "n": 32}
-    layers = [
-        Layer(name=f"k{k}", op="matmul", dtype="f32", k=k, **shape) for k in range(64, 64 + 8 * count, 8)
-    ]
-    base = {"workgroup": [32 if on_gpu else 1, 1, 1], "thread_tile": {"m": 4, "n": 4 if on_gpu else 16}}
-
-    def covering(rows: int) -> Config:
-        return parse_config(base | {"workgroup_tile": {"m": rows}}, layers[0])
-
-    before = covering(63)
-    candidates = [covering(rows) for rows in (13, 21, 25, 29, 33, 37, 41)]
-    precompile(device, [(layer, config) for layer in layers for config in (before, *candidates)])
-
+    pools = dict(
+        (_gpu_pool if device.kind == "gpu" else _cpu_pool)(device, number) for number in range(count)
+    )
+    precompile(device, [(layer, config) for layer, pool in pools.items() for config in pool])
+    nearest: dict[tuple[Layer, Config, Config], list[float]] = {}
     with Worker(device) as worker:
-
-        def ratios(layer: Layer, after: Config, pairs: int) -> list[float]:
-            return [new / old for old, new in worker.pairs(layer, before, after, pairs)]
-
-        nearest: dict[tuple[Layer, str], list[float]] = {}
-        for layer in layers:
-            screened = {config.key: median(ratios(layer, config, 24)) for config in candidates}
+        for layer, pool in pools.items():
+            times = {}
+            for config in pool:
+                with suppress(BeyondDevice):
+                    times[config] = median(new / old for old, new in worker.pairs(layer, pool[0], config, 24))
             for level in levels:
-                nearest[layer, min(screened, key=lambda key: abs(screened[key] - level))] = []
+                misses = {
+                    pair: abs(times[pair[1]] / times[pair[0]] - level) for pair in permutations(times, 2)
+                }
+                nearest[layer, *min(misses, key=misses.__getitem__)] = []
         for _ in range(3):
             worker.restart()
-            for (layer, key), taken in nearest.items():
-                taken += ratios(layer, config_from_key(key), 60)
-    known = [
-        KnownChange(layer, before, config_from_key(key), median(r)) for (layer, key), r in nearest.items()
-    ]
+            for change, ratios in nearest.items():
+                ratios += [new / old for old, new in worker.pairs(*change, 60)]
+    known = [KnownChange(*change, median(ratios)) for change, ratios in nearest.items()]
     return {level: _nearest_per_layer(known, level) for level in levels}
+
+
+def _cpu_pool(_: DeviceInfo, number: int) -> tuple[Layer, list[Config]]:
+    """A workgroup tile that the thread tile does not divide computes rows in vain."""
+    layer = Layer(name=f"matmul{number}", op="matmul", dtype="f32", m=4000, n=32, k=64 + 8 * number)
+    base = {"workgroup": [1, 1, 1], "thread_tile": {"m": 4, "n": 16}}
+    rows = (63, 41, 37, 33, 29, 25, 21, 13)
+    return layer, [parse_config(base | {"workgroup_tile": {"m": size}}, layer) for size in rows]
+
+
+def _gpu_pool(device: DeviceInfo, number: int) -> tuple[Layer, list[Config]]:
+    """Idle rows cost a GPU little, so these are the project's own choice and the tuner's moves from it."""
+    layer = Layer(name=f"matmul{number}", op="matmul", dtype="f32", m=2048, n=512, k=128 + 32 * number)
+    chosen = own_choice(layer, device)
+    return layer, [chosen, *neighbours(layer, chosen, device)[:13]]
 
 
 def _nearest_per_layer(known: Sequence[KnownChange], level: float) -> list[KnownChange]:
