@@ -102,8 +102,8 @@ class Track:
     scope: Scope
     sheets: dict[str, Sheet] = field(default_factory=dict)
     visited: set[str] = field(default_factory=set)
-    # Their verdicts stand even when the latest run left this target untimed.
-    once_timed: set[str] = field(default_factory=set)
+    # The commits that any run was to time. Their verdicts stand when a later one leaves this target out.
+    timed: set[str] = field(default_factory=set)
 
     def choice(self, commit: str, layer_key: str) -> Choice | None:
         sheet = self.sheets.get(commit)

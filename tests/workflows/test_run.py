@@ -204,6 +204,17 @@ def test_verdicts_stand_when_a_run_times_another_target(lab):
     )
 
 
+def test_a_target_that_one_run_passes_over_does_not_look_clean(tmp_path):
+    lab = Lab(tmp_path / "r", 'targets = ["cpu", "mali"]')
+    lab("run")
+    lab.choose(target="mali", a=SLOW)
+    narrow, report = lab("run", "--target", "cpu", "--json"), lab("report", "--json")
+    assert (narrow.status, report.status) == (0, 2)
+    assert narrow.rows("verdict") == report.rows("verdict") == [("unmeasured",)]
+    assert report.json["coverage"][0]["series"] == 6
+    assert lab("run", "--json").rows("verdict") == [("regressed",)]
+
+
 def test_what_the_budget_leaves_is_inconclusive_and_done_by_the_next_run(lab):
     commit = lab.choose(a=SLOW)
     result = lab("run", "--budget", "0", "--json")

@@ -17,7 +17,7 @@ def finding_for(ledger: Ledger, change: Change, questions: Questions, family: in
     if not change.inherited:
         _find_baseline(ledger, change, finding)
     defect = ledger.defect(change.layer, after)
-    timed = scope.timed or change.commit in change.track.once_timed
+    timed = change.commit in change.track.timed
     if defect and timed and (finding.before or not after.unsupported):
         finding.verdict = "broken"
         finding.reason = defect + (" (already so when the record begins)" if change.inherited else "")
@@ -27,10 +27,10 @@ def finding_for(ledger: Ledger, change: Change, questions: Questions, family: in
     judgement = questions.answer(finding, *finding.configs, family) if timed and finding.configs else None
     if judgement:
         apply_judgement(ledger, finding, judgement)
-    elif scope.timed and finding.configs:
+    elif timed and scope.timed and finding.configs:
         _explain_missing_pairs(ledger, finding, finding.configs)
     else:
-        finding.reason = "; ".join(filter(None, ["this target is not timed", defect]))
+        finding.reason = "; ".join(filter(None, ["this target was not timed", defect]))
     return finding
 
 

@@ -31,7 +31,12 @@ class Archive:
     """A view of `stored` as it is now. Without a `threshold`, each device keeps that of its last run."""
 
     def __init__(
-        self, folders: Folders, stored: Bundle, warnings: Sequence[str] = (), threshold: float | None = None
+        self,
+        folders: Folders,
+        stored: Bundle,
+        warnings: Sequence[str] = (),
+        threshold: float | None = None,
+        own_run: str | None = None,
     ) -> None:
         self.folders = folders
         self.stored = stored
@@ -40,6 +45,7 @@ class Archive:
         self.patches = stored.patches
         self.acceptances = read_acceptances(folders.acceptances)
         self._threshold = threshold
+        self._own_run = own_run
         self._restorer = Restorer(stored)
         # A store copied in the middle of a run and again after it holds that run's records twice.
         self._visits: dict[str, list[Visit]] = defaultdict(list)
@@ -96,7 +102,7 @@ class Archive:
         return self._visits[label]
 
     def choices(self, label: str) -> ChoiceRecord:
-        return ChoiceRecord(self._visits[label], self.stored, self._restorer)
+        return ChoiceRecord(self._visits[label], self.stored, self._restorer, self._own_run)
 
     def evidence(self, label: str, threshold: float, extra: Iterable[Measurement] = ()) -> Evidence:
         stored, rigs = self.stored, self._rigs(label)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from tilewatch.choice import Scope, Series, Sheet, Track
 from tilewatch.layer import Layer
@@ -49,14 +50,20 @@ class Restorer:
 
 
 class ChoiceRecord:
-    """One device's visits, oldest first, replayed into tracks."""
+    """One device's visits, oldest first, replayed into tracks.
 
-    def __init__(self, visits: Iterable[Visit], stored: Bundle, restorer: Restorer) -> None:
+    What the settings time stays timed when `--target` passes it over, except in the eyes of that `own_run`.
+    """
+
+    def __init__(
+        self, visits: Iterable[Visit], stored: Bundle, restorer: Restorer, own_run: str | None
+    ) -> None:
+        self._own_run = own_run
         self.tracks: dict[tuple[str, str], Track] = {}  # the most recently read last
         self.read_with: dict[str, set[str]] = defaultdict(set)  # commits, by `StoredTrack.asked`
         self.visited_by: dict[str, set[str]] = {"run": set(), "asv": set()}
         self._in_use: dict[tuple[str, str], Track] = {}  # by target and suite name
-        self._configured: set[tuple[str, str]] = set()
+        self._configured: dict[tuple[str, str], bool] = {}  # whether the settings time each of those
         for visit in visits:
             self._replay(visit, stored, restorer)
 
@@ -76,15 +83,17 @@ class ChoiceRecord:
             self._in_use = {
                 slot: track for slot, track in self._in_use.items() if slot not in self._configured
             }
-            self._configured = {(entry.target.key, entry.suite) for entry in visit.tracks}
+            self._configured = {(entry.target.key, entry.suite): entry.timed for entry in visit.tracks}
         # In reverse, so that a visit's first track counts as the most recent.
         for entry in reversed(visit.tracks):
             if not (scope := restorer.scope(entry)):
                 continue
             key = (entry.target.key, entry.layers)
             track = self.tracks[key] = self.tracks.pop(key, Track(scope))
-            track.scope = scope
-            self._in_use[entry.target.key, entry.suite] = track
+            slot = (entry.target.key, entry.suite)
+            passed_over = not entry.timed and self._configured.get(slot) and visit.id != self._own_run
+            track.scope = replace(scope, timed=True) if passed_over else scope
+            self._in_use[slot] = track
             for commit, sheet_id in zip(visit.commits, entry.sheets, strict=True):
                 if commit in stored.commits and (sheet := restorer.sheet(sheet_id)):
                     track.sheets[commit] = sheet
@@ -92,4 +101,4 @@ class ChoiceRecord:
                     if commit not in baselines:
                         track.visited.add(commit)
             if entry.timed:
-                track.once_timed.update(visit.commits)
+                track.timed.update(visit.commits)

@@ -42,7 +42,11 @@ class Station:
     def archive(self) -> Archive:
         """What is on record now, this command's work included."""
         return Archive(
-            self.project.folders, self.journal.on_record, self.journal.warnings, self.project.threshold
+            self.project.folders,
+            self.journal.on_record,
+            self.journal.warnings,
+            self.project.threshold,
+            self.run_id,
         )
 
     def record(self, evidence: Evidence, measurement: Measurement) -> None:

@@ -80,7 +80,12 @@ class Survey:
                 for p in commits[commit].parents[:1]
             }
         return [
-            Track(scope, {commit: sheets[scope] for commit, sheets in readings.items()}, set(visited))
+            Track(
+                scope,
+                {commit: sheets[scope] for commit, sheets in readings.items()},
+                set(visited),
+                set(visited if scope.timed else ()),
+            )
             for scope in scopes
         ]
 
