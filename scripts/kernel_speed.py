@@ -130,10 +130,9 @@ def run_race(driver: Driver, race: Race, best: dict[Layer, Config], peak: float)
             f"| {layer.throughput(ours.net):.0f} | {shares[-1]:.0%} |",
             flush=True,
         )
-    print(
-        f"\n{geometric_mean(shares):.0%} of peak. Without taking off empty launches (on the last layer "
-        f"{ours.overhead * 1e6:.1f} and {theirs.overhead * 1e6:.1f} µs): {geometric_mean(gross_ratios):.2f}"
-    )
+    print(f"\n{geometric_mean(shares):.0%} of peak")
+    if ours.overhead:
+        print(f"Mean {geometric_mean(gross_ratios):.2f} before each timer's empty launch is taken off")
     return meets(ratios, race.target)
 
 

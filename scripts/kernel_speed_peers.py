@@ -23,7 +23,8 @@ from tilewatch.kernels.plan import KernelPlan, Launch
 from tilewatch.kernels.reference import Reference
 from tilewatch.layer import Layer
 
-_ROUND_SECONDS = 0.1
+# OpenBLAS keeps its threads spinning for about 0.1 s after a call.
+_ROUND_SECONDS = 0.3
 _PROFILED_USES = 30
 
 
