@@ -37,9 +37,8 @@ def main() -> None:
             lead = ["", ""] if position else [archive.commits[commit].subject, f"`{step.target}`"]
             print(f"| {' | '.join([*lead, f'`{layer}`', *(cell(by_device.get(d)) for d in devices)])} |")
     harmless = [commit for step, commit in story if step.kind == "harmless"]
-    print(
-        f"\n{sum(bool(rows[commit]) for commit in harmless)} of {len(harmless)} harmless commits have a finding."
-    )
+    flagged = sum(bool(rows[commit]) for commit in harmless)
+    print(f"\n{flagged} of {len(harmless)} harmless commits have a finding.")
 
 
 if __name__ == "__main__":
