@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from tests.asv_tool import asv
-from tilewatch.workflows.demo.story import STORY
 
 
 @pytest.fixture
@@ -33,12 +32,11 @@ def test_it_succeeds_with_a_regression_open_and_reuses_its_folder(lab, served):
     assert lab("demo", "--full").status == 2
 
 
-def test_when_its_time_runs_out_the_history_is_still_timed(lab, served, monkeypatch):
+def test_it_fails_if_its_time_runs_out_before_any_regression_is_found(lab, served, monkeypatch):
     monkeypatch.setattr("tilewatch.workflows.demo.show._SECONDS", 0)
     done = lab("demo", "--json")
     assert (done.status, "found no regression" in done.err) == (2, True)
-    assert all(row["seconds"] for row in done.json["throughput"])
-    assert len(list(lab.root.glob("tilewatch-demo/.asv/results/*/*-*.json"))) == len(STORY)
+    assert {finding["verdict"] for finding in done.findings if finding["timed"]} == {"inconclusive"}
 
 
 @pytest.mark.parametrize("name", [".", "layers.csv"])
