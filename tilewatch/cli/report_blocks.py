@@ -270,8 +270,7 @@ def _summary(commit: Commit, findings: Sequence[Finding]) -> tuple[str, ...]:
 def _explanation(finding: Finding) -> list[str]:
     where = f"{wording.layer_label(finding)} on {finding.scope.target.key}"
     lines = [": ".join(filter(None, [where, finding.reason]))]
-    if changes := wording.cause_lines(finding):
-        lines.append(f"  changed: {'; '.join(changes)}")
+    lines += [f"  changed: {change}" for change in wording.cause_lines(finding)]
     for when, choice in (("before", finding.before), ("after", finding.after)):
         if choice and (choice.rule or choice.why):
             lines.append(f"  {when}: {': '.join(filter(None, [choice.rule, choice.why]))}")

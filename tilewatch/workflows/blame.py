@@ -20,7 +20,7 @@ from tilewatch.workflows.station import Station
 _PAIRS_PER_STEP, _MOST_PAIRS, _SECONDS_PER_VARIANT = 12, 240, 1.0
 # Sampling stops once a share is known to within this part of the slowdown.
 _SHARE_PRECISION = 0.3
-_LARGEST_GROUP = 3
+_LARGEST_GROUP = 4
 
 Variants = dict[tuple[str, ...], Config]
 
@@ -31,17 +31,18 @@ def variants_of(layer: Layer, before: Config, after: Config, limits: Limits) -> 
     variants: Variants = {}
     for field in fields:
         others = [other for other in fields if other != field]
-        groups = [{field, *extra} for size in range(_LARGEST_GROUP) for extra in combinations(others, size)]
-        for group in [*groups, set(fields)]:
+        for extra in (extra for size in range(_LARGEST_GROUP) for extra in combinations(others, size)):
+            group = tuple(name for name in fields if name == field or name in extra)
             try:
                 variant = with_flat_fields(after, {name: old.get(name) for name in group}, layer)
                 check_config(layer, variant, limits)
             except IllegalConfig:
                 continue
+            # Some fields mean nothing alone, such as `thread_tile.oh` where `pixels` took its place.
             if variant.key != after.key:
-                variants[tuple(name for name in fields if name in group)] = variant
-                break
-    return variants
+                variants[group] = variant
+            break
+    return variants or {tuple(fields): before}
 
 
 def measure_causes(station: Station, evidence: Evidence, findings: Iterable[Finding]) -> None:
