@@ -16,7 +16,7 @@ def fake(monkeypatch, tmp_path):
     device = FakeDevice()
     monkeypatch.setenv("TILEWATCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("tilewatch.workflows.station.select_device", lambda _: device.info)
-    monkeypatch.setattr("tilewatch.workflows.diff.select_device", lambda _: device.info)
+    monkeypatch.setattr("tilewatch.workflows.diff.recall_device", lambda _: device.info)
     monkeypatch.setattr("tilewatch.workflows.station.device_lock", lambda _: contextlib.nullcontext())
     monkeypatch.setattr("tilewatch.workflows.station.Worker", lambda _: device)
     monkeypatch.setattr("tilewatch.workflows.station.precompile", lambda *_: None)

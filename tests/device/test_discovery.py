@@ -6,7 +6,7 @@ import pytest
 
 from tilewatch.device.child import Failure
 from tilewatch.device.diagnosis import check_device_works, unusable_device
-from tilewatch.device.discovery import list_devices, pick_device, select_device
+from tilewatch.device.discovery import list_devices, pick_device, recall_device, select_device
 from tilewatch.device.faults import DeviceError
 from tilewatch.device.lock import device_lock
 from tilewatch.errors import TilewatchError
@@ -89,3 +89,12 @@ def test_one_run_per_device(devices, monkeypatch, tmp_path):
             pass
     with device_lock(card, wait_seconds=0):
         pass
+
+
+def test_a_recalled_device_needs_no_driver_until_the_environment_changes(device, monkeypatch):
+    list_devices()
+    monkeypatch.setattr("tilewatch.device.discovery.list_devices", list)
+    assert recall_device("pocl") == device
+    monkeypatch.setenv("OCL_ICD_VENDORS", "elsewhere")
+    with pytest.raises(DeviceError):
+        recall_device("pocl")

@@ -39,7 +39,7 @@ def test_says_so_without_a_device(lab, monkeypatch):
     def no_device(_):
         raise DeviceError("none")
 
-    monkeypatch.setattr("tilewatch.workflows.diff.select_device", no_device)
+    monkeypatch.setattr("tilewatch.workflows.diff.recall_device", no_device)
     lab.edit(a=SLOW)
     result = lab("diff", "HEAD", "--json")
     assert changes(result) == [("a", "cpu")]

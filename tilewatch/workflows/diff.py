@@ -1,6 +1,5 @@
 """`tilewatch diff`: the choices that differ between two revisions. Nothing is timed."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +7,7 @@ from tilewatch.analysis.changes import differing_columns
 from tilewatch.choice import Choice, Scope
 from tilewatch.commit import Commit, short
 from tilewatch.config import changed_fields, config_from_key
-from tilewatch.device.discovery import select_device
+from tilewatch.device.discovery import recall_device
 from tilewatch.device.faults import DeviceError
 from tilewatch.errors import TilewatchError
 from tilewatch.hardware import DeviceInfo
@@ -58,11 +57,8 @@ class Diff:
 
 
 def diff(project: Project, first: str, second: str | None) -> Diff:
-    with ThreadPoolExecutor(1) as background:
-        finding_device = background.submit(_device_if_any, project)
-        ends = resolve_ends(project.repository, first, second)
-        project.layers(project.suite)  # read while the driver starts
-        device = finding_device.result()
+    ends = resolve_ends(project.repository, first, second)
+    device = _device_if_any(project)
     notes = [] if device else ["No OpenCL device was found: `cpu` and `gpu` are asked with stock properties."]
     survey = Survey(project, device, Progress())
     configured = [_widened(project, scope) for scope in project.timed_scopes(device)]
@@ -91,7 +87,7 @@ def diff(project: Project, first: str, second: str | None) -> Diff:
 
 def _device_if_any(project: Project) -> DeviceInfo | None:
     try:
-        return select_device(project.device_selector)
+        return recall_device(project.device_selector)
     except DeviceError:
         return None
 
