@@ -153,7 +153,9 @@ def test_nothing_is_imported_from_the_current_folder(worker, monkeypatch, tmp_pa
 
 
 _HANGING_PARENT = """
-import sys
+import signal, sys
+# A test run that was started in the background passes on an ignored Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 from tests.device.planted import CONFIGS, LAYER, planner
 from tilewatch.device.discovery import select_device
 from tilewatch.device.worker import Worker
