@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from tests.kernels.cases import random_case
 from tilewatch.config import Config, parse_config
 from tilewatch.device.precompile import precompile
 from tilewatch.device.worker import Worker
+from tilewatch.kernels.generate import plan_kernel
 from tilewatch.kernels.legality import check_config
 from tilewatch.layer import Layer
 
@@ -49,6 +51,20 @@ CASES = {f"seed {seed}": random_case(seed) for seed in SEEDS} | {
     "vector wider than a pixel": case(
         image("depthwise", "f16", 3, **WINDOW), [1, 2, 1], {"ow": 2, "oc": 8}, vector_width=8
     ),
+    "last vector overlaps the one before": case(
+        image("depthwise", "f32", 13, **WINDOW), [1, 1, 1], {"ow": 4, "oc": 8}, workgroup_tile={"oc": 16}
+    ),
+    "last block starts between two others": case(
+        image("depthwise", "i8", 8, **WINDOW),
+        [1, 1, 1],
+        {"oh": 2, "ow": 3, "oc": 8},
+        workgroup_tile={"ow": 4},
+    ),
+    "filter too spread out to slide": case(
+        image("depthwise", "f32", 4, **WINDOW | {"dilation": 40, "pad_top": 79, "pad_left": 79}),
+        [1, 1, 1],
+        {"ow": 2, "oc": 4},
+    ),
     "Arm's blocks with a leftover loop": case(
         image("conv2d", "f16", 24, filters=3, **WINDOW),
         [1, 4, 1],
@@ -71,6 +87,15 @@ def test_output_is_right(worker, name):
     layer, config = CASES[name]
     check_config(layer, config, worker.device.limits)
     assert worker.time(layer, config, 1)[0] > 0
+
+
+def test_depthwise_is_right_in_the_order_that_a_gpu_gets(device):
+    def as_for_a_gpu(layer, config, device):
+        return plan_kernel(layer, config, replace(device, kind="gpu"))
+
+    cases = [(layer, config) for layer, config in map(random_case, SEEDS) if layer.op == "depthwise"]
+    with Worker(device, as_for_a_gpu) as worker:
+        assert all(worker.time(layer, config, 1)[0] > 0 for layer, config in cases)
 
 
 def test_random_cases_reach_every_field():

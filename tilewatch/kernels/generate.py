@@ -19,6 +19,8 @@ _FOLDER = Path(__file__).parent
 _UNROLLED_STORES = 128
 _UNROLLED_PRODUCTS = {"cpu": 256, "gpu": 1024}
 _UNROLLED_COPIES = 32
+_UNROLLED_SLIDING_PRODUCTS = 512
+_WIDEST_FOOTPRINT = 64
 _SUM_THREADS = 128
 
 
@@ -146,18 +148,32 @@ def _thread_defines(tiling: Tiling) -> _Defines:
 
 def _stores(tiling: Tiling) -> int:
     """Roughly, for one thread's tile. A vector that may cross an edge is also stored lane by lane."""
-    aligned = gcd(tiling.c.extent, tiling.c.group) % tiling.vector == 0
-    return tiling.rows * tiling.vectors * (1 if aligned else min(tiling.vector, 4))
+    whole = gcd(tiling.c.extent, tiling.c.group) % tiling.vector == 0 or _has_overlapping_stores(tiling)
+    return tiling.rows * tiling.vectors * (1 if whole else min(tiling.vector, 4))
+
+
+def _has_overlapping_stores(tiling: Tiling) -> bool:
+    """A channelwise op's last vector ends on the last channel. One thread may store the overlap twice."""
+    one_thread = tiling.c.threads == tiling.c.groups == 1
+    return not tiling.layer.reduction_loop and one_thread and tiling.c.extent >= tiling.vector
 
 
 def _channelwise_defines(tiling: Tiling, device: DeviceInfo) -> _Defines:
     layer, most = tiling.layer, _UNROLLED_PRODUCTS[device.kind]
     filter_row = tiling.rows * tiling.vectors * layer.filter_width
+    footprint = (tiling.w.tile - 1) * layer.stride + (layer.filter_width - 1) * layer.dilation + 1
+    unroll_tile = _stores(tiling) <= _UNROLLED_STORES
+    # A CPU has too few registers to leave the sharing of inputs to the compiler.
+    sliding = device.kind == "cpu" and tiling.w.name == "ow" and unroll_tile
+    sliding &= filter_row <= most and footprint <= _WIDEST_FOOTPRINT
+    most_in_all = _UNROLLED_SLIDING_PRODUCTS if sliding else most
     return {
         "ADD": layer.op == "add",
-        "UNROLL_TILE": _stores(tiling) <= _UNROLLED_STORES,
+        "SLIDING": sliding,
+        "OVERLAPPING_STORES": _has_overlapping_stores(tiling),
+        "UNROLL_TILE": unroll_tile,
         "UNROLL_FILTER_W": filter_row <= most,
-        "UNROLL_FILTER_H": filter_row * layer.filter_height <= most,
+        "UNROLL_FILTER_H": filter_row * layer.filter_height <= most_in_all,
     }
 
 

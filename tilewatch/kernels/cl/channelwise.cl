@@ -38,6 +38,44 @@ HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
 #define OVER_FILTER_W ROLLED
 #endif
 
+#if SLIDING
+
+// The columns of the input under a block, and where the last block's begin.
+#define FOOTPRINT_W ((TILE_W - 1) * STRIDE + (FILTER_W - 1) * DILATION + 1)
+#define LAST_CORNER_X ((GROUP_W % TILE_W ? EXTENT_W - 1 : (EXTENT_W - 1) / TILE_W * TILE_W) * STRIDE - PAD_LEFT)
+
+// One row of the filter stays in registers, and each input goes to all its sums before the next is loaded.
+HELPER void slide(OPERANDS, const global stored *line, int left, int y, int c, int h, int vector, Sums sums) {
+    number_vector taps[FILTER_W];
+    UNROLLED for (int x = 0; x < FILTER_W; ++x)
+        taps[x] = load_channels(weights + (y * FILTER_W + x) * CHANNELS, c);
+    UNROLLED for (int dx = 0; dx < FOOTPRINT_W; ++dx) {
+        const bool near_edge = dx < PAD_LEFT || LAST_CORNER_X + dx >= INPUT_W;
+        const bool outside = near_edge && (uint)(left + dx) >= INPUT_W;
+        const number_vector value = load_channels(outside ? weights + ZEROS_AT : line + (long)dx * CHANNELS, c);
+        UNROLLED for (int x = 0; x < FILTER_W; ++x) {
+            const int w = (dx - x * DILATION) / STRIDE, row = h * TILE_W + w;
+            if (w >= 0 && w < TILE_W && w * STRIDE + x * DILATION == dx)
+                sums[row][vector] = multiply_add(value, taps[x], sums[row][vector]);
+        }
+    }
+}
+
+HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
+    const int2 corner = window_at(tile.h, tile.w);
+    OVER_FILTER_H for (int y = 0; y < FILTER_H; ++y) {
+        UNROLLED for (int h = 0; h < TILE_H; ++h) {
+            const int input_y = corner.y + y * DILATION + h * STRIDE;
+            if ((PADDED || RAGGED(H)) && (uint)input_y >= INPUT_H) continue;
+            const global stored *line = input + (((long)tile.b * INPUT_H + input_y) * INPUT_W + corner.x) * CHANNELS;
+            EACH_VECTOR(vector)
+                slide(PASS_OPERANDS, line, corner.x, y, clamped_channel(tile.c + vector * VECTOR), h, vector, sums);
+        }
+    }
+}
+
+#else
+
 // The input that lies (dx, dy) from the corner of a window. Padding reads the zeros after the weights:
 // behind a branch, loads would not be shared.
 HELPER number_vector load_tap(OPERANDS, int b, int2 corner, int dx, int dy, int c) {
@@ -66,4 +104,5 @@ HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
     }
 }
 
+#endif
 #endif

@@ -69,6 +69,8 @@ HELPER void store_vector(global result *output, Tile tile, int row, int vector, 
     const NumberLanes lanes = {AS_NUMBERS(sum)};
 #if VECTOR == 1
     if (!RAGGED(C) || c < tile.c_end) STORE_ONE(lanes.all, output + c);
+#elif OVERLAPPING_STORES
+    if (!RAGGED(C) || c < tile.c_end) STORE_VECTOR(lanes.all, ALIGNED_C, output + clamped_channel(c));
 #else
     if (!RAGGED(C) || c + VECTOR <= tile.c_end) {
         STORE_VECTOR(lanes.all, ALIGNED_C, output + c);
