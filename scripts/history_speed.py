@@ -47,7 +47,8 @@ def build(root: Path, commits: int, selector: str | None) -> tuple[PlantedHistor
 
 def afresh(history: PlantedHistory, *arguments: str) -> Finished:
     shutil.rmtree(history.root / ".asv", ignore_errors=True)
-    shutil.rmtree(cache_folder() / "replies", ignore_errors=True)
+    for cache in ("replies", "bytecode"):
+        shutil.rmtree(cache_folder() / cache, ignore_errors=True)
     return history.tilewatch(*arguments, "--json")
 
 

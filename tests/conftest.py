@@ -20,4 +20,5 @@ def fake(monkeypatch, tmp_path):
     monkeypatch.setattr("tilewatch.workflows.station.device_lock", lambda _: contextlib.nullcontext())
     monkeypatch.setattr("tilewatch.workflows.station.Worker", lambda _: device)
     monkeypatch.setattr("tilewatch.workflows.station.precompile", lambda *_: None)
+    monkeypatch.setattr("tilewatch.device.spares._WANTED", 0)
     return device

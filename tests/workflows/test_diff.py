@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.lab import HEURISTICS, SLOW, tile
@@ -20,6 +22,27 @@ def test_lists_changes_of_the_working_tree_and_of_untimed_targets(lab):
     assert (change["before"]["thread_tile"]["m"], change["after"]["thread_tile"]["m"]) == (4, 2)
     assert "thread_tile.m 4 → 2" in lab("diff", "HEAD").out
     assert not (lab.root / ".asv").exists()
+
+
+def test_a_changed_config_past_its_target_s_limits_says_so(lab):
+    lab.edit(target="mali", a=SLOW | {"workgroup": [32, 32, 1]})
+    [change] = lab("diff", "HEAD", "--json", "--target", "mali").json["changes"]
+    assert "1024 threads pass the target's max_workgroup_threads" in change["problem"]
+
+
+def test_kept_bytecode_follows_the_source_and_survives_damage(lab, tmp_path):
+    def rule(rows):
+        lab.write(
+            "heuristics/__main__.py",
+            f"import sys\nfor _ in sys.stdin: print({json.dumps({'config': tile(rows)})!r})",
+        )
+        return lab("diff", "HEAD", "--json", "--layer=a").json["changes"][0]["after"]["thread_tile"]["m"]
+
+    assert (rule(2), rule(3)) == (2, 3)
+    kept = list((tmp_path / "cache" / "bytecode").iterdir())
+    for path in kept:
+        path.write_bytes(path.read_bytes()[:20])
+    assert kept and rule(5) == 5
 
 
 def test_heuristics_that_ignore_the_target_give_each_change_once(lab):

@@ -1,6 +1,5 @@
 """The `tilewatch` program and its commands."""
 
-import gc
 import signal
 import sys
 from collections.abc import Callable
@@ -57,8 +56,6 @@ for _command in _COMMANDS:
 
 
 def main() -> None:
-    # Imports and records make many objects and next to no cycles.
-    gc.set_threshold(100_000)
     # A scheduler's stop signal gets the same orderly end as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tilewatch.settings import parse_duration, parse_threshold
-from tilewatch.workflows.progress import Budget
+from tilewatch.workflows.progress import Budget, Progress
 
 if TYPE_CHECKING:
     from tilewatch.workflows.project import Project
@@ -63,3 +64,14 @@ def open_project(
 
 def start_budget(text: str | None) -> Budget:
     return Budget(None if text is None else parse_duration(text))
+
+
+@contextmanager
+def measuring(budget: str | None) -> Iterator[tuple[Budget, Progress]]:
+    """Import the workflow inside the block: the device's processes start meanwhile."""
+    from tilewatch.cli.progress import show_progress
+    from tilewatch.device.spares import keeping_spares
+
+    allowed = start_budget(budget)
+    with keeping_spares(), show_progress() as progress:
+        yield allowed, progress

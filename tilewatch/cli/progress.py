@@ -4,13 +4,13 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-from rich import progress as bars
-from rich.console import Console
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from tilewatch.text import terminal_text
 from tilewatch.workflows.progress import Progress
+
+if TYPE_CHECKING:
+    from rich import progress as bars
 
 _SECONDS_BETWEEN_LINES = 15
 
@@ -41,7 +41,7 @@ class _Lines(Progress):
 
 
 class _Bar(Progress):
-    def __init__(self, bar: bars.Progress) -> None:
+    def __init__(self, bar: "bars.Progress") -> None:
         self._bar = bar
         self._task = bar.add_task("Starting", total=None)
 
@@ -52,7 +52,7 @@ class _Bar(Progress):
         self._bar.advance(self._task, items)
 
     def note(self, text: str) -> None:
-        self._bar.console.print(Text(terminal_text(text)))
+        self._bar.console.print(terminal_text(text), markup=False, emoji=False, highlight=False)
 
 
 @contextmanager
@@ -60,6 +60,9 @@ def show_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield _Lines()
         return
+    from rich import progress as bars
+    from rich.console import Console
+
     columns = (
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),

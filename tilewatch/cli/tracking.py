@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tilewatch.cli import options
-from tilewatch.cli.options import Format, open_project, start_budget
+from tilewatch.cli.options import Format, measuring, open_project
 
 # `git bisect run` skips a commit on this status.
 SKIP_STATUS = 125
@@ -26,12 +26,10 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """The nightly: record and judge every commit not yet done on this device, and time the tip afresh."""
-    from tilewatch.cli.output import print_report
-    from tilewatch.cli.progress import show_progress
-    from tilewatch.workflows import nightly
+    with measuring(budget) as (allowed, progress):
+        from tilewatch.cli.output import print_report
+        from tilewatch.workflows import nightly
 
-    allowed = start_budget(budget)
-    with show_progress() as progress:
         result = nightly.run(open_project(suite, target, device, threshold), revisions, allowed, progress)
     print_report(result, form, as_json=as_json, everything=everything)
     raise typer.Exit(result.exit_status)
@@ -74,12 +72,10 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """The pull-request gate: time B against A."""
-    from tilewatch.cli.output import print_report
-    from tilewatch.cli.progress import show_progress
-    from tilewatch.workflows import gate
+    with measuring(budget) as (allowed, progress):
+        from tilewatch.cli.output import print_report
+        from tilewatch.workflows import gate
 
-    allowed = start_budget(budget)
-    with show_progress() as progress:
         result = gate.compare(
             open_project(suite, target, device, threshold, layer), first, second, allowed, progress
         )
@@ -104,12 +100,10 @@ def bisect(
     as_json: options.Json = False,
 ) -> None:
     """Name every commit after GOOD, up to BAD, that regressed."""
-    from tilewatch.cli.output import print_report
-    from tilewatch.cli.progress import show_progress
-    from tilewatch.workflows import gate
+    with measuring(budget) as (allowed, progress):
+        from tilewatch.cli.output import print_report
+        from tilewatch.workflows import gate
 
-    allowed = start_budget(budget)
-    with show_progress() as progress:
         result = gate.bisect(
             open_project(suite, target, device, threshold, layer), good, bad, allowed, progress
         )

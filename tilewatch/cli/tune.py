@@ -25,11 +25,11 @@ def tune(
     as_json: options.Json = False,
 ) -> None:
     """Search for each layer's best config, and compare the working tree's choice with it."""
-    from tilewatch.cli.progress import print_note, show_progress
-    from tilewatch.workflows.tuning import tune as workflow
+    from tilewatch.cli.progress import print_note
 
-    allowed = options.start_budget(budget)
-    with show_progress() as progress:
+    with options.measuring(budget) as (allowed, progress):
+        from tilewatch.workflows.tuning import tune as workflow
+
         result = workflow.tune(options.open_project(suite, target, device, layers=layer), allowed, progress)
     if as_json:
         print(json.dumps(result.to_json()))

@@ -24,7 +24,7 @@ class Refused(Exhausted):
 
 
 def serve(descriptor: int, parent: int) -> None:
-    """Answers each (method, arguments) with a value or a `Failure`. The first call names a constructor."""
+    """Answers each (method, arguments) with a value or a `Failure`. A "module:name" is a constructor."""
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     connection = Connection(descriptor)
     served: Any = None
@@ -32,7 +32,7 @@ def serve(descriptor: int, parent: int) -> None:
         method, arguments = connection.recv()
         reply = None
         try:
-            if served is None:
+            if ":" in method:
                 served = pkgutil.resolve_name(method)(*arguments)
             else:
                 reply = getattr(served, method)(*arguments)

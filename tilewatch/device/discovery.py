@@ -11,7 +11,8 @@ from pathlib import Path
 
 from tilewatch.device.child import Failure
 from tilewatch.device.faults import DeviceError
-from tilewatch.device.process import STARTUP_SECONDS, DriverProcess
+from tilewatch.device.process import STARTUP_SECONDS
+from tilewatch.device.spares import borrowed_process
 from tilewatch.errors import TilewatchError
 from tilewatch.files import cache_folder, digest, write_atomically
 from tilewatch.hardware import DeviceInfo
@@ -26,12 +27,12 @@ _LISTING_KEPT_SECONDS = 24 * 3600
 
 def list_devices() -> list[DeviceInfo]:
     """Empty without an OpenCL platform. Raises `DeviceError` if a driver fails to load."""
-    with DriverProcess() as process:
-        try:
+    try:
+        with borrowed_process() as process:
             process.call("tilewatch.device.platforms:Platforms", limit=STARTUP_SECONDS)
             devices: list[DeviceInfo] = process.call("devices", limit=STARTUP_SECONDS)
-        except Failure as failure:
-            raise DeviceError(f"OpenCL failed to start: {failure}. {_INSTALL_A_DRIVER}") from None
+    except Failure as failure:
+        raise DeviceError(f"OpenCL failed to start: {failure}. {_INSTALL_A_DRIVER}") from None
     with suppress(OSError):
         write_atomically(_listing_path(), json.dumps([asdict(device) for device in devices]).encode())
     return devices

@@ -45,6 +45,7 @@ class DriverProcess:
         except OSError as error:
             raise unusable_cache(error) from None
         self._connection, theirs = Pipe()
+        self._awaited = False
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *_import_path()],
@@ -63,9 +64,22 @@ class DriverProcess:
         self.close()
 
     def call(self, method: str, *arguments: object, limit: float | None) -> Any:
-        """The first call names the constructor, as "module:name", of the object that later ones go to."""
-        try:
+        """A "module:name" constructs the object whose methods later calls name."""
+        self.send(method, *arguments)
+        return self.receive(limit)
+
+    def send(self, method: str, *arguments: object) -> None:
+        """Starts a call, which `receive` must finish before the next."""
+        self._awaited = True
+        with suppress(OSError):  # `receive` finds out why
             self._connection.send((method, arguments))
+
+    def receive(self, limit: float | None) -> Any:
+        """None if no call is under way."""
+        if not self._awaited:
+            return None
+        self._awaited = False
+        try:
             if not self._connection.poll(limit):
                 raise Failure(f"hung: no answer in {limit:.3g} s (TILEWATCH_KERNEL_TIMEOUT sets the limit)")
             reply = self._connection.recv()

@@ -10,6 +10,7 @@ from tilewatch.device.diagnosis import check_device_works, empty_kernel_cache, u
 from tilewatch.device.faults import BeyondDevice, BrokenKernel, DeviceError
 from tilewatch.device.jobs import BENCH, Job, Planner, plan_job
 from tilewatch.device.process import STARTUP_SECONDS, DriverProcess, kernel_cache
+from tilewatch.device.spares import take_process
 from tilewatch.hardware import DeviceInfo
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.layer import Layer
@@ -94,7 +95,7 @@ class Worker:
             raise fault(job.config, str(failure)) from None
 
     def _start(self, cache: Path | None = None) -> DriverProcess:
-        process = DriverProcess(cache)
+        process = DriverProcess(cache) if cache else take_process()
         try:
             process.call(BENCH, self.device, limit=STARTUP_SECONDS)
         except BaseException as error:

@@ -12,6 +12,7 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 
 from tilewatch.errors import TilewatchError
+from tilewatch.files import cache_folder
 from tilewatch.settings import HeuristicsSettings
 
 MAX_OUTPUT_BYTES = 64 << 20
@@ -67,6 +68,7 @@ class HeuristicsCommand:
             name, words, limit_key, output_limit = "command", settings.command, "timeout", MAX_OUTPUT_BYTES
         time_limit = getattr(settings, limit_key)
         command = [word.replace("{python}", sys.executable) for word in words]
+        bytecode = cache_folder() / "bytecode"
         # Files, not pipes: the system bounds their size, and a stray grandchild cannot hold them open.
         with (
             tempfile.TemporaryFile() as stdin,
@@ -77,7 +79,7 @@ class HeuristicsCommand:
             stdin.write("".join(f"{request}\n" for request in requests or ()).encode())
             stdin.seek(0)
             process = subprocess.Popen(
-                [sys.executable, "-P", str(_LAUNCHER), str(output_limit), *command],
+                [sys.executable, "-P", str(_LAUNCHER), str(output_limit), str(bytecode), *command],
                 cwd=tree,
                 env=_environment(tree, settings.paths),
                 stdin=stdin,

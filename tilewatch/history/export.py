@@ -60,9 +60,10 @@ class TrackedPaths:
     def export(self, commit: str, folder: Path) -> None:
         """Not `git archive`, which drops and rewrites files as `.gitattributes` says."""
         files = self._working_files() if commit == WORKING_TREE else self._committed_files(commit)
+        root = folder.resolve()
         for file in files:
-            destination = folder / file.path
-            if not destination.resolve().is_relative_to(folder.resolve()):
+            destination = root / file.path
+            if not destination.resolve().is_relative_to(root):
                 raise TilewatchError(f"{file.path!r} at {commit[:8]} lies outside the repository.")
             destination.parent.mkdir(parents=True, exist_ok=True)
             if file.mode == _SYMLINK:

@@ -1,14 +1,34 @@
-"""The first thing that runs in an exported tree: `launcher.py OUTPUT_LIMIT COMMAND...`.
+"""The first thing that runs in an exported tree: `launcher.py OUTPUT_LIMIT BYTECODE_FOLDER COMMAND...`.
 
 It bounds the command's output, and keeps `python -m` from loading an installed copy. It starts once per
 commit, so it imports little, and nothing of tilewatch.
 """
 
+import marshal
 import os
 import resource
 import runpy
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import source_hash
+from types import CodeType
+
+
+class _CompiledOnce(SourceFileLoader):
+    """Most files are the same at the next commit. Python's own cache goes by path, which never recurs."""
+
+    folder = ""
+
+    def get_code(self, fullname: str) -> CodeType:
+        source, name = self.get_data(self.path), os.path.relpath(self.path)
+        key = source_hash(b"%b %d %b" % (os.fsencode(name), sys.flags.optimize, source)).hex()
+        kept = os.path.join(self.folder, key)
+        try:
+            code: CodeType = marshal.loads(self.get_data(kept))
+        except (OSError, EOFError, ValueError, TypeError):
+            code = compile(source, name, "exec", dont_inherit=True)
+            self.set_data(kept, marshal.dumps(code))  # atomic, and silent where it cannot write
+        return code
 
 
 class _ExportOnly:
@@ -26,6 +46,8 @@ class _ExportOnly:
             ([spec.origin] if spec.origin else list(spec.submodule_search_locations or ())) if spec else []
         )
         if places and os.path.realpath(places[0]).startswith(self._root):
+            if spec and spec.origin and isinstance(spec.loader, SourceFileLoader):
+                spec.loader = _CompiledOnce(name, spec.origin)
             return spec
         raise ModuleNotFoundError(f"this commit has no module {name!r}, or lacks its __init__.py", name=name)
 
@@ -51,4 +73,5 @@ def _main(output_limit: int, command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    _main(int(sys.argv[1]), sys.argv[2:])
+    _CompiledOnce.folder = sys.argv[2]
+    _main(int(sys.argv[1]), sys.argv[3:])

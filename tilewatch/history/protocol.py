@@ -52,11 +52,7 @@ class ReplyParser:
         except IllegalConfig as error:
             malformed = spelling if len(spelling) < 4 * MAX_TEXT_CHARACTERS else json.dumps(_text(spelling))
             return Choice(rule=rule, why=why, problem=_text(error), malformed=malformed)
-        try:
-            self._check(layer, config, limits)
-        except IllegalConfig as error:
-            return Choice(config.key, rule, why, problem=str(error))
-        return Choice(config.key, rule, why)
+        return Choice(config.key, rule, why, problem=problem_with(config, layer, limits, self._check))
 
     def _config(self, reply: dict[str, object], spelling: str, layer: Layer) -> Config:
         if "config" not in reply:
@@ -64,6 +60,14 @@ class ReplyParser:
         if (layer.op, spelling) not in self._configs:
             self._configs[layer.op, spelling] = parse_config(reply["config"], layer)
         return self._configs[layer.op, spelling]
+
+
+def problem_with(config: Config, layer: Layer, limits: Limits, check: LegalityCheck) -> str | None:
+    try:
+        check(layer, config, limits)
+    except IllegalConfig as error:
+        return str(error)
+    return None
 
 
 def _text(value: object) -> str:

@@ -10,7 +10,9 @@ from tilewatch.config import changed_fields, config_from_key
 from tilewatch.device.discovery import recall_device
 from tilewatch.device.faults import DeviceError
 from tilewatch.errors import TilewatchError
-from tilewatch.hardware import DeviceInfo
+from tilewatch.hardware import DeviceInfo, Limits
+from tilewatch.history.protocol import problem_with
+from tilewatch.kernels.legality import check_config
 from tilewatch.layer import Layer
 from tilewatch.target import Target
 from tilewatch.workflows.progress import Progress
@@ -60,7 +62,8 @@ def diff(project: Project, first: str, second: str | None) -> Diff:
     ends = resolve_ends(project.repository, first, second)
     device = _device_if_any(project)
     notes = [] if device else ["No OpenCL device was found: `cpu` and `gpu` are asked with stock properties."]
-    survey = Survey(project, device, Progress())
+    # Checking every config takes longer than reading it, so only those that changed are checked.
+    survey = Survey(project, device, Progress(), project.reader(device, check=lambda *_: None))
     configured = [_widened(project, scope) for scope in project.timed_scopes(device)]
     others = (
         [] if project.overrides.targets else [_widened(project, s) for s in project.untimed_scopes(device)]
@@ -77,12 +80,19 @@ def diff(project: Project, first: str, second: str | None) -> Diff:
                     raise TilewatchError(problem)
                 notes.append(problem)
         if not old.failure and not new.failure:
-            changes += [
-                ChangedChoice(scope.shapes[column], scope.target, old.choices[column], new.choices[column])
-                for column in differing_columns(old, new)
-            ]
+            limits = scope.target.limits(device)
+            for column in differing_columns(old, new):
+                layer = scope.shapes[column]
+                before, after = (_checked(sheet.choices[column], layer, limits) for sheet in (old, new))
+                changes.append(ChangedChoice(layer, scope.target, before, after))
     commits = survey.describe(ends)
     return Diff(commits[ends[0]], commits[ends[1]], changes, len(scopes), notes)
+
+
+def _checked(choice: Choice, layer: Layer, limits: Limits) -> Choice:
+    if not choice.config:
+        return choice
+    return replace(choice, problem=problem_with(config_from_key(choice.config), layer, limits, check_config))
 
 
 def _device_if_any(project: Project) -> DeviceInfo | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from tilewatch.choice import Scope
 from tilewatch.errors import TilewatchError, suggestion
 from tilewatch.hardware import DeviceInfo
+from tilewatch.history.protocol import LegalityCheck
 from tilewatch.history.reader import ChoiceReader
 from tilewatch.history.repository import Repository
 from tilewatch.kernels.legality import check_config
@@ -48,8 +49,8 @@ class Project:
     def overridden(self) -> bool:
         return bool(self.overrides.suite or self.overrides.targets or self.overrides.layers)
 
-    def reader(self, device: DeviceInfo | None) -> ChoiceReader:
-        return ChoiceReader(self.repository, self.settings.heuristics, device, check_config)
+    def reader(self, device: DeviceInfo | None, check: LegalityCheck = check_config) -> ChoiceReader:
+        return ChoiceReader(self.repository, self.settings.heuristics, device, check)
 
     def timed_scopes(self, device: DeviceInfo | None) -> list[Scope]:
         """Without a device, "auto" stands for `cpu`."""

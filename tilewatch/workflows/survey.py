@@ -6,7 +6,7 @@ from dataclasses import replace
 from tilewatch.choice import Scope, Sheet, Track
 from tilewatch.commit import WORKING_TREE, Commit
 from tilewatch.hardware import DeviceInfo
-from tilewatch.history.reader import Sheets
+from tilewatch.history.reader import ChoiceReader, Sheets
 from tilewatch.target import OWN_TARGETS, Target
 from tilewatch.workflows.progress import Progress
 from tilewatch.workflows.project import Project
@@ -18,11 +18,17 @@ _MADE_UP_TARGET = Target("no-such-target")
 
 
 class Survey:
-    def __init__(self, project: Project, device: DeviceInfo | None, progress: Progress) -> None:
+    def __init__(
+        self,
+        project: Project,
+        device: DeviceInfo | None,
+        progress: Progress,
+        reader: ChoiceReader | None = None,
+    ) -> None:
         self._project = project
         self._device = device
         self._progress = progress
-        self.reader = project.reader(device)
+        self.reader = reader or project.reader(device)
 
     def scopes(self, witnesses: Sequence[str], keep: Collection[str] = ()) -> list[Scope]:
         """The timed scopes, and the untimed ones that are worth following."""
