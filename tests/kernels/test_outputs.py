@@ -98,6 +98,15 @@ def test_depthwise_is_right_in_the_order_that_a_gpu_gets(device):
         assert all(worker.time(layer, config, 1)[0] > 0 for layer, config in cases)
 
 
+def test_pocl_3_0_builds_every_kind_of_kernel_without_its_long_header(driver):
+    if not driver.device.driver.startswith("3.0"):
+        pytest.skip("other versions of PoCL keep their header")
+    for layer, config in map(random_case, SEEDS[::3]):
+        plan = plan_kernel(layer, config, driver.device)
+        assert "BUILT_IN" in driver.build(plan.source, plan.build_options).source
+    assert "BUILT_IN" not in driver.build("kernel void f(global float *x) { *x = sin(*x); }").source
+
+
 def test_random_cases_reach_every_field():
     configs = [random_case(seed)[1] for seed in SEEDS]
     assert {field for config in configs for field in config.model_dump(exclude_defaults=True)} == set(

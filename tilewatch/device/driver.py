@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from tilewatch.hardware import DeviceInfo
 Memory = cl.Buffer | cl.Image
 
 _LOG_CHARACTERS = 600
+_POCL_3_0_BUILT_INS = Path(__file__).with_name("pocl_3_0.cl").read_text("utf-8")
+_SKIP_CLANG_HEADER = "-D_OPENCL_H_"  # its include guard
 _OUT_OF_RESOURCES = (
     cl.status_code.OUT_OF_RESOURCES,
     cl.status_code.OUT_OF_HOST_MEMORY,
@@ -55,17 +58,22 @@ class Driver:
         self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
     def build(self, source: str, options: tuple[str, ...] = ()) -> cl.Program:
-        program = cl.Program(self.context, source)
+        if self.device.is_pocl and self.device.driver.startswith("3.0"):
+            # A kernel that needs more, or has a fault, is built again in the usual way.
+            with suppress(cl.Error):
+                return self._build(_POCL_3_0_BUILT_INS + source, (*options, _SKIP_CLANG_HEADER))
         try:
-            # The folder serves drivers that have no cache of their own.
-            program.build(options, cache_dir=os.environ.get("POCL_CACHE_DIR"))
+            return self._build(source, options)
         except cl.Error as error:
             lines = str(error).splitlines()
             log = " ".join([line for line in lines if "error" in line.lower()] or lines)[:_LOG_CHARACTERS]
             # NVIDIA's assembler: "uses too much shared data".
             fault = Exhausted if "uses too much" in log else Failure
             raise fault(f"build failed: {log}") from None
-        return program
+
+    def _build(self, source: str, options: tuple[str, ...]) -> cl.Program:
+        # The folder serves drivers that have no cache of their own.
+        return cl.Program(self.context, source).build(options, cache_dir=os.environ.get("POCL_CACHE_DIR"))
 
     def allocate(self, size: int) -> cl.Buffer:
         with claiming_resources():
