@@ -31,6 +31,10 @@ MISBEHAVIOURS = {
         EACH + f"print({REPLY!r}.replace('4', str(int.from_bytes(os.urandom(2)) + 1)))",
         "different answers to the same request",
     ),
+    "depends on the hash seed": (
+        EACH + f"print({REPLY!r}.replace('4', str(hash('a') % 999_983 + 1)))",
+        "different answers to the same request",
+    ),
     "keeps state": (EACH + f"print({REPLY!r}.replace('4', str(index + 1)))", "different answers"),
 }
 
@@ -44,7 +48,8 @@ def break_and_mend(lab, source):
 
 
 @pytest.mark.parametrize(("source", "message"), MISBEHAVIOURS.values(), ids=MISBEHAVIOURS)
-def test_a_misbehaving_command_breaks_its_own_commit_only(lab, source, message):
+def test_a_misbehaving_command_breaks_its_own_commit_only(lab, monkeypatch, source, message):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     bad, slow = break_and_mend(lab, source)
     result = lab("run", "--json")
     assert result.status == 1
@@ -157,6 +162,21 @@ def test_a_gate_does_not_blame_its_range_for_a_command_that_failed_before_it(lab
         result = lab(command, base, "HEAD", "--json")
         assert (result.status, result.findings) == (2, [])
         assert "ZeroDivisionError" in result.json["doubt"]
+
+
+def test_a_commit_s_process_inherits_nothing_from_an_earlier_one(lab, monkeypatch):
+    monkeypatch.setenv("TILEWATCH_WEBHOOK", "http://127.0.0.1:9/secret")
+    meddling = (
+        "import json, os, sys\n"
+        "assert not hasattr(json, 'mark') and not {'MARK', 'TILEWATCH_WEBHOOK'} & os.environ.keys()\n"
+        "json.mark = os.environ['MARK'] = 'set'\n"
+        "assert sys.path[0] == os.getcwd()\n"
+    )
+    for number in range(20):
+        lab.write("heuristics/__main__.py", f"{meddling}{HEURISTICS}# {number}")
+        lab.commit()
+    result = lab("bisect", lab.first, "HEAD", "--json")
+    assert (result.status, result.findings) == (0, [])
 
 
 def test_a_coin_toss_is_noticed_with_a_single_layer(lab):

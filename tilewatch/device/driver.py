@@ -72,8 +72,10 @@ class Driver:
             raise fault(f"build failed: {log}") from None
 
     def _build(self, source: str, options: tuple[str, ...]) -> cl.Program:
+        program = cl.Program(self.context, source)
         # The folder serves drivers that have no cache of their own.
-        return cl.Program(self.context, source).build(options, cache_dir=os.environ.get("POCL_CACHE_DIR"))
+        program.build(options, cache_dir=os.environ.get("POCL_CACHE_DIR"))
+        return program
 
     def allocate(self, size: int) -> cl.Buffer:
         with claiming_resources():

@@ -12,12 +12,11 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 
 from tilewatch.errors import TilewatchError
-from tilewatch.files import cache_folder
+from tilewatch.history.resident import Launcher
 from tilewatch.settings import HeuristicsSettings
 
 MAX_OUTPUT_BYTES = 64 << 20
 
-_LAUNCHER = Path(__file__).with_name("launcher.py")
 _SHADOW = Path(__file__).with_name("shadow")
 # Reads a pipe that closes when tilewatch dies, however it dies, and then ends its process group.
 _WATCHDOG = ("/bin/sh", "-c", "read line; kill -9 0")
@@ -32,14 +31,15 @@ class HeuristicsCommand:
         self._settings = settings
         self._groups: set[int] = set()
         self._stopped = False
+        self._idle: dict[bool, list[Launcher]] = {False: [], True: []}  # by `again`
 
     def build(self, tree: Path) -> None:
         if self._settings.build:
             self._execute(tree, None)
 
-    def ask(self, tree: Path, requests: Sequence[str]) -> list[str]:
-        """One reply line per request."""
-        replies = [line for line in self._execute(tree, requests).split("\n") if line.strip()]
+    def ask(self, tree: Path, requests: Sequence[str], *, again: bool = False) -> list[str]:
+        """One reply line per request. Asking `again` shares no hash seed or address with asking first."""
+        replies = [line for line in self._execute(tree, requests, again=again).split("\n") if line.strip()]
         junk = next((line for line in replies if not line.lstrip().startswith("{")), None)
         if junk is not None:
             raise CommandFailure(
@@ -59,7 +59,7 @@ class HeuristicsCommand:
         for group in list(self._groups):
             _kill(group)
 
-    def _execute(self, tree: Path, requests: Sequence[str] | None) -> str:
+    def _execute(self, tree: Path, requests: Sequence[str] | None, *, again: bool = False) -> str:
         """The protocol command's output for `requests`; with None, the build's."""
         settings = self._settings
         if requests is None:
@@ -68,39 +68,40 @@ class HeuristicsCommand:
             name, words, limit_key, output_limit = "command", settings.command, "timeout", MAX_OUTPUT_BYTES
         time_limit = getattr(settings, limit_key)
         command = [word.replace("{python}", sys.executable) for word in words]
-        bytecode = cache_folder() / "bytecode"
+        environment = _environment(tree, settings.paths)
         # Files, not pipes: the system bounds their size, and a stray grandchild cannot hold them open.
         with (
-            tempfile.TemporaryFile() as stdin,
-            tempfile.TemporaryFile() as stdout,
-            tempfile.TemporaryFile() as log,
+            tempfile.NamedTemporaryFile(prefix="tilewatch-") as stdin,
+            tempfile.NamedTemporaryFile(prefix="tilewatch-") as stdout,
+            tempfile.NamedTemporaryFile(prefix="tilewatch-") as log,
             self._process_group() as group,
         ):
             stdin.write("".join(f"{request}\n" for request in requests or ()).encode())
-            stdin.seek(0)
-            process = subprocess.Popen(
-                [sys.executable, "-P", str(_LAUNCHER), str(output_limit), str(bytecode), *command],
-                cwd=tree,
-                env=_environment(tree, settings.paths),
-                stdin=stdin,
-                stdout=log if requests is None else stdout,
-                stderr=log,
-                process_group=group,
-            )
+            stdin.flush()
+            streams = [Path(file.name) for file in (stdin, log if requests is None else stdout, log)]
+            try:
+                launcher = self._idle[again].pop()
+            except IndexError:
+                launcher = Launcher(environment)
+            process = launcher.start(command, tree, environment, streams, group, output_limit)
             if self._stopped:  # `stop` may have come before the process joined
                 _kill(group)
-            if not _finishes(process, group, time_limit):
+            status = _status(launcher, process, group, time_limit)
+            self._idle[again].append(launcher)
+            if status is None:
                 raise CommandFailure(
                     f"the {name} timed out after {time_limit:g} s. "
                     f"If it is only slow, raise {limit_key} under [heuristics] in tilewatch.toml."
                 )
             if output_limit and max(file.seek(0, os.SEEK_END) for file in (stdout, log)) >= output_limit:
                 raise CommandFailure(f"the command printed more than {output_limit >> 20} MiB of output.")
-            os.write(stdout.fileno(), b"\n")  # raises on a full disk, which is no fault of the commit
-            if process.returncode:
+            os.pwrite(
+                stdout.fileno(), b"\n", stdout.seek(0, os.SEEK_END)
+            )  # raises on a full disk, which is no fault of the commit
+            if status:
                 log.seek(max(0, log.seek(0, os.SEEK_END) - 4000))
                 complaint = _last_words(log.read().decode(errors="replace").replace(f"{tree}{os.sep}", ""))
-                raise CommandFailure(f"the {name} {_ending(process.returncode)}{complaint}")
+                raise CommandFailure(f"the {name} {_ending(status)}{complaint}")
             stdout.seek(0)
             return stdout.read().decode(errors="replace")
 
@@ -118,22 +119,23 @@ class HeuristicsCommand:
                 _kill(watchdog.pid)
 
 
-def _finishes(process: subprocess.Popen[bytes], group: int, time_limit: float) -> bool:
-    # A timer, because `wait(timeout)` polls and would add milliseconds to every commit.
+def _status(launcher: Launcher, process: int, group: int, time_limit: float) -> int | None:
+    """None if the time ran out."""
     expired = threading.Event()
 
     def expire() -> None:
         expired.set()
         _kill(group)
-        process.kill()  # it may have left the group
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process, signal.SIGKILL)  # it may have left the group
 
     timer = threading.Timer(time_limit, expire)
     timer.start()
     try:
-        process.wait()
+        status = launcher.wait()
     finally:
         timer.cancel()
-    return not expired.is_set()
+    return None if expired.is_set() else status
 
 
 def _environment(tree: Path, paths: Sequence[str]) -> dict[str, str]:

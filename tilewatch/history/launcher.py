@@ -1,17 +1,22 @@
-"""The first thing that runs in an exported tree: `launcher.py OUTPUT_LIMIT BYTECODE_FOLDER COMMAND...`.
+"""Forks a process for each command that tilewatch orders: `launcher.py BYTECODE_FOLDER`.
 
-It bounds the command's output, and keeps `python -m` from loading an installed copy. It starts once per
-commit, so it imports little, and nothing of tilewatch.
+Starting Python takes longer than most heuristics do, so it is done once for many commits. The fork bounds
+the command's output, and keeps `python -m` from loading an installed copy. Nothing of tilewatch is imported.
 """
 
+import contextlib
+import gc
+import json  # noqa: F401 (so that no command has to load it)
 import marshal
 import os
 import resource
 import runpy
+import signal
 import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import source_hash
 from types import CodeType
+from typing import Any
 
 
 class _CompiledOnce(SourceFileLoader):
@@ -52,17 +57,41 @@ class _ExportOnly:
         raise ModuleNotFoundError(f"this commit has no module {name!r}, or lacks its __init__.py", name=name)
 
 
-def _main(output_limit: int, command: list[str]) -> None:
+def _serve() -> Any:
+    """Answers each order with a process id, and then its status. Returns the order, in that process only."""
+    gc.freeze()  # or each fork would copy the pages that its collector touches
+    with open(0, "rb", closefd=False) as orders:
+        while True:
+            order = marshal.load(orders)
+            if not (process := os.fork()):
+                return order
+            with contextlib.suppress(OSError):  # the fork does so too; whichever is first counts
+                os.setpgid(process, order[4])
+            os.write(1, b"%d\n" % process)
+            os.write(1, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(process, 0)[1]))
+
+
+def _enter(tree: str, environment: dict[str, str], streams: list[str], group: int, output_limit: int) -> None:
+    for number, path in enumerate(streams):
+        descriptor = os.open(path, os.O_WRONLY | os.O_APPEND if number else os.O_RDONLY)
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    os.setpgid(0, group)
+    os.chdir(tree)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.path[:0] = map(os.path.abspath, environment["PYTHONPATH"].split(os.pathsep))
     allowed, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
     if output_limit and not 0 <= allowed < output_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (output_limit, output_limit))
+
+
+def _run(command: list[str]) -> None:
     if command[:2] == [sys.executable, "-m"] and len(command) > 2:
         sys.meta_path.insert(0, _ExportOnly(command[2].partition(".")[0]))  # type: ignore[arg-type]
         sys.argv = command[2:]
         runpy.run_module(command[2], run_name="__main__", alter_sys=True)
         return
-    import signal
-
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -73,5 +102,7 @@ def _main(output_limit: int, command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    _CompiledOnce.folder = sys.argv[2]
-    _main(int(sys.argv[1]), sys.argv[3:])
+    _CompiledOnce.folder = sys.argv[1]
+    _command, *_surroundings = _serve()
+    _enter(*_surroundings)
+    _run(_command)

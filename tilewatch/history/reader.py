@@ -126,7 +126,7 @@ class ChoiceReader:
         if not asked:
             return
         asked *= math.ceil(_FEWEST_REPEATS / len(asked))
-        replies = self._command.ask(tree, [request for _, _, request, _ in asked])
+        replies = self._command.ask(tree, [request for _, _, request, _ in asked], again=True)
         limits = {scope: scope.target.limits(self._device) for scope in sheets}
         for (scope, layer, _, choice), reply in zip(asked, replies, strict=True):
             if self._parser.parse(reply, layer, limits[scope]).identity != choice.identity:
