@@ -34,6 +34,11 @@ _ROW_HEIGHT = 24
 _ROOMY_COLUMNS = 16
 
 
+def tooltips(*fields: str) -> list[alt.Tooltip]:
+    """For a channel that is given as a string, Altair searches its whole schema."""
+    return [alt.Tooltip(f"{field}:N") for field in fields]
+
+
 def show_heat_map(findings: Sequence[Finding], columns: Sequence[Commit]) -> None:
     """`findings` come in order of severity, and give the rows their order."""
     subjects = {commit.hash: commit.subject for commit in columns}
@@ -69,15 +74,15 @@ def show_heat_map(findings: Sequence[Finding], columns: Sequence[Commit]) -> Non
             labelOverlap=False,
         ),
         _names("Layer", rows),
-        tooltip=["Commit:N", "Layer:N", "Verdict:N", "Time:N"],
-        href="url:N",
+        tooltip=tooltips("Commit", "Layer", "Verdict", "Time"),
+        href=alt.Href("url:N"),
     )
     colours = alt.Scale(domain=list(_HEAT), range=[colour for colour, _ in _HEAT.values()])
     legend = alt.Legend(title=None, orient="bottom", symbolType="square", symbolOpacity=1)
     chart = base.mark_rect(cornerRadius=3, strokeWidth=2.5, cursor="pointer").encode(
         color=alt.Color("heat:N", scale=colours, legend=legend), stroke=alt.Stroke("edge:N", scale=None)
     ) + base.mark_text(fontSize=11, cursor="pointer").encode(
-        text="glyph:N", color=alt.Color("ink:N", scale=None)
+        text=alt.Text("glyph:N"), color=alt.Color("ink:N", scale=None)
     )
     chart = chart.resolve_scale(color="independent").configure_scale(bandPaddingInner=0.14)
     st.altair_chart(chart.properties(height=len(rows) * _ROW_HEIGHT + 110, **SAME_TAB), width="stretch")
@@ -136,12 +141,12 @@ def show_intervals(findings: Sequence[Finding], devices: Sequence[str]) -> None:
     base = alt.Chart(data).encode(
         _names("Layer", names),
         color=alt.Color("colour:N", scale=None),
-        tooltip=["Layer:N", "Device:N", "Verdict:N", "Time:N"],
+        tooltip=tooltips("Layer", "Device", "Verdict", "Time"),
     )
     chart = alt.layer(
-        alt.Chart(data[:1]).mark_rule(color=NEUTRAL).encode(x=alt.datum(1)),
+        alt.Chart(data[:1]).mark_rule(color=NEUTRAL).encode(alt.XDatum(1)),
         base.mark_rule(strokeWidth=3, opacity=0.55).encode(
-            alt.X("low:Q", scale=scale, axis=axis), x2="high:Q"
+            alt.X("low:Q", scale=scale, axis=axis), alt.X2("high:Q")
         ),
         base.mark_point(size=80, filled=True, opacity=1).encode(alt.X("ratio:Q"), shape),
     )
@@ -162,10 +167,12 @@ def show_pairs(samples: Sequence[Mapping[str, object]], unit: str) -> None:
         filled=True, size=45, opacity=0.9
     )
     legend = alt.Legend(title=None, orient="top")
-    chart = base.mark_rule(color=NEUTRAL, opacity=0.3).encode(y="before:Q", y2="after:Q") + points.encode(
+    chart = base.mark_rule(color=NEUTRAL, opacity=0.3).encode(
+        alt.Y("before:Q"), alt.Y2("after:Q")
+    ) + points.encode(
         alt.Y("value:Q", title=unit).axis(tickCount=4, format=",~r"),
         alt.Color("side:N", scale=alt.Scale(domain=sides, range=[NEUTRAL, ACCENT]), legend=legend),
         alt.Shape("side:N", scale=alt.Scale(domain=sides, range=["circle", "diamond"]), legend=legend),
-        tooltip=["round:N", "side:N", alt.Tooltip("value:Q", title=unit, format=",.3r")],
+        tooltip=[*tooltips("round", "side"), alt.Tooltip("value:Q", title=unit, format=",.3r")],
     )
     st.altair_chart(chart.properties(height=260), width="stretch")

@@ -12,7 +12,7 @@ import streamlit as st
 from numpy.typing import NDArray
 
 from dashboard import parts, url
-from dashboard.charts import DOUBT, FASTER, LINE, NEUTRAL, SAME_TAB, SLOWER
+from dashboard.charts import DOUBT, FASTER, LINE, NEUTRAL, SAME_TAB, SLOWER, tooltips
 from dashboard.markup import Html, separated, tag
 from dashboard.view import View
 from tilewatch import wording
@@ -180,17 +180,17 @@ def _template() -> dict[str, Any]:
         .axis(tickCount=4, format=",~r", title=None)
         .scale(domain=[0, alt.ExprRef("top")], nice=False)
     )
-    tooltip = ["Commit:N", "Throughput:N", "Note:N"]
+    tooltip = tooltips("Commit", "Throughput", "Note")
 
     def rows(kind: str) -> alt.Chart:
         chart: alt.Chart = alt.Chart().transform_filter(alt.datum.kind == kind)
         return chart
 
-    line = {"x": x, "y": y, "detail": "line:N", "order": alt.value(None)}
+    line = {"x": x, "y": y, "detail": alt.Detail("line:N"), "order": alt.OrderValue(None)}
     chart = alt.layer(
         rows("event")
         .mark_rule(color=NEUTRAL, strokeDash=[2, 3], strokeWidth=1.5)
-        .encode(x, tooltip=["Note:N"]),
+        .encode(x, tooltip=tooltips("Note")),
         rows("best").mark_line(color=FASTER, strokeDash=[7, 4], strokeWidth=1.5).encode(**line),
         rows("earlier level").mark_line(color=NEUTRAL, strokeWidth=1.1).encode(**line),
         rows("level").mark_line(color=LINE, strokeWidth=2).encode(**line),
@@ -206,7 +206,7 @@ def _template() -> dict[str, Any]:
             stroke=alt.Stroke("colour:N", scale=None),
             fill=alt.Fill("fill:N", scale=None),
             tooltip=tooltip,
-            href="url:N",
+            href=alt.Href("url:N"),
         ),
         data=alt.NamedData("rows"),
     )

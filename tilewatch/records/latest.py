@@ -39,7 +39,8 @@ def latest_archive(folders: Folders, records: int) -> Archive:
 
 @lru_cache(maxsize=1)
 def _read(folders: Folders, records: int) -> Archive:
-    gc.collect()
+    if _read.cache_info().currsize:
+        gc.collect()  # what visitors left behind would otherwise be frozen for good
     with collector_paused():
         archive = Archive.open(folders)
         _ = archive.findings, archive.events

@@ -7,6 +7,7 @@ import os
 import socket
 import sys
 import threading
+import time
 from pathlib import Path
 
 from tilewatch.errors import TilewatchError
@@ -18,6 +19,7 @@ from tilewatch.text import terminal_text
 
 LOOPBACK = "127.0.0.1"
 _USUAL_PORTS = range(8501, 8601)
+_QUIET_SECONDS = 300
 
 
 def serve_dashboard(
@@ -40,12 +42,13 @@ def serve_dashboard(
         # Keeps out a web page whose own host name resolves to this machine.
         os.environ.setdefault("STREAMLIT_SERVER_ALLOWED_HOSTS", f"localhost {LOOPBACK} {host}")
 
+    threading.Thread(target=_read_ahead, args=(folders,), daemon=True).start()
+
     from streamlit.web.cli import main as streamlit
 
     # So that the first visitor does not wait for them.
     for library in ("pandas", "altair"):
         importlib.import_module(library)
-    threading.Thread(target=_read_ahead, args=(folders,), daemon=True).start()
 
     address = f"[{host}]" if ":" in host else host
     print(f"Dashboard of {terminal_text(str(folders.results))}", file=sys.stderr)
@@ -72,9 +75,18 @@ def serve_dashboard(
 
 
 def _read_ahead(folders: Folders) -> None:
-    """While the browser starts. A failure is left for the page to meet and explain."""
-    with contextlib.suppress(TilewatchError):
-        latest_archive(folders, records_stamp(folders))
+    """At the start, and after each run, so that the morning's first visitor does not wait for the reading."""
+    previous = None
+    while True:
+        # A failure is left for the page to meet and explain.
+        with contextlib.suppress(TilewatchError, OSError):
+            records = records_stamp(folders)
+            # While files keep changing, a run is timing kernels, perhaps on these cores.
+            if previous in (None, records):
+                for device in latest_archive(folders, records).devices:
+                    _ = device.coverage, device.trends
+            previous = records
+        time.sleep(_QUIET_SECONDS)
 
 
 def _free_port(host: str, wanted: int | None) -> int:
