@@ -16,6 +16,8 @@ _PLENTY = 6000
 # The most local memory in which the threads that share a sum exchange their parts.
 _EXCHANGE_BYTES = 32768
 _LOAD_BYTES = 16
+# The most vector products of one thread that a kernel unrolls.
+_UNROLLED_PRODUCTS = 1024
 
 
 def choose(layer: Layer, target: Target) -> Choice:
@@ -28,6 +30,10 @@ def _outputs_per_unit(layer: Layer, target: Target) -> int:
     return prod(layer.output_loops.values()) // target.compute_units
 
 
+def _threads(subgroups: int, target: Target) -> int:
+    return min(subgroups * target.subgroup_size, target.max_workgroup_threads)
+
+
 def _add(layer: Layer, target: Target) -> Choice:
     vector = gcd(layer.channels, 4)
     wanted = _outputs_per_unit(layer, target) // vector // 512
@@ -38,21 +44,40 @@ def _add(layer: Layer, target: Target) -> Choice:
     return Choice(config, "gpu.add", "few and large workgroups, as there is little to do but start them")
 
 
+def _depthwise_tile(layer: Layer, outputs_per_unit: int) -> tuple[int, int, int, int]:
+    """A thread's rows, columns and channels, and the subgroups of a workgroup.
+
+    Neighbouring pixels share inputs, so tiles grow as far as that leaves enough threads. Small layers
+    get one subgroup, which leaves the compiler the registers to start many loads at once.
+    """
+    taps = layer.filter_height * layer.filter_width
+    if layer.filter_height == 1 and outputs_per_unit >= 1000:
+        return 1, 8, 4, 2
+    if layer.filter_width <= 3 and layer.stride == 1:
+        return (4, 2, 2, 1) if outputs_per_unit < 6000 else (4, 2, 4, 4)
+    if layer.filter_width <= 3:
+        return (1 if outputs_per_unit < 3000 else 2, 1, 4, 4) if outputs_per_unit < 12000 else (4, 2, 2, 4)
+    # A tile whose products are too many to unroll is several times slower.
+    if outputs_per_unit < 20 * taps or 8 * taps > _UNROLLED_PRODUCTS:
+        return 1, 4, 1, 1
+    if outputs_per_unit < 4000:
+        return 2, 4, 1, 1
+    if 16 * taps > _UNROLLED_PRODUCTS:
+        return 4, 2, 2, 4
+    return (4, 4, 2, 4) if taps <= 25 or layer.channels % 4 else (2, 4, 4, 2)
+
+
 def _depthwise(layer: Layer, target: Target) -> Choice:
-    # Neighbouring pixels share inputs: the more so the wider the filter and the shorter the stride.
-    wide_filter = layer.filter_width > 3
-    vector = gcd(layer.channels, 2 if wide_filter and layer.dtype != "i8" else 4)
-    outputs = min(32, _outputs_per_unit(layer, target) * layer.filter_width // (300 * layer.stride))
-    pixels = _power_within(outputs // vector, 8 if layer.filter_width > 5 else 1, 16)
-    tile_width = 1 << (pixels.bit_length() - 1 + wide_filter) // 2
-    vectors, threads = layer.channels // vector, min(2 * target.subgroup_size, target.max_workgroup_threads)
+    rows, columns, channels, subgroups = _depthwise_tile(layer, _outputs_per_unit(layer, target))
+    vector, threads = gcd(layer.channels, channels), _threads(subgroups, target)
+    vectors = layer.channels // vector
     across = min(threads, 32, power_of_two_at_least(vectors))
     while across > 8 and -vectors % across > vectors // 5:
         across //= 2
-    along = min(threads // across, 8, power_of_two_at_least(ceil_div(layer.out_width, tile_width)))
-    tile = {"oh": pixels // tile_width, "ow": tile_width, "oc": vector}
-    why = f"{pixels} pixels a thread share inputs, and leave every compute unit enough threads"
-    return Choice(Config((across, along, threads // across // along), tile), "gpu.depthwise", why)
+    down = min(threads // across, 2)
+    config = Config((across, threads // across // down, down), {"oh": rows, "ow": columns, "oc": vector})
+    why = f"{rows}x{columns} pixels a thread share inputs, and leave every compute unit enough threads"
+    return Choice(config, "gpu.depthwise", why)
 
 
 def _group_tile(product: Product, target: Target) -> tuple[int, int]:
