@@ -3,6 +3,8 @@
 A workgroup is one thread, which walks through its workgroup tile a register block at a time.
 """
 
+from math import gcd
+
 from heuristics.arithmetic import ceil_div, power_of_two_at_least, power_of_two_at_most
 from heuristics.config import Choice, Config
 from heuristics.layer import Layer
@@ -11,7 +13,8 @@ from heuristics.target import Target
 
 # Independent sums that keep two multiply-add units with a latency of four cycles busy.
 _SUMS_IN_FLIGHT = 8
-_CACHE_BYTES = 128 << 10
+_CACHE_BYTES, _LAST_CACHE_BYTES = 384 << 10, 12 << 20
+_ALIASING_BYTES = 4096
 _GROUPS_PER_UNIT = 32
 _MOST_TILES = 1024
 
@@ -43,16 +46,19 @@ def _product(layer: Layer, target: Target, vector: int) -> Choice:
     ]
     rows, vectors = min(blocks, key=cycles)
     columns = vectors * vector
-    step = 4 if dot else 1 if rows == 1 else min(product.channels, 4)
+    # What a step leaves over goes through a slower loop, which a short reduction would feel.
+    unrolled = 4 if product.channels >= 64 else 3 if product.channels == 3 else gcd(product.channels, 4)
+    step = 4 if dot else 1 if rows == 1 else unrolled
 
     # Weights that fit the cache are run through for each row; larger ones, one panel for many rows.
     element_bytes = layer.input_bits // 8
     panels = ceil_div(product.columns, columns)
-    cached = product.columns * product.length * element_bytes <= _CACHE_BYTES
+    room = _CACHE_BYTES if product.has_constant_weights else _CACHE_BYTES // 3  # unpacked ones spread badly
+    cached = product.columns * product.length * element_bytes <= room
     group_columns = columns * (panels if cached else 1)
     passes = product.blocks(rows, group_columns) // (_GROUPS_PER_UNIT * target.compute_units)
     if not cached and product.batch * panels >= 4 * target.compute_units:
-        passes = 16 * _CACHE_BYTES // (rows * product.channels * element_bytes)
+        passes = 5 * _CACHE_BYTES // (rows * product.channels * element_bytes)
     config = Config(
         (1, 1, 1),
         product.tile(rows, columns, step),
@@ -64,16 +70,26 @@ def _product(layer: Layer, target: Target, vector: int) -> Choice:
     return Choice(config, "cpu.product", f"{rows} rows of {vectors} vectors use {registers} registers best")
 
 
-def _depthwise(layer: Layer, target: Target, vector: int) -> Choice:
-    # Two vectors are a cache line, which matters once the input comes from memory.
-    uncached = layer.height * layer.width * layer.channels * layer.input_bits // 8 > 16 * _CACHE_BYTES
-    pairs_up = layer.channels % (2 * vector) == 0 and layer.out_width > 16
-    if layer.channels > vector and (layer.filter_width > 3 or uncached or pairs_up):
-        pixels, channels = 4, 2 * vector
-    else:
+def _depthwise_block(layer: Layer, vector: int) -> tuple[int, int]:
+    """The pixels and channels of a register block."""
+
+    def fitting(most: int) -> int:
         # A block of pixels also reads the inputs on either side of it.
-        pixels = min(range(4, 9), key=lambda count: ceil_div(layer.out_width, count) * (count + 1))
-        channels = vector
+        return min(range(4, most + 1), key=lambda count: ceil_div(layer.out_width, count) * (count + 1))
+
+    pixel_bytes = layer.channels * layer.input_bits // 8
+    little_reuse = layer.stride > 1 and layer.filter_width <= 3
+    # Such pixels evict each other from the first cache, so each line must be used up at once.
+    if pixel_bytes * layer.stride % _ALIASING_BYTES == 0:
+        return (2, 4 * vector) if little_reuse else (fitting(5), 2 * vector)
+    # Memory is fastest when it is read in order.
+    if little_reuse and layer.batch * layer.height * layer.width * pixel_bytes > _LAST_CACHE_BYTES:
+        return 1, vector
+    return fitting(8), vector
+
+
+def _depthwise(layer: Layer, target: Target, vector: int) -> Choice:
+    pixels, channels = _depthwise_block(layer, vector)
     rows = layer.batch * layer.out_height // (_GROUPS_PER_UNIT * target.compute_units)
     group = {
         "oh": _even_share(layer.out_height, 1, rows),
@@ -82,18 +98,17 @@ def _depthwise(layer: Layer, target: Target, vector: int) -> Choice:
     }
     config = Config((1, 1, 1), {"ow": pixels, "oc": channels}, workgroup_tile=group, vector_width=vector)
     return Choice(
-        config, "cpu.depthwise", f"{pixels} pixels share their inputs; a workgroup takes whole rows"
+        config, "cpu.depthwise", f"blocks of {pixels} by {channels} channels; a workgroup takes whole rows"
     )
 
 
 def _add(layer: Layer, target: Target, vector: int) -> Choice:
-    channels = vector * next(count for count in (4, 2, 1) if ceil_div(layer.channels, vector) % count == 0)
     pixels = ceil_div(layer.batch * layer.height * layer.width, _GROUPS_PER_UNIT * target.compute_units)
     group = {
         "pixels": _even_share(layer.height * layer.width, 1, pixels),
-        "oc": _even_share(layer.channels, channels),
+        "oc": _even_share(layer.channels, vector),
     }
-    config = Config((1, 1, 1), {"pixels": 1, "oc": channels}, workgroup_tile=group, vector_width=vector)
+    config = Config((1, 1, 1), {"pixels": 1, "oc": vector}, workgroup_tile=group, vector_width=vector)
     return Choice(config, "cpu.add", "a workgroup takes whole pixels, in the order of memory")
 
 

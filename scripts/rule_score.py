@@ -1,6 +1,6 @@
 """How close the `cpu` or `gpu` rule's first choice comes to the tuned best, on layers it was not fitted to.
 
-Run as `python -m scripts.rule_score`. The rules were fitted to the built-in suites and seeds up to 100.
+Run as `python -m scripts.rule_score`. The rules were fitted to the built-in suites and seeds up to 101.
 """
 
 from statistics import median
@@ -17,7 +17,7 @@ OPERATIONS = {"cpu": (10**7, 6 * 10**8), "gpu": (10**7, 2 * 10**9)}
 
 def main() -> int:
     parser = option_parser(__doc__)
-    parser.add_argument("--seed", type=int, default=101)
+    parser.add_argument("--seed", type=int, default=102)
     parser.add_argument("--layers", type=int, default=24)
     options = parser.parse_args()
     device = select_device(options.device)
