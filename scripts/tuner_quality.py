@@ -21,6 +21,18 @@ LAYERS = [
     Layer(name="classifier", op="matmul", dtype="f32", m=1, n=1000, k=512),
     Layer(name="projection", op="matmul", dtype="f32", m=4, n=256, k=512),
     Layer(
+        name="conv",
+        op="conv2d",
+        dtype="f32",
+        batch=8,
+        height=4,
+        width=4,
+        channels=128,
+        filters=32,
+        filter_height=3,
+        filter_width=3,
+    ),
+    Layer(
         name="depthwise",
         op="depthwise",
         dtype="f32",

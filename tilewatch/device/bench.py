@@ -52,7 +52,9 @@ class Bench:
         """Fills the driver's cache. PoCL leaves half of the work to the first launch."""
         if self._driver.device.is_pocl:
             shrunk = replace(plan, launches=tuple(_shrink(launch) for launch in plan.launches))
-            run(self._driver, [self._open(layer).bind(config, shrunk)])
+            # There is a compiler on every core, so each keeps the buffers of one layer only.
+            self._workloads = {layer.key: self._open(layer)}
+            run(self._driver, [self._selected.bind(config, shrunk)])
         else:
             self._driver.build(plan.source, plan.build_options)
 

@@ -95,9 +95,8 @@ class HeuristicsCommand:
                 )
             if output_limit and max(file.seek(0, os.SEEK_END) for file in (stdout, log)) >= output_limit:
                 raise CommandFailure(f"the command printed more than {output_limit >> 20} MiB of output.")
-            os.pwrite(
-                stdout.fileno(), b"\n", stdout.seek(0, os.SEEK_END)
-            )  # raises on a full disk, which is no fault of the commit
+            # Raises on a full disk, which is no fault of the commit.
+            os.pwrite(stdout.fileno(), b"\n", stdout.seek(0, os.SEEK_END))
             if status:
                 log.seek(max(0, log.seek(0, os.SEEK_END) - 4000))
                 complaint = _last_words(log.read().decode(errors="replace").replace(f"{tree}{os.sep}", ""))
