@@ -20,3 +20,7 @@ def power_of_two_at_least(number: int) -> int:
 
 def power_of_two_at_most(number: int) -> int:
     return 1 << (number.bit_length() - 1)
+
+
+def power_of_two_within(number: int, least: int, most: int) -> int:
+    return power_of_two_at_most(min(max(number, least), most))

@@ -1,32 +1,19 @@
 """The project's own rule for GPUs: give every compute unit a share, and enough threads to hide latency."""
 
-from collections.abc import Iterator
-from itertools import chain, islice
 from math import gcd, prod
-from typing import NamedTuple
 
-from heuristics.arithmetic import ceil_div, halvings, power_of_two_at_least, power_of_two_at_most
+from heuristics.arithmetic import power_of_two_at_least, power_of_two_within
 from heuristics.config import Choice, Config
+from heuristics.gpu_product import choose_product
 from heuristics.layer import Layer
-from heuristics.product import Product
 from heuristics.target import Target
 
-# Loading a row or a column of a workgroup's tile takes about as long as this many products.
-_ROW_COST, _COLUMN_COST = 7, 4
-# How many workgroup tiles get a closer estimate.
-_SHORTLIST = 5
-_REGISTERS_PER_UNIT = 65536
-_SECOND_LAUNCH_CYCLES = 10000
-_MOST_SLICES = 128
 # The most vector products of one thread that a kernel unrolls.
 _UNROLLED_PRODUCTS = 1024
-# The most local memory in which the threads that share a sum exchange their parts.
-_EXCHANGE_BYTES = 32768
-_LOAD_BYTES, _LINE_BYTES = 16, 128
 
 
 def choose(layer: Layer, target: Target) -> Choice:
-    choice = {"add": _add, "depthwise": _depthwise}.get(layer.op, _product)(layer, target)
+    choice = {"add": _add, "depthwise": _depthwise}.get(layer.op, choose_product)(layer, target)
     native_half = layer.dtype == "f16" and target.native_half
     return choice._replace(config=choice.config._replace(native_half=native_half))
 
@@ -35,15 +22,11 @@ def _outputs_per_unit(layer: Layer, target: Target) -> int:
     return prod(layer.output_loops.values()) // target.compute_units
 
 
-def _threads(subgroups: int, target: Target) -> int:
-    return min(subgroups * target.subgroup_size, target.max_workgroup_threads)
-
-
 def _add(layer: Layer, target: Target) -> Choice:
     vector = gcd(layer.channels, 4)
     wanted = _outputs_per_unit(layer, target) // vector // 512
-    pixels = _power_within(wanted, 1, 8 if layer.dtype == "f16" else 2)
-    threads = _threads(16, target)
+    pixels = power_of_two_within(wanted, 1, 8 if layer.dtype == "f16" else 2)
+    threads = target.threads_in(16)
     across = min(threads, 64, power_of_two_at_least(layer.channels // vector))
     config = Config((across, threads // across, 1), {"pixels": pixels, "oc": vector})
     return Choice(config, "gpu.add", "few and large workgroups, as there is little to do but start them")
@@ -74,7 +57,7 @@ def _depthwise_tile(layer: Layer, outputs_per_unit: int) -> tuple[int, int, int,
 
 def _depthwise(layer: Layer, target: Target) -> Choice:
     rows, columns, channels, subgroups = _depthwise_tile(layer, _outputs_per_unit(layer, target))
-    vector, threads = gcd(layer.channels, channels), _threads(subgroups, target)
+    vector, threads = gcd(layer.channels, channels), target.threads_in(subgroups)
     vectors = layer.channels // vector
     across = min(threads, 32, power_of_two_at_least(vectors))
     while across > 8 and -vectors % across > vectors // 5:
@@ -83,154 +66,3 @@ def _depthwise(layer: Layer, target: Target) -> Choice:
     config = Config((across, threads // across // down, down), {"oh": rows, "ow": columns, "oc": vector})
     why = f"{rows}x{columns} pixels a thread share inputs, and leave every compute unit enough threads"
     return Choice(config, "gpu.depthwise", why)
-
-
-class _Plan(NamedTuple):
-    """One way to share out a product. `slices` threads of a workgroup, in `split` workgroups, share a sum."""
-
-    down: int
-    across: int
-    tile_rows: int
-    tile_columns: int
-    slices: int
-    step: int
-    staged: bool
-    split: int = 1
-
-    def group(self) -> tuple[int, int, int]:
-        """A workgroup's rows, columns and threads."""
-        threads = self.down * self.across * self.slices
-        return self.down * self.tile_rows, self.across * self.tile_columns, threads
-
-
-class _Planner:
-    """Counts the reduction in words: the one or four channels that a multiplication takes."""
-
-    def __init__(self, layer: Layer, target: Target) -> None:
-        self.product = product = Product.of(layer)
-        self.target = target
-        self.word = 4 if layer.dtype == "i8" and target.int8_dot and product.channels % 4 == 0 else 1
-        self.word_bytes = self.word * layer.input_bits // 8
-        self.channels, self.length = product.channels // self.word, product.length // self.word
-        self.words_per_load = gcd(self.channels, _LOAD_BYTES // self.word_bytes)
-        self.per_register = 2 if layer.dtype == "f16" and target.native_half else 1
-
-    def best(self) -> _Plan:
-        product = self.product
-        deep_filters = self.length > self.channels >= 2 * self.target.subgroup_size
-        if product.columns <= 4 and deep_filters and product.blocks(16, 4) > self.target.compute_units:
-            # So few filters do not repay staging. Lanes read a pixel's channels side by side.
-            step = max(2, self.words_per_load)
-            slices = min(power_of_two_at_least(ceil_div(self.channels, step)), _threads(2, self.target))
-            plan = _Plan(2, 1, 4, power_of_two_at_least(product.columns), slices, step, staged=False)
-            if self._fits(plan):
-                return plan
-        tiles = [
-            (rows, columns)
-            for rows in reversed(halvings(min(256, power_of_two_at_least(product.rows))))
-            for columns in reversed(halvings(min(128, power_of_two_at_least(product.columns))))
-        ]
-        plans = ([*filter(self._fits, self._plans(*tile))] for tile in sorted(tiles, key=self._rough_work))
-        return min(chain(*islice(filter(None, plans), _SHORTLIST)), key=self._cycles)
-
-    def _rough_work(self, tile: tuple[int, int]) -> int:
-        """What a workgroup tile leaves the busiest compute unit to do."""
-        rows, columns = tile
-        groups = ceil_div(self.product.blocks(rows, columns), self.target.compute_units)
-        return groups * (rows * columns + _ROW_COST * rows + _COLUMN_COST * columns)
-
-    def _plans(self, rows: int, columns: int) -> Iterator[_Plan]:
-        tiles = [(4, 4), (8, 4), (2, 4), (1, 2), (4, 4 * self.per_register), (8, 4 * self.per_register)]
-        underused = self.product.blocks(rows, columns) < 2 * self.target.compute_units
-        splits = (1, 8) if underused and self.length >= 4096 else (1,)
-        for tile_rows, tile_columns in dict.fromkeys((min(r, rows), min(c, columns)) for r, c in tiles):
-            down, across = rows // tile_rows, columns // tile_columns
-            for subgroups in (4, 8, 16):
-                # Threads that the outputs cannot occupy share the reduction.
-                room = _threads(subgroups, self.target) // (down * across)
-                if not room:
-                    continue
-                slices = _power_within(min(room, self.length // 4), 1, _MOST_SLICES)
-                if _exchange_bytes(rows, columns, slices) > self.target.shared_memory_bytes:
-                    slices = 1
-                steps = [(step, True) for step in self._staged_steps(tile_rows, across, slices)]
-                if down == 1:
-                    steps.append((_power_within(self.channels // slices, 4, 16), False))
-                for split in splits:
-                    for step, staged in steps:
-                        yield _Plan(down, across, tile_rows, tile_columns, slices, step, staged, split)
-
-    def _staged_steps(self, tile_rows: int, across: int, slices: int) -> list[int]:
-        """Those that leave a thread the registers for its sums and for the inputs that it copies."""
-        if tile_rows == 8 and slices > 4:
-            return []
-        whole = 4 * ceil_div(self.length, 4 * slices)
-        longest = _power_within(64 // slices, 8, 16) * self.per_register
-        steps = [step for step in (8, 16, 32) if step <= longest and step < whole] + [whole] * (whole <= 32)
-        return [step for step in steps if step * tile_rows <= 12 * across * self.words_per_load]
-
-    def _fits(self, plan: _Plan) -> bool:
-        rows, columns, threads = plan.group()
-        staging = (rows + columns) * plan.step * plan.slices * self.word_bytes + (rows + 1) * _LOAD_BYTES
-        local_bytes = max(staging * plan.staged, _exchange_bytes(rows, columns, plan.slices))
-        return threads <= self.target.max_workgroup_threads and local_bytes <= self.target.shared_memory_bytes
-
-    def _cycles(self, plan: _Plan) -> float:
-        """Roughly, on the busiest compute unit. The weights were fitted to timings on an H200."""
-        down, across, tile_rows, tile_columns, slices, step, staged, split = plan
-        rows, columns, threads = plan.group()
-        groups = ceil_div(self.product.blocks(rows, columns) * split, self.target.compute_units)
-        subgroups = groups * ceil_div(threads, self.target.subgroup_size)
-        depth = step * slices
-        unbroken = self.length if staged else self.channels  # without staging, each tap starts a step
-        rounds = self.length // unbroken * ceil_div(unbroken, depth * split)
-
-        # What one thread loads and holds in a round. Weights that are not packed may come piecemeal.
-        aligned = self.product.columns % tile_columns == 0
-        pieces = 1 if self.product.has_constant_weights else self.word * (1 if aligned else tile_columns)
-        inputs, weights = step * tile_rows / self.words_per_load / (across if staged else 1), step / down
-        sums = tile_rows * tile_columns / self.per_register
-        copied = inputs * ceil_div(self.words_per_load * self.word_bytes, 4)
-        copied += weights * ceil_div(tile_columns * self.word_bytes, 4)
-        registers = 16 + 4 * sums + copied * staged
-        waves = ceil_div(groups, max(1, _REGISTERS_PER_UNIT // int(registers * threads)))
-
-        waiting = waves * rounds * (200 + 32 * (inputs + weights * pieces) + 0.43 * step * sums)
-        # Few lanes to a slice share few of their reads of local memory.
-        unshared = (tile_rows + tile_columns) * self.word_bytes * (staged and down * across < 16)
-        computing = subgroups * rounds * step * (sums * threads / 2048 + registers / 25 + 0.3 * unshared)
-        lines = rows / min(depth, self.channels) + ceil_div(columns * self.word_bytes, _LINE_BYTES) / 2
-        fetching = groups * rounds * depth * (lines + (rows + columns) * self.word_bytes / 100)
-        exchanging = (slices > 1) * 1.3 * subgroups * tile_rows * tile_columns + 12 * slices
-        storing = 0 if aligned else groups * rows * columns * tile_columns / 9
-        return waiting + computing + fetching + exchanging + storing + (split > 1) * _SECOND_LAUNCH_CYCLES
-
-
-def _exchange_bytes(rows: int, columns: int, slices: int) -> int:
-    return min(slices * rows * columns * 4, _EXCHANGE_BYTES) if slices > 1 else 0
-
-
-def _product(layer: Layer, target: Target) -> Choice:
-    planner = _Planner(layer, target)
-    product, plan = planner.product, planner.best()
-    rows, columns, _ = plan.group()
-    layout = "transposed" if columns <= 4 and not plan.staged else "packed"
-    # In quads, lanes read local memory in pairs, along rows and along columns alike.
-    quads = plan.staged and plan.down > 1 and plan.across > 1 and (plan.slices > 1 or plan.tile_rows < 8)
-    config = Config(
-        (plan.across, plan.down, 1),
-        product.tile(plan.tile_rows, plan.tile_columns, plan.step * planner.word),
-        lane_layout="QuadTile" if quads else "X",
-        vector_width=8 if plan.tile_columns == 8 else None,
-        staging_depth=int(plan.staged),
-        weight_layout=layout if product.has_constant_weights else "plain",
-        int8_dot=planner.word > 1,
-        split_reduction=plan.split,
-        reduction_threads=plan.slices,
-    )
-    why = f"{rows}x{columns} outputs a workgroup, {plan.slices * plan.split} threads to each sum"
-    return Choice(config, "gpu.staged" if plan.staged else "gpu.direct", why)
-
-
-def _power_within(number: int, least: int, most: int) -> int:
-    return power_of_two_at_most(min(max(number, least), most))

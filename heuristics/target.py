@@ -28,6 +28,10 @@ class Target(NamedTuple):
         properties = {field: overrides.pop(field) for field in _PROPERTIES if field in overrides}
         return TARGETS[name]._replace(**properties, options=overrides)
 
+    def threads_in(self, subgroups: int) -> int:
+        """Of a workgroup with that many subgroups, or as many as are allowed."""
+        return min(subgroups * self.subgroup_size, self.max_workgroup_threads)
+
     def check(self) -> None:
         """Raises `Unsupported` unless there is a rule for this target and its properties make sense."""
         check_name("target", self.name, TARGETS)

@@ -1,15 +1,18 @@
 """How close the `cpu` or `gpu` rule's first choice comes to the tuned best, on layers it was not fitted to.
 
-Run as `python -m scripts.rule_score`. The rules were fitted to the built-in suites and seeds up to 101.
+Run as `python -m scripts.rule_score`. `cpu` was fitted to seeds up to 101, and `gpu` up to 100.
 """
 
-from statistics import median
+from statistics import geometric_mean, median
 
+from scripts.kernel_speed_peers import empty_opencl_launch
 from scripts.tuned import first_choice, option_parser, summary, tune
 from scripts.unseen_layers import unseen_layers
 from tilewatch.device.discovery import select_device
+from tilewatch.device.driver import Driver
 from tilewatch.device.lock import device_lock
 from tilewatch.device.worker import Worker
+from tilewatch.kernels.generate import plan_kernel
 
 MEAN_TARGET, WORST_TARGET = 0.9, 0.6
 OPERATIONS = {"cpu": (10**7, 6 * 10**8), "gpu": (10**7, 2 * 10**9)}
@@ -22,27 +25,33 @@ def main() -> int:
     options = parser.parse_args()
     device = select_device(options.device)
     layers = unseen_layers(options.seed, options.layers, *OPERATIONS[device.kind])
-    scores = []
     with device_lock(device), Worker(device) as worker:
         best = tune(worker, layers, options.budget, options.winners)
         worker.restart()
-        print(
-            f"{device.name}, {device.driver}\n\n| Layer | Chosen, µs | Speed over the best |\n|---|---|---|"
-        )
-        for layer in layers:
-            pairs = worker.pairs(layer, first_choice(layer, device), best[layer], 30)
-            # The rule's choice is a candidate too, so it cannot beat the best.
-            score = min(1.0, median(tuned / chosen for chosen, tuned in pairs))
-            scores.append((score, layer.key))
-            print(
-                f"| {layer.key} | {median(chosen for chosen, _ in pairs) * 1e6:.1f} | {score:.2f} |",
-                flush=True,
-            )
+        configs = {layer: (first_choice(layer, device), best[layer]) for layer in layers}
+        pairs = {layer: worker.pairs(layer, *configs[layer], 30) for layer in layers}
+        worker.restart()
+        empty = empty_opencl_launch(Driver(device))
+    print(f"{device.name}, {device.driver}\n\n| Layer | Chosen, µs | Speed over the best |\n|---|---|---|")
+    scores = []
+    for layer in layers:
+        overheads = [empty * len(plan_kernel(layer, config, device).launches) for config in configs[layer]]
+        net = [(chosen - overheads[0], tuned - overheads[1]) for chosen, tuned in pairs[layer]]
+        scores.append((_score(net), layer.key))
+        print(f"| {layer.key} | {median(chosen for chosen, _ in net) * 1e6:.1f} | {_score(net):.2f} |")
     mean, worst, worst_layer = summary(scores)
     print(
         f"\nMean {mean:.3f} (target {MEAN_TARGET}); worst {worst:.2f} (target {WORST_TARGET}), {worst_layer}"
     )
+    if empty:
+        gross = geometric_mean(map(_score, pairs.values()))
+        print(f"Mean {gross:.3f} before an empty launch's {empty * 1e6:.1f} µs is taken off each launch")
     return int(mean < MEAN_TARGET or worst < WORST_TARGET)
+
+
+def _score(pairs: list[tuple[float, float]]) -> float:
+    """The rule's choice is a candidate too, so it cannot beat the best."""
+    return min(1.0, median(tuned / chosen for chosen, tuned in pairs))
 
 
 if __name__ == "__main__":
