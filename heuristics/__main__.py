@@ -8,4 +8,5 @@ from heuristics.protocol import reply_to
 if __name__ == "__main__":
     for line in sys.stdin.buffer:
         if line.strip():
-            print(json.dumps(reply_to(line)), flush=True)
+            sys.stdout.write(f"{json.dumps(reply_to(line))}\n")
+            sys.stdout.flush()

@@ -52,7 +52,8 @@ def _program(
 
 for _command in _COMMANDS:
     # Given in full, or the list of commands would cut it short.
-    app.command(short_help=(_command.__doc__ or "").partition("\n")[0])(explaining_failures(_command))
+    _summary = (_command.__doc__ or "").partition("\n")[0]
+    app.command(_command.__name__, short_help=_summary)(explaining_failures(_command))
 
 
 def main() -> None:
@@ -60,6 +61,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Typer builds a parser for every command that it knows.
+    if named := [info for info in app.registered_commands if [info.name] == sys.argv[1:2]]:
+        app.registered_commands = named
     try:
         sys.exit(app(prog_name="tilewatch", standalone_mode=False))
     except UsageError as error:

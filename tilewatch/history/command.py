@@ -33,6 +33,10 @@ class HeuristicsCommand:
         self._stopped = False
         self._idle: dict[bool, list[Launcher]] = {False: [], True: []}  # by `again`
 
+    def expect(self, askers: int) -> None:
+        """Starts now what that many threads will need, so that it is ready when they ask."""
+        self._idle[False] += [Launcher(_inherited()) for _ in range(askers - len(self._idle[False]))]
+
     def build(self, tree: Path) -> None:
         if self._settings.build:
             self._execute(tree, None)
@@ -68,7 +72,7 @@ class HeuristicsCommand:
             name, words, limit_key, output_limit = "command", settings.command, "timeout", MAX_OUTPUT_BYTES
         time_limit = getattr(settings, limit_key)
         command = [word.replace("{python}", sys.executable) for word in words]
-        environment = _environment(tree, settings.paths)
+        search_path = _search_path(tree, settings.paths)
         # Files, not pipes: the system bounds their size, and a stray grandchild cannot hold them open.
         with (
             tempfile.NamedTemporaryFile(prefix="tilewatch-") as stdin,
@@ -82,8 +86,8 @@ class HeuristicsCommand:
             try:
                 launcher = self._idle[again].pop()
             except IndexError:
-                launcher = Launcher(environment)
-            process = launcher.start(command, tree, environment, streams, group, output_limit)
+                launcher = Launcher(_inherited())
+            process = launcher.start(command, tree, search_path, streams, group, output_limit)
             if self._stopped:  # `stop` may have come before the process joined
                 _kill(group)
             status = _status(launcher, process, group, time_limit)
@@ -137,17 +141,19 @@ def _status(launcher: Launcher, process: int, group: int, time_limit: float) -> 
     return None if expired.is_set() else status
 
 
-def _environment(tree: Path, paths: Sequence[str]) -> dict[str, str]:
+def _inherited() -> dict[str, str]:
     """The webhook's address is a secret, which the repository's code has no use for."""
-    withheld = ("PYTHONSAFEPATH", "TILEWATCH_WEBHOOK")
-    environment = {name: value for name, value in os.environ.items() if name not in withheld}
+    withheld = ("PYTHONPATH", "PYTHONSAFEPATH", "TILEWATCH_WEBHOOK")
+    return {name: value for name, value in os.environ.items() if name not in withheld}
+
+
+def _search_path(tree: Path, paths: Sequence[str]) -> list[str]:
     inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     # A package of another name may use the installed one as a library.
     tracked = any(path == "." or "heuristics" in path.split("/") for path in paths)
     shadow = [str(_SHADOW)] if tracked else []
     # Relative entries lie in the export, so they go before the shadow.
-    search_path = [str(tree), *sorted([*shadow, *inherited], key=os.path.isabs)]
-    return environment | {"PYTHONPATH": os.pathsep.join(search_path)}
+    return [str(tree), *sorted([*shadow, *inherited], key=os.path.isabs)]
 
 
 def _kill(group: int) -> None:

@@ -71,16 +71,15 @@ def _serve() -> Any:
             os.write(1, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(process, 0)[1]))
 
 
-def _enter(tree: str, environment: dict[str, str], streams: list[str], group: int, output_limit: int) -> None:
+def _enter(tree: str, search_path: list[str], streams: list[str], group: int, output_limit: int) -> None:
     for number, path in enumerate(streams):
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND if number else os.O_RDONLY)
         os.dup2(descriptor, number)
         os.close(descriptor)
     os.setpgid(0, group)
     os.chdir(tree)
-    os.environ.clear()
-    os.environ.update(environment)
-    sys.path[:0] = map(os.path.abspath, environment["PYTHONPATH"].split(os.pathsep))
+    os.environ["PYTHONPATH"] = os.pathsep.join(search_path)
+    sys.path[:0] = map(os.path.abspath, search_path)
     allowed, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
     if output_limit and not 0 <= allowed < output_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (output_limit, output_limit))

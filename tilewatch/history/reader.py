@@ -34,7 +34,7 @@ class ChoiceReader:
         check: LegalityCheck,
     ) -> None:
         self.paths = TrackedPaths(repository, settings.paths)
-        self._command = HeuristicsCommand(settings)
+        self.command = HeuristicsCommand(settings)
         self._device = device
         self._parser = ReplyParser(check)
         self._absent = Sheet(
@@ -67,7 +67,7 @@ class ChoiceReader:
                 if on_read:
                     on_read(sharing[content])
         except BaseException:
-            self._command.stop()
+            self.command.stop()
             raise
         finally:
             pool.shutdown(cancel_futures=True)
@@ -79,7 +79,7 @@ class ChoiceReader:
                 tree = Path(folder).resolve()
                 self.paths.export(commit, tree)
                 try:
-                    self._command.build(tree)
+                    self.command.build(tree)
                 except CommandFailure as failure:
                     self._fail(content, missing, failure)
                 else:
@@ -105,7 +105,7 @@ class ChoiceReader:
                     self._ask(tree, content, [scope])
 
     def _ask_together(self, tree: Path, content: str, scopes: Sequence[Scope]) -> None:
-        lines = iter(self._command.ask(tree, [line for scope in scopes for line in self._requests[scope][0]]))
+        lines = iter(self.command.ask(tree, [line for scope in scopes for line in self._requests[scope][0]]))
         replies = {scope: "\n".join(islice(lines, len(scope.shapes))) for scope in scopes}
         sheets = {scope: self._sheet(scope, text) for scope, text in replies.items()}
         self._check_repeatable(tree, {scope: sheet for scope, sheet in sheets.items() if scope.timed})
@@ -126,7 +126,7 @@ class ChoiceReader:
         if not asked:
             return
         asked *= math.ceil(_FEWEST_REPEATS / len(asked))
-        replies = self._command.ask(tree, [request for _, _, request, _ in asked], again=True)
+        replies = self.command.ask(tree, [request for _, _, request, _ in asked], again=True)
         limits = {scope: scope.target.limits(self._device) for scope in sheets}
         for (scope, layer, _, choice), reply in zip(asked, replies, strict=True):
             if self._parser.parse(reply, layer, limits[scope]).identity != choice.identity:

@@ -23,8 +23,7 @@ class Launcher:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd="/",
-            # Each command brings its own import path.
-            env={name: value for name, value in environment.items() if name != "PYTHONPATH"},
+            env=environment,
             process_group=0,  # out of reach of Ctrl-C
         )
         self._orders, self._answers = cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout)
@@ -34,13 +33,13 @@ class Launcher:
         self,
         command: Sequence[str],
         tree: Path,
-        environment: Mapping[str, str],
+        search_path: Sequence[str],
         streams: Sequence[Path],
         group: int,
         output_limit: int,
     ) -> int:
         """Returns the process's id. `streams` are the files for its input, output and errors."""
-        order = (list(command), str(tree), dict(environment), [*map(str, streams)], group, output_limit)
+        order = (list(command), str(tree), list(search_path), [*map(str, streams)], group, output_limit)
         with suppress(BrokenPipeError):
             self._orders.write(marshal.dumps(order))
             self._orders.flush()

@@ -64,6 +64,7 @@ def diff(project: Project, first: str, second: str | None) -> Diff:
     notes = [] if device else ["No OpenCL device was found: `cpu` and `gpu` are asked with stock properties."]
     # Checking every config takes longer than reading it, so only those that changed are checked.
     survey = Survey(project, device, Progress(), project.reader(device, check=lambda *_: None))
+    survey.reader.command.expect(len(ends))
     configured = [_widened(project, scope) for scope in project.timed_scopes(device)]
     others = (
         [] if project.overrides.targets else [_widened(project, s) for s in project.untimed_scopes(device)]
