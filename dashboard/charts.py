@@ -1,6 +1,8 @@
 """The charts of findings. The colours hold their contrast on light and dark backgrounds alike."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
 
 import altair as alt
 import pandas as pd
@@ -61,11 +63,20 @@ def show_heat_map(findings: Sequence[Finding], columns: Sequence[Commit]) -> Non
         }
         cells.setdefault((cell["Layer"], finding.commit), cell)
     rows = list(dict.fromkeys(layer for layer, _ in cells))
-    level = len(columns) <= 11
-    base = alt.Chart(pd.DataFrame(cells.values())).encode(
-        alt.X(
-            "column:N", title=None, scale=alt.Scale(domain=[short(commit.hash) for commit in columns])
-        ).axis(
+    parameters = {"rows": rows, "columns": [short(commit.hash) for commit in columns]}
+    params = [{"name": name, "value": value} for name, value in parameters.items()]
+    st.vega_lite_chart(
+        pd.DataFrame(cells.values()),
+        _heat_map_template(level=len(columns) <= 11) | {"params": params},
+        height=len(rows) * _ROW_HEIGHT + 110,
+    )
+
+
+@cache
+def _heat_map_template(*, level: bool) -> dict[str, Any]:
+    """Built once, as the trend chart is. `level` labels are not slanted."""
+    base = alt.Chart().encode(
+        alt.X("column:N", title=None, scale=alt.Scale(domain=alt.ExprRef("columns"))).axis(
             orient="top",
             labelAngle=0 if level else -50,
             labelAlign="center" if level else "left",
@@ -73,19 +84,27 @@ def show_heat_map(findings: Sequence[Finding], columns: Sequence[Commit]) -> Non
             ticks=True,
             labelOverlap=False,
         ),
-        _names("Layer", rows),
+        _names("Layer", alt.ExprRef("rows")),
         tooltip=tooltips("Commit", "Layer", "Verdict", "Time"),
         href=alt.Href("url:N"),
     )
     colours = alt.Scale(domain=list(_HEAT), range=[colour for colour, _ in _HEAT.values()])
     legend = alt.Legend(title=None, orient="bottom", symbolType="square", symbolOpacity=1)
-    chart = base.mark_rect(cornerRadius=3, strokeWidth=2.5, cursor="pointer").encode(
-        color=alt.Color("heat:N", scale=colours, legend=legend), stroke=alt.Stroke("edge:N", scale=None)
-    ) + base.mark_text(fontSize=11, cursor="pointer").encode(
-        text=alt.Text("glyph:N"), color=alt.Color("ink:N", scale=None)
+    chart = alt.layer(
+        base.mark_rect(cornerRadius=3, strokeWidth=2.5, cursor="pointer").encode(
+            alt.Color("heat:N", scale=colours, legend=legend), alt.Stroke("edge:N", scale=None)
+        ),
+        base.mark_text(fontSize=11, cursor="pointer").encode(
+            alt.Text("glyph:N"), alt.Color("ink:N", scale=None)
+        ),
+        data=alt.NamedData("cells"),
     )
-    chart = chart.resolve_scale(color="independent").configure_scale(bandPaddingInner=0.14)
-    st.altair_chart(chart.properties(height=len(rows) * _ROW_HEIGHT + 110, **SAME_TAB), width="stretch")
+    return {
+        "layer": chart.to_dict(validate=False)["layer"],
+        "resolve": {"scale": {"color": "independent"}},
+        "config": {"scale": {"bandPaddingInner": 0.14}},
+        **SAME_TAB,
+    }
 
 
 def _heat(finding: Finding) -> str:
@@ -97,11 +116,11 @@ def _heat(finding: Finding) -> str:
     return finding.verdict if finding.verdict in _HEAT else "undecided"
 
 
-def _names(field: str, rows: Sequence[str]) -> alt.Y:
+def _names(field: str, rows: list[str] | alt.ExprRef) -> alt.Y:
     axis = alt.Axis(
         labelLimit=_NAME_WIDTH, labelOverlap=False, labelBaseline="middle", labelFlush=False, grid=True
     )
-    return alt.Y(f"{field}:N", title=None, scale=alt.Scale(domain=list(rows)), axis=axis)
+    return alt.Y(f"{field}:N", title=None, scale=alt.Scale(domain=rows), axis=axis)
 
 
 def show_intervals(findings: Sequence[Finding], devices: Sequence[str]) -> None:

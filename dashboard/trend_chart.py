@@ -158,14 +158,16 @@ class TrendChart:
             "hashes": {str(position): mainline[position][:7] for position in positions},
         }
         params = [{"name": name, "value": value} for name, value in parameters.items()]
-        st.vega_lite_chart(
-            pd.DataFrame(self._rows, columns=_COLUMNS), _template() | {"params": params}, height=height
-        )
+        # The browser compiles every layer, with rows or without. The current level's brings the axes.
+        kinds = {"level", *(row["kind"] for row in self._rows)}
+        layers = [layer for kind, layer in _layers().items() if kind in kinds]
+        specification = {"layer": layers, "params": params, **SAME_TAB}
+        st.vega_lite_chart(pd.DataFrame(self._rows, columns=_COLUMNS), specification, height=height)
 
 
 @cache
-def _template() -> dict[str, Any]:
-    """Built once: Altair takes longer to build a chart than the page takes to fill it."""
+def _layers() -> dict[str, Any]:
+    """By the kind of row that each draws. Built once: Altair is slower than the rest of the page."""
     axis = alt.Axis(
         values=alt.ExprRef("ticks"),
         labelExpr="hashes[datum.value]",
@@ -183,7 +185,7 @@ def _template() -> dict[str, Any]:
     tooltip = tooltips("Commit", "Throughput", "Note")
 
     def rows(kind: str) -> alt.Chart:
-        chart: alt.Chart = alt.Chart().transform_filter(alt.datum.kind == kind)
+        chart: alt.Chart = alt.Chart(name=kind).transform_filter(alt.datum.kind == kind)
         return chart
 
     line = {"x": x, "y": y, "detail": alt.Detail("line:N"), "order": alt.OrderValue(None)}
@@ -210,4 +212,4 @@ def _template() -> dict[str, Any]:
         ),
         data=alt.NamedData("rows"),
     )
-    return {"layer": chart.to_dict(validate=False)["layer"], **SAME_TAB}
+    return {layer.pop("name"): layer for layer in chart.to_dict(validate=False)["layer"]}

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Locator, Page, sync_playwright
 
 from scripts.dashboard_server import running_dashboard
 from scripts.synthetic_records import SyntheticRecords, synthetic_rig
@@ -82,23 +82,28 @@ _SHOWN = """text => document.querySelector("[data-test-script-state=notRunning]"
 def journey(watch: Stopwatch, address: str) -> None:
     page = watch.page
 
+    def click(target: Locator) -> Callable[[], object]:
+        """Finding the place is slow, and is no work of the dashboard, so it comes before the clock."""
+        target.scroll_into_view_if_needed()
+        box = target.bounding_box()
+        assert box
+        return lambda: page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+
     def follow(name: str) -> Callable[[], object]:
-        return lambda: page.locator(f"[data-testid=stSidebar] a:has-text('{name}')").dispatch_event("click")
+        return click(page.locator(f"[data-testid=stSidebar] a:has-text('{name}')"))
 
     watch.time("first page", lambda: page.goto(address), "Commits that changed a choice")
-    watch.time(
-        "open a commit", lambda: page.locator(".card h3 a").first.dispatch_event("click"), "Source diff"
-    )
+    watch.time("open a commit", click(page.locator(".card h3 a").first), "Source diff")
     page.get_by_label("Why is this intended?").fill("synthetic")
-    watch.time("accept", lambda: page.get_by_label("Why is this intended?").press("Enter"), "Accepted:")
+    watch.time("accept", lambda: page.keyboard.press("Enter"), "Accepted:")
     watch.time("layer", follow("Layer"), "The OpenCL C")
-    watch.time("raw times", page.get_by_text("Raw times").click, "raw time of one run")
+    watch.time("raw times", click(page.get_by_text("Raw times")), "raw time of one run")
     watch.time("compare", follow("Compare"), "Commits in between")
     watch.time("headroom", follow("Headroom"), "To get there")
     watch.time("triage", follow("Triage"), "Newest first, whatever")
     watch.time("overview", follow("Overview"), "Commits that changed a choice")
     page.get_by_label("Network", exact=True).click()
-    watch.time("filter", page.get_by_role("option", name="net3").click, "The filters hide")
+    watch.time("filter", click(page.get_by_role("option", name="net3")), "The filters hide")
 
 
 def measure(commits: int) -> tuple[float, float, float]:

@@ -169,7 +169,7 @@ def _show_kernel(view: View, placement: Placement, tuned: Headroom | None) -> No
             st.warning(f"This device cannot run it: {markdown_text(str(error))}")
             return
         source = plan_kernel(layer, config, ledger.rig.device).source
-        st.code(source, "c", height=420)
+        st.code(source, None, height=420)  # highlighted, it would be most of the page's elements
 
 
 show_layer(current_view.get())
