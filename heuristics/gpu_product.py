@@ -169,5 +169,6 @@ def choose_product(layer: Layer, target: Target) -> Choice:
         split_reduction=plan.split,
         reduction_threads=plan.slices,
     )
-    why = f"{rows}x{columns} outputs a workgroup, {plan.slices * plan.split} threads to each sum"
+    sharing = plan.slices * plan.split
+    why = f"{rows}x{columns} outputs a workgroup" + f", {sharing} threads to each sum" * (sharing > 1)
     return Choice(config, "gpu.staged" if plan.staged else "gpu.direct", why)

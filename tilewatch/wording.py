@@ -28,7 +28,7 @@ def time_change(ratio: float) -> str:
     """New time over old, as in `+12%` or `31.0x`."""
     if ratio >= 2:
         return f"{ratio:.1f}x"
-    return f"{ratio - 1:+.{1 if abs(ratio - 1) < 0.1 else 0}%}"
+    return f"{ratio - 1:+z.{1 if abs(ratio - 1) < 0.1 else 0}%}"
 
 
 def duration(seconds: float) -> str:
