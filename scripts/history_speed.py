@@ -69,8 +69,9 @@ def main() -> None:
         print("| Measure | Result |\n|---|---|")
         diffs = [afresh(short, "diff", hashes[0], hashes[100], "--suite=standard").seconds for _ in range(9)]
         print(f"| `diff`, `standard`, all targets, median of 9 | {median(diffs):.2f} s |")
-        ours = afresh(short, "run", f"{hashes[0]}..main")
-        show("`run`, 200 commits", ours)
+        runs = [afresh(short, "run", f"{hashes[0]}..main") for _ in range(5)]
+        ours = sorted(runs, key=lambda finished: finished.seconds)[2]
+        show("`run`, 200 commits, median of 5", ours)
         if "asv" not in arguments.skip:
             shutil.rmtree(short.root / ".asv")
             short.prepare_asv()
