@@ -2,9 +2,9 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
-from tilewatch.analysis.changes import Step
+from tilewatch.analysis.changes import Change, Step
 from tilewatch.analysis.ledger import Ledger
 from tilewatch.analysis.questions import Questions
 from tilewatch.choice import Track
@@ -24,20 +24,30 @@ def fixed_by(ledger: Ledger, finding: Finding, questions: Questions) -> str | No
     if _undoes_excursion(ledger, finding, steps[:landed]):
         return finding.commit
     recovery = next(_recoveries(ledger, finding, steps[max(landed - 1, 0) :], questions), None)
-    if not recovery or _crept_back(ledger, finding, steps[steps.index(recovery) :], questions):
+    if not recovery:
         return None
-    order = ledger.lineage.order
-    later = [c for c in ledger.changes[finding.series] if order.get(c.commit, -1) > order[finding.commit]]
-    config = finding.change_key.after
-    if steps[-1].choice.identity == config and all(change.after.identity != config for change in later):
+    recovered = bisect_right(steps, recovery.position, key=lambda step: step.position) - 1
+    if _crept_back(ledger, finding, steps[recovered:], questions):
+        return None
+    changes, landing_commit = ledger.changes[finding.series], ledger.lineage.mainline[recovery.position]
+    config, later = finding.change_key.after, _changes_up_to(ledger, changes, finding.commit)
+    if steps[-1].choice.identity == config and all(
+        change.after.identity != config for change in changes[later:]
+    ):
         return None  # A merge dropped the fix, and no other finding answers for that.
     authors = (
         change.commit
-        for change in reversed(later)
+        for change in reversed(changes[later : _changes_up_to(ledger, changes, landing_commit)])
         if change.after.identity == recovery.choice.identity
         and ledger.lineage.landing[change.commit] == recovery.position
     )
-    return next(authors, ledger.lineage.mainline[recovery.position])
+    return next(authors, landing_commit)
+
+
+def _changes_up_to(ledger: Ledger, changes: Sequence[Change], commit: str) -> int:
+    """How many of a series' changes are no newer than `commit`."""
+    order = ledger.lineage.order
+    return bisect_right(changes, order[commit], key=lambda change: order.get(change.commit, -1))
 
 
 def _crept_back(ledger: Ledger, finding: Finding, steps: Sequence[Step], questions: Questions) -> bool:
@@ -46,18 +56,17 @@ def _crept_back(ledger: Ledger, finding: Finding, steps: Sequence[Step], questio
     After a larger step, or an exact return to the old config, a later finding answers for the loss.
     """
     layer, _, before, _ = finding.change_key
-    configs = [before, *(step.choice.identity for step in steps)]
-    if finding.verdict != "regressed" or before in configs[1:]:
+    if finding.verdict != "regressed":
         return False
     worst_case = 1.0
-    for old, new in pairwise(configs):
+    for old, new in pairwise(chain([before], (step.choice.identity for step in steps))):
         link = ledger.evidence.judgement(layer, old, new)
-        if not link or link.verdict not in HARMLESS:
+        if new == before or not link or link.verdict not in HARMLESS:
             return False
         worst_case *= link.estimate.high
     if worst_case <= 1 + ledger.evidence.threshold:
         return False
-    direct = questions.answer(finding, before, configs[-1])
+    direct = questions.answer(finding, before, steps[-1].choice.identity)
     return direct is not None and direct.verdict == "regressed"
 
 
