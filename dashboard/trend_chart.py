@@ -188,14 +188,15 @@ def _layers() -> dict[str, Any]:
         chart: alt.Chart = alt.Chart(name=kind).transform_filter(alt.datum.kind == kind)
         return chart
 
+    # The markers speak for a line: describing each of its points to screen readers is slow.
     line = {"x": x, "y": y, "detail": alt.Detail("line:N"), "order": alt.OrderValue(None)}
     chart = alt.layer(
         rows("event")
         .mark_rule(color=NEUTRAL, strokeDash=[2, 3], strokeWidth=1.5)
         .encode(x, tooltip=tooltips("Note")),
-        rows("best").mark_line(color=FASTER, strokeDash=[7, 4], strokeWidth=1.5).encode(**line),
-        rows("earlier level").mark_line(color=NEUTRAL, strokeWidth=1.1).encode(**line),
-        rows("level").mark_line(color=LINE, strokeWidth=2).encode(**line),
+        rows("best").mark_line(aria=False, color=FASTER, strokeDash=[7, 4], strokeWidth=1.5).encode(**line),
+        rows("earlier level").mark_line(aria=False, color=NEUTRAL, strokeWidth=1.1).encode(**line),
+        rows("level").mark_line(aria=False, color=LINE, strokeWidth=2).encode(**line),
         rows("raw")
         .mark_point(color=NEUTRAL, shape="cross", size=45, filled=True)
         .encode(x, y, tooltip=tooltip),

@@ -17,6 +17,7 @@ Status = Literal["open", "fixed", "accepted", "obsolete"]
 FAILING: tuple[Verdict, ...] = ("regressed", "broken")
 UNDECIDED: tuple[Verdict, ...] = ("suspected", "inconclusive", "unmeasured")
 HARMLESS: tuple[Verdict, ...] = ("improved", "equivalent")
+_WORST_FIRST = ("broken", "regressed", *UNDECIDED, *HARMLESS)
 
 
 class ChangeKey(NamedTuple):
@@ -142,8 +143,7 @@ class Finding:
 def severity(finding: Finding) -> tuple[int, int, float]:
     """A sort key: what needs attention first, and within that the worst first."""
     attention = 0 if finding.failing else 1 if finding.undecided else 2
-    order = ("broken", "regressed", *UNDECIDED, *HARMLESS).index(finding.verdict)
-    return attention, order, -(finding.time_ratio or 1.0)
+    return attention, _WORST_FIRST.index(finding.verdict), -(finding.time_ratio or 1.0)
 
 
 def by_commit(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
