@@ -16,7 +16,7 @@ from tilewatch.finding import Finding
 SLOWER, FASTER, DOUBT, NEUTRAL, LINE = "#e0661a", "#2f86d9", "#b8960c", "#8b909a", "#6f7f95"
 # For what is neither good nor bad.
 ACCENT = "#9b62d6"
-SAME_TAB = {"usermeta": {"embedOptions": {"loader": {"target": "_self"}}}}
+_SAME_TAB = {"usermeta": {"embedOptions": {"loader": {"target": "_self"}}}}
 
 _HEAT = {
     "2x slower or more": ("#b84500", "white"),
@@ -41,6 +41,14 @@ def tooltips(*fields: str) -> list[alt.Tooltip]:
     return [alt.Tooltip(f"{field}:N") for field in fields]
 
 
+def show_template(
+    template: Mapping[str, Any], data: pd.DataFrame, parameters: Mapping[str, object], *, height: int
+) -> None:
+    """Fills in a chart that was built once. Its links open in the same tab."""
+    params = [{"name": name, "value": value} for name, value in parameters.items()]
+    st.vega_lite_chart(data, {**template, "params": params, **_SAME_TAB}, height=height)
+
+
 def show_heat_map(findings: Sequence[Finding], columns: Sequence[Commit]) -> None:
     """`findings` come in order of severity, and give the rows their order."""
     subjects = {commit.hash: commit.subject for commit in columns}
@@ -63,11 +71,10 @@ def show_heat_map(findings: Sequence[Finding], columns: Sequence[Commit]) -> Non
         }
         cells.setdefault((cell["Layer"], finding.commit), cell)
     rows = list(dict.fromkeys(layer for layer, _ in cells))
-    parameters = {"rows": rows, "columns": [short(commit.hash) for commit in columns]}
-    params = [{"name": name, "value": value} for name, value in parameters.items()]
-    st.vega_lite_chart(
+    show_template(
+        _heat_map_template(level=len(columns) <= 11),
         pd.DataFrame(cells.values()),
-        _heat_map_template(level=len(columns) <= 11) | {"params": params},
+        {"rows": rows, "columns": [short(commit.hash) for commit in columns]},
         height=len(rows) * _ROW_HEIGHT + 110,
     )
 
@@ -103,7 +110,6 @@ def _heat_map_template(*, level: bool) -> dict[str, Any]:
         "layer": chart.to_dict(validate=False)["layer"],
         "resolve": {"scale": {"color": "independent"}},
         "config": {"scale": {"bandPaddingInner": 0.14}},
-        **SAME_TAB,
     }
 
 

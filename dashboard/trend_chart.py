@@ -8,11 +8,10 @@ from typing import Any
 import altair as alt
 import numpy as np
 import pandas as pd
-import streamlit as st
 from numpy.typing import NDArray
 
 from dashboard import parts, url
-from dashboard.charts import DOUBT, FASTER, LINE, NEUTRAL, SAME_TAB, SLOWER, tooltips
+from dashboard.charts import DOUBT, FASTER, LINE, NEUTRAL, SLOWER, show_template, tooltips
 from dashboard.markup import Html, separated, tag
 from dashboard.view import View
 from tilewatch import wording
@@ -157,12 +156,12 @@ class TrendChart:
             * max((value for row in self._rows if isinstance(value := row["value"], float)), default=1),
             "hashes": {str(position): mainline[position][:7] for position in positions},
         }
-        params = [{"name": name, "value": value} for name, value in parameters.items()]
         # The browser compiles every layer, with rows or without. The current level's brings the axes.
         kinds = {"level", *(row["kind"] for row in self._rows)}
         layers = [layer for kind, layer in _layers().items() if kind in kinds]
-        specification = {"layer": layers, "params": params, **SAME_TAB}
-        st.vega_lite_chart(pd.DataFrame(self._rows, columns=_COLUMNS), specification, height=height)
+        show_template(
+            {"layer": layers}, pd.DataFrame(self._rows, columns=_COLUMNS), parameters, height=height
+        )
 
 
 @cache

@@ -37,8 +37,9 @@ def main() -> int:
     for layer in layers:
         overheads = [empty * len(plan_kernel(layer, config, device).launches) for config in configs[layer]]
         net = [(chosen - overheads[0], tuned - overheads[1]) for chosen, tuned in pairs[layer]]
-        scores.append((_score(net), layer.key))
-        print(f"| {layer.key} | {median(chosen for chosen, _ in net) * 1e6:.1f} | {_score(net):.2f} |")
+        score = _score(net)
+        scores.append((score, layer.key))
+        print(f"| {layer.key} | {median(chosen for chosen, _ in net) * 1e6:.1f} | {score:.2f} |")
     mean, worst, worst_layer = summary(scores)
     print(
         f"\nMean {mean:.3f} (target {MEAN_TARGET}); worst {worst:.2f} (target {WORST_TARGET}), {worst_layer}"

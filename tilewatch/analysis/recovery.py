@@ -20,14 +20,13 @@ def command_fixed_by(ledger: Ledger, track: Track, commit: str) -> str | None:
 
 def fixed_by(ledger: Ledger, finding: Finding, questions: Questions) -> str | None:
     steps = ledger.steps[finding.series]
-    landed = bisect_right(steps, ledger.lineage.landing[finding.commit], key=lambda step: step.position)
+    landed = _steps_up_to(steps, ledger.lineage.landing[finding.commit])
     if _undoes_excursion(ledger, finding, steps[:landed]):
         return finding.commit
     recovery = next(_recoveries(ledger, finding, steps[max(landed - 1, 0) :], questions), None)
-    if not recovery:
-        return None
-    recovered = bisect_right(steps, recovery.position, key=lambda step: step.position) - 1
-    if _crept_back(ledger, finding, steps[recovered:], questions):
+    if not recovery or _crept_back(
+        ledger, finding, steps[_steps_up_to(steps, recovery.position) - 1 :], questions
+    ):
         return None
     changes, landing_commit = ledger.changes[finding.series], ledger.lineage.mainline[recovery.position]
     config, later = finding.change_key.after, _changes_up_to(ledger, changes, finding.commit)
@@ -42,6 +41,10 @@ def fixed_by(ledger: Ledger, finding: Finding, questions: Questions) -> str | No
         and ledger.lineage.landing[change.commit] == recovery.position
     )
     return next(authors, landing_commit)
+
+
+def _steps_up_to(steps: Sequence[Step], position: int) -> int:
+    return bisect_right(steps, position, key=lambda step: step.position)
 
 
 def _changes_up_to(ledger: Ledger, changes: Sequence[Change], commit: str) -> int:

@@ -62,16 +62,12 @@ def open_project(
     return Project(Path.cwd(), Overrides(suite, targets or (), device, size, layers or ()))
 
 
-def start_budget(text: str | None) -> Budget:
-    return Budget(None if text is None else parse_duration(text))
-
-
 @contextmanager
 def measuring(budget: str | None) -> Iterator[tuple[Budget, Progress]]:
     """Import the workflow inside the block: the device's processes start meanwhile."""
     from tilewatch.cli.progress import show_progress
     from tilewatch.device.spares import keeping_spares
 
-    allowed = start_budget(budget)
+    allowed = Budget(None if budget is None else parse_duration(budget))
     with keeping_spares(), show_progress() as progress:
         yield allowed, progress
