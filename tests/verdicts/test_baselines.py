@@ -244,3 +244,19 @@ def test_a_baseline_that_was_rewritten_away_and_no_longer_runs_is_not_clean(lab,
     lab("run")
     lab("accept", "HEAD", "--why=a new start")
     assert lab("run").status == 0
+
+
+@pytest.mark.parametrize("costs", [(200, 201, 194, 187, 181, 175, 180, 185), (200, 202, 197, 196)])
+def test_a_run_that_pairs_only_steps_hides_no_loss_and_repeats_no_step(lab, fake, monkeypatch, costs):
+    """As when the budget ends: each step is within the threshold, and no faster kernel is elected yet."""
+    lab.edit(a=costing(costs[0]))
+    lab.git("commit", "--all", "--amend", "--no-edit")
+    for cost in costs[1:]:
+        lab.choose(a=costing(cost))
+    with monkeypatch.context() as patch:
+        patch.setattr("tilewatch.analysis.distances.Distances.ask", lambda *_: None)
+        result = lab("run", "--json")
+    compared = [(f["base"], f["commit"]) for f in result.findings]
+    assert len(compared) == len(set(compared))
+    slower = costs[-1] > 1.05 * min(costs)
+    assert (result.status, lab("run").status) == ((2, 1) if slower else (0, 0))

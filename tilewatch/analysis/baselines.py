@@ -249,7 +249,7 @@ class BaselineWalk:
         tip, best = self._stops[-1], self._levels[self._baseline_depth].best
         self._keep_doubt()
         contenders = [stop for stop in self._contenders.values() if stop.kernel != best.kernel]
-        others = [stop for stop in contenders if stop.kernel != tip.kernel]
+        others = [stop for stop in contenders if not self._distances.keeps_up(stop, tip)]
         if others and not tip.carried and all(finding.acceptances for _, finding in self._unfixed):
             self._doubt([others[-1], tip])
         waiting = tuple(Reference(stop.commit, stop.choice) for stop in contenders)

@@ -7,7 +7,7 @@ from tilewatch.analysis.line import Stop
 from tilewatch.analysis.questions import Questions
 from tilewatch.analysis.statistics import Estimate, Judgement
 from tilewatch.choices import Series
-from tilewatch.finding import Finding
+from tilewatch.finding import HARMLESS, Finding
 
 # A change of less than this part of the threshold is not worth pairs of its own.
 NEGLIGIBLE = 0.2
@@ -45,6 +45,11 @@ class Distances:
 
     def pair(self, before: Stop, after: Stop) -> Judgement | None:
         return self._history.judgement(self._series.layer, before.kernel, after.kernel, after.commit)
+
+    def keeps_up(self, before: Stop, after: Stop) -> bool:
+        """Whether the pairs on record show that `after` is no slower. It asks for none."""
+        direct = self.pair(before, after)
+        return before.kernel == after.kernel or bool(direct and direct.verdict in HARMLESS)
 
     def decided(self, before: Stop, after: Stop) -> Judgement | None:
         """Asks, if there is no verdict yet."""
