@@ -84,3 +84,26 @@ def test_iree(lab):
         [32, 1, 1],
     ]
     assert "tile_sizes" in stem["fields"] and matmul["fields"] == ["source"]
+
+
+def test_iree_on_vulkan_gives_right_outputs_and_one_device_across_its_upgrades(lab, monkeypatch):
+    drivers = list(Path(sys.prefix).glob("mesa/share/vulkan/icd.d/lvp_icd*.json"))
+    if not drivers:
+        pytest.skip("it needs Mesa's software Vulkan device, which .ci/run installs")
+    monkeypatch.setenv("VK_DRIVER_FILES", str(drivers[0]))
+    monkeypatch.setenv("force_vk_devicename", "Mesa software")
+    copy_example(lab, "iree")
+    use_small_layers(lab, "layers.csv")
+    settings = (lab.root / "tilewatch.toml").read_text()
+    lab.write("tilewatch.toml", settings.replace('["cpu"]', '["ampere"]').replace("local-task", "vulkan"))
+    chooser = lab.root / "iree_layers/choose.py"
+    chooser.write_text(chooser.read_text().replace("GPU_REPEATS = 200", "GPU_REPEATS = 2"))
+
+    devices = []
+    for release in ("3.7.0", "3.14.0"):
+        lab.write("iree-version.txt", release)
+        lab.commit(release)
+        result = lab.spawn("doctor", "--json")
+        assert result.status == 0, result.out + result.err
+        devices.append(result.json["devices"])
+    assert devices[0] == devices[1] and devices[0][0]["name"] == "Mesa software"

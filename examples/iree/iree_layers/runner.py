@@ -21,6 +21,20 @@ DRIVER = sys.argv[1]
 CONFIG = iree.Config(DRIVER)
 
 
+def on_host(array: Any) -> Any:
+    """From 3.12.0, IREE's `to_host` may give Vulkan unaligned memory, and fail. This stages a copy."""
+    source, device = array._buffer_view.get_buffer(), CONFIG.device
+    staged = device.allocator.allocate_buffer(
+        iree.MemoryType.HOST_LOCAL | iree.MemoryType.DEVICE_VISIBLE,
+        iree.BufferUsage.TRANSFER_TARGET | iree.BufferUsage.MAPPING_SCOPED,
+        source.byte_length(),
+    )
+    copied = iree.HalFence.create_at(device.create_semaphore(0), 1)
+    device.queue_copy(source, staged, wait_semaphores=[], signal_semaphores=copied)
+    copied.wait()
+    return staged.map().asarray(array.shape, array.dtype).copy()
+
+
 @dataclass
 class Layer:
     once: Callable[..., Any]
@@ -29,7 +43,7 @@ class Layer:
     operands: list[Any]
 
     def __call__(self) -> Any:
-        output = self.once(*self.operands).to_host()
+        output = on_host(self.once(*self.operands))
         return output[None] if output.ndim == 2 else output
 
     def seconds(self, uses: int) -> float:
@@ -54,12 +68,12 @@ def load(layer: dict[str, Any], program: dict[str, Any], first: Any, second: Any
 
 
 def describe() -> dict[str, str]:
-    """It leaves out IREE's version, or each upgrade would start a new series."""
+    """It must not vary with IREE's version, or an upgrade would start a new series."""
     if DRIVER.startswith("local"):
         return {"name": f"{platform.machine()} CPU", "kind": "cpu", "driver": DRIVER}
-    # As in "NVIDIA H200 (NVIDIA 580.178.04)".
-    name, _, version = iree.get_driver(DRIVER).query_available_devices()[0]["name"].partition(" (")
-    return {"name": name, "kind": "gpu", "driver": f"{DRIVER} {version.removesuffix(')')}"}
+    # Only releases from 3.12.0 add the driver's version, as in "NVIDIA H200 (NVIDIA 580.178.04)".
+    name = iree.get_driver(DRIVER).query_available_devices()[0]["name"].partition(" (")[0]
+    return {"name": name, "kind": "gpu", "driver": DRIVER}
 
 
 if __name__ == "__main__":
