@@ -1,10 +1,13 @@
 import shutil
 from pathlib import Path
 
+from tests.tools import need
+
 EXAMPLE = Path(__file__).parents[2] / "examples/c-heuristics"
 
 
 def test_heuristics_in_c_are_built_and_judged_at_each_commit(lab):
+    need("cc")
     shutil.rmtree(lab.root / ".git")
     shutil.rmtree(lab.root / "heuristics")
     shutil.copytree(EXAMPLE, lab.root, dirs_exist_ok=True)

@@ -12,13 +12,15 @@ import subprocess
 import sys
 import tarfile
 import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
 
 import pytest
+from filelock import FileLock, Timeout
 
 from tilewatch.errors import TilewatchError
 from tilewatch.progress import Progress
-from tilewatch.runners.opencl.pocl_install import install_pocl, installed_pocl, pocl_folder
+from tilewatch.runners.opencl.pocl_install import install_pocl, installed_pocl, linker_folder, pocl_folder
 
 PLACEHOLDER = "/opt/built/here"
 
@@ -47,6 +49,7 @@ def channel(tmp_path, monkeypatch):
     packages = [
         package(folder, "pocl-cpu", {"lib/libpocl.so.2": f"{PLACEHOLDER}/share"}),
         package(folder, "pocl-remote", {"lib/remote": ""}),
+        *(package(folder, f"ld_impl_linux-{cpu}", {"bin/conda-ld": "linker"}) for cpu in ("64", "aarch64")),
     ]
     (folder / "repodata.json").write_text(json.dumps({"packages": dict(packages)}))
     state = SimpleNamespace(requests=[], downloading=threading.Event(), flowing=threading.Event())
@@ -76,7 +79,8 @@ class Notes(Progress, list):
     note = list.append
 
 
-def test_it_says_what_goes_where_and_a_second_call_changes_nothing(channel, tmp_path):
+def test_it_says_what_goes_where_and_a_second_call_changes_nothing(channel, tmp_path, monkeypatch):
+    monkeypatch.setattr("shutil.which", lambda program: f"/bin/{program}")
     install_pocl(notes := Notes())
     folder = tmp_path / "my data/tilewatch/pocl"
     assert "pocl-cpu 9.9 (2 packages" in notes[1] and notes[1].endswith(f"into {folder}")
@@ -100,6 +104,30 @@ def test_an_interrupted_call_installs_nothing(channel, tmp_path, ending):
     channel.flowing.set()
     install_pocl(Progress())
     assert installed_pocl() and not pocl_folder().with_suffix(".partial").exists()
+
+
+def test_the_next_call_waits_for_the_downloader_of_a_killed_one(channel, tmp_path):
+    channel.flowing.clear()
+    command = [sys.executable, "-m", "tilewatch", "doctor", "--install-pocl"]
+    with subprocess.Popen(command, cwd=tmp_path) as process:
+        assert channel.downloading.wait(120)
+        try:
+            with pytest.raises(Timeout):
+                FileLock(pocl_folder().with_suffix(".partial") / "lock").acquire(blocking=False)
+        finally:
+            process.kill()
+    channel.flowing.set()
+    # As the downloader does for as long as it lives.
+    with ThreadPoolExecutor() as threads, FileLock(pocl_folder().with_suffix(".partial") / "lock"):
+        installing = threads.submit(install_pocl, notes := Notes())
+        assert not wait([installing], 0.5).done and not notes
+    assert installed_pocl()
+
+
+def test_a_machine_without_a_linker_gets_one(channel, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    install_pocl(Progress())
+    assert (linker_folder() / "ld").read_text() == "linker"
 
 
 def test_without_a_network_it_names_the_cause_and_the_system_package(channel, monkeypatch):

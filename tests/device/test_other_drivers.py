@@ -1,7 +1,6 @@
 """What other drivers do: mocked where the hardware is missing, and on Oclgrind where any other will serve."""
 
 import itertools
-import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,6 +11,7 @@ import pytest
 
 from tests.device.planted import CONFIGS, LAYER, planner
 from tests.lab import SLOW
+from tests.tools import need
 from tilewatch.device.worker import Worker
 from tilewatch.errors import TilewatchError
 from tilewatch.runners import process
@@ -101,8 +101,7 @@ def test_a_build_that_lacks_resources_is_not_the_kernel_s_fault(device, monkeypa
 
 
 def test_a_driver_without_a_cache_gets_one_that_a_kill_cannot_lock(tmp_path, monkeypatch):
-    if not (program := shutil.which("oclgrind")):
-        pytest.skip("oclgrind is not installed")
+    program = need("oclgrind")
     library = Path(program).parents[1] / "lib/oclgrind/liboclgrind-rt-icd.so"
     monkeypatch.setenv("OCL_ICD_FILENAMES", str(library))
     monkeypatch.setenv("TILEWATCH_CACHE", str(tmp_path))

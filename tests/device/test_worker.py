@@ -8,11 +8,13 @@ from statistics import median
 import pytest
 
 from tests.device.planted import CONFIGS, LAYER, children, is_alive, planner, wait_until
+from tests.tools import DOES_NOT_APPLY
 from tilewatch.config import parse_config
 from tilewatch.device.worker import Worker
 from tilewatch.errors import TilewatchError
 from tilewatch.layer import Layer
 from tilewatch.runners.faults import BeyondDevice, BrokenKernel, DeviceError
+from tilewatch.runners.opencl.pocl_install import linker_folder
 from tilewatch.runners.opencl.runner import plan_job
 
 GOOD = CONFIGS["good"]
@@ -115,6 +117,8 @@ def test_a_huge_layer_is_refused_before_a_process_starts(worker):
 
 
 def test_a_missing_linker_is_not_a_broken_kernel(worker, monkeypatch, tmp_path):
+    if linker_folder().exists():
+        pytest.skip(f"{DOES_NOT_APPLY}: this PoCL was installed with a linker of its own")
     monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(DeviceError, match="binutils"):

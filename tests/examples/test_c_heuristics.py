@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.tools import need
 from tilewatch.config import parse_config
 from tilewatch.kernels.legality import check_config
 from tilewatch.settings import load_settings
@@ -16,6 +17,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/c-heuristics"
 
 @pytest.fixture(scope="module")
 def ask(tmp_path_factory):
+    need("cc")
     tree = shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("example") / "tree")
     settings = load_settings(tree).heuristics
     subprocess.run([*settings.build, "-Wall", "-Wextra", "-Werror"], cwd=tree, check=True)

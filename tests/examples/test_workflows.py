@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.tools import need
+
 WORKFLOWS = Path(__file__).parents[2] / "examples/github"
 
 
@@ -21,7 +23,7 @@ def steps(workflow):
 
 def shell(script, folder, **variables):
     environment = os.environ | {"RESULTS_BRANCH": "results", "GIT_CONFIG_GLOBAL": os.devnull} | variables
-    subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=folder, env=environment, check=True)
+    subprocess.run([need("bash"), "-eo", "pipefail", "-c", script], cwd=folder, env=environment, check=True)
 
 
 @pytest.mark.parametrize("workflow", ["nightly-device.yml", "pull-request.yml"])
@@ -30,8 +32,7 @@ def test_no_expression_is_pasted_into_a_script(workflow):
 
 
 def test_actionlint_accepts_them(tmp_path):
-    if not shutil.which("actionlint"):
-        pytest.skip("actionlint is not installed")
+    need("actionlint")
     shutil.copytree(WORKFLOWS, tmp_path / ".github/workflows")
     shell("git init -q; actionlint", tmp_path)
 

@@ -9,6 +9,7 @@ import pytest
 from tests.device.planted import wait_until
 from tests.faults.processes import PLANTED, completed, finished, started, wait_for_no_survivors
 from tests.lab import HEURISTICS, SLOW, tile
+from tests.tools import need
 from tilewatch.records.evidence_files import read_store
 
 ROW = ("commit", "layer", "verdict", "status")
@@ -103,7 +104,10 @@ def test_a_kernel_that_hangs_is_broken_and_its_worker_is_ended(lab):
 def test_a_file_size_limit_blames_no_commit(lab, limit):
     """As on a full disk, git, the heuristics, the compiler and the records all fail to write."""
     result = completed(
-        lab, "run", "--json", program=("prlimit", f"--fsize={limit}", sys.executable, "-PBm", "tilewatch")
+        lab,
+        "run",
+        "--json",
+        program=(need("prlimit"), f"--fsize={limit}", sys.executable, "-PBm", "tilewatch"),
     )
     assert result.status == 2 and "space" in result.json["error"]
     assert completed(lab, "report", "--json").findings == []
@@ -115,7 +119,9 @@ def test_a_read_only_folder_is_refused_before_measuring_and_can_still_be_read(la
     before = measurements(lab)
     for path in (lab.root / ".asv").rglob("*"):
         path.chmod(0o555)
-    as_owner = ("setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override") * (os.geteuid() == 0)
+    as_owner = (
+        () if os.geteuid() else (need("setpriv"), "--bounding-set=-dac_override", "--inh-caps=-dac_override")
+    )
     program = (*as_owner, sys.executable, "-Pm", "tilewatch")
     result = completed(lab, "run", program=program)
     assert result.status == 2 and f"{lab.root}/.asv/results. Make that folder writable" in result.err

@@ -7,6 +7,7 @@ import pytest
 
 from tests.faults.clones import clone
 from tests.lab import SLOW
+from tests.tools import need
 from tilewatch.history.export import TrackedPaths
 from tilewatch.history.repository import Repository
 
@@ -16,8 +17,7 @@ pytestmark = pytest.mark.usefixtures("fake")
 @pytest.fixture
 def lfs(lab):
     """The table moves to Git LFS, and then regresses."""
-    if not shutil.which("git-lfs"):
-        pytest.skip("git-lfs is not installed")
+    need("git-lfs")
     lab.git("lfs", "install", "--local")
     lab.git("lfs", "track", "heuristics/table.json")
     lab.git("add", "--renormalize", ".")

@@ -7,6 +7,7 @@ import subprocess
 from dataclasses import astuple, replace
 from pathlib import Path
 
+from tests.tools import need
 from tilewatch.config import parse_config
 from tilewatch.files import digest
 from tilewatch.hardware import DeviceInfo
@@ -31,7 +32,7 @@ DEVICES = {
 
 
 def tokens(source, macros):
-    command = ["clang", "-E", "-P", "-undef", "-w", "-x", "c", *macros, "-"]
+    command = [need("clang"), "-E", "-P", "-undef", "-w", "-x", "c", *macros, "-"]
     text = subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
     return re.findall(r"\w+|\S", text)
 

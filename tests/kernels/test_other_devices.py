@@ -8,6 +8,7 @@ import pytest
 
 from tests.kernels.cases import random_case
 from tests.kernels.preprocessor import DEVICES, PACKED_DOT, tokens
+from tests.tools import need
 from tilewatch import kernels
 from tilewatch.config import parse_config
 from tilewatch.kernels.generate import plan_kernel
@@ -36,7 +37,7 @@ DOT = parse_config({"workgroup": [1, 1, 1], "thread_tile": {"n": 4, "k": 4}, "in
 def compiled(layer, config, device, prologue=""):
     """LLVM's assembly. As in a driver, the language is OpenCL C 1.2 unless the options say otherwise."""
     plan = plan_kernel(layer, config, DEVICES[device][0])
-    command = ["clang", "-x", "cl", "-cl-std=CL1.2", *plan.build_options, *TARGETS[device], "-O0", "-S"]
+    command = [need("clang"), "-x", "cl", "-cl-std=CL1.2", *plan.build_options, *TARGETS[device], "-O0", "-S"]
     command += ["-cl-no-stdinc", "-emit-llvm", "-o", "-", "-"]
     # Only this header declares the built-in functions of every extension.
     source = f"{prologue}#include <opencl-c.h>\n{plan.source}"

@@ -1,7 +1,6 @@
 """Kernels against NumPy, on real OpenCL. A worker raises unless the output is right."""
 
 import os
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,6 +10,7 @@ import pytest
 
 from tests.kernels import tensor_cases
 from tests.kernels.cases import SEEDS_WITH_FEATURES, random_case
+from tests.tools import DOES_NOT_APPLY, need
 from tilewatch.config import Config, parse_config
 from tilewatch.device.precompile import precompile
 from tilewatch.device.worker import Worker
@@ -130,7 +130,7 @@ def test_a_gpu_slides_its_filter_over_any_shape(driver, fields, tile, unrolled):
 
 def test_pocl_3_0_builds_every_kind_of_kernel_without_its_long_header(driver):
     if not driver.device.driver.startswith("3.0"):
-        pytest.skip("other versions of PoCL keep their header")
+        pytest.skip(f"{DOES_NOT_APPLY}: other versions of PoCL keep their header")
     for layer, config in map(random_case, SEEDS[::3]):
         plan = plan_kernel(layer, config, driver.device)
         assert "BUILT_IN" in driver.build(plan.source, plan.build_options).source
@@ -146,10 +146,9 @@ def test_random_cases_reach_every_field():
     )
 
 
-@pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
 def test_no_access_is_out_of_bounds_or_in_a_race(tmp_path):
     log = tmp_path / "oclgrind.log"
-    command = ["oclgrind", "--data-races", "--uniform-writes", "--log", log]
+    command = [need("oclgrind"), "--data-races", "--uniform-writes", "--log", log]
     # By default Oclgrind optimises for size, which turns `% 4` into 2-bit arithmetic that it does not wrap.
     command += ["--build-options", "-O1"]
     command += [sys.executable, "-m", "tests.kernels.cases", *map(str, SEEDS)]

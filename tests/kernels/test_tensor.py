@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,6 +12,7 @@ import pytest
 from dashboard.tiling_picture import tiling_pictures
 from tests.kernels.preprocessor import DEVICES
 from tests.kernels.tensor_cases import KINDS, random_case
+from tests.tools import need
 from tilewatch.config import parse_config
 from tilewatch.device.worker import Worker
 from tilewatch.errors import IllegalConfig
@@ -59,10 +59,17 @@ def test_outputs_are_right(tmp_path):
     assert result.stdout.count(": right\n") == len(SEEDS), result.stdout + result.stderr
 
 
-@pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
 def test_no_access_is_out_of_bounds_or_in_a_race(tmp_path):
     log, seeds = tmp_path / "oclgrind.log", (2, 3, 5)
-    command = ["oclgrind", "--data-races", "--uniform-writes", "--log", log, "--local-mem-size", "65536"]
+    command = [
+        need("oclgrind"),
+        "--data-races",
+        "--uniform-writes",
+        "--log",
+        log,
+        "--local-mem-size",
+        "65536",
+    ]
     result = checked(seeds, tmp_path, [*command, "--build-options", "-O1"])
     assert result.stdout.count("on Oclgrind Simulator: right") == len(seeds), result.stderr
     assert log.read_text() == ""
@@ -70,7 +77,7 @@ def test_no_access_is_out_of_bounds_or_in_a_race(tmp_path):
 
 def ptx_of(layer, config):
     command = [
-        "clang",
+        need("clang"),
         "-x",
         "cl",
         "-cl-std=CL1.2",

@@ -8,6 +8,7 @@ import pytest
 
 from tests.kernels.preprocessor import DEVICES
 from tests.kernels.test_outputs import WINDOW, case, image, matmul
+from tests.tools import need
 from tilewatch.device.worker import Worker
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.kernels.legality import check_config
@@ -98,7 +99,19 @@ def test_output_is_exact(device, planner):
 )
 def test_only_instructions_that_the_device_has_are_assembled(name, processor, vnni, expected):
     plan = plan_kernel(*CASES[name], replace(DEVICES["x86"][0], vnni=vnni))
-    command = ["clang", "-x", "cl", "-target", "x86_64", f"-march={processor}", "-O0", "-S", "-o", "-", "-"]
+    command = [
+        need("clang"),
+        "-x",
+        "cl",
+        "-target",
+        "x86_64",
+        f"-march={processor}",
+        "-O0",
+        "-S",
+        "-o",
+        "-",
+        "-",
+    ]
     result = subprocess.run(command, input=plan.source, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert set(re.findall(r"vpdp\w+|vpmaddwd", result.stdout)) == expected

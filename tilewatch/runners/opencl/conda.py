@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import rattler
+from filelock import FileLock
 
 
 class Packages:
@@ -12,6 +13,9 @@ class Packages:
 
     def __init__(self, channel: str, names: Sequence[str], cache: Path) -> None:
         self._first, self._cache = names[0], cache
+        # Held while this object lives, so that `cache` is not removed or used again under it.
+        self._lock = FileLock(cache / "lock")
+        self._lock.acquire()
         gateway = rattler.Gateway(cache_dir=cache / "index")
         host = rattler.VirtualPackage.detect()
         self._records = asyncio.run(rattler.solve([channel], names, gateway, virtual_packages=host))

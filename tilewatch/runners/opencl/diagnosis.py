@@ -6,7 +6,7 @@ from tilewatch.hardware import DeviceInfo
 from tilewatch.runners.child import Failure
 from tilewatch.runners.faults import DeviceError, Disconnected
 from tilewatch.runners.opencl import remote
-from tilewatch.runners.opencl.pocl_install import INSTALL_COMMAND
+from tilewatch.runners.opencl.pocl_install import INSTALL_COMMAND, linker_folder
 from tilewatch.runners.process import (
     STARTUP_SECONDS,
     DriverProcess,
@@ -50,7 +50,7 @@ def unusable_device(device: DeviceInfo, failure: Failure) -> DeviceError:
         return unusable_cache(failure)
     if any(sign in said for sign in _UNKNOWN_CPU_SIGNS):
         fix = f"This driver cannot compile for this CPU. Use the newer PoCL that {INSTALL_COMMAND} installs."
-    elif device.is_pocl and not shutil.which("ld"):
+    elif device.is_pocl and not shutil.which("ld") and not linker_folder().exists():
         fix = "PoCL needs the linker `ld`, which is not on PATH. Install binutils (`apt install binutils`)."
     else:
         fix = "Check or reinstall its OpenCL driver, or choose another device with --device."

@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from tilewatch.hardware import DeviceInfo, Int8Dot, TensorCores
 from tilewatch.runners.child import Failure
-from tilewatch.runners.opencl.pocl_install import installed_pocl
+from tilewatch.runners.opencl.pocl_install import installed_pocl, linker_folder
 
 _HOPPER_SHARED_BYTES = 227 * 1024
 
@@ -56,6 +56,8 @@ def _platforms() -> list[cl.Platform]:
     listed = [*filter(None, os.environ.get("OCL_ICD_FILENAMES", "").split(":"))]
     if (library := installed_pocl()) and str(library) not in listed:
         os.environ["OCL_ICD_FILENAMES"] = ":".join([*listed, str(library)])
+    if linker_folder().exists():
+        os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), str(linker_folder())])
     try:
         return cl.get_platforms()
     except cl.Error:  # how the loader says that there are none

@@ -1,6 +1,7 @@
 """Installs conda-forge's PoCL for one user, since the wheel's is too old for recent processors."""
 
 import os
+import platform
 import shutil
 import sys
 from pathlib import Path
@@ -28,6 +29,11 @@ def installed_pocl() -> Path | None:
     return library if os.access(library, os.R_OK) else None
 
 
+def linker_folder() -> Path:
+    """PoCL runs `ld`. This folder holds one if the machine had none when PoCL was installed."""
+    return pocl_folder() / "linker"
+
+
 def install_pocl(progress: Progress) -> None:
     if sys.platform != "linux":
         raise TilewatchError("--install-pocl works only on Linux. Here, use the system's own OpenCL driver.")
@@ -38,23 +44,32 @@ def install_pocl(progress: Progress) -> None:
             return
         # It takes its name only when whole. An installation that was killed may have left this folder.
         staging = folder.with_suffix(".partial")
-        shutil.rmtree(staging, ignore_errors=True)
+        _remove(staging)
         try:
             _download(staging, folder, progress)
             shutil.rmtree(folder, ignore_errors=True)
             (staging / "prefix").rename(folder)
         finally:
-            shutil.rmtree(staging, ignore_errors=True)
+            _remove(staging)
     progress.note(f"Installed PoCL. To remove it, delete {folder}")
+
+
+def _remove(staging: Path) -> None:
+    """The downloader of a killed installation lives on for a moment, and must not write into the next."""
+    with FileLock(staging / "lock"):
+        shutil.rmtree(staging, ignore_errors=True)
 
 
 def _download(staging: Path, folder: Path, progress: Progress) -> None:
     channel = os.environ.get("TILEWATCH_CONDA_CHANNEL") or "conda-forge"
     progress.note(f"Looking up PoCL on {channel}")
+    needs_linker = not shutil.which("ld")
+    linker = f"ld_impl_linux-{platform.machine().replace('x86_64', '64')}"
+    names = (*_PACKAGES, linker) if needs_linker else _PACKAGES
     # In a child, so that an interruption stops every download before the folder is removed.
     with DriverProcess() as process:
         try:
-            process.call("tilewatch.runners.opencl.conda:Packages", channel, _PACKAGES, staging, limit=None)
+            process.call("tilewatch.runners.opencl.conda:Packages", channel, names, staging, limit=None)
             progress.note(f"Downloading {process.call('describe', limit=None)} into {folder}")
             process.call("install", staging / "prefix", folder, limit=None)
         except Failure as failure:
@@ -64,3 +79,7 @@ def _download(staging: Path, folder: Path, progress: Progress) -> None:
                 "Check the network and the free disk space, or set TILEWATCH_CONDA_CHANNEL to a mirror. "
                 "Otherwise install the system's package: `apt install pocl-opencl-icd` or `dnf install pocl`."
             ) from None
+    if needs_linker:
+        [program] = staging.glob("prefix/bin/*-ld")
+        (links := staging / "prefix" / linker_folder().name).mkdir()
+        (links / "ld").symlink_to(Path("..", "bin", program.name))
