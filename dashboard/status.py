@@ -1,4 +1,4 @@
-"""The answer to "was last night clean?", whatever the filters. What could not be told keeps it from green."""
+"""The answer to "was last night clean?", whatever the filters. It is the outcome that `report` gives."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -10,29 +10,42 @@ from dashboard.catalog import Catalog, only_read, pressing
 from dashboard.view import View
 from tilewatch import wording
 from tilewatch.commit import short
-from tilewatch.finding import Finding, by_commit, severity
-from tilewatch.records.device_record import DeviceRecord
+from tilewatch.finding import Finding, by_commit
 from tilewatch.text import markdown_text
 from tilewatch.wording import counted
+
+_DOUBTS_LISTED = 4
 
 
 def show_status(view: View) -> None:
     catalog = view.catalog
-    failing = sorted((finding for finding in catalog.findings if finding.failing), key=severity)
+    outcome = catalog.store.outcome()
     untimed = [finding for finding in catalog.findings if finding.status == "open" and only_read(finding)]
-    doubts, hidden = list(_doubts(catalog)), list(_hidden(view))
-    remarks = [*_remarks(catalog, untimed), *hidden]
-    if failing:
+    doubts = [markdown_text(f"In doubt: {doubt.rstrip('.')}.") for doubt in outcome.doubts[:_DOUBTS_LISTED]]
+    if len(doubts) < len(outcome.doubts):
+        doubts.append(f"And {counted(len(outcome.doubts) - len(doubts), 'more doubt')}.")
+    late, hidden = list(_late(catalog)), list(_hidden(view))
+    remarks = [
+        *late,
+        *_remarks(catalog, untimed),
+        *wording.out_of_scope_notes(*outcome.out_of_scope),
+        *hidden,
+    ]
+    if failing := outcome.failing:
         headline = f"Not clean: {wording.tally(failing)} in {counted(len(by_commit(failing)), 'commit')}"
         new = sum(map(catalog.is_new, failing))
         if new or all(finding.device in catalog.last_night for finding in failing):
             headline += f"; {new or 'none'} new in the last run"
-        lines = [_worst(catalog, failing[0]), *doubts, *hidden]
+        lines = [_worst(catalog, failing[0]), *doubts, *late, *hidden]
         st.error(_message(headline, lines), icon=":material/trending_down:")
     elif doubts:
-        st.warning(_message("Cannot tell", [*doubts, *remarks]), icon=":material/help:")
+        undecided = wording.tally([finding for finding in catalog.findings if finding.undecided])
+        headline = f"Cannot tell: {undecided}" if undecided else "Cannot tell"
+        st.warning(_message(headline, [*doubts, *remarks]), icon=":material/help:")
+    elif late:
+        st.warning(_message("Clean as of the last run", remarks), icon=":material/schedule:")
     elif untimed:
-        st.info(_message("No open regression on the timed targets", remarks), icon=":material/info:")
+        st.info(_message("Clean: no open regression on the timed targets", remarks), icon=":material/info:")
     else:
         st.success(_message("Clean: no open regression", remarks), icon=":material/check_circle:")
 
@@ -72,36 +85,9 @@ def _worst(catalog: Catalog, finding: Finding) -> str:
     )
 
 
-def _doubts(catalog: Catalog) -> Iterator[str]:
-    if undecided := [finding for finding in catalog.findings if finding.undecided]:
-        yield f"Undecided: {wording.tally(undecided)}. `tilewatch run` judges what this device can run."
-    if all(placement.retired for placement in catalog.placements):
-        yield (
-            "No layer is timed." if catalog.devices else "No nightly is on record. `tilewatch run` makes one."
-        )
-    if catalog.store.warnings:
-        yield "Some records could not be read."
+def _late(catalog: Catalog) -> Iterator[str]:
+    now = time.time()
     for device in catalog.devices.values():
-        for gap in () if device.retired else _gaps(device):
-            yield f"{markdown_text(device.label)}: {gap}"
-
-
-def _gaps(device: DeviceRecord) -> Iterator[str]:
-    coverage, now = device.coverage, time.time()
-    if coverage.is_stale(now):
-        yield f"the nightly is late; it last ran {wording.age(now - coverage.last_run)}. Run `tilewatch run`."
-    if coverage.unjudged_commits:
-        commits = counted(coverage.unjudged_commits, "commit")
-        yield f"only stock asv has timed {commits}. `tilewatch run` judges them."
-    lacks = [
-        row.lack for row in device.tip_layers if row.lack and not device.history.retired_why(row.scope.target)
-    ]
-    # An unsupported layer is the heuristics' answer, and no gap unless it is their only one.
-    gaps = [lack for lack in lacks if not lack.startswith("unsupported")] if coverage.timed_series else lacks
-    if gaps:
-        missing = f"{coverage.series - coverage.timed_series} of {coverage.series} series"
-        yield f"{missing} have no time at the tip ({markdown_text(gaps[0][:200])})."
-    elif device.doubt:
-        yield f"{markdown_text(device.doubt)}."
-    elif coverage.timed_in_last_run < coverage.timed_series:
-        yield f"the last run timed only {coverage.timed_in_last_run} of {coverage.series} series."
+        if device.coverage.is_stale(now):
+            since = wording.age(now - device.coverage.last_run)
+            yield f"{markdown_text(device.label)}: the nightly is late; it last ran {since}."

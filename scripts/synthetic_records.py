@@ -26,7 +26,7 @@ from tilewatch.target import Target
 
 BEST_TILE = 8
 # About as many as a run takes on a shared CPU.
-_SAMPLES, _PAIRS = 11, 48
+_SAMPLES, _PAIRS = 11, 32
 
 
 def synthetic_testbed(kind: Literal["cpu", "gpu"], driver: str = "1.0") -> Testbed:
@@ -182,7 +182,7 @@ class SyntheticRecords:
             )
 
         return [
-            PairedRun(testbed.id, at, layer.key, before, after, 0.01, pairs(), device.runs) for _ in range(2)
+            PairedRun(testbed.id, at, layer.key, before, after, 0.01, pairs(), device.runs) for _ in range(3)
         ]
 
     def _samples(self, testbed: Testbed, layer: Layer, config: str, count: int) -> list[float]:

@@ -1,13 +1,12 @@
-import contextlib
 import os
 import signal
 
 import pytest
 from platformdirs import user_data_dir
 
-from tests.lab import FakeDevice, Lab
+from tests.fake_runner import FakeRunner
+from tests.lab import Lab
 from tests.tools import DOES_NOT_APPLY
-from tilewatch.runners.opencl.runner import OpenCLRunner
 
 # Tests that change HOME still need the PoCL that `make test` installed.
 os.environ["XDG_DATA_HOME"] = user_data_dir()
@@ -35,14 +34,7 @@ def lab(tmp_path):
 @pytest.fixture
 def fake(monkeypatch, tmp_path):
     """Commands run in this process measure on a fake clock."""
-    device = FakeDevice()
+    runner = FakeRunner()
     monkeypatch.setenv("TILEWATCH_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(OpenCLRunner, "devices", lambda _: [device.info])
-    monkeypatch.setattr(OpenCLRunner, "recall_device", lambda *_: device.info)
-    monkeypatch.setattr(OpenCLRunner, "check_device_works", lambda *_: None)
-    monkeypatch.setattr(OpenCLRunner, "admit", lambda *_: None)
-    monkeypatch.setattr("tilewatch.measuring.session.device_lock", lambda _: contextlib.nullcontext())
-    monkeypatch.setattr("tilewatch.measuring.session.Worker", lambda *_, **__: device)
-    monkeypatch.setattr("tilewatch.measuring.session.precompile", lambda *_: None)
-    monkeypatch.setattr("tilewatch.tuning.tuner.Worker", lambda *_, **__: device)
-    return device
+    monkeypatch.setattr("tilewatch.runners.selection.OpenCLRunner", runner.as_opencl)
+    return runner

@@ -1,9 +1,8 @@
-"""A scratch repository whose heuristics read their choices from a table, and a device with a fake clock."""
+"""A scratch repository whose heuristics read their choices from a table."""
 
 import copy
 import json
 import os
-import random
 import shutil
 import subprocess
 import sys
@@ -13,8 +12,6 @@ from typing import NamedTuple
 from typer.testing import CliRunner
 
 from tilewatch.cli.main import app
-from tilewatch.hardware import DeviceInfo
-from tilewatch.runners.faults import BeyondDevice, BrokenKernel
 
 HEURISTICS = """\
 import json, pathlib, sys
@@ -136,70 +133,6 @@ class Lab:
             command, cwd=cwd or self.root, env=os.environ | (env or {}), capture_output=True, text=True
         )
         return Result(done.returncode, done.stdout, done.stderr)
-
-
-class FakeDevice:
-    """Stands in for `Worker`. A kernel takes `thread_tile.m` per cent of 1 ms, or as FAST and SLOW say."""
-
-    def __init__(self):
-        self.info = DeviceInfo(
-            "Fake",
-            "Nobody",
-            "Fake",
-            "1.0",
-            "cpu",
-            2,
-            8,
-            1,
-            4096,
-            1 << 19,
-            1 << 30,
-            1 << 32,
-            0,
-            0,
-            False,
-            "none",
-            1,
-        )
-        self.random = random.Random(0)
-        self.noise, self.drift = 0.002, 1.0
-        self.broken, self.beyond = set(), set()  # values of `thread_tile.m`
-        self.timed, self.paired = [], []
-        self.process = 0
-        self.bias = lambda config: 1.0
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.restart()
-
-    @property
-    def device(self):
-        return self.info
-
-    def restart(self):
-        self.process += 1
-
-    def _seconds(self, config):
-        rows = config.tile("m")
-        if rows in self.broken:
-            raise BrokenKernel(config, "wrong output")
-        if rows in self.beyond:
-            raise BeyondDevice(config, "too many threads")
-        percent = {4: 100, 1: 200}.get(rows, rows)
-        return percent * 1e-5 * self.drift * self.bias(config) * self.random.lognormvariate(0, self.noise)
-
-    def time(self, layer, config, count):
-        self.timed.append((layer.name, config.tile("m")))
-        return [self._seconds(config) for _ in range(count)]
-
-    def together(self, layer, configs, count):
-        return [tuple(map(self._seconds, configs)) for _ in range(count)]
-
-    def pairs(self, layer, before, after, count):
-        self.paired.append((layer.name, before.tile("m"), after.tile("m")))
-        return [(self._seconds(before), self._seconds(after)) for _ in range(count)]
 
 
 def costing(percent):

@@ -51,10 +51,18 @@ def run(
     **options: Unpack[Options],
 ) -> Report:
     """Records and judges every commit that is not yet done on this device, and times the tip afresh."""
-    from tilewatch.nightly.run import run
+    from tilewatch.records.folders import Folders
+    from tilewatch.records.journal import Journal
 
-    with _opened(repository, options, search) as project:
-        return run(project, revisions, _budget(budget), progress or Progress())
+    # The journal comes first, so that settings which cannot be read count as a failed run too.
+    with (
+        _explaining_system_errors(),
+        Journal(Folders.around(Path(repository).resolve()), options.get("device")) as journal,
+        _opened(repository, options, search) as project,
+    ):
+        from tilewatch.nightly.run import run
+
+        return run(project, journal, revisions, _budget(budget), progress or Progress())
 
 
 def report(

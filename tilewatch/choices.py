@@ -1,13 +1,14 @@
 """What the heuristics answered: for one layer, for one commit, and along a history."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from tilewatch.files import digest
 from tilewatch.kinds import CONFIG, Program, TeamProgram
-from tilewatch.layer import Layer
+from tilewatch.layer import Layer, LayerApart, key_apart
 from tilewatch.target import Target
 
 
@@ -16,6 +17,10 @@ class Series(NamedTuple):
 
     target: str
     layer: str
+
+
+# Stands for a series where the heuristics command failed as a whole.
+THE_COMMAND = Series("", "")
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,8 @@ class Snapshot:
     failure: str | None = None
     absent: bool = False  # the commit is not at fault: the tracked paths do not exist, or it is `unread`
     unread: bool = False
+    # For each shape whose layers got different choices, each one's identity by its name. It is not stored.
+    disputed: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @cached_property
     def id(self) -> str:
@@ -99,6 +106,27 @@ class Scope:
         """The first layer of each shape; the others share its series."""
         return tuple(layers[0] for layers in self.layers_by_shape.values())
 
+    def shape(self, key: str) -> Layer:
+        return self.shapes[self.columns[key]]
+
+    @cached_property
+    def asked(self) -> tuple[Layer, ...]:
+        """The heuristics are asked about every layer, since they may answer by its name."""
+        return tuple({layer.json_text: layer for layer in self.layers}.values())
+
+    @cached_property
+    def apart(self) -> tuple[str, ...]:
+        """The keys of the layers that do not share their shape's series."""
+        return tuple(sorted({layer.key for layer in self.layers if isinstance(layer, LayerApart)}))
+
+    def with_apart(self, keys: Collection[str]) -> "Scope":
+        """The same object, if none of its other layers has one of these as its `key_apart`."""
+        moving = [bool(keys) and x.key == x.shape and key_apart(x) in keys for x in self.layers]
+        layers = (
+            LayerApart(**x.to_json()) if moves else x for x, moves in zip(self.layers, moving, strict=True)
+        )
+        return replace(self, layers=tuple(layers)) if any(moving) else self
+
     @cached_property
     def series(self) -> tuple[Series, ...]:
         return tuple(Series(self.target.key, layer.key) for layer in self.shapes)
@@ -114,7 +142,7 @@ class Scope:
 
     @property
     def key(self) -> tuple[str, str]:
-        return self.target.key, self.layers_id
+        return self.target.key, digest(self.layers_id, self.apart) if self.apart else self.layers_id
 
 
 @dataclass(eq=False)
@@ -126,7 +154,24 @@ class Timeline:
     covered: set[str] = field(default_factory=set)
     # The commits that any run was to time. Their verdicts stand when a later one leaves this target out.
     timed: set[str] = field(default_factory=set)
+    # Those whose findings need no recheck, since an earlier release or stock asv recorded them.
+    vouched: set[str] = field(default_factory=set)
 
     def choice(self, commit: str, layer_key: str) -> Choice | None:
         snapshot = self.snapshots.get(commit)
         return snapshot.choices[self.scope.columns[layer_key]] if snapshot and not snapshot.failure else None
+
+
+@dataclass(frozen=True)
+class Recheck:
+    """What came of asking a commit and its base again, several times and in one run, about one series."""
+
+    series: Series
+    commit: str
+    base: str  # empty if it has none
+    after: str  # the identity of the commit's choice on record
+    doubt: str = ""  # why the commit cannot be blamed
+    unstable: tuple[str, ...] = ()  # those of the two that gave different replies to one request
+    # If the base now has another choice than the one on record: both of them.
+    recorded: Choice | None = None
+    today: Choice | None = None

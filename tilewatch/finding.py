@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from tilewatch.acceptance import Acceptance
 from tilewatch.acceptance import ChangeKey as ChangeKey
-from tilewatch.choices import Choice, Scope, Series
+from tilewatch.choices import THE_COMMAND, Choice, Scope, Series
 from tilewatch.commit import WORKING_TREE
 from tilewatch.files import digest
 from tilewatch.kinds import Program, changed_fields, source_diff
@@ -39,13 +39,16 @@ class Baseline:
     tip_ratio: float | None = None
     interval: tuple[float, float] | None = None
     contenders: tuple[Reference, ...] = ()  # may be faster, but their pairs are missing
+    # The commits whose kernels the tip must match to fix an open loss, one for each such loss.
+    open_against: tuple[str, ...] = ()
+    held: bool = False  # pairs rule out that the tip loses more than the threshold and the acceptances
 
     def to_json(self) -> dict[str, Any]:
         interval = list(self.interval) if self.interval else None
         return {"commit": self.commit, "tip_ratio": self.tip_ratio, "interval": interval}
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Finding:
     commit: str  # a hash, or WORKING_TREE
     scope: Scope
@@ -70,26 +73,28 @@ class Finding:
     unread: tuple[str, ...] = ()  # those of `commits` that a search passed over
     acceptances: tuple[Acceptance, ...] = ()  # those that cover it
     baseline: Baseline | None = None  # of an open loss
-    undone_by: str | None = None  # the commit that lost its fix again
+    undone_by: str | None = None  # the commit that lost the speed again, and has a finding of its own
     retired_why: str | None = None
     left_open: bool = False  # it would fail, had its layer not left the suite
     unblamed: bool = False  # it is between two diverged revisions, and `commit` did not make this choice
+    loss_ruled_out: bool = False
+    awaits_recheck: bool = False  # it would blame its commit, were both sides asked again
 
     @property
     def id(self) -> str:
         """The same for as long as the finding says the same."""
-        return digest(self.device, self.commit, self.base, self.change_key, self.verdict)
+        return digest(self.device, self.commit, self.base, self.series, self.change_key, self.verdict)
 
     @property
     def series(self) -> Series:
-        return Series(self.scope.target.key, self.layer.key if self.layer else "")
+        return Series(self.scope.target.key, self.layer.key) if self.layer else THE_COMMAND
 
     @property
     def change_key(self) -> ChangeKey:
         if not self.layer or not self.after:
             return ChangeKey("", "", "", self.commit)
         before = self.before.identity if self.before else ""
-        return ChangeKey(self.layer.key, self.scope.target.key, before, self.after.identity)
+        return ChangeKey(self.layer.shape, self.scope.target.key, before, self.after.identity)
 
     @property
     def configs(self) -> tuple[str, str] | None:
@@ -129,12 +134,17 @@ class Finding:
         return self.before_seconds * self.time_ratio if self.before_seconds and self.time_ratio else None
 
     @property
+    def harmless(self) -> bool:
+        """An `inconclusive` finding is too, if its only doubt is about a gain."""
+        return self.verdict in HARMLESS or (self.verdict == "inconclusive" and self.loss_ruled_out)
+
+    @property
     def failing(self) -> bool:
         return self.status == "open" and self.verdict in FAILING
 
     @property
     def undecided(self) -> bool:
-        return self.status == "open" and self.verdict in UNDECIDED and self.scope.timed
+        return self.status == "open" and self.verdict in UNDECIDED and self.scope.timed and not self.harmless
 
     @property
     def pressing(self) -> bool:
@@ -166,7 +176,7 @@ class Finding:
             "cause": self.cause,
             "status": self.status,
             "base": self.base,
-            "shape": self.layer.key if self.layer else None,
+            "shape": self.layer.shape if self.layer else None,
             "target_overrides": self.scope.target.overrides,
             "timed": self.scope.timed,
             "proxy": self.proxy,
@@ -204,14 +214,3 @@ def by_commit(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
     for finding in sorted(findings, key=severity):
         groups.setdefault(finding.commit, []).append(finding)
     return groups
-
-
-def exit_status(findings: Iterable[Finding], *, measured: bool = True) -> int:
-    """1 if something regressed or broke, else 2 if that could not be told, else 0."""
-    status = 0 if measured else 2
-    for finding in findings:
-        if finding.failing:
-            return 1
-        if finding.undecided:
-            status = 2
-    return status

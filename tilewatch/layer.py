@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from tilewatch.files import digest
+
 Op = Literal["matmul", "conv2d", "depthwise", "add"]
 Dtype = Literal["f32", "f16", "bf16", "i8"]
 
@@ -174,6 +176,11 @@ class Layer(BaseModel):
 
     @cached_property
     def key(self) -> str:
+        """Names its series and its measurements. Layers of one shape share them, unless one is kept apart."""
+        return self.shape
+
+    @cached_property
+    def shape(self) -> str:
         """Shape and dtype in words. Stored records are keyed by it, so its spelling never changes."""
         if self.op == "matmul":
             transposes = " ta" * self.transpose_a + " tb" * self.transpose_b
@@ -272,3 +279,15 @@ class Layer(BaseModel):
 
     def throughput(self, seconds: float) -> float:
         return self.operations / seconds / 1e9
+
+
+class LayerApart(Layer):
+    """One that the heuristics tell from others of its shape, as by its name. It has a series of its own."""
+
+    @cached_property
+    def key(self) -> str:
+        return key_apart(self)
+
+
+def key_apart(layer: Layer) -> str:
+    return f"{layer.shape} #{digest(layer.name)[:8]}"

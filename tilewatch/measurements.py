@@ -3,9 +3,13 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
+from typing import NamedTuple
 
 from tilewatch.files import digest
 from tilewatch.hardware import DeviceInfo
+
+# Starts the reason of such a fault.
+WRONG_OUTPUT = "wrong output"
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Timing:
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """A kernel that is broken, or that this device cannot run."""
+    """One failure of a kernel. `Evidence` decides whether it counts against that kernel."""
 
     testbed: str
     at: float
@@ -55,6 +59,18 @@ class Fault:
     reason: str
     beyond_device: bool
     run_number: int = 0
+    by_nightly: bool = True
+
+    @property
+    def wrong_output(self) -> bool:
+        return self.reason.startswith(WRONG_OUTPUT)
+
+
+class Spread(NamedTuple):
+    """How much the log of a time ratio varies between processes."""
+
+    deviation: float
+    weight: int  # as many degrees of freedom as it is worth
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +85,10 @@ class PairedRun:
     alpha: float  # the error rate that this comparison was allowed
     pairs: tuple[tuple[float, float], ...]
     run_number: int = 0
-    rules: int = 1  # the first release's; or 2, under which each process counts once
+    rules: int = 1  # 1 if the first release took them. All are judged alike
     on_cpu: bool = False
+    loads: int = 1  # of both kernels; each gave an equal part of the pairs
+    usual_spread: Spread | None = None  # of the device's other comparisons at the time
 
     def swapped(self) -> "PairedRun":
         pairs = tuple((after, before) for before, after in self.pairs)

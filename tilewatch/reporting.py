@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from tilewatch.analysis.environment import EnvironmentEvent
 from tilewatch.analysis.headroom import Headroom, network_headroom
 from tilewatch.analysis.networks import NetworkEffect
+from tilewatch.analysis.outcome import Outcome, everything
 from tilewatch.analysis.tip import TipLayer
 from tilewatch.analysis.unread import unread_commits
 from tilewatch.commit import Commit
 from tilewatch.errors import TilewatchError, suggestion
-from tilewatch.finding import Finding, by_commit, exit_status
+from tilewatch.finding import Finding, by_commit
 from tilewatch.layer import Layer
 from tilewatch.records.asv_results import write_results
 from tilewatch.records.device_record import Coverage, DeviceRecord
@@ -22,7 +23,7 @@ from tilewatch.records.store import Store, asv_environment_of
 from tilewatch.settings import AUTO_TARGET
 from tilewatch.suites import load_suite
 from tilewatch.target import OWN_TARGETS, Target
-from tilewatch.wording import left_open_notes, unread_note
+from tilewatch.wording import left_open_notes, out_of_scope_notes, unread_note
 
 if TYPE_CHECKING:  # it imports git, and `report` needs none
     from tilewatch.probing.probe import Probe
@@ -34,8 +35,7 @@ class Report:
     commits: Mapping[str, Commit]
     patches: Mapping[str, str]
     effects: Callable[[Sequence[Finding]], list[NetworkEffect]]  # from one commit's findings
-    # Why the command could not tell, whatever its findings say.
-    doubt: str | None = None
+    outcome: Outcome
     notes: list[str] = field(default_factory=list)
     # Changes that `bisect` passed on its way and that are no culprits.
     other_changes: list[Finding] = field(default_factory=list)
@@ -49,14 +49,18 @@ class Report:
 
     @property
     def exit_status(self) -> int:
-        return exit_status(self.findings, measured=self.doubt is None)
+        return self.outcome.exit_status
+
+    @property
+    def doubt(self) -> str | None:
+        """The first reason why it could not tell, if there is any."""
+        return next(iter(self.outcome.doubts), None)
 
     def with_probe(self, probe: "Probe") -> "Report":
         return replace(
             self,
             # Generated layers are in no network.
             effects=lambda findings: self.effects([finding for finding in findings if not finding.probe]),
-            doubt=self.doubt or probe.doubt,
             notes=[*self.notes, *probe.notes],
             probe=probe,
         )
@@ -77,31 +81,41 @@ class Report:
             "network_headroom": [row.to_json() for row in network_headroom(self.headroom)],
             "probe": self.probe.to_json(self.findings) if self.probe else None,
             "unread_commits": self.unread_commits,
+            "outcome": self.outcome.to_json(),
             "doubt": self.doubt,
             "notes": self.notes,
         }
 
 
-def report_on(store: Store, devices: Sequence[DeviceRecord]) -> Report:
+def report_on(
+    store: Store, devices: Sequence[DeviceRecord], selects: Callable[[Target, Layer], bool] = everything
+) -> Report:
     labels = {device.label for device in devices}
     report = Report(
-        [finding for device in devices for finding in device.findings],
+        [
+            finding
+            for device in devices
+            for finding in device.findings
+            if not finding.layer or selects(finding.scope.target, finding.layer)
+        ],
         store.commits,
         store.patches,
         store.effects,
+        store.outcome(devices, selects),
         notes=list(store.warnings),
         events=[event for event in store.events if event.device in labels],
         coverage=[device.coverage for device in devices],
-        tip_layers=[row for device in devices for row in device.tip_layers],
-        headroom=[row for device in devices for row in device.headroom],
+        tip_layers=[
+            row for device in devices for row in device.tip_layers if selects(row.scope.target, row.layer)
+        ],
+        headroom=[
+            row for device in devices for row in device.headroom if selects(row.scope.target, row.layer)
+        ],
     )
     report.unread_commits = len({commit for device in devices for commit in unread_commits(device.history)})
     if report.unread_commits:
         report.notes.append(unread_note(report.unread_commits))
-    if not devices:
-        report.doubt = "nothing is on record yet; `tilewatch run` measures this repository's history"
-    else:
-        report.doubt = next(filter(None, (device.doubt for device in devices)), None)
+    report.notes += out_of_scope_notes(*report.outcome.out_of_scope)
     report.notes += left_open_notes(report.findings)
     return report
 
@@ -127,21 +141,9 @@ def recorded_report(
     )
     shapes = {layer.key for layer in load_suite(suite, folder)} if suite else None
 
-    def shown(target: Target, layer: Layer | None) -> bool:
-        return layer is None or (target in chosen and (shapes is None or layer.key in shapes))
-
-    report = report_on(store, devices)
-    report.findings = [finding for finding in report.findings if shown(finding.scope.target, finding.layer)]
-    report.tip_layers = [row for row in report.tip_layers if shown(row.scope.target, row.layer)]
-    report.headroom = [row for row in report.headroom if shown(row.scope.target, row.layer)]
-    if devices:
-        doubts = (d.doubt_about([row for row in report.tip_layers if row.device == d.label]) for d in devices)
-        report.doubt = next(filter(None, doubts), None)
-    counts = not all(device.retired for device in devices)
-    if counts and not report.doubt and not any(row.timing for row in report.tip_layers):
-        report.doubt = "nothing that --suite and --target select was measured at the tip"
-    if store.warnings:
-        report.doubt = "part of the records cannot be read, and may hold findings"
+    report = report_on(
+        store, devices, lambda target, layer: target in chosen and (shapes is None or layer.shape in shapes)
+    )
     _list_merged_results(store)
     return report
 

@@ -32,7 +32,8 @@ SETTINGS_FILE = "tilewatch.toml"
 # Stands for `cpu` or `gpu`, whichever fits the measuring device.
 AUTO_TARGET = "auto"
 
-_ENVIRONMENT = {"machine": "TILEWATCH_MACHINE", "webhook": "TILEWATCH_WEBHOOK"}
+MACHINE_VARIABLE = "TILEWATCH_MACHINE"
+_ENVIRONMENT = {"machine": MACHINE_VARIABLE, "webhook": "TILEWATCH_WEBHOOK"}
 _TARGET_LIMITS = (
     "compute_units",
     "max_workgroup_threads",

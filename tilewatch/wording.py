@@ -130,7 +130,9 @@ def choice_change(before: Choice, after: Choice) -> str:
 
 
 def config_value(value: object) -> str:
-    return "default" if value is None else json.dumps(value, separators=(",", ":")).replace('"', "")
+    return (
+        "default" if value is None else json.dumps(value, separators=(",", ":"), default=str).replace('"', "")
+    )
 
 
 def share(blame: Blame) -> str:
@@ -238,15 +240,16 @@ def findings_csv(findings: Sequence[Finding], commits: Mapping[str, Commit]) -> 
 def unread_note(count: int) -> str:
     return (
         f"The search did not read {counted(count, 'commit')}. A loss that came and went among them "
-        "is not shown."
+        "is not shown. A gain that came and went is missed too, so the tip is not held to it."
     )
 
 
-def nothing_timed(where: str, lack: str) -> str:
-    return (
-        f"nothing was measured at the tip for {where}: {lack.rstrip('.')}. Mend that, or take the target out "
-        "of the settings"
-    )
+def out_of_scope_notes(unsupported: int, beyond_device: int) -> list[str]:
+    parts = [
+        *([f"{counted(unsupported, 'layer')} that the heuristics never supported"] if unsupported else []),
+        *([f"{counted(beyond_device, 'layer')} that the device could never run"] if beyond_device else []),
+    ]
+    return [f"Out of scope: {' and '.join(parts)}."] if parts else []
 
 
 def left_open_notes(findings: Sequence[Finding]) -> list[str]:

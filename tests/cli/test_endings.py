@@ -37,7 +37,7 @@ def test_json_on_success(lab, fake):
 
 def test_json_when_a_few_pairs_bound_no_interval(lab, fake, monkeypatch):
     lab.choose(a=SLOW)
-    monkeypatch.setattr(fake, "pairs", lambda *_: fake.paired.append(1) or [(1.0, 2.0)])
+    fake.noise = 0
     monkeypatch.setattr("tilewatch.progress.Budget.spent", property(lambda _: bool(fake.paired)))
     (finding,) = only_object(lab("run", "--json"))["findings"]
     assert (finding["verdict"], finding["time_ratio"], finding["interval"]) == ("inconclusive", 2.0, None)

@@ -2,7 +2,6 @@ import pytest
 
 from tests.lab import HEURISTICS, SLOW, tile
 from tilewatch.runners.faults import DeviceError
-from tilewatch.runners.opencl.runner import OpenCLRunner
 
 pytestmark = pytest.mark.usefixtures("fake")
 
@@ -42,11 +41,11 @@ def test_heuristics_that_crash_on_other_targets_still_work(lab):
     assert lab("run", "--json").rows("target", "verdict") == [("amd", "unmeasured"), ("cpu", "regressed")]
 
 
-def test_says_so_without_a_device(lab, monkeypatch):
+def test_says_so_without_a_device(lab, fake, monkeypatch):
     def no_device(_):
         raise DeviceError("none")
 
-    monkeypatch.setattr(OpenCLRunner, "recall_device", staticmethod(no_device))
+    monkeypatch.setattr(fake, "recall_device", no_device)
     lab.edit(a=SLOW)
     result = lab("diff", "HEAD", "--json")
     assert changes(result) == [("a", "cpu")]

@@ -42,17 +42,12 @@ for line in sys.stdin:
 
 
 @pytest.fixture
-def rule(lab, fake, monkeypatch):
+def rule(lab, fake):
     """On this fake device the time also follows the work, times `cost(m)`."""
-    per_config = fake.time
 
     def rule(expression, cost=lambda m: 1):
         lab.write("heuristics/__main__.py", RULE.format(expression))
-
-        def time(layer, config, count):
-            return [seconds * layer.m * cost(layer.m) for seconds in per_config(layer, config, count)]
-
-        monkeypatch.setattr(fake, "time", time)
+        fake.work = lambda layer: layer.m * cost(layer.m)
 
     return rule
 

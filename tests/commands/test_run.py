@@ -68,12 +68,16 @@ def test_a_regression_is_fixed_only_by_winning_the_speed_back(lab, later, status
     assert result.status == (status == "open")
 
 
-def test_a_near_recovery_that_slips_back_past_the_threshold_is_open_again(lab):
+def test_a_near_recovery_that_slips_back_past_the_threshold_is_a_new_finding(lab):
     bad = lab.choose(a=SLOW)
     lab.choose(a=costing(104))
     assert lab("run").status == 0
-    lab.choose(a=costing(108))
-    assert (bad, "a", "regressed", "open") in lab("run", "--json").rows(*STATE)
+    slip = lab.choose(a=costing(108))
+    losses = [f for f in lab("run", "--json").findings if f["verdict"] == "regressed"]
+    assert [(f["commit"], f["base"], f["status"], f["undone_by"]) for f in losses] == [
+        (slip, lab.first, "open", None),
+        (bad, lab.first, "fixed", slip),
+    ]
 
 
 def test_a_regression_that_returns_is_a_new_finding(lab):
@@ -111,14 +115,15 @@ def test_a_branch_commit_is_blamed_and_a_merge_only_for_its_own_choice(lab):
     )
 
 
-def test_a_merge_that_drops_a_fix_leaves_the_regression_open(lab):
+def test_a_merge_that_drops_a_fix_is_blamed(lab):
     bad = lab.choose(a=SLOW)
     lab.switch("--create", "side")
     lab.commit()
     lab.switch("main")
     lab.choose(a=FAST)
-    lab.merge("side", a=SLOW)
-    assert (bad, "a", "regressed", "open") in lab("run", "--json").rows(*STATE)
+    merge = lab.merge("side", a=SLOW)
+    found = lab("run", "--json").rows("commit", "verdict", "status", "undone_by")
+    assert {(merge, "regressed", "open", None), (bad, "regressed", "fixed", merge)} <= {*found}
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tests.asv_tool import asv
 def served(fake, monkeypatch):
     """Here a kernel is the faster the more outputs a thread has."""
     folders = []
-    monkeypatch.setattr(fake, "_seconds", lambda config: 1e-3 / (config.tile("n") * config.tile("oc")))
+    fake.cost = lambda config: 1 / (config.tile("n") * config.tile("oc"))
     monkeypatch.setattr("tilewatch.dashboard_server.serve_dashboard", lambda root, port: folders.append(root))
     return folders
 

@@ -5,15 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import FakeDevice
+from tests.fake_runner import INFO
 from tilewatch.errors import TilewatchError
 from tilewatch.records.known_devices import devices_on_record
-from tilewatch.runners.faults import DeviceError
-from tilewatch.runners.opencl import discovery
 from tilewatch.runners.opencl.discovery import pick_device
-from tilewatch.runners.opencl.runner import OpenCLRunner
 
-POCL = replace(FakeDevice().info, platform="Portable Computing Language")
+POCL = replace(INFO, platform="Portable Computing Language")
 OLD = replace(POCL, name="pthread-EPYC", driver="3.0 (OpenCL 3.0 PoCL 3.0 Linux, Release)")
 NEW = replace(POCL, name="cpu-znver3-EPYC", driver="7.1 (OpenCL 3.0 PoCL 7.1 Linux, Release, REMOTE, CUDA)")
 CARD = replace(POCL, name="RTX 4090", platform="NVIDIA", driver="580", kind="gpu")
@@ -47,17 +44,10 @@ def test_what_pocl_was_built_with_selects_nothing(selector):
 
 
 @pytest.fixture
-def drivers(fake, monkeypatch):
+def drivers(fake):
     """The listed devices, and whether each can run the test kernel."""
-    working = {}
-
-    def run_test_kernel(device):
-        if not working[device]:
-            raise DeviceError("unknown target CPU")
-
-    monkeypatch.setattr(OpenCLRunner, "devices", lambda _: list(working))
-    monkeypatch.setattr(discovery, "run_test_kernel", run_test_kernel)
-    return working
+    fake.drivers = {}
+    return fake.drivers
 
 
 def test_records_stay_on_their_driver_while_it_works(lab, drivers):
@@ -72,8 +62,6 @@ def test_records_stay_on_their_driver_while_it_works(lab, drivers):
     assert (selected(), devices_on_record(lab.root / ".asv/evidence")) == ([OLD.name], [OLD])
 
     drivers[OLD] = False
-    with pytest.raises(DeviceError):
-        discovery.check_device_works(OLD)
     assert selected() == [NEW.name]
 
 

@@ -28,7 +28,7 @@ def fleet(lab, fake, monkeypatch, tmp_path):
     monkeypatch.setenv("TILEWATCH_MACHINE", "first")
     monkeypatch.setattr(
         fake,
-        "restart",
+        "before_sampling",
         lambda: (tmp_path / "early").exists() or shutil.copytree(first.root / ".asv", tmp_path / "early"),
     )
     findings = first("run", "--json").findings

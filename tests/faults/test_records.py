@@ -11,7 +11,6 @@ import pytest
 from tests.lab import FAST, SLOW, costing
 from tilewatch.records.evidence_files import StoreWriter, read_store
 from tilewatch.records.schema import FORMAT
-from tilewatch.runners.faults import DeviceError
 
 pytestmark = pytest.mark.usefixtures("fake")
 
@@ -122,10 +121,7 @@ def no_kernel_fits(lab, fake, monkeypatch):
 
 
 def a_dead_device(lab, fake, monkeypatch):
-    def fail(*_):
-        raise DeviceError("it fell off the bus")
-
-    monkeypatch.setattr(fake, "time", fail)
+    fake.dead = "it fell off the bus"
     return [], "it fell off the bus"
 
 

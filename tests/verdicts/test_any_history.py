@@ -104,15 +104,14 @@ class History:
             self.monkeypatch.setattr(f"tilewatch.{module}.time", clock)
 
     def interrupt_a_run(self):
-        left, pairs = count(self.draw.randrange(4), -1), self.fake.pairs
+        left = count(self.draw.randrange(4), -1)
 
-        def pairs_until_stopped(*arguments):
+        def stop_at_zero():
             if not next(left):
                 raise KeyboardInterrupt
-            return pairs(*arguments)
 
         with self.monkeypatch.context() as patch:
-            patch.setattr(self.fake, "pairs", pairs_until_stopped)
+            patch.setattr(self.fake, "before_sampling", stop_at_zero)
             self.lab("run", "--json")
         assert self.lab("report", "--json").status or not self.slower(), self.story()
 

@@ -232,7 +232,7 @@ def test_a_machine_too_noisy_for_the_threshold_says_what_it_can_resolve(lab, fak
 def test_a_baseline_that_was_rewritten_away_and_no_longer_runs_is_not_clean(lab, fake):
     lab.choose(a=costing(50))
     lab("run")
-    lab.edit(a=FAST)
+    lab.edit(a=costing(101))
     lab.git("commit", "--all", "--amend", "--no-edit")
     fake.beyond = {50}  # as for a runner's program, which needs its commit
     lab.choose(a=costing(100))
@@ -254,7 +254,7 @@ def test_a_run_that_pairs_only_steps_hides_no_loss_and_repeats_no_step(lab, fake
     for cost in costs[1:]:
         lab.choose(a=costing(cost))
     with monkeypatch.context() as patch:
-        patch.setattr("tilewatch.analysis.distances.Distances.ask", lambda *_: None)
+        patch.setattr("tilewatch.analysis.review._about_walk", lambda *_: ())
         result = lab("run", "--json")
     compared = [(f["base"], f["commit"]) for f in result.findings]
     assert len(compared) == len(set(compared))

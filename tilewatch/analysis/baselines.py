@@ -1,263 +1,353 @@
-"""Holds each kernel of the tip's first-parent line to the best before it, and only then assigns blame.
+"""Holds each kernel of the tip's first-parent line to the fastest one before it.
 
-The walk keeps a stack of levels. A loss pushes one, so that the next loss is told apart from it, and winning
-the speed back pops it. The baseline is the best kernel of the level beneath the oldest open loss.
+The walk keeps a stack of levels. A loss adds a level, so that the next loss is told apart from it, and
+winning the speed back takes the level off again. With times of 100, 200, 300 and 200, there are levels at
+100 and 200 in the end: the step to 200 is open, and the step to 300 is fixed.
+
+Each public function below `follow` is one rule of docs/verdicts.md. It takes the walk so far and the next
+stop, and returns the walk after that stop. Some return None where they do not apply.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from math import prod
+from typing import NamedTuple
 
-from tilewatch.analysis.accepted import Accepted
-from tilewatch.analysis.blame import Blamer
+from tilewatch.analysis.blame import fixed_at, loss_along
 from tilewatch.analysis.changes import Step
-from tilewatch.analysis.distances import NEGLIGIBLE, Distances, Level
-from tilewatch.analysis.environment import DriverLoss
-from tilewatch.analysis.history import DeviceHistory
-from tilewatch.analysis.line import Stop, stops_of
-from tilewatch.analysis.questions import Questions
-from tilewatch.analysis.recovery import author_of_fix
-from tilewatch.choices import Series
-from tilewatch.finding import UNDECIDED, Baseline, Finding, Reference
+from tilewatch.analysis.environment import OutsideLoss
+from tilewatch.analysis.line import NEGLIGIBLE, Line, Stop, steps_along
+from tilewatch.finding import Baseline, Finding, Reference
 
 
-class BaselineWalk:
-    """Marks the findings that were fixed, and adds one for each loss that they do not account for."""
+class Level(NamedTuple):
+    """The stops since a loss, or since the line began."""
 
-    def __init__(
-        self,
-        history: DeviceHistory,
-        series: Series,
-        steps: Sequence[Finding],
-        accepted: Accepted,
-        questions: Questions,
-    ) -> None:
-        self.added: list[Finding] = []
-        self.driver_losses: list[DriverLoss] = []
-        self._history, self._series, self._steps, self._accepted = history, series, steps, accepted
-        self._distances = Distances(history, series, questions)
-        self._blamer = Blamer(history, self._distances, accepted)
-        self._stops: list[Stop] = []  # those visited
-        self._last_chosen: dict[str, int] = {}  # by kernel, the index of its last stop
-        self._levels: list[Level] = []
-        self._unfixed: list[tuple[int, Finding]] = []  # each with the index of its stop
-        self._contenders: dict[str, Stop] = {}  # kernels that may yet prove faster than their level
-        self._unsure = False  # the last stop may be slower than its level
-
-    def run(self) -> Baseline | None:
-        for stop in stops_of(self._history, self._series, self._steps):
-            if not self._levels:
-                self._stops.append(stop)
-                self._levels.append(Level(stop, 0, 0))
-            elif stop.carried:
-                self._inherit(stop)
-            else:
-                self._check_driver(self._age(stop))
-                self._visit(stop)
-            self._last_chosen[self._stops[-1].kernel] = len(self._stops) - 1
-        return self._conclude() if self._levels else None
+    fastest: tuple[Stop, ...]  # the best one, and then any that may yet prove faster than it
+    losses: tuple[Finding, ...] = ()  # that led up to it from the level beneath
+    doubts: tuple[Finding, ...] = ()  # about later stops that may be slower than it
+    growing: bool = False  # its loss spans several commits, and the next may add to it
 
     @property
-    def _baseline_depth(self) -> int:
-        return next((depth for depth, level in enumerate(self._levels) if level.open), len(self._levels)) - 1
+    def open(self) -> bool:
+        return not all(finding.acceptances for finding in self.losses)
 
-    def _age(self, stop: Stop) -> int:
-        return self._history.commit_ages.get(stop.commit, 0)
 
-    def _visit(self, stop: Stop) -> None:
-        previous, path = self._stops[-1], stop.path
-        step = path[0] if len(path) == 1 and path[0].commit == stop.commit else None
-        step = step if step and step.change_key.before == previous.kernel else None
-        accepted = bool(path) and self._accepted.ends_with(path[-1])
-        # An accepted change that starts at the previous kernel needs no pairs to be forgiven.
-        forgiven = (
-            accepted and path[0].change_key.before == previous.kernel and all(f.acceptances for f in path)
+class Walk(NamedTuple):
+    levels: tuple[Level, ...]
+    previous: Stop
+    fixed: tuple[Finding, ...] = ()
+    missing: tuple[tuple[Stop, Stop], ...] = ()  # pairs that would have helped, the most urgent first
+    driver_losses: tuple[OutsideLoss, ...] = ()
+
+    @property
+    def top(self) -> Level:
+        return self.levels[-1]
+
+    @property
+    def baseline_depth(self) -> int:
+        """The level beneath the oldest open loss, or else the top one."""
+        return next((depth for depth, level in enumerate(self.levels) if level.open), len(self.levels)) - 1
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*self.fixed, *(each for level in self.levels for each in (*level.losses, *level.doubts))]
+
+    def with_level(self, stop: Stop, losses: Iterable[Finding] = (), *, growing: bool = False) -> "Walk":
+        return self._replace(levels=(*self.levels, Level((stop,), tuple(losses), growing=growing)))
+
+    def with_top(self, level: Level) -> "Walk":
+        return self._replace(levels=(*self.levels[:-1], level))
+
+    def wanting(self, pairs: Iterable[tuple[Stop, Stop]]) -> "Walk":
+        return self._replace(missing=(*self.missing, *pairs))
+
+
+def follow(line: Line) -> tuple[Walk, Baseline]:
+    """The line must have a stop."""
+    first, *later = line.stops
+    walk = _close_dropped_steps(line, Walk((Level((first,)),), first), first)
+    for stop in later:
+        walk = (
+            keep_baseline_of_rewritten_history(line, walk, stop) if stop.carried else _visit(line, walk, stop)
         )
-        if forgiven or (step and step.verdict == "regressed"):
-            self._keep_doubt()
-        self._stops.append(stop)
-        index = len(self._stops) - 1
-        self._unfixed += [(index, f) for f in stop.arrivals if f.verdict in ("regressed", *UNDECIDED)]
-        self._distances.follow(self._levels, previous, stop)
-        if step and step.verdict == "regressed":
-            self._push([step])
-            return
-        self._extend_range(stop, step)
-        if not self._lifts_open_losses(previous, stop):
-            self._place(stop, step)
-        if (forgiven or (accepted and not self._unsure)) and self._levels[-1].best.kernel != stop.kernel:
-            self._push([])
+    walk = forgive_new_driver(line, walk, age=0)
+    best, tip = walk.levels[walk.baseline_depth].fastest[0], walk.previous
+    # The tip's distance from its baseline is shown, so it is measured directly, on the newest testbed.
+    if best.kernel != tip.kernel and not ((now := line.first_pair(best, tip, 0)) and now.settled):
+        walk = walk.wanting([(best, tip)])
+    return walk, _baseline(line, walk)
 
-    def _place(self, stop: Stop, step: Finding | None) -> None:
-        """On the lowest level that it holds, or else on a new one."""
-        index, levels, distances = len(self._stops) - 1, self._levels, self._distances
-        # A step's own doubt stands, since the kernel that it left may have been the best so far.
-        keep = step if step and step.verdict in UNDECIDED else None
-        earlier = self._last_chosen.get(stop.kernel, -1)
-        if earlier >= 0 and [level for level in levels if level.since <= earlier][-1].chosen <= earlier:
-            self._return_to(earlier, keep)
-        held = next((level for level in levels if distances.holds(level, stop)), None)
-        self._unsure = False
-        if held:
-            self._return_to(held.since, keep)
-            held.chosen = index if stop.kernel == held.best.kernel else held.chosen
-            self._elect(held, stop, index)
-        elif direct := distances.decided(levels[-1].best, stop):
-            self._lose(self._blamer.causes(self._trail(), direct, self._known()))
-            levels[-1].growing = stop.replaces or step is not None
-        else:
-            self._unsure = True
-            self._elect(levels[-1], stop, index)
 
-    def _trail(self) -> list[Stop]:
-        top = self._levels[-1]
-        return [top.best, *self._stops[top.chosen + 1 :]]
-
-    def _known(self) -> list[Finding]:
-        """The findings that have landed so far."""
-        lineage, position = self._history.lineage, self._stops[-1].position
-        landed = [f for f in [*self._steps, *self.added] if lineage.landing[f.commit] <= position]
-        return sorted(landed, key=lambda finding: lineage.order[finding.commit])
-
-    def _elect(self, level: Level, stop: Stop, index: int) -> bool:
-        faster = self._distances.beats(level, stop)
-        if faster is None:
-            self._contenders[stop.kernel] = stop
-        elif faster:
-            level.move_to(stop, index)
-        return bool(faster)
-
-    def _push(self, causes: list[Finding]) -> None:
-        index = len(self._stops) - 1
-        self._levels.append(Level(self._stops[-1], index, index, causes))
-        self._unsure = False
-
-    def _lose(self, causes: list[Finding]) -> None:
-        stop, index, since = self._stops[-1], len(self._stops) - 1, self._levels[-1].chosen
-        for finding in causes:
-            if finding.fixed_by:
-                finding.fixed_by, finding.undone_by = None, stop.commit
-            elif not any(finding is step for step in stop.arrivals):
-                self.added.append(finding)
-            else:
-                continue
-            self._unfixed.append((index, finding))
-        # The direct pair speaks for the steps that went unmeasured, and for those that a branch dropped.
-        path = stop.path
-        for at, finding in self._unfixed:
-            if at > since and (
-                finding.verdict == "unmeasured" or (at == index and finding not in (*path, *causes))
-            ):
-                self._fix(finding)
-            elif at > since and finding.verdict in UNDECIDED:
-                finding.acceptances = finding.acceptances or causes[-1].acceptances
-        self._unfixed = [(at, finding) for at, finding in self._unfixed if not finding.fixed_by]
-        self._push(causes)
-
-    def _fix(self, finding: Finding) -> None:
-        stop = self._stops[-1]
-        finding.fixed_by = author_of_fix(self._history, finding, Step(stop.position, stop.choice))
-        finding.undone_by = None
-
-    def _return_to(self, index: int, keep: Finding | None = None) -> None:
-        """The speed of that stop is back, so whatever came after it is fixed."""
-        self._levels[:] = [level for level in self._levels if level.since <= index]
-        for at, finding in self._unfixed:
-            if at > index and finding is not keep:
-                self._fix(finding)
-        self._unfixed = [(at, finding) for at, finding in self._unfixed if not finding.fixed_by]
-
-    def _extend_range(self, stop: Stop, step: Finding | None) -> None:
-        """A run of small steps, or a rewritten range, is one finding at its last commit."""
-        top = self._levels[-1]
-        if not (top.growing and top.open and len(top.causes) == 1 and top.causes[0] in self.added):
-            return
-        creeps = (
-            step
-            and (step.time_ratio or 1) > self._distances.limit**NEGLIGIBLE
-            and step.verdict == "equivalent"
+def _visit(line: Line, walk: Walk, stop: Stop) -> Walk:
+    walk = forgive_new_toolchain(line, forgive_new_driver(line, walk, line.age(stop)), stop)
+    if not (placed := blame_slower_step(walk, stop)):
+        walk = join_small_steps(line, walk.wanting(_unpaired_step(line, walk, stop)), stop)
+        walk = walk.wanting(_pairs_to_place(line, walk, stop))
+        placed = (
+            fix_beneath_acceptances(line, walk, stop)
+            or fix_by_winning_speed_back(line, walk, stop)
+            or blame_several_steps(line, walk, stop)
+            or doubt_what_is_not_shown(line, walk, stop)
         )
-        if (creeps or stop.replaces) and self._distances.decided(self._levels[-2].best, stop):
-            replaced = self._levels.pop().causes[0]
-            self.added.remove(replaced)
-            self._unfixed = [(at, finding) for at, finding in self._unfixed if finding is not replaced]
+    placed = move_baseline_to_accepted_change(line, placed, stop)
+    return _close_dropped_steps(line, placed, stop)._replace(previous=stop)
 
-    def _lifts_open_losses(self, previous: Stop, stop: Stop) -> bool:
-        """Whether the open losses are won back, while accepted ones that came after them remain."""
-        distances, depth = self._distances, self._baseline_depth
-        above = self._levels[depth + 1 :]
-        kept = [level for level in above if level.causes and not level.open]
-        gain = distances.pair(previous, stop)
-        if not kept or not gain or gain.verdict != "improved" or distances.holds(self._levels[depth], stop):
-            return False
-        causes = [finding for level in kept for finding in level.causes]
-        if not (direct := distances.decided(self._levels[depth].best, stop)):
-            return False
-        rest = direct.estimate.ratio / prod(finding.time_ratio or 1 for finding in causes)
-        beneath = above[above.index(kept[0]) - 1]
-        if rest > distances.limit:
-            return False
-        if distances.holds(beneath, stop) is not False:
-            # That alone would spend the acceptances, unless the open losses are just what went.
-            below = distances.decided(beneath.best, stop) if beneath.best.kernel != stop.kernel else None
-            if not below or below.verdict != "improved" or rest * distances.limit < 1:
-                return False
-        self._unfixed = [(at, finding) for at, finding in self._unfixed if finding not in causes]
-        self._return_to(above[0].since - 1)
-        self._unfixed += [(len(self._stops) - 1, finding) for finding in causes]
-        self._push(causes)
-        return True
 
-    def _inherit(self, stop: Stop) -> None:
-        level = self._levels[self._baseline_depth]
-        if level is not self._levels[-1]:
-            self._elect(level, stop, level.chosen)
-        elif self._elect(level, stop, len(self._stops)):
-            self._stops.append(stop)
-            self._unsure = False
+def blame_slower_step(walk: Walk, stop: Stop) -> Walk | None:
+    """A commit that is slower than the last one starts a level. So does an accepted change that may be."""
+    step, suspects = stop.step_from(walk.previous), [each for each in stop.path if not each.harmless]
+    if (step and step.verdict == "regressed") or (suspects and _is_accepted(walk, stop)):
+        return walk.with_level(stop, suspects)
+    return None
 
-    def _check_driver(self, age: int) -> None:
-        """On a newer testbed, the kernel that was in use is paired again before any commit is judged."""
-        last, top = self._stops[-1], self._levels[-1]
-        if age >= self._age(last):
+
+def fix_by_winning_speed_back(line: Line, walk: Walk, stop: Stop) -> Walk | None:
+    """A kernel within the threshold of a level fixes every loss since then, accepted ones included."""
+    depth = next((depth for depth, level in enumerate(walk.levels) if _holds(line, level, stop)), None)
+    if depth is None:
+        return None
+    level, above = walk.levels[depth], walk.levels[depth + 1 :]
+    ended = [*level.doubts, *(finding for each in above for finding in (*each.losses, *each.doubts))]
+    # An undecided step stays in doubt until its own pairs decide it, or a later kernel holds the level.
+    step = stop.step_from(walk.previous)
+    level = keep_fastest(line, level, stop)._replace(doubts=(step,) if step and not step.harmless else ())
+    return _with_fixes(line, walk._replace(levels=(*walk.levels[:depth], level)), stop, ended)
+
+
+def fix_beneath_acceptances(line: Line, walk: Walk, stop: Stop) -> Walk | None:
+    """With 100, 200 (open), 220 (accepted) and 110, the open loss is fixed and the acceptance holds."""
+    depth, accepted = walk.baseline_depth, _accepted_above_open(line, walk, stop)
+    direct = line.pair(walk.levels[depth].fastest[0], stop) if accepted else None
+    if not direct or direct.verdict != "regressed":
+        return None
+    kept = [finding for index in accepted for finding in walk.levels[index].losses]
+    unaccepted = direct.estimate.ratio / prod(finding.time_ratio or 1 for finding in kept)
+    # With 100, 200 (open), 600 (accepted) and then 200 or 150, it is the accepted loss that went.
+    before_them = walk.levels[accepted[0] - 1].fastest[0]
+    gain = line.pair(before_them, stop)
+    just_the_open_loss = gain and gain.verdict == "improved" and unaccepted * line.limit >= 1
+    if unaccepted > line.limit or not (line.holds(before_them, stop) is False or just_the_open_loss):
+        return None
+    ended = [
+        finding
+        for index, level in enumerate(walk.levels[depth + 1 :], depth + 1)
+        for finding in (*level.doubts, *(() if index in accepted else level.losses))
+    ]
+    return _with_fixes(line, walk._replace(levels=walk.levels[: depth + 1]), stop, ended).with_level(
+        stop, kept
+    )
+
+
+def blame_several_steps(line: Line, walk: Walk, stop: Stop) -> Walk | None:
+    """A direct pair shows a loss that is no single step, as with 100, 103 and 106, or across a merge.
+
+    The regressed commits of a merged branch are blamed. What they leave unexplained is blamed on this commit.
+    """
+    pairs = ((reference, line.pair(reference, stop)) for reference in walk.top.fastest)
+    found = next(((each, pair) for each, pair in pairs if pair and pair.verdict == "regressed"), None)
+    if not found:
+        return None
+    trail, least_loss = line.trail(found[0], stop), found[1].estimate.low
+    entries = {entry: None for step in stop.path for entry in step.acceptances}
+    accepted = [step for step in steps_along(trail) if any(entry in entries for entry in step.acceptances)]
+    regressed = [step for step in stop.path if step.verdict == "regressed"]
+
+    def explain(steps: Sequence[Finding]) -> bool:
+        most = {step.commit: step.interval[1] for step in steps if step.interval}
+        return bool(steps) and least_loss <= line.limit * prod(most.values())
+
+    if regressed and explain([*regressed, *accepted]):
+        return walk.with_level(stop, regressed)
+    loss = loss_along(line, trail, walk.findings)
+    if explain(accepted):
+        loss = replace(loss, acceptances=tuple(dict.fromkeys([*loss.acceptances, *entries])))
+    fixed = tuple(_undone(finding, loss) for finding in walk.fixed)
+    # The loss lists the undecided steps among its commits, and speaks for them.
+    walk = walk._replace(fixed=fixed).with_top(walk.top._replace(doubts=()))
+    growing = not regressed and (stop.replaces or stop.step_from(walk.previous) is not None)
+    return walk.with_level(
+        stop, [*(step for step in regressed if step.commit != stop.commit), loss], growing=growing
+    )
+
+
+def join_small_steps(line: Line, walk: Walk, stop: Stop) -> Walk:
+    """100, 103, 106 and 109 are one finding, at the last of them. So is a stretch of rewritten history."""
+    step = stop.step_from(walk.previous)
+    creeps = step and step.harmless and (step.time_ratio or 1) > line.limit**NEGLIGIBLE
+    same_status = walk.top.open or (step and step.acceptances)
+    if not (walk.top.growing and same_status and (creeps or stop.replaces)) or walk.top.doubts:
+        return walk
+    start = walk.levels[-2].fastest[0]
+    direct = line.pair(start, stop)
+    # Without its level, the loss is found again at this stop.
+    return (
+        walk._replace(levels=walk.levels[:-1]) if direct and direct.decided else walk.wanting([(start, stop)])
+    )
+
+
+def doubt_what_is_not_shown(line: Line, walk: Walk, stop: Stop) -> Walk:
+    """A kernel that is not shown to hold its level leaves an undecided finding, until pairs decide it."""
+    level, new = walk.top, [step for step in stop.path if not step.harmless]
+    # Earlier steps keep their own doubts. A doubt about a whole stretch moves to its last commit.
+    older = [finding for finding in level.doubts if not finding.commits]
+    if not new and _is_accepted(walk, stop):
+        return walk.with_level(stop)
+    if not new and all(finding.acceptances for finding in older):
+        reference = next(each for each in level.fastest if not line.holds(each, stop))
+        new = [loss_along(line, line.trail(reference, stop), walk.findings)]
+    if (
+        new
+        and all(finding.acceptances for finding in new)
+        and (new[0].commits or stop.follows(walk.previous))
+    ):
+        return walk.with_top(level._replace(doubts=tuple(older))).with_level(stop, new)
+    if new and all(finding.acceptances for finding in (*older, *new)):
+        # A branch's steps were accepted, but that says nothing of the way from the mainline to the branch.
+        new.append(loss_along(line, line.trail(level.fastest[0], stop), walk.findings))
+    return walk.with_top(keep_fastest(line, level, stop)._replace(doubts=(*older, *new)))
+
+
+def keep_fastest(line: Line, level: Level, stop: Stop) -> Level:
+    """A kernel takes over when a pair's whole interval shows it faster. While it may be, both count."""
+    if any(each.kernel == stop.kernel for each in level.fastest):
+        return level
+    beaten = [line.beats(each, stop) for each in level.fastest]
+    kept = tuple(each for each, lost in zip(level.fastest, beaten, strict=True) if not lost)
+    return level._replace(fastest=kept if False in beaten else (*kept, stop))
+
+
+def move_baseline_to_accepted_change(line: Line, walk: Walk, stop: Stop) -> Walk:
+    """Later commits are held to where an accepted change ended, unless something earlier is still open."""
+    ended_elsewhere = line.ends_accepted_change(stop) and walk.top.fastest[0].kernel != stop.kernel
+    return walk.with_level(stop) if ended_elsewhere and _holds(line, walk.top, stop) else walk
+
+
+def keep_baseline_of_rewritten_history(line: Line, walk: Walk, stop: Stop) -> Walk:
+    """A baseline whose commit was rewritten, or now replies otherwise, stays if it is the faster."""
+    depth = walk.baseline_depth
+    level = walk.levels[depth]
+    walk = walk.wanting((each, stop) for each in level.fastest if line.beats(each, stop) is None)
+    return walk._replace(
+        levels=(*walk.levels[:depth], keep_fastest(line, level, stop), *walk.levels[depth + 1 :])
+    )
+
+
+def forgive_new_driver(line: Line, walk: Walk, age: int) -> Walk:
+    """On a newer testbed, the kernel in use is paired with its level again. A new loss there is an event."""
+    best, last = walk.top.fastest[0], walk.previous
+    if age >= line.age(last) or last.kernel == best.kernel or not _holds(line, walk.top, last):
+        return walk
+    again = line.first_pair(best, last, age)
+    walk = walk if again and again.settled else walk.wanting([(best, last)])
+    if again and again.verdict == "regressed":
+        loss = OutsideLoss(
+            "driver", line.scope.target, line.layer, best.commit, best.choice, last.choice, again
+        )
+        walk = walk._replace(driver_losses=(*walk.driver_losses, loss))
+    return walk if again and again.rules_out_loss else walk.with_level(last)
+
+
+def forgive_new_toolchain(line: Line, walk: Walk, stop: Stop) -> Walk:
+    """Where an earlier commit has come to reply otherwise, later ones are held to its new reply."""
+    new_replies = {
+        recheck.recorded.identity: Stop(stop.position, recheck.base, recheck.today)
+        for recheck in stop.rechecks
+        if recheck.recorded and recheck.today and line.history.runs(line.series, recheck.today)
+    }
+    if not new_replies:
+        return walk
+
+    def renewed(old: Stop) -> Stop:
+        return replace(old, choice=new_replies[old.kernel].choice) if old.kernel in new_replies else old
+
+    walk = walk._replace(
+        levels=tuple(each._replace(fastest=tuple(map(renewed, each.fastest))) for each in walk.levels)
+    )
+    if not (current := new_replies.get(walk.previous.kernel)):
+        return walk
+    unknown = [(each, current) for each in walk.top.fastest if line.holds(each, current) is None]
+    walk = walk._replace(previous=current).wanting(unknown)
+    return walk if _holds(line, walk.top, current) else walk.with_level(current)
+
+
+def _holds(line: Line, level: Level, stop: Stop) -> bool:
+    return all(line.holds(reference, stop) for reference in level.fastest)
+
+
+def _is_accepted(walk: Walk, stop: Stop) -> bool:
+    """Whether every step from the previous kernel to this one is."""
+    return stop.follows(walk.previous) and all(step.acceptances for step in stop.path)
+
+
+def _accepted_above_open(line: Line, walk: Walk, stop: Stop) -> list[int]:
+    """If the stop is a gain: the depths of the accepted losses that came after an open one."""
+    above = enumerate(walk.levels[walk.baseline_depth + 1 :], walk.baseline_depth + 1)
+    accepted = [depth for depth, level in above if level.losses and not level.open]
+    gain = line.pair(walk.previous, stop) if accepted else None
+    return accepted if gain and gain.verdict == "improved" else []
+
+
+def _with_fixes(line: Line, walk: Walk, stop: Stop, ended: Iterable[Finding]) -> Walk:
+    fixes = (fixed_at(line.history, finding, Step(stop.position, stop.choice)) for finding in ended)
+    return walk._replace(fixed=(*walk.fixed, *fixes))
+
+
+def _close_dropped_steps(line: Line, walk: Walk, stop: Stop) -> Walk:
+    """A suspect step that arrived with this stop but is in no level has been taken back, or made up for."""
+    placed = [finding for level in walk.levels for finding in (*level.losses, *level.doubts)]
+    commits = {commit for finding in placed for commit in (finding.commit, *finding.commits)}
+    dropped = [step for step in stop.arrivals if is_walked(line, step) and step.commit not in commits]
+    return _with_fixes(line, walk, stop, dropped) if dropped else walk
+
+
+def is_walked(line: Line, step: Finding) -> bool:
+    """Whether the walk decides what becomes of it: its kernel runs, and may be slower."""
+    return not step.harmless and bool(step.after and line.history.runs(line.series, step.after))
+
+
+def _undone(fixed: Finding, loss: Finding) -> Finding:
+    lost_again = fixed.commit in loss.commits or fixed.change_key.after == loss.change_key.after
+    return replace(fixed, undone_by=loss.commit) if lost_again and not fixed.undone_by else fixed
+
+
+def _unpaired_step(line: Line, walk: Walk, stop: Stop) -> Iterator[tuple[Stop, Stop]]:
+    """It comes first, since it often makes the other pairs needless."""
+    if stop.step_from(walk.previous) and not line.pair(walk.previous, stop):
+        yield walk.previous, stop
+
+
+def _pairs_to_place(line: Line, walk: Walk, stop: Stop) -> Iterator[tuple[Stop, Stop]]:
+    """Those that the rules need for this stop and that have no verdict yet, from the lowest level up."""
+
+    def undecided(reference: Stop) -> bool:
+        return reference.kernel != stop.kernel and not ((pair := line.pair(reference, stop)) and pair.settled)
+
+    if accepted := _accepted_above_open(line, walk, stop):
+        references = (walk.levels[depth].fastest[0] for depth in (walk.baseline_depth, accepted[0] - 1))
+        yield from ((each, stop) for each in references if undecided(each))
+    for level in walk.levels:
+        held = {reference: line.holds(reference, stop) for reference in level.fastest}
+        if all(held.values()):
+            yield from ((each, stop) for each in held if line.beats(each, stop) is None and undecided(each))
             return
-        for level in self._levels:
-            level.bounds.clear()
-        if last.kernel != top.best.kernel and not self._unsure:
-            again = self._distances.on_testbed(top.best, last, age)
-            before = self._distances.pair(top.best, last)
-            if again and again.verdict == "regressed" and not (before and before.verdict == "regressed"):
-                scope, layer = self._distances.scope, self._distances.layer
-                self.driver_losses.append(DriverLoss(scope.target, layer, top.best.commit, again))
-                self._push([])
+        # Beneath the top, it is enough to know that the stop is slower. Blame needs a direct pair.
+        if level is walk.top or False not in held.values():
+            yield from ((each, stop) for each in held if not held[each] and undecided(each))
 
-    def _keep_doubt(self) -> None:
-        """Where the last stop may be a loss, something must say so."""
-        if self._unsure and not any(
-            not f.acceptances for at, f in self._unfixed if at > self._levels[-1].chosen
-        ):
-            self._doubt(self._trail())
-        self._unsure = False
 
-    def _doubt(self, trail: Sequence[Stop]) -> None:
-        finding = self._blamer.spanning(trail, self._distances.pair(trail[0], trail[-1]))
-        self.added.append(finding)
-        self._unfixed.append((len(self._stops) - 1, finding))
-
-    def _conclude(self) -> Baseline:
-        """Pairs the tip with the baseline. Unless that shows no loss, something is open."""
-        self._check_driver(0)
-        tip, best = self._stops[-1], self._levels[self._baseline_depth].best
-        self._keep_doubt()
-        contenders = [stop for stop in self._contenders.values() if stop.kernel != best.kernel]
-        others = [stop for stop in contenders if not self._distances.keeps_up(stop, tip)]
-        if others and not tip.carried and all(finding.acceptances for _, finding in self._unfixed):
-            self._doubt([others[-1], tip])
-        waiting = tuple(Reference(stop.commit, stop.choice) for stop in contenders)
-        line = self._history.line(self._series)
-        if not line or line[-1].choice.runnable != tip.kernel:
-            return Baseline(best.commit, best.choice, contenders=waiting)
-        if best.kernel == tip.kernel:
-            return Baseline(best.commit, best.choice, 1.0, contenders=waiting)
-        if not (direct := self._distances.on_testbed(best, tip, 0) or self._distances.pair(best, tip)):
-            return Baseline(best.commit, best.choice, contenders=waiting)
-        return Baseline(best.commit, best.choice, direct.estimate.ratio, direct.estimate.interval, waiting)
+def _baseline(line: Line, walk: Walk) -> Baseline:
+    levels = walk.levels[walk.baseline_depth :]
+    (best, *contenders), tip, steps = levels[0].fastest, walk.previous, line.history.line(line.series)
+    at_tip = bool(steps) and steps[-1].choice.runnable == tip.kernel
+    direct = (line.first_pair(best, tip, 0) or line.pair(best, tip)) if at_tip else None
+    unresolved = (finding for level in walk.levels for finding in (*level.losses, *level.doubts))
+    return Baseline(
+        best.commit,
+        best.choice,
+        1.0 if at_tip and best.kernel == tip.kernel else direct.estimate.ratio if direct else None,
+        direct.estimate.interval if direct else None,
+        tuple(Reference(stop.commit, stop.choice) for stop in contenders),
+        tuple(level.fastest[0].commit for level in levels[:-1]),
+        held=at_tip and all(finding.acceptances for finding in unresolved),
+    )

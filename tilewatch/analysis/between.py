@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilewatch.analysis.changes import differing_columns
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.lineage import ancestors
-from tilewatch.analysis.verdicts import apply_judgement
+from tilewatch.analysis.verdicts import judged
 from tilewatch.choices import Scope, Series, Snapshot
-from tilewatch.finding import FAILING, HARMLESS, Finding
+from tilewatch.finding import FAILING, Finding
 
 
 def timed_snapshots(history: DeviceHistory, commit: str) -> Iterator[tuple[Scope, Snapshot | None]]:
@@ -38,16 +39,19 @@ def differences(
         if (finding.commit in in_base) != (finding.commit in in_head):
             steps[finding.series].append(finding)
     for net in _net_changes(history, base, head):
-        _inherit_status(net, [step for step in steps[net.series] if step.commit in in_head])
-        yield Difference(net, steps[net.series])
+        on_the_way = [step for step in steps[net.series] if step.commit in in_head]
+        yield Difference(_with_status(net, on_the_way), steps[net.series])
 
 
-def _inherit_status(net: Finding, steps: Iterable[Finding]) -> None:
+def _with_status(net: Finding, steps: Iterable[Finding]) -> Finding:
     """A loss between two commits is settled when every loss on the way is."""
-    losses = [step for step in steps if step.verdict not in HARMLESS]
+    losses = [step for step in steps if not step.harmless]
     if net.verdict in FAILING and losses and all(step.status != "open" for step in losses):
         lasting = next((step for step in losses if step.status == "accepted"), losses[0])
-        net.status, net.accepted_why, net.fixed_by = lasting.status, lasting.accepted_why, lasting.fixed_by
+        return replace(
+            net, status=lasting.status, accepted_why=lasting.accepted_why, fixed_by=lasting.fixed_by
+        )
+    return net
 
 
 def _net_changes(history: DeviceHistory, base: str, head: str) -> Iterator[Finding]:
@@ -64,7 +68,7 @@ def _net_changes(history: DeviceHistory, base: str, head: str) -> Iterator[Findi
                 head, scope, history.device, "unmeasured", layer, base, before, after, proxy=proxy
             )
             if scope.timed and (defect := history.defect(layer, after)):
-                finding.verdict, finding.reason = "broken", defect
+                finding = replace(finding, verdict="broken", reason=defect)
             elif finding.configs and (judgement := history.evidence.judgement(layer.key, *finding.configs)):
-                apply_judgement(history, finding, judgement)
+                finding = judged(history, finding, judgement)
             yield finding

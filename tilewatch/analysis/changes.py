@@ -1,5 +1,6 @@
 """Finds the commits that changed a choice or broke the heuristics. No timing is involved."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
@@ -24,6 +25,11 @@ class Step(NamedTuple):
 
     position: int
     choice: Choice
+
+
+def steps_from(steps: Sequence[Step], position: int) -> Sequence[Step]:
+    """The step that holds at a mainline position, and all later ones."""
+    return steps[max(bisect_right(steps, position, key=lambda step: step.position) - 1, 0) :]
 
 
 def last_answered(timeline: Timeline, commits: Mapping[str, Commit], start: str) -> str | None:
@@ -58,6 +64,16 @@ def changes_in(timeline: Timeline, commits: Mapping[str, Commit], lineage: Linea
                 snapshot.choices[column],
                 column not in changed,
             )
+
+
+def changed_edges(timeline: Timeline, commits: Mapping[str, Commit]) -> Iterator[tuple[str, str]]:
+    """Each covered commit with each parent from which a choice differs. Failing parents are skipped."""
+    for commit in timeline.covered:
+        snapshot = timeline.snapshots[commit]
+        for parent in () if snapshot.failure else commits[commit].parents:
+            base = last_answered(timeline, commits, parent)
+            if base and timeline.snapshots[base].identities != snapshot.identities:
+                yield commit, base
 
 
 def differing_columns(before: Snapshot, after: Snapshot) -> list[int]:

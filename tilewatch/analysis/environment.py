@@ -9,11 +9,13 @@ from typing import Any, Literal, NamedTuple
 
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.statistics import Judgement
+from tilewatch.choices import Choice
 from tilewatch.commit import short
+from tilewatch.files import digest
 from tilewatch.layer import Layer
 from tilewatch.measurements import Testbed
 from tilewatch.target import Target
-from tilewatch.wording import time_change
+from tilewatch.wording import choice_change, time_change
 
 # The part of the unchanged kernels that must move the same way for the machine to have drifted.
 _DRIFTING_PART = 0.75
@@ -28,22 +30,28 @@ class RunInfo(NamedTuple):
     tip: str
 
 
-class DriverLoss(NamedTuple):
-    """A kernel that was within the threshold of its baseline until the testbed changed."""
+class OutsideLoss(NamedTuple):
+    """A loss that no commit caused. It came with a new testbed, or with a toolchain outside git."""
 
+    cause: Literal["driver", "toolchain"]
     target: Target
     layer: Layer
-    baseline: str  # its commit
+    commit: str  # that chose the faster kernel
+    faster: Choice
+    slower: Choice
     judgement: Judgement
 
 
 @dataclass(frozen=True)
 class EnvironmentEvent:
-    kind: Literal["driver", "kernels", "device", "drift"]
+    kind: Literal["driver", "kernels", "device", "drift", "toolchain"]
     device: str
     at: float
     tip: str  # the newest commit when it was noticed
     description: str
+    # For a loss: its size, and what names it for good.
+    time_ratio: float | None = None
+    key: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -64,13 +72,20 @@ def environment_events(run_infos: Sequence[RunInfo], evidence: Evidence) -> list
     return events
 
 
-def driver_loss_event(run_infos: Sequence[RunInfo], loss: DriverLoss) -> EnvironmentEvent:
-    run = next(run for run in run_infos if run.testbed.id == loss.judgement.testbed)
+def outside_loss_event(run_infos: Sequence[RunInfo], loss: OutsideLoss) -> EnvironmentEvent:
+    """It is dated to the run that first paired the two kernels."""
+    first = loss.judgement.paired_runs[0]
+    runs = [run for run in run_infos if run.testbed.id == first.testbed] or run_infos
+    run = next((run for run in reversed(runs) if run.at <= first.at), runs[0])
+    since = {"driver": f"with driver {run.testbed.device.driver}", "toolchain": "after a change outside git"}
+    ratio = loss.judgement.estimate.ratio
     text = (
-        f"with driver {run.testbed.device.driver}, {loss.layer.name} on {loss.target.key} takes "
-        f"{time_change(loss.judgement.estimate.ratio)} time against the kernel of {short(loss.baseline)}"
+        f"{since[loss.cause]}, {loss.layer.name} on {loss.target.key} takes {time_change(ratio)} time "
+        f"against the kernel that {short(loss.commit)} had. To get that back: "
+        f"{choice_change(loss.slower, loss.faster)}"
     )
-    return EnvironmentEvent("driver", run.testbed.device_label, run.at, run.tip, text)
+    key = digest(loss.target.key, loss.layer.key, loss.faster.identity, loss.slower.identity)
+    return EnvironmentEvent(loss.cause, run.testbed.device_label, run.at, run.tip, text, ratio, key)
 
 
 def new_device_event(run: RunInfo, earlier: Testbed) -> EnvironmentEvent:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from statistics import median
 
 from tilewatch.analysis.statistics import Judgement, judge
@@ -9,6 +10,23 @@ from tilewatch.kinds import CONFIG, Program
 from tilewatch.measurements import Best, Cause, Fault, PairedRun, Timing, Trial
 
 Measurement = Timing | Fault | PairedRun | Cause | Trial | Best
+
+
+# A kernel that has never run is tried again by this many nightlies, and after that by one in seven.
+_NIGHTS_IN_A_ROW, _NIGHTS_BETWEEN_TRIES = 3, 7
+
+
+@dataclass(slots=True)
+class _TrackRecord:
+    """Whether one kernel ran, each time that it was tried."""
+
+    testbed: str = ""  # on which it was last tried
+    successes: set[tuple[str, int]] = field(default_factory=set)  # testbeds and run numbers
+    faults: list[Fault] = field(default_factory=list)
+    faults_since_success: int = 0
+
+    def wrong_output(self, testbed: str) -> Fault | None:
+        return next((each for each in self.faults if each.wrong_output and each.testbed == testbed), None)
 
 
 class Evidence:
@@ -23,7 +41,7 @@ class Evidence:
         )  # by testbed and layer, then config
         self.best: dict[tuple[str, str, str], Best] = {}  # by testbed, target and layer
         self._paired_runs: dict[str, dict[tuple[str, str], list[PairedRun]]] = defaultdict(dict)
-        self._faults: dict[tuple[str, str], Fault] = {}
+        self._records: dict[str, dict[str, _TrackRecord]] = defaultdict(dict)  # by layer, then config
         self._causes: dict[tuple[str, str, str], Cause] = {}
         self._judgements: dict[tuple[str, str, str], list[Judgement]] = {}
 
@@ -31,14 +49,17 @@ class Evidence:
         match item:
             case Timing():
                 self.timings[item.layer].setdefault(item.config, []).append(item)
-                self._faults.pop((item.layer, item.config), None)
+                self.add_success(item)
             case PairedRun():
                 self._paired_runs[item.layer].setdefault(_unordered(item.before, item.after), []).append(item)
+                self.add_success(item)
                 for first, second in ((item.before, item.after), (item.after, item.before)):
-                    self._faults.pop((item.layer, first), None)
                     self._judgements.pop((item.layer, first, second), None)
             case Fault():
-                self._faults[item.layer, item.config] = item
+                record = self._record(item.layer, item.config)
+                record.faults.append(item)
+                record.faults_since_success += 1
+                record.testbed = item.testbed
             case Cause():
                 self._causes[item.layer, item.before, item.after] = item
             case Trial():
@@ -46,13 +67,74 @@ class Evidence:
             case Best():
                 self.best[item.testbed, item.target, item.layer] = item
 
+    def add_success(self, item: Timing | PairedRun) -> None:
+        """Notes only that its kernels gave the right output, and not how long they took."""
+        for config in (item.config,) if isinstance(item, Timing) else (item.before, item.after):
+            record = self._record(item.layer, config)
+            record.successes.add((item.testbed, item.run_number))
+            record.testbed, record.faults_since_success = item.testbed, 0
+
+    def _record(self, layer: str, config: str) -> _TrackRecord:
+        if config not in self._records[layer]:
+            self._records[layer][config] = _TrackRecord()
+        return self._records[layer][config]
+
     def program(self, key: str) -> Program:
         """A config's key is the config itself; a team's program must be among those given."""
         return self._programs.get(key) or CONFIG.from_key(key)
 
     def fault(self, layer: str, config: str) -> Fault | None:
-        """What went wrong when this kernel last ran, if anything did."""
-        return self._faults.get((layer, config))
+        """What counts against this kernel: wrong output on its testbed, or failures without any success."""
+        record = self._records[layer].get(config)
+        if not record or not record.faults:
+            return None
+        return record.wrong_output(record.testbed) or (None if record.successes else record.faults[-1])
+
+    def failure(self, layer: str, config: str) -> Fault | None:
+        """Its `fault`, or else what went wrong when it was last tried, although it has run before."""
+        return self.fault(layer, config) or next(reversed(self._failures_since_success(layer, config)), None)
+
+    def nightly_failure(self, layer: str, config: str) -> Fault | None:
+        """Like `failure`, but what went wrong in another command leaves the nightly's answer alone."""
+        own = (fault for fault in reversed(self._failures_since_success(layer, config)) if fault.by_nightly)
+        return self.fault(layer, config) or next(own, None)
+
+    def is_established(self, layer: str, config: str) -> bool:
+        """Whether it has a `fault` that rests on more than one command's bad moment."""
+        faults = self._record(layer, config).faults if self.fault(layer, config) else ()
+        return any(fault.wrong_output or fault.by_nightly for fault in faults)
+
+    def _failures_since_success(self, layer: str, config: str) -> list[Fault]:
+        record = self._record(layer, config)
+        return record.faults[len(record.faults) - record.faults_since_success :]
+
+    def is_wrong_on(self, testbed: str, layer: str, config: str) -> bool:
+        return bool(self._record(layer, config).wrong_output(testbed))
+
+    def is_right_on(self, testbed: str, layer: str, config: str) -> bool:
+        ran = any(where == testbed for where, _ in self._record(layer, config).successes)
+        return ran and not self.is_wrong_on(testbed, layer, config)
+
+    def has_run(self, layer: str) -> bool:
+        """Whether any of the layer's kernels has."""
+        return any(record.successes for record in self._records[layer].values())
+
+    def is_beyond_device(self, layer: str) -> bool:
+        """Whether nightlies found the layer too large, and none of its kernels has ever run."""
+        faults = (fault for record in self._records[layer].values() for fault in record.faults)
+        return not self.has_run(layer) and any(each.beyond_device and each.by_nightly for each in faults)
+
+    def fair_failures(self, layer: str, config: str) -> set[tuple[str, int]]:
+        """The testbeds and runs in which it failed while another kernel of the layer ran."""
+        failed = {(fault.testbed, fault.run_number) for fault in self._record(layer, config).faults}
+        return {night for other in self._records[layer].values() for night in failed & other.successes}
+
+    def deserves_another_try(self, testbed: str, run_number: int, layer: str, config: str) -> bool:
+        """A fault may have been one bad night's, and a kernel that never ran may be the fastest."""
+        if not self.fault(layer, config) or self.is_wrong_on(testbed, layer, config):
+            return False
+        nights = [number for where, number in self.fair_failures(layer, config) if where == testbed]
+        return len(nights) < _NIGHTS_IN_A_ROW or run_number - max(nights) >= _NIGHTS_BETWEEN_TRIES
 
     def cause(self, layer: str, before: str, after: str) -> Cause | None:
         return self._causes.get((layer, before, after))

@@ -100,23 +100,26 @@ def _fastest(history: DeviceHistory, levels: Levels, scope: Scope, layer: Layer,
     """Whoever had it measured: the tuner, an earlier commit, or another target's rule."""
     evidence, seconds = history.evidence, levels.of(layer.key)
     limits = scope.target.limits(history.testbed.device)
-    in_doubt = set(_not_shown_faster(levels, layer, chosen))
+    winner = evidence.best[levels.testbed, scope.target.key, layer.key].config
+    in_doubt = set(_not_shown_faster(levels, layer, chosen, winner))
     return next(
         key
         for key in sorted(seconds, key=seconds.__getitem__)
         if key == chosen
         or not (
             key in in_doubt
-            or evidence.fault(layer.key, key)
+            or evidence.failure(layer.key, key)
             or problem_with(evidence.program(key), layer, limits)
         )
     )
 
 
-def _not_shown_faster(levels: Levels, layer: Layer, chosen: str) -> Iterator[str]:
+def _not_shown_faster(levels: Levels, layer: Layer, chosen: str, winner: str) -> Iterator[str]:
     """Rivals that were paired with the choice. As in `tune`, a lead that may be noise is none."""
     for judgement in levels.evidence.judgements_on(levels.testbed, layer.key):
         taken, estimate = judgement.paired_runs[0], judgement.estimate
+        if winner in (taken.before, taken.after) and not estimate.interval:
+            continue  # the first release confirmed its winners with too few processes for an interval
         if taken.before == chosen and estimate.high >= 1:
             yield taken.after
         elif taken.after == chosen and estimate.low <= 1:

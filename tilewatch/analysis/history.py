@@ -12,9 +12,9 @@ from tilewatch.analysis.changes import Change, Step, changes_in, mainline_readin
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.lineage import Lineage
 from tilewatch.analysis.statistics import Judgement
-from tilewatch.choices import Choice, Series, Snapshot, Timeline
+from tilewatch.choices import Choice, Recheck, Scope, Series, Snapshot, Timeline
 from tilewatch.commit import Commit
-from tilewatch.finding import Reference
+from tilewatch.finding import Finding, Reference
 from tilewatch.layer import Layer
 from tilewatch.measurements import Testbed
 from tilewatch.target import Target
@@ -30,7 +30,7 @@ class Handover(NamedTuple):
 
 @dataclass(eq=False)
 class DeviceHistory:
-    """Once a history is in use, only `evidence` may grow and only the two decisions be replaced."""
+    """Once it is in use, only `evidence` and `rechecks` may grow, and only the decisions be replaced."""
 
     testbed: Testbed  # the newest
     commits: Mapping[str, Commit]
@@ -50,8 +50,11 @@ class DeviceHistory:
     # The newest testbed's age is 0. A commit has the age of the one that first ran it.
     testbed_ages: Mapping[str, int] = field(default_factory=dict)
     commit_ages: Mapping[str, int] = field(default_factory=dict)
-    # No run has followed those of the first release, whose findings must stay as they were.
-    released_rules: bool = False
+    # What the settings time, and so what a run must have read at the tip.
+    expected: Set[Series] = frozenset()
+    rechecks: dict[Series, list[Recheck]] = field(default_factory=dict)  # oldest first
+    # By layer and program, the keys that it had when its commit was last read with other settings.
+    former_keys: Mapping[tuple[str, str], Set[str]] = field(default_factory=dict)
 
     @property
     def device(self) -> str:
@@ -79,9 +82,7 @@ class DeviceHistory:
         covered: dict[Series, list[Timeline]] = defaultdict(list)
         # Where a new suite makes an old commit fail, what the earlier suite read there stands.
         spoken = {
-            timeline: {
-                c for c in timeline.covered if self.released_rules or not timeline.snapshots[c].failure
-            }
+            timeline: {c for c in timeline.covered if not timeline.snapshots[c].failure}
             for timeline in self.timelines
         }
         for timeline in self.timelines:
@@ -116,13 +117,13 @@ class DeviceHistory:
     def _readings(self) -> dict[tuple[Timeline, ...], list[tuple[int, Timeline, Snapshot]]]:
         return {}
 
+    def _timelines_of(self, series: Series) -> tuple[Timeline, ...]:
+        own = (each for each in self.timelines if each.scope.target.key == series.target)
+        return tuple(each for each in own if series.layer in each.scope.columns)
+
     def line(self, series: Series) -> list[Step]:
         """Like `steps`, with what earlier suites read where the newest has no answer."""
-        timelines = tuple(
-            t
-            for t in self.timelines
-            if series.layer in t.scope.columns and t.scope.target.key == series.target
-        )
+        timelines = self._timelines_of(series)
         if len(timelines) == 1:
             return self.steps[series]
         if timelines not in self._readings:
@@ -160,11 +161,67 @@ class DeviceHistory:
 
     def judgement(self, layer: str, before: str, after: str, commit: str) -> Judgement | None:
         """The one that counts for a commit. A later driver can clear it, but cannot make it a culprit."""
-        if self.released_rules:
-            return self.evidence.judgement(layer, before, after)
         if found := self.judgements(layer, before, after, self.commit_ages.get(commit, 0)):
             return found[-1] if found[0].verdict == "regressed" else found[0]
         return None
+
+    def names_of(self, series: Series, choice: Choice | None) -> set[str]:
+        """Every key by which an acceptance or a baseline may know this choice."""
+        return (
+            {choice.identity, *self.former_keys.get((series.layer, choice.identity), ())} if choice else {""}
+        )
+
+    def rechecks_at(self, series: Series, commit: str) -> dict[str, Recheck]:
+        """By base, the latest for this commit, unless other replies have since been put on record."""
+        own = (each for each in self.rechecks.get(series, ()) if each.commit == commit)
+        return {each.base: each for each in own if self._still_applies(each)}
+
+    def changed_replies(self, series: Series) -> dict[int, list[Recheck]]:
+        """By mainline position, the rechecks there that found an earlier commit to reply otherwise."""
+        commits = {each.commit for each in self.rechecks.get(series, ()) if each.today}
+        return {
+            self.lineage.landing[commit]: [
+                each for each in self.rechecks_at(series, commit).values() if each.today
+            ]
+            for commit in commits
+            if commit in self.lineage.landing and not self.lineage.merged_by(commit)
+        }
+
+    def _still_applies(self, recheck: Recheck) -> bool:
+        after, before = (self.recorded(recheck.series, commit) for commit in (recheck.commit, recheck.base))
+        same_before = not recheck.recorded or (before and before.identity == recheck.recorded.identity)
+        return (after.identity if after else "") == recheck.after and bool(same_before)
+
+    def recorded(self, series: Series, commit: str) -> Choice | None:
+        """From the latest timeline that has an answer there."""
+        timelines = (t for t in self._timelines_of(series) if t.choice(commit, series.layer))
+        return next((timeline.choice(commit, series.layer) for timeline in timelines), None)
+
+    def is_unstable(self, series: Series) -> bool:
+        """Whether the newest commit that was asked again gave different replies to one request."""
+        order = self.lineage.order
+        known = [each for each in reversed(self.rechecks.get(series, ())) if each.commit in order]
+        newest = max(known, key=lambda each: order[each.commit], default=None)
+        return bool(newest and newest.commit in newest.unstable)
+
+    def is_vouched_for(self, finding: Finding) -> bool:
+        """Whether its commit was read by something that asks nobody again, such as an earlier release."""
+        return any(t.scope is finding.scope and finding.commit in t.vouched for t in self.timelines)
+
+    @cached_property
+    def unread(self) -> dict[Scope, set[str]]:
+        """The commits that a search passed over."""
+        return {t.scope: {c for c, each in t.snapshots.items() if each.unread} for t in self.timelines}
+
+    @cached_property
+    def judged_commits(self) -> int:
+        return len(set[str]().union(*(each.covered for each in self.timelines)) & self.lineage.order.keys())
+
+    @property
+    def wholly_retired_why(self) -> str | None:
+        """Why, if the device is, or every target that it times."""
+        whys = [self.retired_why(each.scope.target) for each in self.current_timelines if each.scope.timed]
+        return self.retired_why() or (whys[0] if whys and all(whys) else None)
 
     def retired_why(self, target: Target | None = None) -> str | None:
         """Of the device as a whole, or of a target on it."""

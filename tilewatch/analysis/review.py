@@ -1,166 +1,218 @@
 """Derives a device's findings. They are never stored, so copied and resumed records give the same ones."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from tilewatch.acceptance import Acceptance
-from tilewatch.analysis import released_rules
-from tilewatch.analysis.accepted import Accepted
-from tilewatch.analysis.baselines import BaselineWalk
-from tilewatch.analysis.blame import lost_baselines, unexplained_failure
+from tilewatch.analysis.accepted import with_acceptances
+from tilewatch.analysis.baselines import Walk, follow, is_walked
+from tilewatch.analysis.blame import fix_by_working_again, report_failing_tip
 from tilewatch.analysis.changes import failures_in, last_answered
-from tilewatch.analysis.environment import DriverLoss
+from tilewatch.analysis.environment import OutsideLoss
 from tilewatch.analysis.history import DeviceHistory
-from tilewatch.analysis.questions import Question, Questions
-from tilewatch.analysis.recovery import command_fixed_by, plainly_fixed_by
-from tilewatch.analysis.unread import widen_over_unread
-from tilewatch.analysis.verdicts import finding_for
-from tilewatch.choices import Series
-from tilewatch.finding import HARMLESS, Baseline, Finding, Reference
+from tilewatch.analysis.line import Line
+from tilewatch.analysis.questions import Question, merged, questions_about
+from tilewatch.analysis.unread import widened_over_unread
+from tilewatch.analysis.verdicts import confirm_blame, finding_for
+from tilewatch.choices import THE_COMMAND, Series, Timeline
+from tilewatch.finding import FAILING, Baseline, Finding, Status
 
 
-@dataclass
+@dataclass(frozen=True)
+class SeriesReview:
+    findings: Sequence[Finding]
+    questions: Sequence[Question] = ()
+    baseline: Baseline | None = None
+    outside_losses: Sequence[OutsideLoss] = ()
+
+
+@dataclass(frozen=True)
 class Review:
+    series: Mapping[Series, SeriesReview]
     findings: list[Finding] = field(default_factory=list)  # newest commit first
-    questions: list[Question] = field(default_factory=list)  # likewise
-    baselines: dict[Series, Baseline] = field(default_factory=dict)
-    driver_losses: list[DriverLoss] = field(default_factory=list)
+
+    @property
+    def questions(self) -> list[Question]:
+        return merged(question for each in self.series.values() for question in each.questions)
+
+    @property
+    def baselines(self) -> dict[Series, Baseline]:
+        return {series: each.baseline for series, each in self.series.items() if each.baseline}
+
+    @property
+    def outside_losses(self) -> list[OutsideLoss]:
+        return [loss for each in self.series.values() for loss in each.outside_losses]
 
 
 def review(history: DeviceHistory, earlier: Review | None = None, stale: Set[Series] = frozenset()) -> Review:
-    """With an `earlier` review of the same measurements, only the `stale` series are followed again."""
-    questions, done, order = Questions(history), Review(), history.lineage.order
+    """With an `earlier` review of the same measurements, only the shapes in `stale` are followed again."""
+    entries: dict[Series, list[Acceptance]] = defaultdict(list)
+    for entry in history.acceptances:
+        if entry.device in ("", history.device):
+            entries[Series(entry.target, entry.shape)].append(entry)
     family = Counter(
         change.commit
         for changes in history.changes.values()
         for change in changes
         if change.timeline.scope.timed and not change.inherited
     )
-    entries: dict[Series, list[Acceptance]] = defaultdict(list)
-    for entry in history.acceptances:
-        if entry.device in ("", history.device):
-            entries[Series(entry.target, entry.shape)].append(entry)
-    for finding in _command_failures(history):
-        finding.acceptances = tuple(e for e in entries[Series("", "")] if e.key == finding.change_key)
-        finding.fixed_by = _command_fix(history, finding) if finding.commit in order else None
-        done.findings.append(finding)
-    for series in history.owners.keys() & stale if earlier else history.owners:
-        changes = history.changes.get(series, ())
-        judged = (finding_for(history, change, questions, family[change.commit] or 1) for change in changes)
-        steps = [finding for finding in judged if finding]
-        done.findings += [step for step in steps if step.commit not in order]
-        accepted = Accepted(history, entries[series], steps)
-        _follow(history, series, [step for step in steps if step.commit in order], accepted, questions, done)
-    proxy = {
-        timeline.scope: timeline.scope.target.is_proxy_on(history.testbed.device)
-        for timeline in history.timelines
-    }
-    for finding in done.findings:
-        finding.merged_by = history.lineage.merged_by(finding.commit)
-        finding.proxy = proxy[finding.scope]
-        _set_status(history, finding)
-        if finding.failing and finding.verdict == "regressed":
-            finding.baseline = done.baselines.get(finding.series)
-            _ask_on_newest_testbed(history, finding, questions)
-    widen_over_unread(history, done.findings)
-    done.questions = questions.newest_first()
-    if earlier:
-        done.findings += [f for f in earlier.findings if f.layer and f.series not in stale]
-        done.questions += [question for question in earlier.questions if not question.series <= stale]
-        done.baselines = earlier.baselines | done.baselines
-        done.driver_losses += [e for e in earlier.driver_losses if (e.target.key, e.layer.key) not in stale]
-    done.findings.sort(key=lambda finding: (-order.get(finding.commit, -1), finding.commit, finding.series))
-    return done
+    failures = (_finished(history, each) for each in _command_failures(history, entries[THE_COMMAND]))
+    done = {THE_COMMAND: SeriesReview([*failures])}
+    for series, timeline in history.owners.items():
+        shape = Series(series.target, timeline.scope.shape(series.layer).shape)
+        unchanged = earlier.series[series] if earlier and shape not in stale else None
+        done[series] = unchanged or _review_series(history, series, entries[shape], family)
+    order = history.lineage.order
+    findings = (finding for each in done.values() for finding in each.findings)
+    return Review(done, sorted(findings, key=lambda f: (-order.get(f.commit, -1), f.commit, f.series)))
 
 
-def _follow(
-    history: DeviceHistory,
-    series: Series,
-    steps: list[Finding],
-    accepted: Accepted,
-    questions: Questions,
-    done: Review,
-) -> None:
-    """Finds what became of one series' steps, and the losses that are none of them."""
-    if history.released_rules:
-        added = list(released_rules.cumulative_findings(history, steps))
-        for finding in added:
-            finding.acceptances = accepted.claim(finding)
-        for finding in (finding for finding in [*steps, *added] if finding.verdict not in HARMLESS):
-            finding.fixed_by = released_rules.fixed_by(history, finding)
-        done.findings += [*steps, *added]
-        return
-    owner, line = history.owners[series], history.line(series)
-    timed = owner.scope.timed or any(finding.verdict != "unmeasured" for finding in steps)
-    for finding in steps:
-        if finding.verdict == "broken" or not timed:
-            finding.fixed_by = plainly_fixed_by(history, finding, line)
-    if timed:
-        walk = BaselineWalk(history, series, steps, accepted, questions)
-        baseline = walk.run()
-        # Where a direct pair has spoken for a commit, that its step went unmeasured is no news.
-        paired = {finding.commit for finding in walk.added if finding.verdict == "regressed"}
-        steps = [step for step in steps if step.verdict != "unmeasured" or step.commit not in paired]
-        steps += walk.added
-        done.driver_losses += walk.driver_losses
-        if baseline:
-            lost = list(lost_baselines(history, series, accepted))
-            waiting = [Reference(f.base, f.before) for f in lost if f.base and f.before and not f.acceptances]
-            done.baselines[series] = replace(baseline, contenders=(*baseline.contenders, *waiting))
-            steps += lost
-            steps += unexplained_failure(history, series, steps, baseline, accepted)
-    done.findings += steps
+def _review_series(
+    history: DeviceHistory, series: Series, entries: Sequence[Acceptance], family: Mapping[str, int]
+) -> SeriesReview:
+    """`family` counts the timed changes of each commit."""
+    judged = (finding_for(history, change) for change in history.changes.get(series, ()))
+    steps = with_acceptances(history, entries, [step for step in judged if step])
+    questions = [question for step in steps for question in _about_step(history, step, family[step.commit])]
+    timed = history.owners[series].scope.timed or any(step.verdict != "unmeasured" for step in steps)
+    line = Line(history, series, steps, entries) if timed else None
+    walk, baseline = follow(line) if line and line.stops else (None, None)
+    walked = (
+        {id(step) for stop in line.stops for step in stop.arrivals if is_walked(line, step)} if line else ()
+    )
+
+    def fate(step: Finding) -> Finding:
+        runs = step.after and history.runs(series, step.after)
+        if step.commit in history.lineage.order and not (timed and runs):
+            return fix_by_working_again(history, step, timed=timed)
+        return step
+
+    findings = [*(fate(step) for step in steps if id(step) not in walked), *(walk.findings if walk else ())]
+    if line and walk and baseline:
+        findings += filter(None, [report_failing_tip(line, baseline, findings)])
+        questions += _about_walk(line, walk)
+    findings = [_finished(history, finding, baseline) for finding in findings]
+    questions += (question for finding in findings for question in _about_open_loss(history, finding))
+    toolchain_losses, about_toolchain = _toolchain_losses(history, series)
+    losses = [*(walk.driver_losses if walk else ()), *toolchain_losses]
+    return SeriesReview(findings, [*questions, *about_toolchain], baseline, losses)
 
 
-def _command_failures(history: DeviceHistory) -> Iterator[Finding]:
+def _about_step(history: DeviceHistory, step: Finding, family: int) -> list[Question]:
+    if not step.configs or step.verdict == "broken" or not step.scope.timed:
+        return []
+    judgement = history.judgement(step.series.layer, *step.configs, step.commit)
+    if judgement and judgement.settled:
+        return []
+    return questions_about(history, step.series, step.commit, step.configs, family or 1)
+
+
+def _about_walk(line: Line, walk: Walk) -> Iterator[Question]:
+    """It asks for one new pair at a time, since each may make the next needless."""
+    history, series = line.history, line.series
+    for before, after in walk.missing if series not in history.removed else ():
+        kernels = before.kernel, after.kernel
+        yield from questions_about(history, series, history.lineage.mainline[after.position], kernels)
+        can_be_paired = not any(history.evidence.failure(series.layer, kernel) for kernel in kernels)
+        if can_be_paired and not line.first_pair(before, after, 0):
+            return
+
+
+def _about_open_loss(history: DeviceHistory, finding: Finding) -> list[Question]:
+    """A new driver or a new timer may have ended a regression."""
+    if not (finding.failing and finding.verdict == "regressed" and finding.configs):
+        return []
+    again = history.judgements(finding.series.layer, *finding.configs, age=0)
+    return (
+        []
+        if again and again[0].settled
+        else questions_about(history, finding.series, finding.commit, finding.configs)
+    )
+
+
+def _toolchain_losses(history: DeviceHistory, series: Series) -> tuple[list[OutsideLoss], list[Question]]:
+    """Where one commit has come to reply with a slower program, and the pairs that would tell."""
+    scope, losses, questions = history.owners[series].scope, {}, []
+    for recheck in history.rechecks.get(series, ()):
+        old, new = recheck.recorded, recheck.today
+        if not (old and new and old.runnable and new.runnable):
+            continue
+        pair = history.evidence.judgement(series.layer, old.runnable, new.runnable)
+        if pair and pair.verdict == "regressed":
+            layer = scope.shape(series.layer)
+            losses[old.runnable, new.runnable] = OutsideLoss(
+                "toolchain", scope.target, layer, recheck.base, old, new, pair
+            )
+        elif not pair or not (pair.settled or pair.too_noisy):
+            questions += questions_about(history, series, recheck.commit, (old.runnable, new.runnable))
+    return [*losses.values()], questions
+
+
+def _command_failures(history: DeviceHistory, entries: Sequence[Acceptance]) -> Iterator[Finding]:
     """One finding a commit, since all timed targets are asked together."""
     seen: set[str] = set()
-    for timeline in history.timelines:
-        if not timeline.scope.timed:
-            continue
+    timed = [timeline for timeline in history.timelines if timeline.scope.timed]
+    for timeline in timed:
         for commit in failures_in(timeline, history.commits):
             parents = filter(None, map(timeline.snapshots.get, history.commits[commit].parents))
             inherited = any(snapshot.failure and not snapshot.absent for snapshot in parents)
-            if commit in seen or (inherited and not history.reports_inherited):
-                continue
-            finding = Finding(commit, timeline.scope, history.device, "broken")
-            finding.reason = timeline.snapshots[commit].failure or ""
-            finding.base = last_answered(timeline, history.commits, commit)
-            yield finding
+            if commit not in seen and (history.reports_inherited or not inherited):
+                yield Finding(
+                    commit,
+                    timeline.scope,
+                    history.device,
+                    "broken",
+                    base=last_answered(timeline, history.commits, commit),
+                    reason=timeline.snapshots[commit].failure or "",
+                    fixed_by=_command_fixed_by(history, timed, commit),
+                    acceptances=tuple(entry for entry in entries if entry.after == commit),
+                )
         seen |= {commit for commit in timeline.covered if timeline.snapshots[commit].failure}
 
 
-def _command_fix(history: DeviceHistory, finding: Finding) -> str | None:
+def _command_fixed_by(history: DeviceHistory, timelines: Sequence[Timeline], failed: str) -> str | None:
+    """The first mainline commit after a failure at which the heuristics run again."""
+    mainline = history.lineage.mainline
+    later = range(history.lineage.landing.get(failed, len(mainline)), len(mainline))
     fixes = (
-        command_fixed_by(history, timeline, finding.commit)
-        for timeline in history.timelines
-        # One that answered at that commit, such as the suite beside a probed layer, shows no fix.
-        if timeline.scope.timed and last_answered(timeline, history.commits, finding.commit) != finding.commit
+        mainline[index]
+        for timeline in timelines
+        # A timeline that answered at that commit, such as the suite beside a probed layer, shows no fix.
+        if last_answered(timeline, history.commits, failed) != failed
+        for index in later
+        if (snapshot := timeline.snapshots.get(mainline[index])) and not snapshot.failure
     )
-    return next(filter(None, fixes), None)
+    return next(fixes, None)
 
 
-def _set_status(history: DeviceHistory, finding: Finding) -> None:
-    if finding.verdict in HARMLESS:
-        finding.acceptances = ()
-    if finding.commit not in history.lineage.order:
-        finding.status = "obsolete"
+def _finished(history: DeviceHistory, finding: Finding, baseline: Baseline | None = None) -> Finding:
+    """With its status, and all else that does not depend on the walk."""
+    in_history, left = finding.commit in history.lineage.order, finding.series in history.removed
+    finding = widened_over_unread(
+        history, confirm_blame(history, finding) if in_history and not left else finding
+    )
+    acceptances = () if finding.harmless else finding.acceptances
+    retired_why = history.retired_why(finding.scope.target if finding.layer else None)
+    status: Status = "open"
+    if not in_history:
+        status = "obsolete"
     elif finding.fixed_by:
-        finding.status = "fixed"
-    elif finding.acceptances:
-        finding.status, finding.accepted_why = "accepted", finding.acceptances[-1].why
-    elif finding.verdict not in HARMLESS:
-        finding.retired_why = history.retired_why(finding.scope.target if finding.layer else None)
-        finding.status = "open" if finding.retired_why is None else "retired"
-    if finding.series in history.removed:
-        finding.left_open = finding.failing
-        finding.status, finding.fixed_by, finding.accepted_why = "obsolete", None, None
-
-
-def _ask_on_newest_testbed(history: DeviceHistory, finding: Finding, questions: Questions) -> None:
-    """A new driver or new kernels may have ended a regression."""
-    if finding.layer and finding.configs:
-        again = history.judgements(finding.layer.key, *finding.configs, age=0)
-        if not again or not again[0].decided:
-            questions.ask(finding.scope, finding.layer, finding.commit, finding.configs)
+        status = "fixed"
+    elif acceptances:
+        status = "accepted"
+    elif retired_why is not None and not finding.harmless:
+        status = "retired"
+    fails = status == "open" and finding.verdict in FAILING
+    return replace(
+        finding,
+        status="obsolete" if left else status,
+        fixed_by=None if left else finding.fixed_by,
+        left_open=left and fails,
+        acceptances=acceptances,
+        accepted_why=acceptances[-1].why if status == "accepted" and not left else None,
+        retired_why=retired_why if status == "retired" else None,
+        baseline=baseline if fails and not left and finding.verdict == "regressed" else None,
+        merged_by=history.lineage.merged_by(finding.commit),
+        proxy=finding.scope.target.is_proxy_on(history.testbed.device),
+    )

@@ -1,30 +1,32 @@
 """From paired samples to a verdict, with intervals that cover the variation between processes."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import count
 from math import exp, inf, lgamma, log, sqrt
-from statistics import fmean, median
+from statistics import fmean, median, median_low
 from typing import Literal
 
-from tilewatch.measurements import PairedRun
+from tilewatch.measurements import PairedRun, Spread
 
-# The chance that any interval of one commit misses its true ratio.
+# The chance that an interval misses its true ratio. The changes that one commit is said to make share it.
 COMMIT_ALPHA = 0.01
 FEWEST_PROCESSES = 3
 # From this many on, more processes narrow an interval only slowly.
 MANY_PROCESSES = 12
-# Student's t for a 99% interval, by degrees of freedom. Beyond these, 2.576 + 6 / n is a little above it.
-_T_99 = {2: 9.925, 3: 5.841, 4: 4.604, 5: 4.032, 6: 3.707, 7: 3.499, 8: 3.355, 9: 3.250}
 # Of this many processes, the highest and the lowest count as no more extreme than their neighbours.
 _PROCESSES_PER_OUTLIER = 8
+# A device's usual spread is worth this many processes at most, so that a kernel's own can outweigh it.
+_MOST_USUAL_WEIGHT = 6
+# A kernel that varies this many times as much as is usual on its device is judged by its own spread.
+_ERRATIC = 2
 # A CPU is shared, and stays in one state for seconds, so a few processes in a row often understate how much
 # they vary. Their spread is pooled with that of two more, assumed to be this many times that of single pairs.
 _ASSUMED_PROCESSES, _ASSUMED_OVER_PAIRS, _MOST_ASSUMED_SPREAD = 2, 6, 0.04
 _QUARTILES_APART = 1.35  # in standard deviations of a normal distribution
 
-Outcome = Literal["regressed", "improved", "equivalent", "inconclusive"]
+Ruling = Literal["regressed", "improved", "equivalent", "inconclusive"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,21 +47,24 @@ class Estimate:
 
 @dataclass(frozen=True, slots=True)
 class Judgement:
-    verdict: Outcome
+    verdict: Ruling
     estimate: Estimate
     paired_runs: tuple[PairedRun, ...]
-    # Too few processes have taken pairs.
-    needs_confirmation: bool
+    rules_out_loss: bool  # even an undecided one may, if its doubt is only about a gain
 
     @property
     def decided(self) -> bool:
         return self.verdict != "inconclusive"
 
     @property
+    def settled(self) -> bool:
+        """Whether more pairs would be wasted."""
+        return self.decided or (self.rules_out_loss and len(self.paired_runs) >= MANY_PROCESSES)
+
+    @property
     def too_noisy(self) -> bool:
         """Whether it is undecided although many processes have taken pairs."""
-        many = sum(taken.rules > 1 for taken in self.paired_runs) >= MANY_PROCESSES
-        return many and not self.decided and self.estimate.interval is not None
+        return len(self.paired_runs) >= MANY_PROCESSES and not self.decided and bool(self.estimate.interval)
 
     @property
     def testbed(self) -> str:
@@ -67,9 +72,116 @@ class Judgement:
 
     @property
     def before_seconds(self) -> float:
-        """Each process counts once, as in the ratio. The first release took the last one's time."""
-        counted = [taken for taken in self.paired_runs if taken.rules > 1] or self.paired_runs[-1:]
-        return median([median([before for before, _ in taken.pairs]) for taken in counted])
+        """Each process counts once, as in the ratio."""
+        return median([median([before for before, _ in taken.pairs]) for taken in self.paired_runs])
+
+
+def judge(paired_runs: Sequence[PairedRun], threshold: float) -> Judgement:
+    """The verdict of all the processes that paired two kernels."""
+    alpha, last_word = min(taken.alpha for taken in paired_runs), len(paired_runs) >= MANY_PROCESSES
+    shown = _between_processes(paired_runs, alpha)
+    verdict = _side(shown, threshold, last_word=last_word)
+    if verdict == "inconclusive" and alpha < COMMIT_ALPHA:
+        # One false flag among a commit's layers is too many, so flags share the error rate. A commit is
+        # clean only if every layer is, so each layer may be cleared at the whole rate.
+        alone = _between_processes(paired_runs, COMMIT_ALPHA)
+        if _side(alone, threshold, last_word=last_word) == "equivalent":
+            shown, verdict = alone, "equivalent"
+        elif alone.high <= 1 + threshold:
+            shown = alone
+    harmless = verdict in ("improved", "equivalent") or shown.high <= 1 + threshold
+    return Judgement(verdict, shown, tuple(paired_runs), harmless)
+
+
+def _side(shown: Estimate, threshold: float, *, last_word: bool) -> Ruling:
+    limit = 1 + threshold
+    # No number of pairs separates a ratio at the threshold from it, so a narrow interval's middle decides.
+    narrow = shown.high <= shown.low * sqrt(limit)
+    if last_word:
+        # A wider interval that starts as high as such a narrow one is no less of a loss.
+        loss = shown.ratio > limit and shown.low > sqrt(limit)
+        narrow = shown.high <= shown.low * limit or shown.high < 1 or loss
+    low, high = (shown.ratio, shown.ratio) if narrow else (shown.low, shown.high)
+    if low > limit:
+        return "regressed"
+    if high < 1 / limit:
+        return "improved"
+    return "equivalent" if 1 / limit <= low and high <= limit else "inconclusive"
+
+
+def _between_processes(paired_runs: Sequence[PairedRun], alpha: float) -> Estimate:
+    """Each process counts once, since its pairs share their memory and the machine's mood.
+
+    This is the trimmed t interval (Tukey and McLaughlin, 1963). A few processes can agree by luck, so their
+    spread is pooled with what is expected of the device, and the interval holds that of all the pairs.
+    """
+    values = sorted(map(_log_ratio, paired_runs))
+    trimmed = len(values) // _PROCESSES_PER_OUTLIER
+    kept = values[trimmed : len(values) - trimmed]
+    if len(kept) < FEWEST_PROCESSES:
+        return Estimate(exp(fmean(kept)), 0.0, inf)
+    squares, freedom = _squares([*kept, *[kept[0], kept[-1]] * trimmed]), len(kept) - 1
+    priors = [*_priors(paired_runs, sqrt(squares / freedom))] or [Spread(0, 0)]
+    reach = max(
+        _t_quantile(freedom + weight, alpha)
+        * sqrt((squares + weight * deviation**2) / (len(kept) * (freedom + weight)))
+        for deviation, weight in priors
+    )
+    middle, pooled = fmean(kept), estimate([pair for taken in paired_runs for pair in taken.pairs], alpha)
+    return Estimate(exp(middle), min(exp(middle - reach), pooled.low), max(exp(middle + reach), pooled.high))
+
+
+def _priors(paired_runs: Sequence[PairedRun], own_deviation: float) -> Iterator[Spread]:
+    last = paired_runs[-1]
+    if last.usual_spread and own_deviation <= _ERRATIC * last.usual_spread.deviation:
+        yield last.usual_spread
+    if last.on_cpu:
+        of_pairs = median(_robust_deviation(_logs(taken)) for taken in paired_runs)
+        yield Spread(min(_ASSUMED_OVER_PAIRS * of_pairs, _MOST_ASSUMED_SPREAD), _ASSUMED_PROCESSES)
+
+
+def usual_spread(paired_runs: Iterable[PairedRun]) -> Spread | None:
+    """Of one testbed's comparisons: the upper quartile of its layers, and never the most erratic of them."""
+    values: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+    for taken in paired_runs:
+        values[taken.layer, taken.before, taken.after].append(_log_ratio(taken))
+    by_layer: dict[str, list[float]] = defaultdict(list)
+    for (layer, _, _), each in values.items():
+        if len(each) > 1:
+            by_layer[layer].append(sqrt(_squares(each) / (len(each) - 1)))
+    # One of the comparisons may be the very one that is to be judged, which must not count twice.
+    weight = min(sum(map(len, by_layer.values())) - 1, _MOST_USUAL_WEIGHT)
+    if weight < 1:
+        return None
+    deviations = sorted(map(median_low, by_layer.values()))
+    return Spread(round(deviations[min(3 * len(deviations) // 4, len(deviations) - 2)], 5), weight)
+
+
+def _log_ratio(taken: PairedRun) -> float:
+    """Of one process: the mean over its loads of each one's median."""
+    logs, size = _logs(taken), len(taken.pairs) // taken.loads
+    return fmean([median(logs[start : start + size]) for start in range(0, len(logs), size)])
+
+
+def _logs(taken: PairedRun) -> list[float]:
+    return [log(after / before) for before, after in taken.pairs]
+
+
+def _squares(values: Sequence[float]) -> float:
+    centre = fmean(values)
+    return sum((value - centre) ** 2 for value in values)
+
+
+def _robust_deviation(values: Sequence[float]) -> float:
+    ordered, quarter = sorted(values), len(values) // 4
+    return (ordered[-1 - quarter] - ordered[quarter]) / _QUARTILES_APART
+
+
+@lru_cache(maxsize=4096)
+def _t_quantile(freedom: int, alpha: float) -> float:
+    from scipy.special import stdtrit  # slow to import, and most commands judge nothing
+
+    return float(stdtrit(freedom, 1 - alpha / 2))
 
 
 @lru_cache(maxsize=4096)
@@ -87,89 +199,11 @@ def _excluded_per_side(pairs: int, alpha: float) -> int:
     return below
 
 
-def fewest_pairs(alpha: float) -> int:
-    """With fewer, no interval is bounded."""
-    return next(pairs for pairs in count(1) if _excluded_per_side(pairs, alpha))
-
-
 def estimate(pairs: Sequence[tuple[float, float]], alpha: float) -> Estimate:
+    """The median ratio of these pairs, whichever processes they came from."""
     ratios = sorted([after / before for before, after in pairs])
     middle = sqrt(ratios[len(ratios) // 2] * ratios[(len(ratios) - 1) // 2])
     excluded = _excluded_per_side(len(ratios), alpha)
     return (
         Estimate(middle, ratios[excluded - 1], ratios[-excluded]) if excluded else Estimate(middle, 0.0, inf)
     )
-
-
-def between_processes(paired_runs: Sequence[PairedRun], alpha: float) -> Estimate:
-    """Each process counts once, since its pairs share their memory and the machine's mood.
-
-    This is the trimmed t interval (Tukey and McLaughlin, 1963) of their medians. A few of those can agree by
-    luck, so it is widened to hold the interval of all the pairs.
-    """
-    logs = [[log(after / before) for before, after in taken.pairs] for taken in paired_runs]
-    medians = sorted(map(median, logs))
-    trimmed = len(medians) // _PROCESSES_PER_OUTLIER
-    kept = medians[trimmed : len(medians) - trimmed]
-    if len(kept) < FEWEST_PROCESSES:
-        return Estimate(exp(fmean(kept)), 0.0, inf)
-    winsorized, freedom = [*kept, *[kept[0], kept[-1]] * trimmed], len(kept) - 1
-    middle, centre = fmean(kept), fmean(winsorized)
-    squares = sum((value - centre) ** 2 for value in winsorized)
-    if paired_runs[-1].on_cpu:
-        assumed = min(_ASSUMED_OVER_PAIRS * median(map(_spread, logs)), _MOST_ASSUMED_SPREAD)
-        squares += _ASSUMED_PROCESSES * assumed**2
-        freedom += _ASSUMED_PROCESSES
-    error = sqrt(squares / (len(kept) * freedom))
-    reach = _T_99.get(freedom, 2.576 + 6 / freedom) * error
-    pooled = estimate([pair for taken in paired_runs for pair in taken.pairs], alpha)
-    return Estimate(exp(middle), min(exp(middle - reach), pooled.low), max(exp(middle + reach), pooled.high))
-
-
-def _spread(values: Sequence[float]) -> float:
-    """A standard deviation that outliers do not move."""
-    ordered, quarter = sorted(values), len(values) // 4
-    return (ordered[-1 - quarter] - ordered[quarter]) / _QUARTILES_APART
-
-
-def _side(shown: Estimate, threshold: float, *, last_word: bool = False) -> Outcome:
-    limit = 1 + threshold
-    # No number of pairs separates a ratio at the threshold from it, so a narrow interval's middle decides.
-    narrow = shown.high <= shown.low * sqrt(limit)
-    if last_word:
-        # A wider interval that starts as high as such a narrow one is no less of a loss.
-        loss = shown.ratio > limit and shown.low > sqrt(limit)
-        narrow = shown.high <= shown.low * limit or shown.high < 1 or loss
-    low, high = (shown.ratio, shown.ratio) if narrow else (shown.low, shown.high)
-    if low > limit:
-        return "regressed"
-    if high < 1 / limit:
-        return "improved"
-    return "equivalent" if 1 / limit <= low and high <= limit else "inconclusive"
-
-
-def _agrees(shown: Estimate, outcome: Outcome, threshold: float) -> bool:
-    if outcome == "regressed":
-        return shown.ratio > 1 + threshold and shown.low > 1
-    return shown.ratio < 1 / (1 + threshold) and shown.high < 1
-
-
-def judge(paired_runs: Sequence[PairedRun], threshold: float) -> Judgement:
-    """The verdict of all the processes that paired two kernels."""
-    alpha = min(taken.alpha for taken in paired_runs)
-    if all(taken.rules == 1 for taken in paired_runs):
-        return _judge_as_released(paired_runs, threshold, alpha)
-    shown = between_processes(paired_runs, alpha)
-    outcome = _side(shown, threshold, last_word=len(paired_runs) >= MANY_PROCESSES)
-    return Judgement(outcome, shown, tuple(paired_runs), len(paired_runs) < FEWEST_PROCESSES)
-
-
-def _judge_as_released(paired_runs: Sequence[PairedRun], threshold: float, alpha: float) -> Judgement:
-    """All pairs are pooled, and a change counts if two processes each show it."""
-    pooled = estimate([pair for taken in paired_runs for pair in taken.pairs], alpha)
-    outcome = _side(pooled, threshold)
-    if outcome in ("regressed", "improved"):
-        agreeing = [_agrees(estimate(taken.pairs, alpha), outcome, threshold) for taken in paired_runs]
-        if sum(agreeing) < 2:
-            return Judgement("inconclusive", pooled, tuple(paired_runs), needs_confirmation=agreeing[-1])
-    return Judgement(outcome, pooled, tuple(paired_runs), needs_confirmation=False)

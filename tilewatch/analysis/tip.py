@@ -17,7 +17,6 @@ class TipLayer:
     proxy: bool
     timing: Timing | None  # the newest
     lack: str  # why there is none
-    read: bool = True  # whether the last run asked the tip about it
 
     @property
     def series(self) -> Series:
@@ -53,7 +52,7 @@ def tip_layers(history: DeviceHistory) -> list[TipLayer]:
                 lack = "the heuristics did not run"
             elif not choice.runnable:
                 lack = choice.problem or f"unsupported: {choice.unsupported}"
-            elif fault := history.evidence.fault(layer.key, choice.runnable):
+            elif fault := history.evidence.nightly_failure(layer.key, choice.runnable):
                 lack = fault.reason
             else:
                 timing = next(
@@ -61,5 +60,5 @@ def tip_layers(history: DeviceHistory) -> list[TipLayer]:
                     None,
                 )
                 lack = "" if timing else "not timed yet"
-            rows.append(TipLayer(history.device, scope, layer, proxy, timing, lack, snapshot is not None))
+            rows.append(TipLayer(history.device, scope, layer, proxy, timing, lack))
     return rows

@@ -1,5 +1,6 @@
 """What a search left unread, and how that widens a finding to a range."""
 
+from dataclasses import replace
 from itertools import takewhile
 
 from tilewatch.analysis.history import DeviceHistory
@@ -18,13 +19,10 @@ def unread_commits(history: DeviceHistory) -> set[str]:
     }
 
 
-def widen_over_unread(history: DeviceHistory, findings: list[Finding]) -> None:
+def widened_over_unread(history: DeviceHistory, finding: Finding) -> Finding:
     """Any commit since a finding's base that was not read may be the one to blame."""
-    unread = {t.scope: {c for c, each in t.snapshots.items() if each.unread} for t in history.timelines}
-    for finding in findings:
-        if finding.base and unread[finding.scope]:
-            since = takewhile(finding.base.__ne__, first_parents(history.commits, finding.commit))
-            between = [*since][::-1]
-            finding.unread = tuple(commit for commit in between if commit in unread[finding.scope])
-            if finding.unread:
-                finding.commits = tuple(between)
+    if not finding.base or not (unread := history.unread[finding.scope]):
+        return finding
+    between = [*takewhile(finding.base.__ne__, first_parents(history.commits, finding.commit))][::-1]
+    passed_over = tuple(commit for commit in between if commit in unread)
+    return replace(finding, unread=passed_over, commits=tuple(between)) if passed_over else finding

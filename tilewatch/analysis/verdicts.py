@@ -1,84 +1,112 @@
-"""The verdict on a single change."""
+"""The verdict on a single change, and what a verdict needs before it may name a commit."""
 
+from dataclasses import replace
 from math import ceil, sqrt
+from typing import NamedTuple
 
 from tilewatch.analysis.changes import Change
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.lineage import first_parents
-from tilewatch.analysis.questions import Questions
-from tilewatch.analysis.statistics import Judgement
-from tilewatch.finding import Finding
+from tilewatch.analysis.statistics import FEWEST_PROCESSES, Judgement
+from tilewatch.choices import Choice, Series
+from tilewatch.finding import FAILING, Finding
 
 
-def finding_for(history: DeviceHistory, change: Change, questions: Questions, family: int) -> Finding | None:
+class Base(NamedTuple):
+    commit: str
+    choice: Choice
+    suspects: tuple[str, ...]  # the commits since then that did not run, any of which may hide the change
+
+
+def finding_for(history: DeviceHistory, change: Change) -> Finding | None:
     """None if there is nothing to compare with, or the commit only returns to the last config that worked."""
-    scope, after = change.timeline.scope, change.after
-    finding = Finding(change.commit, scope, history.device, "unmeasured", change.layer, after=after)
+    scope, layer, after = change.timeline.scope, change.layer, change.after
     if change.inherited and not history.reports_inherited:
         return None
-    if not change.inherited:
-        _find_base(history, change, finding)
-    defect = history.defect(change.layer, after)
-    timed = change.commit in change.timeline.timed
-    if defect and timed and (finding.before or not after.unsupported):
-        finding.verdict = "broken"
-        finding.reason = defect + (" (already so when the record begins)" if change.inherited else "")
-        return finding
-    if not finding.before or finding.before.identity == after.identity:
+    base = None if change.inherited else compare_with_last_that_worked(history, change)
+    if base and base.choice.identity == after.identity:
         return None
-    judgement = questions.answer(finding, *finding.configs, family) if timed and finding.configs else None
-    if judgement:
-        apply_judgement(history, finding, judgement)
-    elif timed and scope.timed and finding.configs:
-        _explain_missing_pairs(history, finding, finding.configs)
-    else:
-        finding.reason = "; ".join(filter(None, ["this target was not timed", defect]))
-    return finding
+    finding = Finding(
+        change.commit,
+        scope,
+        history.device,
+        "unmeasured",
+        layer,
+        base.commit if base else None,
+        base.choice if base else None,
+        after,
+        suspects=base.suspects if base else (),
+    )
+    defect, timed = history.defect(layer, after), change.commit in change.timeline.timed
+    if defect and timed and (base or not after.unsupported):
+        since = " (already so when the record begins)" if change.inherited else ""
+        return replace(finding, verdict="broken", reason=defect + since)
+    if not base or history.evidence.is_beyond_device(layer.key):
+        return None
+    configs = finding.configs if timed else None
+    if configs and (judgement := history.judgement(layer.key, *configs, change.commit)):
+        return judged(history, finding, judgement)
+    if configs and scope.timed:
+        return without_pairs(history, finding)
+    return replace(finding, reason="; ".join(filter(None, ["this target was not timed", defect])))
 
 
-def _find_base(history: DeviceHistory, change: Change, finding: Finding) -> None:
-    """The last ancestor that worked. Any of the commits that did not run since may hide the change."""
-    parents = history.commits[change.commit].parents
-    suspects: list[str] = []
+def compare_with_last_that_worked(history: DeviceHistory, change: Change) -> Base | None:
+    """A commit is compared with its first parent, or else with the last ancestor whose choice runs.
+
+    A gate does not step over a base that has failed only in front of it: that base may be the faster one.
+    """
+    timeline, parents = change.timeline, history.commits[change.commit].parents
+    series = Series(timeline.scope.target.key, change.layer.key)
+    suspects: tuple[str, ...] = ()
+    failing_base = None
     for commit in first_parents(history.commits, parents[0]) if parents else ():
-        if commit not in change.timeline.snapshots:
-            return
-        choice = change.timeline.choice(commit, change.layer.key)
-        if choice and not history.defect(change.layer, choice):
-            finding.base, finding.before, finding.suspects = commit, choice, tuple(reversed(suspects))
-            return
-        suspects.append(commit)
+        if commit not in timeline.snapshots:
+            break
+        choice = timeline.choice(commit, series.layer)
+        recheck = history.rechecks_at(series, change.commit).get(commit)
+        if (
+            recheck
+            and (today := recheck.today)
+            and (today.identity == change.after.identity or history.runs(series, today))
+        ):
+            choice = today
+        if choice and history.runs(series, choice):
+            return Base(commit, choice, suspects)
+        fault = history.evidence.fault(series.layer, choice.identity) if choice else None
+        if choice and fault and not history.reports_inherited and commit not in timeline.covered:
+            established = history.evidence.is_established(series.layer, choice.identity)
+            if not (established and fault.beyond_device):
+                failing_base = failing_base or Base(commit, choice, suspects)
+            if not established:
+                break
+        suspects = (commit, *suspects)
+    return failing_base
 
 
-def _explain_missing_pairs(history: DeviceHistory, finding: Finding, configs: tuple[str, str]) -> None:
-    layer = finding.series.layer
-    if fault := history.evidence.fault(layer, configs[1]) or history.evidence.fault(layer, configs[0]):
-        which = "new" if fault.config == configs[1] else "old"
-        finding.reason = f"the {which} config is beyond this device: {fault.reason}"
-    elif finding.commit in history.unjudged:
-        _suspect(history, finding, configs)
-    else:
-        finding.verdict, finding.reason = "inconclusive", "no pairs were taken before the time ran out"
+def judged(history: DeviceHistory, finding: Finding, judgement: Judgement) -> Finding:
+    configs = None if judgement.rules_out_loss else finding.configs
+    cause = history.evidence.cause(finding.series.layer, *configs) if configs else None
+    return replace(
+        finding,
+        verdict=judgement.verdict,
+        time_ratio=judgement.estimate.ratio,
+        interval=judgement.estimate.interval,
+        before_seconds=judgement.before_seconds,
+        reason="" if judgement.decided else _why_undecided(judgement, history.evidence.threshold),
+        blames=cause.blames if cause else (),
+        loss_ruled_out=judgement.rules_out_loss,
+    )
 
 
-def apply_judgement(history: DeviceHistory, finding: Finding, judgement: Judgement) -> None:
-    finding.verdict = judgement.verdict
-    finding.time_ratio, finding.interval = judgement.estimate.ratio, judgement.estimate.interval
-    finding.before_seconds = judgement.before_seconds
-    if judgement.too_noisy:
-        finding.reason = _noise_advice(judgement, history.evidence.threshold)
-    elif not judgement.decided:
-        others = "a second process" if judgement.paired_runs[-1].rules == 1 else "other processes"
-        lack = f"{others} confirmed it" if judgement.needs_confirmation else "noise was ruled out"
-        finding.reason = f"the time ran out before {lack}"
-    if judgement.verdict == "regressed" and finding.configs:
-        cause = history.evidence.cause(finding.series.layer, *finding.configs)
-        finding.blames = cause.blames if cause else ()
-
-
-def _noise_advice(judgement: Judgement, threshold: float) -> str:
+def _why_undecided(judgement: Judgement, threshold: float) -> str:
+    if judgement.rules_out_loss:
+        return "a loss is ruled out, and the only doubt is about a gain"
+    if not judgement.too_noisy:
+        few = len(judgement.paired_runs) < FEWEST_PROCESSES
+        return f"the time ran out before {'other processes confirmed it' if few else 'noise was ruled out'}"
     low, high = judgement.estimate.low, judgement.estimate.high
-    noise, enough = sqrt(high / low), ceil(100 * (max(high, 1 / low) - 1))
+    noise, enough = sqrt(high / low), ceil(100 * (high - 1))
     wider = f", or --threshold {enough}%" if enough < 100 else ""
     return (
         f"after {len(judgement.paired_runs)} processes the noise is ±{noise - 1:.1%}, so this machine can "
@@ -87,11 +115,36 @@ def _noise_advice(judgement: Judgement, threshold: float) -> str:
     )
 
 
-def _suspect(history: DeviceHistory, finding: Finding, configs: tuple[str, str]) -> None:
-    """Stock asv's times come from separate processes, so a step in them is only a hint."""
-    finding.verdict, finding.reason = "inconclusive", "recorded by stock asv; `tilewatch run` judges it"
-    before, after = (
-        history.evidence.raw_seconds(history.testbed.id, finding.series.layer, key) for key in configs
+def without_pairs(history: DeviceHistory, finding: Finding) -> Finding:
+    """Says why two legal programs have not been paired."""
+    evidence, layer = history.evidence, finding.series.layer
+    _, _, before, after = finding.change_key
+    if fault := evidence.failure(layer, after):
+        how = "is beyond this device" if fault.beyond_device else "has run before, but failed this time"
+        return replace(finding, verdict="unmeasured", reason=f"the new config {how}: {fault.reason}")
+    if fault := evidence.failure(layer, before):
+        reason = f"what it is compared with cannot be run again: {fault.reason}"
+        return replace(finding, verdict="unmeasured", reason=reason)
+    if finding.commit not in history.unjudged:
+        return replace(finding, verdict="inconclusive", reason="no pairs were taken before the time ran out")
+    # Stock asv's times come from separate processes, so a step in them is only a hint.
+    finding = replace(
+        finding, verdict="inconclusive", reason="recorded by stock asv; `tilewatch run` judges it"
     )
-    if before and after and max(before, after) / min(before, after) > 1 + history.evidence.threshold:
-        finding.verdict, finding.time_ratio, finding.before_seconds = "suspected", after / before, before
+    old, new = (evidence.raw_seconds(history.testbed.id, layer, key) for key in (before, after))
+    if old and new and max(old, new) / min(old, new) > 1 + evidence.threshold:
+        return replace(finding, verdict="suspected", time_ratio=new / old, before_seconds=old)
+    return finding
+
+
+def confirm_blame(history: DeviceHistory, finding: Finding) -> Finding:
+    """A commit is blamed only once both sides, asked again, have kept to their replies."""
+    if finding.verdict not in FAILING or history.is_vouched_for(finding):
+        return finding
+    recheck = history.rechecks_at(finding.series, finding.commit).get(finding.base or "")
+    if recheck and not recheck.doubt:
+        return finding
+    doubt = recheck.doubt if recheck else "the run ended before both sides were asked again"
+    reason = f"{doubt}. It read as {finding.verdict}" + (f": {finding.reason}" if finding.reason else "")
+    final = bool(recheck and recheck.unstable)
+    return replace(finding, verdict="inconclusive", reason=reason, blames=(), awaits_recheck=not final)

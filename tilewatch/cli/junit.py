@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from tilewatch import wording
 from tilewatch.commit import short
-from tilewatch.finding import HARMLESS, Finding
+from tilewatch.finding import Finding
 from tilewatch.reporting import Report
 from tilewatch.text import terminal_text
 
@@ -22,7 +22,8 @@ def as_junit(report: Report) -> str:
         if row.timing:
             case.set("time", f"{row.timing.seconds:.9f}")
         cases[row.device].append(case)
-    cases["tilewatch"].append(_case("run", "measured", "error" if report.doubt else None, report.doubt or ""))
+    doubts = "; ".join(report.outcome.doubts)
+    cases["tilewatch"].append(_case("run", "measured", "error" if doubts else None, doubts))
     root = ElementTree.Element("testsuites", name="tilewatch")
     for device, members in cases.items():
         ElementTree.SubElement(root, "testsuite", name=terminal_text(device)).extend(members)
@@ -40,7 +41,7 @@ def _finding_case(report: Report, finding: Finding) -> ElementTree.Element:
     if finding.pressing:
         outcome = "failure" if finding.failing else "error"
     else:
-        outcome = None if finding.verdict in HARMLESS or finding.status == "fixed" else "skipped"
+        outcome = None if finding.harmless or finding.status == "fixed" else "skipped"
     commit = report.commits[finding.commit]
     name = f"{wording.layer_label(finding)} on {finding.scope.target.key}"
     name += " (cumulative)" if finding.commits else ""

@@ -25,7 +25,7 @@ def print_report(report: Report, form: Format, *, as_json: bool, everything: boo
             as_junit(report) if form == Format.JUNIT else findings_csv(report.findings, report.commits)
         )
     if as_json or form in (Format.CSV, Format.JUNIT):
-        for note in filter(None, [*report.notes, report.doubt]):
+        for note in (*report.notes, *report.outcome.doubts):
             print_note(note)
 
 

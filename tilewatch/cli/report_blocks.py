@@ -16,7 +16,7 @@ from tilewatch.kinds.team import SOURCE
 from tilewatch.reporting import Report
 from tilewatch.wording import counted, duration, figure, target_label, time_change
 
-_COMMITS_IN_FULL, _LAYERS_LISTED = 10, 15
+_COMMITS_IN_FULL, _LAYERS_LISTED, _DOUBTS_LISTED = 10, 15, 3
 
 
 class ReportBlocks:
@@ -36,27 +36,31 @@ class ReportBlocks:
     def verdict(self) -> Heading:
         """The exit status in words."""
         report = self._report
-        failing = [finding for finding in report.findings if finding.failing]
+        failing = report.outcome.failing
         undecided = wording.tally([finding for finding in report.findings if finding.undecided])
         if failing:
             commits = [report.span or short(commit) for commit in by_commit(failing)]
             where = ", ".join(commits) if len(commits) <= 3 else counted(len(commits), "commit")
             also = f"; also {undecided}" if undecided else ""
             return Heading(f"Open: {wording.tally(failing)}, in {where}{also}", "red")
-        if undecided or report.doubt:
-            return Heading(f"Cannot tell: {undecided or report.doubt}", "yellow")
+        if report.doubt:
+            return Heading(f"Cannot tell: {report.doubt}", "yellow")
         changes = [*report.findings, *report.other_changes]
         untimed = sum(finding.verdict == "unmeasured" and finding.status == "open" for finding in changes)
         clean = "No regression is open" if any(f.verdict in FAILING for f in changes) else "Nothing regressed"
         if untimed:
             return Heading(f"{clean} on the timed targets; {counted(untimed, 'other change')} unmeasured")
-        return Heading(clean if changes else f"{clean}: no choice changed", "green")
+        return Heading(clean, "green")
 
     def notes(self) -> Lines:
         report = self._report
         lines = list(report.notes)
-        if report.doubt and any(finding.pressing for finding in report.findings):
-            lines.append(f"Note: {report.doubt.rstrip('.')}.")
+        # The heading gives the first doubt, unless something is open.
+        doubts = report.outcome.doubts[0 if report.outcome.failing else 1 :]
+        listed = doubts if self._everything else doubts[:_DOUBTS_LISTED]
+        lines += [f"Also in doubt: {doubt.rstrip('.')}." for doubt in listed]
+        if len(listed) < len(doubts):
+            lines.append(f"And {counted(len(doubts) - len(listed), 'more doubt')}; --all shows them.")
         for coverage in report.coverage:
             late = " The nightly is late." if coverage.is_stale(time.time()) else ""
             retired = f" Retired: {coverage.retired}" if coverage.retired else ""

@@ -9,6 +9,7 @@ from tilewatch.errors import TilewatchError
 from tilewatch.nightly.run import run
 from tilewatch.progress import Budget, Progress
 from tilewatch.project.project import Overrides, Project
+from tilewatch.records.journal import Journal
 from tilewatch.reporting import Report
 
 # Inside .git, so that no clone or commit carries it to another folder.
@@ -22,7 +23,8 @@ def run_demo(folder: Path, device: str | None, progress: Progress, *, full: bool
     project = Project(folder, Overrides(device=device))
     # TILEWATCH_WEBHOOK is meant for the user's own regressions.
     project.settings = project.settings.model_copy(update={"webhook": None})
-    return run(project, None, budget, progress)
+    with Journal(project.folders, device) as journal:
+        return run(project, journal, None, budget, progress)
 
 
 def _prepare(folder: Path, progress: Progress, *, full: bool) -> None:

@@ -59,6 +59,11 @@ class Bench:
         """`count` times, the seconds per use of each program."""
         return self._selected.sampler.samples(programs, count)
 
+    def drop(self, layer: Layer) -> None:
+        """Unloads the layer's programs, and keeps its operands and reference."""
+        if workload := self._workloads.get(layer.key):
+            workload.close()
+
     def drop_all(self) -> None:
         while self._workloads:
             self._workloads.popitem()[1].close()

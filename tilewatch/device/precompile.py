@@ -13,11 +13,10 @@ from tilewatch.device.worker import compile_job, open_bench
 from tilewatch.hardware import DeviceInfo
 from tilewatch.kinds import Program
 from tilewatch.layer import Layer
-from tilewatch.runners.base import Runner
+from tilewatch.runners.base import Process, Runner
 from tilewatch.runners.child import Failure
 from tilewatch.runners.faults import BeyondDevice
 from tilewatch.runners.jobs import Job, Planner
-from tilewatch.runners.process import DriverProcess
 from tilewatch.runners.selection import opencl_runner
 from tilewatch.waiting import result_of
 
@@ -31,7 +30,7 @@ class _Compiler:
 
     def __init__(self, runner: Runner, device: DeviceInfo) -> None:
         self._runner, self._device = runner, device
-        self._process: DriverProcess | None = None
+        self._process: Process | None = None
         self._stopped = False
         self._changing = Lock()
 
@@ -40,7 +39,7 @@ class _Compiler:
             if self._stopped:
                 return
             is_new = self._process is None
-            process = self._process = self._process or DriverProcess()
+            process = self._process = self._process or self._runner.new_process()
         try:
             if is_new:
                 open_bench(process, self._runner, self._device)

@@ -63,6 +63,9 @@ def schedule(
     turns = min(*needed, most_turns)
     # Kernels of like speed run equally often: `typical` leans a little lower for some counts than for others.
     per_turn = [uses // turns if uses >= 4 * turns else 1 for uses in needed]
+    if most_turns == 1:
+        # Each side is then one request, whose fixed cost must be spread over as many uses on every side.
+        per_turn = [min(needed)] * len(needed)
     sides = range(len(needed))
     order = (side for _ in range(turns) for side in random.sample(sides, len(sides)))
     return [side for side in order for _ in range(per_turn[side])]

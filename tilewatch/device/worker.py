@@ -1,18 +1,18 @@
 """Times kernels in a child process, and decides whose fault it is when that fails."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from tilewatch.hardware import DeviceInfo
 from tilewatch.kinds import Program
 from tilewatch.layer import Layer
-from tilewatch.runners.base import Runner
-from tilewatch.runners.child import Exhausted, Failure, Refused
+from tilewatch.runners.base import Process, Runner
+from tilewatch.runners.child import Exhausted, Failure, Refused, WrongOutput
 from tilewatch.runners.faults import BeyondDevice, BrokenKernel, DeviceError, reconnecting
 from tilewatch.runners.jobs import Job, Planner
-from tilewatch.runners.process import STARTUP_SECONDS, DriverProcess, empty_kernel_cache, kernel_cache
+from tilewatch.runners.process import STARTUP_SECONDS, empty_kernel_cache, kernel_cache
 from tilewatch.runners.selection import opencl_runner
 
 # Samples may take this many times longer than expected, on a busy machine, before they count as hung.
@@ -31,7 +31,7 @@ class Worker:
     ) -> None:
         self.device = device
         self._runner = runner or opencl_runner(planner)
-        self._process: DriverProcess | None = None
+        self._process: Process | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -52,6 +52,14 @@ class Worker:
         """(before, after), timed in random order within each pair."""
         return [(old, new) for old, new in self.together(layer, [before, after], count)]
 
+    def unload(self, layer: Layer) -> None:
+        """The next call loads and checks that layer's programs again."""
+        try:
+            if self._process:
+                self._process.call("drop", layer, limit=STARTUP_SECONDS)
+        except Failure:
+            self.restart()
+
     def together(self, layer: Layer, configs: Sequence[Program], count: int) -> list[tuple[float, ...]]:
         """`count` times, a sample of each config. They take turns, so they meet the same noise."""
         jobs = [self._job(layer, config) for config in configs]
@@ -65,15 +73,18 @@ class Worker:
     def _job(self, layer: Layer, config: Program) -> Job:
         return self._runner.job(layer, config, self.device)
 
-    def _attempt(self, work: Callable[[DriverProcess, Sequence[Job]], Any], jobs: Sequence[Job]) -> Any:
+    def _attempt(self, work: Callable[[Process, Sequence[Job]], Any], jobs: Sequence[Job]) -> Any:
         return reconnecting(lambda: self._try_twice(work, jobs))
 
-    def _try_twice(self, work: Callable[[DriverProcess, Sequence[Job]], Any], jobs: Sequence[Job]) -> Any:
+    def _try_twice(self, work: Callable[[Process, Sequence[Job]], Any], jobs: Sequence[Job]) -> Any:
         failure = None
         for _ in range(2):
             try:
                 self._process = self._process or self._start()
                 return work(self._process, jobs)
+            except WrongOutput as wrong:
+                self.restart()
+                self._blame(next(job for job in jobs if job.program.key == wrong.program), wrong)
             except Failure as caught:
                 failure = caught
                 self.restart()
@@ -93,10 +104,10 @@ class Worker:
             f"{failure}. Delete the kernel cache {kernel_cache()}; if that does not help, check the driver."
         )
 
-    def _try_alone(self, work: Callable[[DriverProcess, Sequence[Job]], Any], job: Job) -> None:
-        """Blames a kernel only if it fails with nothing else in the process, while a test kernel works."""
+    def _try_alone(self, work: Callable[[Process, Sequence[Job]], Any], job: Job) -> None:
+        """Blames a kernel if it fails with nothing else in the process, and compiled afresh."""
         try:
-            with empty_kernel_cache() as cache, self._start(cache) as process:
+            with empty_kernel_cache() as cache, closing(self._start(cache)) as process:
                 try:
                     work(process, [job])
                 except Failure as failure:
@@ -104,23 +115,28 @@ class Worker:
                         raise self._runner.unusable_device(self.device, failure) from None
                     raise
         except Failure as failure:
-            self._runner.check_device_works(self.device)
-            if not isinstance(failure, Exhausted) and not self._a_control_works(job):
-                raise self._runner.unusable_device(self.device, failure) from None
-            fault = BeyondDevice if isinstance(failure, Exhausted) else BrokenKernel
-            raise fault(job.program, str(failure)) from None
+            self._blame(job, failure)
+
+    def _blame(self, job: Job, failure: Failure) -> NoReturn:
+        """The program is at fault only if the device can run something else."""
+        self._runner.check_device_works(self.device)
+        if isinstance(failure, Exhausted):
+            raise BeyondDevice(job.program, str(failure)) from None
+        if not self._a_control_works(job):
+            raise self._runner.unusable_device(self.device, failure) from None
+        raise BrokenKernel(job.program, str(failure)) from None
 
     def _a_control_works(self, failed: Job) -> bool:
         controls = self._runner.controls(failed, self.device)
         for control in controls or ():
-            with suppress(Failure, BeyondDevice), self._start() as process:
+            with suppress(Failure, BeyondDevice), closing(self._start()) as process:
                 _sample(process, [control], 1)
                 self._runner.add_control(control.layer, control.program)
                 return True
         return controls is None
 
-    def _start(self, cache: Path | None = None) -> DriverProcess:
-        process = DriverProcess(cache)
+    def _start(self, cache: Path | None = None) -> Process:
+        process = self._runner.new_process(cache)
         try:
             open_bench(process, self._runner, self.device)
         except BaseException as error:
@@ -131,7 +147,7 @@ class Worker:
         return process
 
 
-def _is_connected(process: DriverProcess) -> bool:
+def _is_connected(process: Process) -> bool:
     """A kernel that ends a remote session, or hangs it, cannot be told from a network that does."""
     with suppress(Failure):
         # Anything else is the late answer to a call that hung.
@@ -143,7 +159,7 @@ def rehearse(runner: Runner, device: DeviceInfo, layer: Layer, program: Program)
     """Loads, checks, times and drops a program once. It tells what went wrong, and not whose fault it is."""
     job = runner.job(layer, program, device)
     try:
-        with DriverProcess() as process:
+        with closing(runner.new_process()) as process:
             open_bench(process, runner, device)
             _sample(process, [job], 1)
             process.call("drop_all", limit=job.limit)
@@ -151,16 +167,16 @@ def rehearse(runner: Runner, device: DeviceInfo, layer: Layer, program: Program)
         raise BrokenKernel(program, str(failure)) from None
 
 
-def open_bench(process: DriverProcess, runner: Runner, device: DeviceInfo) -> None:
+def open_bench(process: Process, runner: Runner, device: DeviceInfo) -> None:
     process.call("tilewatch.device.bench:Bench", device, runner.backend, limit=STARTUP_SECONDS)
 
 
-def compile_job(process: DriverProcess, job: Job) -> None:
+def compile_job(process: Process, job: Job) -> None:
     process.call("compile", job, limit=job.limit)
     job.mark_compiled()
 
 
-def _sample(process: DriverProcess, jobs: Sequence[Job], count: int) -> Any:
+def _sample(process: Process, jobs: Sequence[Job], count: int) -> Any:
     process.call("select", jobs[0].layer, [job.program.key for job in jobs], limit=None)
     seconds = 0.0
     for job in jobs:

@@ -1,17 +1,19 @@
 """What counts as a cliff between two neighbouring sizes, and how one is confirmed."""
 
 import random
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import median
 from typing import NamedTuple
 
-from tilewatch.analysis.statistics import Judgement, fewest_pairs, judge
+from tilewatch.analysis.evidence import Evidence
+from tilewatch.analysis.questions import Question
+from tilewatch.analysis.statistics import Judgement
+from tilewatch.kinds import Program
 from tilewatch.layer import Layer
-from tilewatch.measurements import PairedRun
+from tilewatch.measuring.pairing import Pairs, Sampling
 from tilewatch.measuring.session import Session
 
-_PROCESSES = 4
+SAMPLES = 3  # for one time of one size
 
 
 class Side(NamedTuple):
@@ -41,29 +43,32 @@ class Step:
         return self.slow.seconds / (self.fast.seconds * self.allowance)
 
 
-def confirm(
-    session: Session, step: Step, sample: Callable[[int], float | None], size: float, alpha: float
-) -> Judgement | None:
-    """Times the two sizes in turns, in fresh processes, of which two must each show the excess.
+class _Turns(Sampling):
+    """Pairs two sizes. Each has buffers of its own, so they take turns sample by sample."""
 
-    Returns None if `sample` has no time for one of them.
+    def __init__(self, session: Session, step: Step, programs: tuple[Program, Program], size: float) -> None:
+        super().__init__(session, Evidence(size), lambda shown: shown.decided or shown.rules_out_loss, False)
+        self._step, self._kernels = step, [*zip((step.fast.layer, step.slow.layer), programs, strict=True)]
+
+    def pairs(self, question: Question, count: int) -> Pairs:
+        turns = ({side: self._seconds(side) for side in random.sample((0, 1), 2)} for _ in range(count))
+        return [(turn[0] * self._step.allowance, turn[1]) for turn in turns]
+
+    def _seconds(self, side: int) -> float:
+        return median(self.session.worker.time(*self._kernels[side], SAMPLES))
+
+    def unload(self, question: Question) -> None:
+        for layer, _ in self._kernels:
+            self.session.worker.unload(layer)
+
+
+def confirm(
+    session: Session, step: Step, programs: tuple[Program, Program], size: float, alpha: float
+) -> Judgement | None:
+    """Judges the excess as a commit's change is judged. None if no pair could be taken.
+
+    `programs` are those of the fast side and of the slow side.
     """
-    runs: list[PairedRun] = []
-    values = [step.fast.value, step.slow.value]
-    while True:
-        session.worker.restart()
-        pairs = []
-        for _ in range(2 * fewest_pairs(alpha)):
-            turn = {value: sample(value) for value in random.sample(values, 2)}
-            fast, slow = (turn[value] for value in values)
-            if not fast or not slow:
-                return None
-            pairs.append((fast * step.allowance, slow))
-        runs.append(
-            PairedRun(
-                session.testbed.id, time.time(), step.slow.layer.key, "fast", "slow", alpha, tuple(pairs)
-            )
-        )
-        judgement = judge(runs, size)
-        if judgement.decided or judgement.estimate.high < 1 + size or len(runs) == _PROCESSES:
-            return judgement
+    turns, question = _Turns(session, step, programs, size), Question(step.slow.layer, "fast", "slow", alpha)
+    turns.run([question])
+    return turns.evidence.judgement(question.layer.key, question.before, question.after)

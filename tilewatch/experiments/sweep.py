@@ -12,7 +12,7 @@ from tilewatch.choices import Choice
 from tilewatch.errors import TilewatchError
 from tilewatch.experiments.asking import Subject, Written
 from tilewatch.experiments.axis import Axis, worth_timing
-from tilewatch.experiments.cliffs import Side, Step, confirm
+from tilewatch.experiments.cliffs import SAMPLES, Side, Step, confirm
 from tilewatch.experiments.curve import Cliff, Curve, Point, difference
 from tilewatch.experiments.timing import OUT_OF_TIME, pair_with_first, why_untimed
 from tilewatch.kinds import Program
@@ -24,7 +24,7 @@ from tilewatch.runners.faults import KernelFault
 from tilewatch.wording import counted
 
 _MOST_STEPS = 8  # that are followed up
-_SAMPLES, _ROUNDS = 3, 8
+_ROUNDS = 8
 _SECONDS_PER_VALUE = 0.15  # after which no further round starts
 
 
@@ -123,7 +123,7 @@ class _Sweep:
         if self._problem(value) or self._session.budget.spent:
             return None
         try:
-            seconds = median(self._session.worker.time(self._layers[value], self._program(value), _SAMPLES))
+            seconds = median(self._session.worker.time(self._layers[value], self._program(value), SAMPLES))
         except KernelFault as fault:
             self._session.record_fault(self._evidence, self._layers[value], fault)
             self._seconds.pop(value, None)
@@ -160,7 +160,6 @@ class _Sweep:
         for step in steps[:_MOST_STEPS]:
             if (narrow := self._narrowed(step)) and (cliff := self._confirmed(narrow)):
                 cliffs.append(cliff)
-            self._session.progress.advance()
         if rest := steps[_MOST_STEPS:]:
             listed = ", ".join(map(self._between, rest))
             self._notes.append(f"Not followed up, {counted(len(rest), 'more step')}: {listed}.")
@@ -179,7 +178,8 @@ class _Sweep:
         return next(map(self._narrowed, self._steps(seconds)), None)
 
     def _confirmed(self, step: Step) -> Cliff | None:
-        judgement = confirm(self._session, step, self._sample, self._size, COMMIT_ALPHA / _MOST_STEPS)
+        programs = self._program(step.fast.value), self._program(step.slow.value)
+        judgement = confirm(self._session, step, programs, self._size, COMMIT_ALPHA / _MOST_STEPS)
         if not judgement or judgement.verdict != "regressed":
             if not judgement or judgement.estimate.ratio > 1 + self._size:
                 self._notes.append(f"Could not confirm a step {self._between(step)}.")

@@ -7,7 +7,7 @@ from typing import Any
 
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.questions import Question
-from tilewatch.analysis.statistics import COMMIT_ALPHA, Estimate, Outcome
+from tilewatch.analysis.statistics import COMMIT_ALPHA, Estimate, Ruling
 from tilewatch.choices import Choice
 from tilewatch.experiments.asking import Subject, Written, refusal
 from tilewatch.layer import Layer
@@ -28,7 +28,7 @@ class Timed:
     problem: str | None = None  # why it has no time
     # Against the reference: the first choice that runs, which is the rule's unless that does not.
     changes: Sequence[str] = ()
-    verdict: Outcome | None = None
+    verdict: Ruling | None = None
     estimate: Estimate | None = None
 
     def to_json(self, layer: Layer) -> dict[str, Any]:
@@ -94,7 +94,7 @@ def pair_with_first(session: Session, layer: Layer, choices: dict[str, Choice]) 
     session.time_kernels(evidence, [(layer, key) for key in keys])
     working = [key for key in dict.fromkeys(keys) if evidence.raw_seconds(testbed, layer.key, key)]
     alpha = COMMIT_ALPHA / max(len(working) - 1, 1)
-    answer(session, evidence, [Question(layer, working[0], key, alpha, 0, set()) for key in working[1:]])
+    answer(session, evidence, [Question(layer, working[0], key, alpha) for key in working[1:]])
 
     def seconds(key: str) -> float | None:
         """From the pairs where there are any, since only they met the same noise."""
@@ -111,7 +111,7 @@ def pair_with_first(session: Session, layer: Layer, choices: dict[str, Choice]) 
         key = choice.runnable
         first = next((each.program for each in choices.values() if each.runnable in working[:1]), None)
         changes = field_changes(first, choice.program) if first and choice.program else []
-        if not key or key not in working or evidence.fault(layer.key, key):
+        if not key or key not in working or evidence.failure(layer.key, key):
             return Timed(label, choice, None, why_untimed(evidence, layer, choice) or OUT_OF_TIME, changes)
         if judged := evidence.judgement(layer.key, working[0], key):
             return Timed(label, choice, seconds(key), None, changes, judged.verdict, judged.estimate)
@@ -123,6 +123,6 @@ def pair_with_first(session: Session, layer: Layer, choices: dict[str, Choice]) 
 
 
 def why_untimed(evidence: Evidence, layer: Layer, choice: Choice) -> str | None:
-    if choice.runnable and (fault := evidence.fault(layer.key, choice.runnable)):
+    if choice.runnable and (fault := evidence.failure(layer.key, choice.runnable)):
         return f"{'beyond the device' if fault.beyond_device else 'broken'}: {fault.reason}"
     return refusal(choice)

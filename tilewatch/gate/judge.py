@@ -1,34 +1,42 @@
 """`compare` and `bisect`: they judge their own range, and leave the nightly's tip alone."""
 
 import time
-from collections.abc import Sequence, Set
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from tilewatch.analysis.changes import changes_a_choice
+from tilewatch.analysis.changes import Change, changes_a_choice
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.networks import NetworkEffects, network_of
+from tilewatch.analysis.outcome import Case, Outcome, outcome_of
 from tilewatch.analysis.review import review
-from tilewatch.choices import Scope
+from tilewatch.analysis.unread import unread_commits
+from tilewatch.analysis.verdicts import compare_with_last_that_worked
+from tilewatch.choices import Choice, Scope, Series
 from tilewatch.commit import WORKING_TREE, Commit, short
 from tilewatch.errors import TilewatchError
-from tilewatch.finding import HARMLESS, Finding
+from tilewatch.finding import Finding
+from tilewatch.gate.request import Request
 from tilewatch.gate.span import Span
 from tilewatch.history.revisions import resolve_ends
-from tilewatch.layer import PROBE_PREFIX
+from tilewatch.layer import Layer
+from tilewatch.measurements import Fault, PairedRun, Timing
 from tilewatch.measuring.causes import measure_causes
+from tilewatch.measuring.devices import refuse_substitute_for_gpu
 from tilewatch.measuring.pairing import Pairer
+from tilewatch.measuring.rechecking import Rechecker
 from tilewatch.measuring.search import search
 from tilewatch.measuring.session import Kernel, Session, open_session
 from tilewatch.probing.probe import Probing, probe
 from tilewatch.progress import Budget, Progress
-from tilewatch.project.history_reader import HistoryReader
+from tilewatch.project.history_reader import HistoryReader, told_apart
 from tilewatch.project.project import Project
-from tilewatch.records.comparisons import gate_commits, store_comparison, unspent
+from tilewatch.records.comparisons import counting, gate_commits, store_comparison, unspent, with_unblamed
+from tilewatch.records.run_order import measured_order
 from tilewatch.records.schema import Comparison
 from tilewatch.reporting import Report
-from tilewatch.wording import counted, nothing_timed, unread_note
+from tilewatch.wording import counted, in_brief, out_of_scope_notes, unread_note
 
 
 def compare(
@@ -41,21 +49,26 @@ def compare(
 ) -> Report:
     """Times the second revision against the first, with fresh pairs."""
     base, end = resolve_ends(project.repository, first, second)
+    request = Request(project, base, end)
+    request.widen_project()
     with open_session(project, budget, progress) as session:
-        reader = HistoryReader(project, session.testbed.device, progress)
+        refuse_substitute_for_gpu(session)
+        device = session.testbed.device
+        reader = HistoryReader(project, device, progress, project.reader(device, ends=(base, end)))
         commits = reader.describe([base, end])
         if base == end:
-            return Report([], commits, {}, lambda _: [], notes=["Both revisions are the same commit."])
+            return Report(
+                [], commits, {}, lambda _: [], Outcome(), notes=["Both revisions are the same commit."]
+            )
         span = Span(project, reader, base, end)
-        evidence = Evidence(project.threshold)
-        # Stored times only weigh the layers of a network; they decide no verdict.
-        for timing in session.writer.on_record.timings:
-            if timing.testbed == session.testbed.id:
-                evidence.add(timing)
         scopes = reader.scopes([base, end])
         found = probe(reader.choices, project.root, scopes, [base, end], probing) if probing else None
-        scopes += found.scopes if found else ()
-        report = _judge(session, reader, scopes, commits, [end], evidence, span, "compare")
+        own_retirements = tuple((entry.device, entry.target) for entry in request.own_retirements)
+        gate = _Gate(
+            session, reader, span, commits, [end], _without_pairs(session), "compare", own_retirements
+        )
+        report = gate.judge([*scopes, *(found.scopes if found else ())], found.doubt if found else None)
+    report.notes[:0] = request.notes()
     report.span = span.label
     if span.diverged:
         report.notes.insert(0, span.divergence_note(first, second))
@@ -72,16 +85,16 @@ def bisect(project: Project, good: str, bad: str, budget: Budget, progress: Prog
             f"{bad!r} has no commit that {good!r} lacks. Name the older, good revision first."
         )
     with open_session(project, budget, progress) as session:
+        refuse_substitute_for_gpu(session)
         reader = HistoryReader(project, session.testbed.device, progress)
         limited = project.overrides.targets
         scopes = project.timed_scopes(session.testbed.device) if limited else reader.scopes([start, end])
         evidence = session.store().evidence(session.testbed.device_label, project.threshold)
-        commits = reader.describe(covered)
-        unread = search(session, reader, evidence, scopes, commits, covered) if project.searches else set()
         span = Span(project, reader, start, end)
-        report = _judge(session, reader, scopes, commits, covered, evidence, span, "bisect", unread)
-    if count := len(unread.intersection(covered)):
-        report.unread_commits = count
+        report = _Gate(session, reader, span, reader.describe(covered), covered, evidence, "bisect").judge(
+            scopes
+        )
+    if count := report.unread_commits:
         report.notes.insert(0, unread_note(count))
     report.other_changes = [finding for finding in report.findings if not _is_culprit(finding)]
     report.findings = [finding for finding in report.findings if _is_culprit(finding)]
@@ -96,87 +109,164 @@ def bisect(project: Project, good: str, bad: str, budget: Budget, progress: Prog
 
 
 def _is_culprit(finding: Finding) -> bool:
-    return finding.scope.timed and finding.verdict not in HARMLESS
+    return finding.scope.timed and not finding.harmless
 
 
-def _judge(
-    session: Session,
-    reader: HistoryReader,
-    scopes: Sequence[Scope],
-    commits: dict[str, Commit],
-    covered: Sequence[str],
-    evidence: Evidence,
-    span: Span,
-    command: Literal["compare", "bisect"],
-    unread: Set[str] = frozenset(),
-) -> Report:
-    store, tip = session.store(), covered[0]
-    base = span.base if command == "compare" else None
-    # The records keep true parents, while `compare` lets its end follow its base.
-    followed = commits | ({tip: replace(commits[tip], parents=(base,))} if base else {})
-    timelines = reader.timelines(scopes, followed, covered, unread)
-    commits = followed | commits
-    whole, spent = span.patch_ids() if base else (), span.spent(store.acceptances)
-    changing = (commits[commit] for commit in covered if changes_a_choice(commits[commit], timelines))
-    patch_ids = dict(zip([tip], whole, strict=False)) if base else reader.own_patch_ids(changing)
-    history = DeviceHistory(
-        session.testbed,
-        gate_commits(commits, tip, base),
-        tip,
-        timelines,
-        evidence,
-        unspent(store.acceptances, spent),
-        reports_inherited=False,
-        retirements=store.retirements,
-        patch_ids=patch_ids,
-    )
-    pairer = Pairer(session, history)
-    pairer.settle()
-    uncompared = _uncompared(history)
-    session.time_kernels(evidence, uncompared)
-    pairer.use_remaining_budget()
-    measure_causes(session, evidence, review(history).findings)
-    findings = review(history).findings
-    session.time_kernels(evidence, _missing_weights(history, findings))
-    unblamed = span.unblamed(scopes) if base else ()
-    for finding in findings:
-        finding.unblamed = finding.series in unblamed
-    bases = {f.commit: f.base for f in findings if f.verdict not in HARMLESS and not f.unblamed}
-    patches = reader.patches({commit: start for commit, start in bases.items() if start})
-    if tip != WORKING_TREE and any(f.pressing or f.status == "accepted" for f in findings):
+def _without_pairs(session: Session) -> Evidence:
+    """What is on record tells which kernels work, and weighs a network's layers. It decides no verdict."""
+    evidence, stored = Evidence(session.project.threshold), session.writer.on_record
+    items: list[Timing | Fault | PairedRun] = [*stored.timings, *stored.faults, *stored.paired_runs]
+    testbeds = {
+        key for key, each in stored.testbeds.items() if each.device_label == session.testbed.device_label
+    }
+    for item in sorted((item for item in items if item.testbed in testbeds), key=measured_order):
+        if isinstance(item, PairedRun):
+            evidence.add_success(item)
+        else:
+            evidence.add(item)
+    return evidence
+
+
+@dataclass
+class _Gate:
+    session: Session
+    reader: HistoryReader
+    span: Span
+    commits: dict[str, Commit]  # it gains the ancestors that are read
+    covered: Sequence[str]  # the tip first
+    evidence: Evidence
+    command: Literal["compare", "bisect"]
+    own_retirements: tuple[tuple[str, str], ...] = ()
+
+    def judge(self, scopes: Sequence[Scope], unprobed: str | None = None) -> Report:
+        session, span, rechecker = self.session, self.span, Rechecker(self.session, self.reader.choices)
+        history = self._read(scopes)
+        while True:
+            pairer = Pairer(session, history, rechecker)
+            session.try_faulty_again(history, _changed(history))
+            pairer.settle()
+            session.time_kernels(self.evidence, _unchecked(history))
+            pairer.settle()
+            # A base that has turned out wrong is stepped over, which takes its ancestors.
+            if not _fails_before_range(history):
+                break
+            deeper = self._read([timeline.scope for timeline in history.timelines])
+            if deeper.timelines[0].snapshots.keys() == history.timelines[0].snapshots.keys():
+                break
+            history = replace(deeper, rechecks=history.rechecks)
+        pairer.use_remaining_budget()
+        measure_causes(session, self.evidence, review(history).findings)
+        session.time_kernels(self.evidence, _missing_weights(history, review(history).findings))
+        done = review(history)
+        unblamed = span.unblamed([timeline.scope for timeline in history.timelines]) if self._base else ()
+        findings = with_unblamed(done.findings, unblamed)
+        bases = {f.commit: f.base for f in findings if f.base and not f.harmless and not f.unblamed}
+        patches = self.reader.patches(bases)
+        if history.tip != WORKING_TREE and any(f.pressing or f.status == "accepted" for f in findings):
+            self._store(history, findings, patches)
+        case = Case(history, findings, done.baselines, unprobed=unprobed)
+        outcome = outcome_of([case], damaged=bool(session.writer.warnings))
+        notes = [*session.writer.warnings, *out_of_scope_notes(*outcome.out_of_scope)]
+        if names := sorted({layer.name for layer, _ in _uncompared(history, findings)}):
+            notes.append(f"New configs with nothing to be compared with: {in_brief(names, 10)}.")
+        effects, unread = NetworkEffects(history).of_commit, len(unread_commits(history))
+        return Report(findings, history.commits, patches, effects, outcome, notes, unread_commits=unread)
+
+    @property
+    def _base(self) -> str | None:
+        """`compare` lets its end follow its base directly."""
+        return self.span.base if self.command == "compare" else None
+
+    def _read(self, scopes: Sequence[Scope]) -> DeviceHistory:
+        session, reader, covered, tip = self.session, self.reader, self.covered, self.covered[0]
+        base, store = self._base, session.store()
+        followed = self.commits | ({tip: replace(self.commits[tip], parents=(base,))} if base else {})
+
+        def fails(layer: Layer, choice: Choice) -> bool:
+            return self.evidence.is_established(layer.key, choice.identity)
+
+        while True:
+            searches = session.project.searches and not base
+            unread = search(session, reader, self.evidence, scopes, followed, covered) if searches else set()
+            timelines = reader.timelines(scopes, followed, covered, unread, fails)
+            finer = [told_apart(timeline.scope, timeline.snapshots.values()) for timeline in timelines]
+            if finer == [*scopes]:
+                break
+            scopes = finer
+        commits = self.commits = followed | self.commits  # the records keep the true parents
+        changing = (commits[commit] for commit in covered if changes_a_choice(commits[commit], timelines))
+        return DeviceHistory(
+            session.testbed,
+            gate_commits(commits, tip, base),
+            tip,
+            timelines,
+            self.evidence,
+            unspent(store.acceptances, self.span.spent(store.acceptances)),
+            reports_inherited=False,
+            retirements=counting(store.retirements, self.own_retirements),
+            patch_ids=dict(zip([tip], self.span.patch_ids, strict=False))
+            if base
+            else reader.own_patch_ids(changing),
+        )
+
+    def _store(self, history: DeviceHistory, findings: Sequence[Finding], patches: Mapping[str, str]) -> None:
+        """So that its findings can be shown and accepted."""
+        session, span, store = self.session, self.span, self.session.store()
         entry = Comparison(
             session.run_id,
             time.time(),
             session.testbed.id,
-            command,
-            evidence.threshold,
+            self.command,
+            self.evidence.threshold,
             span.base,
-            patch=patches.get(tip, "") if base else "",
-            patch_ids=whole,
-            spent=spent,
+            patch=patches.get(history.tip, "") if self._base else "",
+            patch_ids=span.patch_ids if self._base else (),
+            spent=span.spent(store.acceptances),
             unblamed=tuple({finding.series: None for finding in findings if finding.unblamed}),
+            rechecks=True,
+            own_retirements=self.own_retirements,
         )
-        news = store_comparison(entry, commits, timelines, store.stored)
-        if not base:
+        news = store_comparison(entry, self.commits, history.timelines, store.stored)
+        if not self._base:
             news.patches = {commit: patch for commit, patch in patches.items() if commit not in store.patches}
-            news.patch_ids = patch_ids
+            news.patch_ids = dict(history.patch_ids)
         session.writer.write(news)
-    effects = NetworkEffects(history).of_commit
-    notes = list(session.writer.warnings)
-    if names := sorted({layer.name for layer, _ in uncompared}):
-        notes.append(f"New configs with nothing to be compared with: {', '.join(names[:10])}.")
-    return Report(findings, history.commits, patches, effects, _doubt(history, uncompared), notes)
 
 
-def _uncompared(history: DeviceHistory) -> list[Kernel]:
-    """New configs with no working config before them: they cannot regress, but they can be broken."""
-    compared = {(f.commit, f.series) for f in review(history).findings}
+def _new_choices(history: DeviceHistory) -> Iterator[tuple[Series, Change]]:
+    for series, changes in history.changes.items():
+        yield from ((series, each) for each in changes if each.timeline.scope.timed and not each.inherited)
+
+
+def _changed(history: DeviceHistory) -> set[Series]:
+    return {series for series, _ in _new_choices(history)}
+
+
+def _fails_before_range(history: DeviceHistory) -> bool:
+    steps = ((series, step) for series in _changed(history) for step in history.line(series)[:1])
+    return any(history.evidence.is_established(series.layer, step.choice.identity) for series, step in steps)
+
+
+def _unchecked(history: DeviceHistory) -> list[Kernel]:
+    """The range's programs that no pair has run. They cannot have regressed, but they can be broken."""
+    evidence, testbed = history.evidence, history.testbed.id
+    return [
+        (change.layer, key)
+        for series, change in _new_choices(history)
+        if (key := change.after.runnable) and not evidence.is_right_on(testbed, series.layer, key)
+    ]
+
+
+def _uncompared(history: DeviceHistory, findings: Sequence[Finding]) -> list[Kernel]:
+    """New programs with no working one before them."""
+    compared = {(finding.commit, finding.series) for finding in findings}
     return [
         (change.layer, change.after.runnable)
-        for series, changes in history.changes.items()
-        for change in changes
-        if change.timeline.scope.timed and change.after.runnable
-        if not change.inherited and (change.commit, series) not in compared
+        for series, change in _new_choices(history)
+        if change.after.runnable
+        and (change.commit, series) not in compared
+        and history.runs(series, change.after)
+        if not compare_with_last_that_worked(history, change)
     ]
 
 
@@ -200,37 +290,3 @@ def _missing_weights(history: DeviceHistory, findings: Sequence[Finding]) -> lis
         if choice.runnable not in levels.of(layer.key)
         and not history.evidence.fault(layer.key, choice.runnable)
     ]
-
-
-def _doubt(history: DeviceHistory, uncompared: Sequence[Kernel]) -> str | None:
-    timed = [timeline for timeline in history.timelines if timeline.scope.timed]
-    at_tip = [timeline.snapshots[history.tip] for timeline in timed]
-    if at_tip[0].failure:
-        return f"the heuristics do not run at {short(history.tip)}: {at_tip[0].failure}"
-    if not any(choice.runnable for snapshot in at_tip for choice in snapshot.choices):
-        choice = at_tip[0].choices[0]
-        return f"no layer has a config that can be timed: {choice.problem or choice.unsupported}"
-    for timeline, snapshot in zip(timed, at_tip, strict=True):
-        target, choices = timeline.scope.target, snapshot.choices
-        counts = not timeline.scope.suite.startswith(PROBE_PREFIX) and not history.retired_why(target)
-        if counts and not any(choice.runnable for choice in choices):
-            return nothing_timed(
-                target.key, snapshot.failure or choices[0].problem or str(choices[0].unsupported)
-            )
-    earlier = {
-        commit: snapshot
-        for commit, snapshot in timed[0].snapshots.items()
-        if commit != history.tip and not snapshot.unread
-    }
-    if all(snapshot.failure for snapshot in earlier.values()):
-        cause = next(
-            (f": at {short(commit)}, {snapshot.failure}" for commit, snapshot in earlier.items()), ""
-        )
-        return f"there is no earlier commit that works to compare with{cause}"
-    evidence = history.evidence
-    for layer, config in uncompared:
-        if not evidence.timings_on(history.testbed.id, layer.key, config) and not evidence.fault(
-            layer.key, config
-        ):
-            return f"the budget ended before the new config of {layer.name} was checked"
-    return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 
 from tilewatch.acceptance import Acceptance
 from tilewatch.choices import Scope, Series
@@ -38,6 +39,7 @@ class Span:
             f"`tilewatch compare {base}...{end}` judges only the changes of {end}."
         )
 
+    @cached_property
     def patch_ids(self) -> tuple[str, ...]:
         """Of the change as a whole, and then of each of its commits."""
         if self.end == WORKING_TREE or not self._own:

@@ -17,6 +17,7 @@ from tilewatch.files import digest
 from tilewatch.history.repository import Repository
 
 _EXECUTABLE, _PLAIN, _SYMLINK = b"100755", b"100644", b"120000"
+_SUBMODULE = "160000"
 _VERSION = re.compile(rb"""^__version__\s*(?::[^=\n]+)?=\s*["']([^"'\n]{1,40})["']""", re.MULTILINE)
 # Otherwise a user's preferences would make an export write in their repository, or differ between hosts.
 _EXPORT_CONFIG = (
@@ -38,19 +39,26 @@ class _File(NamedTuple):
 class TrackedPaths:
     def __init__(self, repository: Repository, paths: Sequence[str]) -> None:
         self._repository = repository
-        self._paths = paths
+        # A path inside a submodule brings the whole of it.
+        self._paths = [
+            next((each for each in repository.submodules if is_within(path, each)), path) for path in paths
+        ]
 
-    def content_ids(self, commits: Sequence[str]) -> dict[str, str | None]:
-        """Per commit, a name for the content; None where none of the paths exists."""
+    def object_ids(self, commits: Sequence[str]) -> dict[str, list[str]]:
+        """Per commit, a name for the content of each path; empty where it does not exist."""
         committed = [commit for commit in commits if commit != WORKING_TREE]
-        trees = self._object_ids(committed, ["" if path == "." else path for path in self._paths])
-        ids = {commit: digest(self._paths, found) if any(found) else None for commit, found in trees.items()}
+        ids = self._object_ids(committed, ["" if path == "." else path for path in self._paths])
+        # Git does not resolve a submodule's path as it does a folder's.
+        for column, path in enumerate(self._paths):
+            for commit in committed if path in self._repository.submodules else ():
+                ids[commit][column] = "".join(self._listing(commit, [path]))
         if WORKING_TREE in commits:
             files = [
                 (file.path, file.mode.decode(), hashlib.sha256(file.content).hexdigest())
                 for file in self._working_files()
             ]
-            ids[WORKING_TREE] = digest(files) if files else None
+            under = ([file for file in files if is_within(file[0], path)] for path in self._paths)
+            ids[WORKING_TREE] = [digest(each) if each else "" for each in under]
         return ids
 
     def versions(self, commits: Sequence[str]) -> dict[str, str]:
@@ -59,7 +67,7 @@ class TrackedPaths:
         blobs = sorted({blob for found in modules.values() for blob in found if blob})
         declared = {
             blob: match[1].decode(errors="replace")
-            for blob, source in zip(blobs, self._contents(blobs), strict=True)
+            for blob, source in zip(blobs, self.contents(blobs), strict=True)
             if (match := _VERSION.search(source))
         }
         return {
@@ -69,16 +77,32 @@ class TrackedPaths:
             if blob in declared
         }
 
-    def export(self, commit: str, folder: Path) -> None:
-        """As a checkout has them. `git archive` would drop and rewrite files as `.gitattributes` says."""
+    def export(self, commit: str, folder: Path, whole: Sequence[str] = ()) -> None:
+        """As a checkout has them. `git archive` would drop and rewrite files as `.gitattributes` says.
+
+        A submodule that this clone lacks is left out, unless it overlaps a path that must be `whole`.
+        """
         if commit == WORKING_TREE:
             self._copy_working_files(folder)
         else:
             self._check_out(commit, folder)
-        for path in folder.rglob("*"):
-            if _is_lfs_pointer(path):
+        for path, pinned in self._submodules(commit):
+            needed = any(is_within(path, each) or is_within(each, path) for each in whole)
+            inner = self._repository.submodule(path)
+            if not inner or not inner.has(pinned):
+                if needed:
+                    raise TilewatchError(
+                        f"{short(commit)} needs the submodule {path} at {short(pinned)}, which this clone "
+                        f"lacks. Run `git submodule update --init --recursive`, and `git fetch` in {path}. "
+                        "If the runner does not read it, list what it does read in `paths` under [runner]."
+                    )
+            elif commit != WORKING_TREE:
+                (folder / path).mkdir(parents=True, exist_ok=True)
+                TrackedPaths(inner, ["."]).export(pinned, folder / path, ["."] if needed else ())
+        for file in folder.rglob("*"):
+            if _is_lfs_pointer(file):
                 raise TilewatchError(
-                    f"{path.relative_to(folder)} ({short(commit)}) is only a Git LFS pointer. Install "
+                    f"{file.relative_to(folder)} ({short(commit)}) is only a Git LFS pointer. Install "
                     "git-lfs, unset GIT_LFS_SKIP_SMUDGE, and run `git lfs install` and `git lfs pull`. "
                     "If the heuristics do not read this file, leave it out of `paths`."
                 )
@@ -113,8 +137,22 @@ class TrackedPaths:
 
     def _entries(self, commit: str, paths: Sequence[str]) -> list[str]:
         """Lines of `git ls-tree`, without submodules."""
+        return [line for line in self._listing(commit, paths) if line[7:11] == "blob"]
+
+    def _listing(self, commit: str, paths: Sequence[str]) -> list[str]:
         listing = self._repository.run_git("ls-tree", "-r", commit, "--", *paths) if paths else b""
-        return [os.fsdecode(line) for line in listing.split(b"\n") if line[7:11] == b"blob"]
+        return os.fsdecode(listing).split("\n")[:-1]
+
+    def _submodules(self, commit: str) -> list[tuple[str, str]]:
+        """The path of each, and the commit that is checked out or pinned there."""
+        if commit == WORKING_TREE:
+            inside = (
+                each for each in self._repository.submodules if any(is_within(each, p) for p in self._paths)
+            )
+            return [(path, "HEAD") for path in inside]
+        listing = os.fsdecode(self._repository.run_git("ls-tree", "-r", "-z", commit, "--", *self._paths))
+        entries = (line.partition("\t") for line in listing.split("\0") if line.startswith(_SUBMODULE))
+        return [(path, about.split()[2]) for about, _, path in entries]
 
     def _object_ids(self, commits: Sequence[str], paths: Sequence[str]) -> dict[str, list[str]]:
         """Per commit, the object at each path; empty where there is none."""
@@ -127,7 +165,7 @@ class TrackedPaths:
             for commit in commits
         }
 
-    def _contents(self, blobs: Sequence[str]) -> list[bytes]:
+    def contents(self, blobs: Sequence[str]) -> list[bytes]:
         stream = io.BytesIO(self._repository.run_git("cat-file", "--batch=%(objectsize)", lines=blobs))
         return [stream.read(int(stream.readline()) + 1)[:-1] for _ in blobs]
 
@@ -145,7 +183,15 @@ class TrackedPaths:
             elif path.is_file() and "__pycache__" not in Path(name).parts:
                 mode = _EXECUTABLE if path.stat().st_mode & 0o100 else _PLAIN
                 files.append(_File(name, mode, path.read_bytes()))
+            elif inner := self._repository.submodule(name):
+                files += (
+                    f._replace(path=f"{name}/{f.path}") for f in TrackedPaths(inner, ["."])._working_files()
+                )
         return files
+
+
+def is_within(path: str, folder: str) -> bool:
+    return folder in (".", path) or path.startswith(f"{folder}/")
 
 
 def _is_lfs_pointer(path: Path) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tilewatch.choices import Choice, Scope
 from tilewatch.errors import IllegalConfig
-from tilewatch.files import canonical_json, digest
+from tilewatch.files import canonical_json
 from tilewatch.hardware import DeviceInfo, Limits
 from tilewatch.history.command import CommandFailure
 from tilewatch.kinds import CONFIG, LAUNCHES, SPEC, Program, TeamProgram, problem_with
@@ -21,7 +21,7 @@ MAX_TEXT_CHARACTERS = 500
 
 def requests_for(scope: Scope, device: DeviceInfo | None) -> list[str]:
     target = json.dumps(scope.target.request(device))
-    return [f'{{"layer": {layer.json_text}, "target": {target}}}' for layer in scope.shapes]
+    return [f'{{"layer": {layer.json_text}, "target": {target}}}' for layer in scope.asked]
 
 
 def request_with_params(
@@ -36,6 +36,7 @@ class Replier(NamedTuple):
     files: TreeFiles
     commit: str
     content: str
+    runtime: str  # see `Tree.runtime`
 
 
 class ReplyParser:
@@ -100,9 +101,8 @@ class ReplyParser:
             raise IllegalConfig('the reply has both "config" and "program"; give one')
         if not self._runner:
             return LAUNCHES.parse(reply["program"], layer, replier.files)
-        runtime = digest([replier.files.fingerprint(path) for path in self._runner.paths])
         return SPEC.parse(
-            reply["program"], replier.files, runtime, Origin(replier.commit, replier.content, request)
+            reply["program"], replier.files, replier.runtime, Origin(replier.commit, replier.content, request)
         )
 
 

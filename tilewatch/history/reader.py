@@ -4,14 +4,16 @@ import contextlib
 import json
 import math
 import os
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
+from threading import Lock
+from typing import Any, TypeVar
 
-from tilewatch.choices import Scope, Snapshot
+from tilewatch.choices import Choice, Scope, Snapshot
 from tilewatch.commit import WORKING_TREE
 from tilewatch.errors import TilewatchError
 from tilewatch.files import cache_folder, digest, write_atomically
@@ -19,34 +21,49 @@ from tilewatch.hardware import DeviceInfo
 from tilewatch.history.command import CommandFailure
 from tilewatch.history.features import ask_where_known
 from tilewatch.history.protocol import Replier, ReplyParser, requests_for
-from tilewatch.history.trees import Trees
+from tilewatch.history.trees import Tree, Trees
+from tilewatch.history.versions import Version
 from tilewatch.kinds import TeamProgram
 from tilewatch.kinds.tree import TreeFiles
-from tilewatch.layer import Layer
 from tilewatch.waiting import result_of
 
+# Starts the failure of a command whose replies are unstable.
+UNSTABLE = "the command gave different answers to the same request"
 # A small suite is asked several times over, or a random choice could repeat by luck.
 _FEWEST_REPEATS = 32
 
 Snapshots = dict[Scope, Snapshot]
+_Result = TypeVar("_Result")
 
 
 class ChoiceReader:
-    """It adds the team's programs that it meets to `programs`. Without `check`, none is called illegal."""
+    """It adds the team's programs that it meets to `programs`. Without `check`, none is called illegal.
+
+    `ends` are the two sides of a comparison, if it reads for one.
+    """
 
     def __init__(
-        self, trees: Trees, device: DeviceInfo | None, programs: dict[str, TeamProgram], check: bool = True
+        self,
+        trees: Trees,
+        device: DeviceInfo | None,
+        programs: dict[str, TeamProgram],
+        check: bool = True,
+        ends: Sequence[str] = (),
     ) -> None:
-        settings = trees.settings
-        self.paths = trees.paths
-        self._trees, self._device, self._programs = trees, device, programs
+        self._trees, self._device, self._programs, self._ends = trees, device, programs, ends
         self._parser = ReplyParser(check, trees.runner)
         self._absent = Snapshot(
-            failure=f"{', '.join(settings.paths)} does not exist at this commit", absent=True
+            failure=f"{', '.join(trees.settings.paths)} does not exist at this commit", absent=True
         )
-        self._commands_id = digest(str(trees.root), settings.command, settings.build, *trees.setup)
         self._requests: dict[Scope, tuple[list[str], str]] = {}
+        self._versions: dict[str, list[Version]] = {}  # by commit
+        self._answered: dict[str, Version] = {}  # by commit, the version that its snapshots are of
+        self._locks: dict[str, Lock] = defaultdict(Lock)
+        # By content. Those that are `_recalled` came from an earlier command, and may be out of date.
         self._snapshots: dict[tuple[str, Scope], Snapshot] = {}
+        self._recalled: set[tuple[str, Scope]] = set()
+        self._written: set[Path] = set()
+        self._trusts_cache = True
         self._snapshots_by_replies: dict[tuple[Scope, str], Snapshot] = {}
         self._ruled_out_stand_in = False
 
@@ -62,115 +79,200 @@ class ChoiceReader:
         scopes: Sequence[Scope],
         on_read: Callable[[int], None] | None = None,
         on_asking: Callable[[str], None] | None = None,
+        *,
+        afresh: bool = False,
     ) -> dict[str, Snapshots]:
-        """Every commit's snapshot for every scope. `on_read` is told how many more commits are read."""
-        for scope in scopes:
-            if scope not in self._requests:
-                requests = requests_for(scope, self._device)
-                self._requests[scope] = requests, digest(self._commands_id, requests)
-        contents = self.paths.content_ids(commits)
-        examples = {content: commit for commit, content in contents.items() if content}
-        sharing = Counter(contents.values())
-        by_content: dict[str | None, Snapshots] = {None: dict.fromkeys(scopes, self._absent)}
-        command = self._trees.command
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
-        try:
-            readings = {
-                content: pool.submit(self._read, content, commit, scopes, on_asking)
-                for content, commit in examples.items()
-            }
-            for content, reading in readings.items():
-                by_content[content] = result_of(reading)
-                if on_read:
-                    on_read(sharing[content])
-        except BaseException:
-            command.stop()
-            raise
-        finally:
-            pool.shutdown(cancel_futures=True)
+        """Every commit's snapshot for every scope. `on_read` is told how many more commits are read.
+
+        With `afresh`, no reply that an earlier command got is used.
+        """
+        contents = {commit: tuple(v.content for v in each) for commit, each in self._look_up(commits).items()}
+        examples, sharing = (
+            {content: commit for commit, content in contents.items()},
+            Counter(contents.values()),
+        )
+        jobs = [partial(self._read, commit, scopes, on_asking, afresh) for commit in examples.values()]
+        found = {}
+        for content, reading in zip(examples, self.in_parallel(jobs), strict=True):
+            found[content] = reading
+            if on_read:
+                on_read(sharing[content])
+        self._answered |= {commit: found[content][0] for commit, content in contents.items()}
         self._rule_out_stand_in(scopes)
         # Commits come newest first, so a program runs in the tree of the commit that brought it.
-        for snapshot in dict.fromkeys(s for snapshots in by_content.values() for s in snapshots.values()):
+        for snapshot in dict.fromkeys(s for _, snapshots in found.values() for s in snapshots.values()):
             self._programs.update({program.key: program for program in snapshot.team_programs})
-        return {commit: by_content[content] for commit, content in contents.items()}
+        return {commit: found[content][1] for commit, content in contents.items()}
+
+    def renew(self, commits: Sequence[str], scopes: Sequence[Scope]) -> bool:
+        """Asks afresh what was only remembered. Returns whether any choice has changed since.
+
+        If one has, as after an upgrade of a compiler outside git, nothing that is remembered is used again.
+        """
+        old, new = (self.read(commits, scopes, afresh=afresh) for afresh in (False, True))
+        if any(old[c][scope].identities != new[c][scope].identities for c in commits for scope in scopes):
+            self._trusts_cache = False
+            return True
+        return False
+
+    def ask_again(self, commit: str, scopes: Sequence[Scope], *, twice: bool) -> Iterator[Snapshots]:
+        """As often as the caller likes: each time in a new process, with one build and no earlier reply.
+
+        With `twice`, each time is held against a second process that is asked in reverse.
+        """
+        versions = [self._answered[commit]] if commit in self._answered else self._look_up([commit])[commit]
+        while True:
+            readings = ((version, self._ask_again(version, scopes, twice)) for version in versions)
+            version, snapshots = _first_that_answers(readings)
+            versions = [version]
+            for snapshot in snapshots.values():
+                self._programs.update(
+                    {p.key: p for p in snapshot.team_programs if p.key not in self._programs}
+                )
+            yield snapshots
+
+    def first_reply(self, commit: str, scope: Scope) -> Snapshot | None:
+        """What this reader was told by the very build that `ask_again` will use."""
+        version = self._answered.get(commit)
+        if not version or not self._trees.is_kept(version) or (version.content, scope) in self._recalled:
+            return None
+        return self._snapshots.get((version.content or "", scope))
+
+    def in_parallel(self, jobs: Sequence[Callable[[], _Result]]) -> Iterator[_Result]:
+        """If one fails or the user interrupts, the commands of the others are ended."""
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+        try:
+            yield from map(result_of, [pool.submit(job) for job in jobs])
+        except BaseException:
+            self._trees.stop()
+            pool.shutdown(cancel_futures=True)
+            self._trees.close()
+            raise
+        pool.shutdown()
+
+    def _look_up(self, commits: Sequence[str]) -> dict[str, list[Version]]:
+        if new := [commit for commit in commits if commit not in self._versions]:
+            self._versions |= self._trees.versions.of(new, self._ends)
+        return {commit: self._versions[commit] for commit in commits}
+
+    def _requests_of(self, scope: Scope) -> tuple[list[str], str]:
+        """With a digest of them, and of all else but a commit's content that the replies depend on."""
+        if scope not in self._requests:
+            requests = requests_for(scope, self._device)
+            self._requests[scope] = requests, digest(str(self._trees.root), self._trees.adapter_id, requests)
+        return self._requests[scope]
 
     def _read(
-        self, content: str, commit: str, scopes: Sequence[Scope], on_asking: Callable[[str], None] | None
+        self, commit: str, scopes: Sequence[Scope], on_asking: Callable[[str], None] | None, afresh: bool
+    ) -> tuple[Version, Snapshots]:
+        versions = self._versions[commit]
+        return _first_that_answers(
+            (each, self._read_version(each, scopes, on_asking, afresh)) for each in versions
+        )
+
+    def _read_version(
+        self, version: Version, scopes: Sequence[Scope], on_asking: Callable[[str], None] | None, afresh: bool
     ) -> Snapshots:
-        if missing := [scope for scope in scopes if not self._recall(content, commit, scope)]:
-            if on_asking:
-                on_asking(commit)
-            try:
-                with self._trees.built(commit) as tree:
-                    self._ask(tree.folder, Replier(tree.files, commit, content), missing)
-            except CommandFailure as failure:
-                self._fail(content, missing, failure)
+        if not (content := version.content):
+            return dict.fromkeys(scopes, self._absent)
+        self._trees.meet(version)
+        with self._locks[content]:
+            may_recall = self._trusts_cache and not afresh
+            if missing := [scope for scope in scopes if not self._knows(version, scope, may_recall)]:
+                if on_asking:
+                    on_asking(version.commit)
+                self._recalled -= {(content, scope) for scope in missing}
+                with self._failing(version, missing) as found, self._trees.built(version) as tree:
+                    found |= self._ask(tree, version, missing)
+                self._snapshots |= {(content, scope): snapshot for scope, snapshot in found.items()}
         return {scope: self._snapshots[content, scope] for scope in scopes}
 
-    def _ask(self, tree: Path, replier: Replier, scopes: Sequence[Scope]) -> None:
-        """A target that is not timed may be unknown to the heuristics, so its failure must not spread."""
-        content = replier.content
+    @contextlib.contextmanager
+    def _failing(self, version: Version, scopes: Sequence[Scope]) -> Iterator[Snapshots]:
+        """Gives the block a mapping to fill, and fills it with the failure if the commit does not answer."""
+        found: Snapshots = {}
         try:
-            self._ask_together(tree, replier, scopes)
-        except CommandFailure as failure:
-            timed = [scope for scope in scopes if scope.timed]
-            if len(scopes) == 1 or len(timed) == len(scopes):
-                self._fail(content, scopes, failure)
-                return
-            if timed:
-                self._ask(tree, replier, timed)
-            if timed and self._snapshots[content, timed[0]].failure:
-                self._fail(content, [scope for scope in scopes if not scope.timed], failure)
-                return
-            for scope in scopes:
-                if not scope.timed:
-                    self._ask(tree, replier, [scope])
+            yield found
+        except TilewatchError as error:
+            # What only an old commit's own settings ask for, the user cannot mend.
+            old_paths = version.recipe.heuristics.paths != self._trees.settings.paths
+            if not isinstance(error, CommandFailure) and not old_paths:
+                raise
+            found |= {scope: Snapshot(failure=str(error)) for scope in scopes}
 
-    def _send(self, tree: Path, layers: Sequence[Layer], requests: Sequence[str]) -> list[str]:
-        return ask_where_known(partial(self._trees.command.ask, tree), layers, requests)
+    def _ask(self, tree: Tree, version: Version, scopes: Sequence[Scope]) -> Snapshots:
+        """A target that is not timed may be unknown to the heuristics, so its failure must not spread."""
+        timed, untimed = ([scope for scope in scopes if scope.timed == wanted] for wanted in (True, False))
+        with self._failing(version, scopes) as found:
+            found |= self._ask_and_remember(tree, version, scopes)
+        if not found[scopes[0]].failure or len(scopes) == 1 or not untimed:
+            return found
+        found |= self._ask(tree, version, timed) if timed else {}
+        for scope in () if timed and found[timed[0]].failure else untimed:
+            found |= self._ask(tree, version, [scope])
+        return found
 
-    def _replies(self, tree: Path, scopes: Sequence[Scope]) -> dict[Scope, str]:
-        requests = [line for scope in scopes for line in self._requests[scope][0]]
-        lines = iter(self._send(tree, [layer for scope in scopes for layer in scope.shapes], requests))
-        return {scope: "\n".join(islice(lines, len(scope.shapes))) for scope in scopes}
-
-    def _ask_together(self, tree: Path, replier: Replier, scopes: Sequence[Scope]) -> None:
-        replies = self._replies(tree, scopes)
+    def _ask_and_remember(self, tree: Tree, version: Version, scopes: Sequence[Scope]) -> Snapshots:
+        """A failure is not remembered: its cause may be this machine, such as a missing compiler."""
+        replier, replies = _replier(tree, version), self._replies(tree, scopes)
         snapshots = {scope: self._snapshot(scope, text, replier) for scope, text in replies.items()}
-        timed = {scope: snapshot for scope, snapshot in snapshots.items() if scope.timed}
-        if not self.is_costly(timed.values()):
-            self._check_repeatable(tree, replier, timed, _FEWEST_REPEATS)
-        elif replier.commit == WORKING_TREE or replier.content == self._content_of_head:
-            self._check_repeatable(tree, replier, timed, 1)
-        for scope, snapshot in snapshots.items():
-            self._snapshots[replier.content, scope] = snapshot
-            remembered = json.dumps({"replies": replies[scope], "files": replier.files.seen})
+        if not self.is_costly(snapshot for scope, snapshot in snapshots.items() if scope.timed) or (
+            version.commit == WORKING_TREE or version.content in self._contents_of_head
+        ):
+            self._check_repeatable(tree, version, snapshots)
+        for scope, text in replies.items():
+            remembered = {"replies": text, "files": replier.files.seen, "runtime": replier.runtime}
             with contextlib.suppress(OSError):
-                write_atomically(self._cache_path(replier.content, scope), remembered.encode())
+                write_atomically(path := self._cache_path(version, scope), json.dumps(remembered).encode())
+                self._written.add(path)
+        return snapshots
+
+    def _ask_again(self, version: Version, scopes: Sequence[Scope], twice: bool) -> Snapshots:
+        if not version.content:
+            return dict.fromkeys(scopes, self._absent)
+        self._trees.meet(version)
+        with self._locks[version.content], self._failing(version, scopes) as found:
+            tree = self._trees.kept(version)
+            tree.remove_leftovers()
+            replier, replies = _replier(tree, version), self._replies(tree, scopes)
+            found |= {scope: self._snapshot(scope, text, replier) for scope, text in replies.items()}
+            if twice:
+                self._check_repeatable(tree, version, found)
+        return found
+
+    def _replies(self, tree: Tree, scopes: Sequence[Scope]) -> dict[Scope, str]:
+        requests = [line for scope in scopes for line in self._requests_of(scope)[0]]
+        lines = iter(
+            ask_where_known(tree.ask, [layer for scope in scopes for layer in scope.asked], requests)
+        )
+        return {scope: "\n".join(islice(lines, len(scope.asked))) for scope in scopes}
 
     @cached_property
-    def _content_of_head(self) -> str | None:
-        return self.paths.content_ids(["HEAD"])["HEAD"]
+    def _contents_of_head(self) -> list[str | None]:
+        return [version.content for version in self._trees.versions.of(["HEAD"])["HEAD"]]
 
-    def _check_repeatable(self, tree: Path, replier: Replier, snapshots: Snapshots, fewest: int) -> None:
+    def _check_repeatable(self, tree: Tree, version: Version, snapshots: Snapshots) -> None:
         """A second process, asked in reverse, exposes randomness and leftover state."""
+        timed = {scope: snapshot for scope, snapshot in snapshots.items() if scope.timed}
         asked = [
-            (scope, layer, request, choice)
-            for scope, snapshot in snapshots.items()
-            for layer, request, choice in zip(
-                scope.shapes, self._requests[scope][0], snapshot.choices, strict=True
-            )
+            (scope, layer, request, snapshot.choices[scope.columns[layer.key]])
+            for scope, snapshot in timed.items()
+            for layer, request in zip(scope.asked, self._requests_of(scope)[0], strict=True)
+            if layer.name == scope.shape(layer.key).name
         ][::-1]
         if not asked:
             return
-        asked *= math.ceil(fewest / len(asked))
-        replies = self._send(tree, [each[1] for each in asked], [each[2] for each in asked])
-        limits = {scope: scope.target.limits(self._device) for scope in snapshots}
+        asked *= 1 if self.is_costly(timed.values()) else math.ceil(_FEWEST_REPEATS / len(asked))
+        replies = ask_where_known(tree.ask, [each[1] for each in asked], [each[2] for each in asked])
+        limits, replier = (
+            {scope: scope.target.limits(self._device) for scope in timed},
+            _replier(tree, version),
+        )
         for (scope, layer, _, choice), reply in zip(asked, replies, strict=True):
             if self._parser.parse(reply, layer, limits[scope], replier).identity != choice.identity:
                 raise CommandFailure(
-                    f"the command gave different answers to the same request ({layer.name!r} on "
-                    f"{scope.target.key}). Choices must be deterministic, and depend on the request alone."
+                    f"{UNSTABLE} ({layer.name!r} on {scope.target.key}), so its replies are unstable. "
+                    "Choices must be deterministic, and depend on the request alone."
                 )
 
     def _rule_out_stand_in(self, scopes: Sequence[Scope]) -> None:
@@ -183,8 +285,8 @@ class ChoiceReader:
             return
         self._ruled_out_stand_in = True
         with contextlib.suppress(CommandFailure), self._trees.exported(None) as tree:
-            replies = self._replies(tree.folder, [scope])[scope]
-            without = self._snapshot(scope, replies, Replier(tree.files, "", ""))
+            replier = Replier(TreeFiles(tree.folder), "", "", "")
+            without = self._snapshot(scope, self._replies(tree, [scope])[scope], replier)
             if without.identities == read[0].identities and any(c.config for c in without.choices):
                 paths = ", ".join(self._trees.settings.paths)
                 raise TilewatchError(
@@ -193,20 +295,26 @@ class ChoiceReader:
                     "folder, where each commit is exported, and list that code in `paths`."
                 )
 
-    def _fail(self, content: str, scopes: Sequence[Scope], failure: CommandFailure) -> None:
-        """Not cached on disk: the cause may be this machine, such as a missing compiler."""
-        self._snapshots.update({(content, scope): Snapshot(failure=str(failure)) for scope in scopes})
-
-    def _recall(self, content: str, commit: str, scope: Scope) -> bool:
-        if (content, scope) not in self._snapshots:
+    def _knows(self, version: Version, scope: Scope, may_recall: bool) -> bool:
+        key = (version.content or "", scope)
+        if key in self._snapshots:
+            return may_recall or key not in self._recalled
+        path = self._cache_path(version, scope)
+        if may_recall or path in self._written:
             with contextlib.suppress(OSError, ValueError, KeyError, CommandFailure):
-                remembered = json.loads(self._cache_path(content, scope).read_bytes())
-                replier = Replier(TreeFiles(None, remembered["files"]), commit, content)
-                self._snapshots[content, scope] = self._snapshot(scope, remembered["replies"], replier)
-        return (content, scope) in self._snapshots
+                kept: Mapping[str, Any] = json.loads(path.read_bytes())
+                replier = Replier(TreeFiles(None, kept["files"]), version.commit, key[0], kept["runtime"])
+                self._snapshots[key] = self._snapshot(scope, kept["replies"], replier)
+                self._recalled |= set() if path in self._written else {key}
+        return key in self._snapshots
 
-    def _cache_path(self, content: str, scope: Scope) -> Path:
-        return cache_folder() / "replies" / f"{self._requests[scope][1]}-{int(scope.timed)}" / content
+    def _cache_path(self, version: Version, scope: Scope) -> Path:
+        return (
+            cache_folder()
+            / "replies"
+            / f"{self._requests_of(scope)[1]}-{int(scope.timed)}"
+            / str(version.content)
+        )
 
     def _snapshot(self, scope: Scope, replies: str, replier: Replier) -> Snapshot:
         """Equal choices give one object, so that most commits compare by identity."""
@@ -214,12 +322,37 @@ class ChoiceReader:
         if key in self._snapshots_by_replies:
             return self._snapshots_by_replies[key]
         limits = scope.target.limits(self._device)
-        asked = zip(replies.split("\n"), scope.shapes, self._requests[scope][0], strict=True)
+        by_shape: dict[str, dict[str, Choice]] = defaultdict(dict)
+        for line, layer, request in zip(
+            replies.split("\n"), scope.asked, self._requests_of(scope)[0], strict=True
+        ):
+            by_shape[layer.key].setdefault(
+                layer.name, self._parser.parse(line, layer, limits, replier, request)
+            )
+        disputed = {
+            shape: {name: choice.identity for name, choice in choices.items()}
+            for shape, choices in by_shape.items()
+            if len(choices) > 1 and len({choice.identity for choice in choices.values()}) > 1
+        }
         snapshot = Snapshot(
-            tuple(self._parser.parse(line, layer, limits, replier, request) for line, layer, request in asked)
+            tuple(by_shape[layer.key][layer.name] for layer in scope.shapes), disputed=disputed
         )
         # The text of the replies does not tell what is in the files that they name.
-        depends_on_tree = snapshot.team_programs or replier.files.seen
+        depends_on_tree = snapshot.team_programs or replier.files.seen or replier.runtime
         return self._snapshots_by_replies.setdefault(
-            (scope, snapshot.id) if depends_on_tree else key, snapshot
+            (scope, digest(snapshot.id, disputed)) if depends_on_tree else key, snapshot
         )
+
+
+def _replier(tree: Tree, version: Version) -> Replier:
+    return Replier(TreeFiles(tree.folder), version.commit, version.content or "", tree.runtime)
+
+
+def _first_that_answers(readings: Iterable[tuple[Version, Snapshots]]) -> tuple[Version, Snapshots]:
+    """Or else the first. Those after it are not read."""
+    failed = []
+    for version, snapshots in readings:
+        if not any(snapshot.failure for snapshot in islice(snapshots.values(), 1)):
+            return version, snapshots
+        failed.append((version, snapshots))
+    return failed[0]

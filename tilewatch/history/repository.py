@@ -4,6 +4,8 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from tilewatch.commit import WORKING_TREE, Commit
@@ -70,6 +72,20 @@ class Repository:
     @property
     def shallow(self) -> bool:
         return self._text("rev-parse", "--is-shallow-repository").strip() == "true"
+
+    @cached_property
+    def submodules(self) -> list[str]:
+        """The paths of those in the working tree."""
+        if not (self.root / ".gitmodules").exists():
+            return []
+        entries = os.fsdecode(self.run_git("ls-files", "--stage", "-z")).split("\0")
+        return [entry.partition("\t")[2] for entry in entries if entry.startswith("160000")]
+
+    def submodule(self, path: str) -> "Repository | None":
+        """None unless it is checked out."""
+        with suppress(TilewatchError):
+            return Repository(self.root / path) if (self.root / path / ".git").exists() else None
+        return None
 
     def has(self, revision: str) -> bool:
         found = self._text("cat-file", "--batch-check=%(objecttype)", lines=[revision])

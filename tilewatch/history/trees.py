@@ -2,37 +2,93 @@
 
 import contextlib
 import hashlib
+import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from functools import cached_property
 from pathlib import Path
 
-from tilewatch.commit import short
+from tilewatch.commit import WORKING_TREE, short
 from tilewatch.errors import TilewatchError
 from tilewatch.files import digest
-from tilewatch.history.command import HeuristicsCommand
-from tilewatch.history.export import TrackedPaths
+from tilewatch.history.command import CommandFailure, HeuristicsCommand
+from tilewatch.history.export import TrackedPaths, is_within
 from tilewatch.history.imports import ImportGuard
 from tilewatch.history.repository import Repository
-from tilewatch.kinds.tree import TreeFiles
+from tilewatch.history.versions import Recipe, Version, Versions
+from tilewatch.kinds.tree import entries_under, fingerprint_of
 from tilewatch.settings import SETTINGS_FILE, HeuristicsSettings, RunnerSettings
 
 # Reads a pipe that closes when tilewatch dies, however it dies, and then deletes a folder. It tries again,
 # since a command that is being killed may still write there.
 _JANITOR = ("/bin/sh", "-c", 'read line; rm -rf "$1" || { sleep 1; chmod -R u+w "$1"; rm -rf "$1"; }', "sh")
+# Commits are read newest first, and the newest are the likeliest to be needed again.
+_KEPT_AFTER_READING = 8
 
 
 class LostTree(TilewatchError):
     """The repository no longer has what a program was read from."""
 
 
-@dataclass(frozen=True)
 class Tree:
-    folder: Path
-    files: TreeFiles
+    def __init__(
+        self, folder: Path, recipe: Recipe, command: HeuristicsCommand, imports: ImportGuard
+    ) -> None:
+        self.folder, self.recipe, self.imports = folder, recipe, imports
+        self._command, self._view = command, folder.with_name("runner") / folder.name
+        self.runtime = ""  # a digest of all that the runner is shown, but for the programs' files
+        self._as_built: set[Path] = set()
+        self._for_runner: dict[Path, int] = {}  # with the time of each one's last change
+
+    def build(self) -> None:
+        self._command.build(self.folder)
+
+    def note_as_built(self, sources: str) -> None:
+        """`sources` is the fingerprint of the whole tree before the build, if the whole of it counts."""
+        self._as_built = {*entries_under(self.folder, ["."])}
+        if runner := self.recipe.runner:
+            shown = entries_under(self.folder, self.recipe.runtime)
+            self._for_runner = {path: path.lstat().st_mtime_ns for path in shown}
+            counted = sources or fingerprint_of(self.folder, self.recipe.runtime)
+            self.runtime = digest(counted, runner.command, self.recipe.heuristics.build)
+
+    def ask(self, requests: Sequence[str]) -> list[str]:
+        """One reply line per request."""
+        replies = self._command.ask(self.folder, requests)
+        for path, changed_at in self._for_runner.items():
+            if not os.path.lexists(path) or (not path.is_dir() and path.lstat().st_mtime_ns != changed_at):
+                raise CommandFailure(
+                    f"the command changed {path.relative_to(self.folder)}, which is part of the runner. "
+                    "Let it write a new file instead, and name that in the program's `files`."
+                )
+        return replies
+
+    def remove_leftovers(self) -> None:
+        """What the command has written since the build, such as an autotuner's picks."""
+        for path in entries_under(self.folder, ["."]):
+            if path not in self._as_built and (path.is_symlink() or path.is_file()):
+                path.unlink()
+
+    def has(self, file: str) -> bool:
+        return (self.folder / file).exists() or (self._view / file).exists()
+
+    def for_runner(self, files: Sequence[str] = ()) -> Path:
+        """A folder with only what counts for a program's identity, so that a runner can read nothing else."""
+        view = self._view
+        shown = [*(() if view.exists() else self._for_runner), *entries_under(self.folder, files)]
+        view.mkdir(parents=True, exist_ok=True)
+        for path in shown:
+            copy = view / path.relative_to(self.folder)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if path.is_dir() and not path.is_symlink():
+                copy.mkdir(exist_ok=True)
+            elif not (os.path.lexists(copy) and os.path.samestat(path.lstat(), copy.lstat())):
+                copy.unlink(missing_ok=True)
+                os.link(path, copy, follow_symlinks=False)
+        return view
 
 
 class Trees:
@@ -40,19 +96,17 @@ class Trees:
         self, repository: Repository, settings: HeuristicsSettings, runner: RunnerSettings | None = None
     ) -> None:
         self.root, self.settings, self.runner = repository.root, settings, runner
-        self._tracked = tuple(dict.fromkeys([*settings.paths, *(runner.paths if runner else ())]))
-        self.paths = TrackedPaths(repository, self._tracked)
-        self._whole = TrackedPaths(repository, ["."])
+        self._repository = repository
+        self.versions = Versions(repository, settings, runner)
+        self._commands: dict[Recipe, tuple[HeuristicsCommand, ImportGuard]] = {}
+        self._stopped = False
+        self._met: dict[str, Version] = {}  # by content
         self._kept: dict[str, Tree] = {}
         self._keeping = contextlib.ExitStack()
 
     @cached_property
-    def imports(self) -> ImportGuard:
-        return ImportGuard(self.root, self._tracked, self._whole.working_names())
-
-    @cached_property
-    def command(self) -> HeuristicsCommand:
-        return HeuristicsCommand(self.settings, self.imports)
+    def _working_names(self) -> list[str]:
+        return TrackedPaths(self._repository, ["."]).working_names()
 
     @cached_property
     def _adapter(self) -> dict[Path, tuple[bytes, int]]:
@@ -70,46 +124,101 @@ class Trees:
         return found
 
     @cached_property
-    def setup(self) -> list[object]:
-        """What a commit's choices depend on besides its content and the commands. Empty by default."""
-        adapter = [(str(path), hashlib.sha256(data).hexdigest()) for path, (data, _) in self._adapter.items()]
-        return [*([digest(adapter)] if adapter else []), *([self.runner.paths] if self.runner else [])]
+    def adapter_id(self) -> str:
+        return digest(
+            [(str(path), hashlib.sha256(data).hexdigest()) for path, (data, _) in self._adapter.items()]
+        )
+
+    @cached_property
+    def setup(self) -> str:
+        """A digest of what the working tree contributes to every commit's choices."""
+        heuristics, runner = self.settings, self.runner and (self.runner.command, self.runner.paths)
+        return digest(heuristics.paths, heuristics.command, heuristics.build, runner, self.adapter_id)
+
+    def is_in_git(self, path: Path) -> bool:
+        """Whether the working tree has it, and does not ignore it."""
+        return path.as_posix() in self._working_names and not (self.root / path).is_symlink()
+
+    def meet(self, version: Version) -> None:
+        """Notes how to build its content again."""
+        self._met.setdefault(version.content or "", version)
+
+    def is_kept(self, version: Version) -> bool:
+        return version.content in self._kept
 
     @contextlib.contextmanager
-    def built(self, commit: str) -> Iterator[Tree]:
+    def built(self, version: Version) -> Iterator[Tree]:
         """Raises `CommandFailure` if the build fails."""
-        with self.exported(commit) as tree:
-            for path in self.runner.paths if self.runner else ():
-                if (tree.folder / path).exists():
-                    tree.files.fingerprint(path)  # now, before the build and Python leave their files there
-            self.command.build(tree.folder)
+        if self.is_kept(version) or len(self._kept) < _KEPT_AFTER_READING:
+            yield self.kept(version)
+        else:
+            with self._built(version) as tree:
+                yield tree
+
+    def kept(self, version: Version) -> Tree:
+        """Built once, and kept until `close`."""
+        content = version.content or ""
+        if content not in self._kept:
+            self._kept[content] = self._keeping.enter_context(self._built(version))
+        return self._kept[content]
+
+    def version_of(self, commit: str, content: str | None = None) -> Version:
+        """Raises `LostTree`. A commit's content may be another than it was, if the settings have changed."""
+        if content in self._met:
+            return self._met[content]
+        versions = [version for version in self.versions.of([commit])[commit] if version.content]
+        same = [version for version in versions if version.content == content]
+        if not (found := same if content and commit == WORKING_TREE else same or versions):
+            raise LostTree(f"it comes from {short(commit)}, which this clone no longer has as it was")
+        return self._met.setdefault(content, found[0]) if content else found[0]
+
+    @contextlib.contextmanager
+    def _built(self, version: Version) -> Iterator[Tree]:
+        recipe = version.recipe
+        with self.exported(version.commit, recipe) as tree:
+            # A build may give other bytes each time, so where everything counts, its sources count instead.
+            sources = fingerprint_of(tree.folder, ["."]) if recipe.runtime == (".",) else ""
+            tree.build()
+            if lacking := [path for path in recipe.stand_ins if not os.path.lexists(tree.folder / path)]:
+                TrackedPaths(self._repository, lacking).export(WORKING_TREE, tree.folder)
+                sources = sources and digest(sources, fingerprint_of(tree.folder, lacking))
+            tree.note_as_built(sources)
             yield tree
 
     @contextlib.contextmanager
-    def exported(self, commit: str | None) -> Iterator[Tree]:
+    def exported(self, commit: str | None, recipe: Recipe | None = None) -> Iterator[Tree]:
         """Without a commit, it holds the adapter alone."""
+        recipe = recipe or self.versions.working
         with scratch_folder() as scratch:
             folder = scratch / "tree"
             folder.mkdir()
             if commit:
-                self.paths.export(commit, folder)
+                TrackedPaths(self._repository, recipe.exported).export(commit, folder, recipe.runtime)
+            committed = () if commit == WORKING_TREE else recipe.own_parts_of_adapter
+            own = [path for path in committed if os.path.lexists(folder / path)]
             for path, (content, mode) in self._adapter.items():
-                _replace(folder, path, content, mode)
-            yield Tree(folder, TreeFiles(folder))
+                if not any(is_within(path.as_posix(), part) for part in own):
+                    _replace(folder, path, content, mode)
+            yield Tree(folder, recipe, *self._command(recipe))
 
-    def kept(self, commit: str, content: str | None = None) -> Tree:
-        """Built once, and kept until `close`. Raises `LostTree` if the commit lacks a given `content`."""
-        if content not in self._kept:
-            found = self.paths.content_ids([commit])[commit] or ""
-            if content and found != content:
-                raise LostTree(f"it comes from {short(commit)}, which this clone no longer has as it was")
-            content = found
-            if content not in self._kept:
-                self._kept[content] = self._keeping.enter_context(self.built(commit))
-        return self._kept[content]
+    def _command(self, recipe: Recipe) -> tuple[HeuristicsCommand, ImportGuard]:
+        if recipe not in self._commands:
+            imports = ImportGuard(self.root, recipe.required, self._working_names)
+            self._commands.setdefault(recipe, (HeuristicsCommand(recipe.heuristics, imports), imports))
+        if self._stopped:
+            raise CancelledError
+        return self._commands[recipe]
+
+    def stop(self) -> None:
+        """Ends the commands that other threads are waiting for, and starts no more until `close`."""
+        self._stopped = True
+        for command, _ in [*self._commands.values()]:
+            command.stop()
 
     def close(self) -> None:
         self._kept.clear()
+        self._commands.clear()
+        self._stopped = False
         self._keeping.close()
 
 

@@ -14,7 +14,7 @@ from tilewatch.kinds import changed_fields, problem_with, source_diff
 from tilewatch.layer import Layer
 from tilewatch.probing.survey import Survey, survey
 from tilewatch.progress import Progress
-from tilewatch.project.history_reader import HistoryReader
+from tilewatch.project.history_reader import HistoryReader, told_apart
 from tilewatch.project.project import Project
 from tilewatch.runners.faults import DeviceError
 from tilewatch.settings import AUTO_TARGET
@@ -71,13 +71,15 @@ def diff(project: Project, first: str, second: str | None, probe_pool: int | Non
     if not device and not project.settings.runner:
         notes.append("No OpenCL device was found: `cpu` and `gpu` are asked with stock properties.")
     # Checking every config takes longer than reading it, so only those that changed are checked.
-    reader = HistoryReader(project, device, Progress(), project.reader(device, check=False))
+    reader = HistoryReader(project, device, Progress(), project.reader(device, check=False, ends=ends))
     configured = [_widened(project, scope) for scope in project.timed_scopes(device)]
     others = (
         [] if project.overrides.targets else [_widened(project, s) for s in project.untimed_scopes(device)]
     )
     scopes = reader.known_scopes(configured, others, ends)
     readings = reader.choices.read(ends, scopes)
+    scopes = [told_apart(scope, (readings[end][scope] for end in ends)) for scope in scopes]
+    configured, readings = scopes[: len(configured)], reader.choices.read(ends, scopes)
     changes = []
     for scope in scopes:
         old, new = (readings[end][scope] for end in ends)

@@ -29,7 +29,7 @@ class SpecKind(TeamKind):
     name = "runner"
 
     def parse(self, value: object, files: TreeFiles, runtime: str, origin: Origin) -> TeamProgram:
-        """`runtime` is a digest of the runner's `paths`."""
+        """`runtime` is a digest of the runner and all that it is shown. The whole reply counts too."""
         if isinstance(value, dict) and "launches" in value:
             raise IllegalConfig("program: `launches` are for OpenCL; remove [runner], or give a `spec`")
         program = validated(_Program, value, [*_Program.model_fields])
@@ -51,7 +51,9 @@ class SpecKind(TeamKind):
                 if (text := files.text(path)) and "\0" not in text:
                     sources[path] = text
         code = digest(contents, runtime)
-        return TeamProgram(self.name, program.model_dump(), sources, code, digest(program.spec), origin)
+        return TeamProgram(
+            self.name, program.model_dump(), sources, code, digest(program.spec, program.params), origin
+        )
 
     def check(self, layer: Layer, program: TeamProgram, limits: Limits) -> None:
         """Only the runner can tell."""

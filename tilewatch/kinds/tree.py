@@ -3,7 +3,7 @@
 import hashlib
 import os
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tilewatch.errors import IllegalConfig
@@ -32,12 +32,16 @@ class TreeFiles:
         if self._folder and name not in self.seen and refusal not in self.seen:
             try:
                 found = _inside(self._folder, path)
-                self.seen[name] = _text(found, path) if what == "text" else _fingerprint(found)
+                self.seen[name] = _text(found, path) if what == "text" else self._fingerprint(found, path)
             except IllegalConfig as error:
                 self.seen[refusal] = str(error)
         if refusal in self.seen:
             raise IllegalConfig(self.seen[refusal])
         return self.seen.get(name)
+
+    def _fingerprint(self, found: Path, path: str) -> str | None:
+        exists = self._folder and os.path.exists(found)  # noqa: PTH110 (Path's raises for a long name)
+        return fingerprint_of(self._folder, [path]) if self._folder and exists else None
 
 
 def _inside(folder: Path, path: str) -> Path:
@@ -58,11 +62,34 @@ def _text(file: Path, path: str) -> str | None:
     return file.read_text("utf-8-sig", errors="replace")
 
 
-def _fingerprint(found: Path) -> str | None:
-    if not os.path.exists(found):  # noqa: PTH110
-        return None
-    files: Iterable[Path] = sorted(found.rglob("*")) if found.is_dir() else [found]
-    return digest([(str(file.relative_to(found)), _sha256(file)) for file in files if file.is_file()])
+def entries_under(folder: Path, paths: Iterable[str]) -> list[Path]:
+    """The files, folders and links at these paths, and whatever within `folder` those links lead to."""
+    found: set[Path] = set()
+    waiting = [folder / path for path in paths]
+    while waiting:
+        path = Path(os.path.normpath(waiting.pop()))
+        if path in found or not path.is_relative_to(folder) or path.name == "__pycache__":
+            continue
+        way = [folder / part for part in reversed(path.relative_to(folder).parents[:-1])]
+        if link := next((each for each in (*way, path) if os.path.islink(each)), None):  # noqa: PTH114
+            if link not in found:
+                found.add(link)
+                waiting.append(link.parent / link.readlink())
+        elif os.path.exists(path):  # noqa: PTH110
+            found.add(path)
+            waiting += path.iterdir() if path.is_dir() else ()
+    return sorted(found)
+
+
+def fingerprint_of(folder: Path, paths: Sequence[str]) -> str:
+    """Of the names, contents and modes of `entries_under`."""
+
+    def content(path: Path) -> object:
+        if path.is_symlink():
+            return str(path.readlink()).removeprefix(str(folder))
+        return (_sha256(path), os.access(path, os.X_OK)) if path.is_file() else None
+
+    return digest([(str(path.relative_to(folder)), content(path)) for path in entries_under(folder, paths)])
 
 
 def _sha256(file: Path) -> str:

@@ -1,25 +1,26 @@
 """Finds which changed field costs the time, by putting the fields back one at a time."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 from math import log
 from typing import NamedTuple
 
 from tilewatch.analysis.evidence import Evidence
-from tilewatch.analysis.statistics import COMMIT_ALPHA, estimate
+from tilewatch.analysis.questions import Question
+from tilewatch.analysis.statistics import COMMIT_ALPHA, Estimate, Judgement, estimate
 from tilewatch.errors import IllegalConfig
 from tilewatch.finding import Finding
 from tilewatch.hardware import Limits
 from tilewatch.kinds import Program, TeamProgram, changed_fields, kind_of
 from tilewatch.kinds.base import Ask
 from tilewatch.layer import Layer
-from tilewatch.measurements import Blame, Cause
+from tilewatch.measurements import Blame, Cause, PairedRun
+from tilewatch.measuring.pairing import Sampling
 from tilewatch.measuring.session import Session
 from tilewatch.project.variations import Params, Variations
-from tilewatch.runners.faults import KernelFault
 
-_PAIRS_PER_STEP, _MOST_PAIRS, _SECONDS_PER_VARIANT = 12, 240, 1.0
+_MOST_PROCESSES = 4
 # Sampling stops once a share is known to within this part of the slowdown.
 _SHARE_PRECISION = 0.3
 _LARGEST_GROUP = 4
@@ -28,6 +29,7 @@ _MOST_ASKS = 16
 
 Variants = dict[tuple[str, ...], Program]
 Pairs = dict[tuple[str, ...], tuple[Program, Program]]
+_Loss = tuple[str, str, str]  # the keys of a layer and of two programs
 
 
 def _cannot_ask(params: object) -> Program:
@@ -102,7 +104,7 @@ def _suspects(session: Session, finding: Finding, layer: Layer, ratio: float) ->
 
 def measure_causes(session: Session, evidence: Evidence, findings: Iterable[Finding]) -> None:
     """For the regressions that have no cause yet, open ones first."""
-    pending: dict[tuple[str, str, str], _Suspects] = {}
+    pending: dict[_Loss, _Suspects] = {}
     for finding in sorted(findings, key=lambda finding: not finding.failing):
         layer, configs, ratio = finding.layer, finding.configs, finding.time_ratio
         regressed = finding.verdict == "regressed" and finding.status != "obsolete"
@@ -111,32 +113,43 @@ def measure_causes(session: Session, evidence: Evidence, findings: Iterable[Find
             if key not in pending and not evidence.cause(*key):
                 pending[key] = _suspects(session, finding, layer, ratio)
     session.compile([(s.layer, side) for s in pending.values() for pair in s.pairs.values() for side in pair])
-    session.progress.stage("Finding causes", len(pending))
-    for (_, before, after), (layer, ratio, pairs) in pending.items():
-        blames = []
-        for fields, (earlier, later) in pairs.items():
-            if session.budget.spent:
-                return
-            whole = (earlier.key, later.key) == (before, after)
-            if (share := 1.0 if whole else _share(session, layer, earlier, later, ratio)) is not None:
-                blames.append(Blame(fields, share))
-        blames.sort(key=lambda blame: -blame.share)
-        session.record(
-            evidence, Cause(session.testbed.id, time.time(), layer.key, before, after, tuple(blames))
-        )
-        session.progress.advance()
+    shares = _shares(session, pending)
+    for key, suspects in pending.items():
+        # What the budget cut short is left to the next run.
+        if not session.budget.spent or len(shares[key]) == len(suspects.pairs):
+            blames = sorted((Blame(*each) for each in shares[key].items()), key=lambda blame: -blame.share)
+            session.record(evidence, Cause(session.testbed.id, time.time(), *key, tuple(blames)))
 
 
-def _share(session: Session, layer: Layer, variant: Program, after: Program, ratio: float) -> float | None:
-    """The part of the slowdown, in log time, that the variant wins back; None if it does not run."""
-    pairs: list[tuple[float, float]] = []
-    started = time.monotonic()
-    while True:
-        try:
-            pairs += session.worker.pairs(layer, variant, after, _PAIRS_PER_STEP)
-        except KernelFault:
-            return None
-        shown = estimate(pairs, COMMIT_ALPHA)
-        precise = shown.high <= shown.low * ratio**_SHARE_PRECISION
-        if precise or len(pairs) >= _MOST_PAIRS or time.monotonic() - started > _SECONDS_PER_VARIANT:
-            return round(log(shown.ratio) / log(ratio), 3)
+def _shares(
+    session: Session, pending: Mapping[_Loss, _Suspects]
+) -> dict[_Loss, dict[tuple[str, ...], float]]:
+    """The part of each slowdown, in log time, that each group of fields accounts for, if its variant runs."""
+    trials = Evidence(session.project.threshold)
+    questions = {
+        (loss, fields): Question(suspects.layer, earlier.key, later.key, COMMIT_ALPHA)
+        for loss, suspects in pending.items()
+        for fields, (earlier, later) in suspects.pairs.items()
+        if (earlier.key, later.key) != loss[1:]
+    }
+    slowdowns = {question.key: pending[loss].ratio for (loss, _), question in questions.items()}
+
+    def pooled(paired_runs: Sequence[PairedRun]) -> Estimate:
+        return estimate([pair for taken in paired_runs for pair in taken.pairs], COMMIT_ALPHA)
+
+    def is_precise(judgement: Judgement) -> bool:
+        first, shown = judgement.paired_runs[0], pooled(judgement.paired_runs)
+        slowdown = slowdowns[first.layer, *sorted((first.before, first.after))]
+        precise = shown.high <= shown.low * slowdown**_SHARE_PRECISION
+        return precise or len(judgement.paired_runs) >= _MOST_PROCESSES
+
+    session.progress.stage("Finding causes", len(questions))
+    Sampling(session, trials, is_precise, stores=False).run([*questions.values()])
+    shares: dict[_Loss, dict[tuple[str, ...], float]] = {loss: {} for loss in pending}
+    for loss, suspects in pending.items():
+        for fields, (earlier, later) in suspects.pairs.items():
+            if (loss, fields) not in questions:
+                shares[loss][fields] = 1.0
+            elif taken := trials.paired_runs(suspects.layer.key, earlier.key, later.key):
+                shares[loss][fields] = round(log(pooled(taken).ratio) / log(suspects.ratio), 3)
+    return shares

@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Callable, Sequence
-from math import sqrt
+from dataclasses import dataclass
+from math import log, sqrt
 
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.questions import Question
 from tilewatch.analysis.review import review
 from tilewatch.analysis.statistics import Judgement, judge
-from tilewatch.measurements import PairedRun
+from tilewatch.measurements import PairedRun, Spread
+from tilewatch.measuring.rechecking import Edge, Rechecker
 from tilewatch.measuring.session import Session, rounded
 from tilewatch.runners.faults import KernelFault
 
@@ -23,30 +25,42 @@ _PAIRS_PER_STEP = 8
 # For each process that a question has had, the next one may take one more step and this much longer.
 _SECONDS_PER_STEP = 0.15
 _MOST_STEPS = 8
+# Some devices settle at one of a few speeds in each process. Three processes can agree on such a step by
+# luck, so a change that is no larger needs more of them.
+_LARGEST_STEP_OF_A_DEVICE, _PROCESSES_IF_SMALL = 1.3, 5
+# Programs that took longer than this to load and sample are not loaded again in the same process.
+_SECONDS_FOR_A_LOAD = 2.0
 # With a budget, what is still unclear after everything else gets this many more attempts.
 _FURTHER_ATTEMPTS = 10
+
+Pairs = Sequence[tuple[float, float]]
 
 
 class Pairer:
     """Answers a history's questions, and those that the answers raise, each once."""
 
     def __init__(
-        self, session: Session, history: DeviceHistory, wanted: Callable[[Question], bool] | None = None
+        self,
+        session: Session,
+        history: DeviceHistory,
+        rechecker: Rechecker,
+        wanted: Callable[[Question], bool] = lambda _: True,
     ) -> None:
-        self._session = session
-        self._history = history
-        self._wanted = wanted or (lambda _: True)
+        self._session, self._history, self._rechecker, self._wanted = session, history, rechecker, wanted
         self._attempted: set[tuple[str, ...]] = set()
 
     def settle(self) -> None:
-        while not self._session.budget.spent:
-            asked = review(self._history).questions
-            questions = [q for q in asked if q.key not in self._attempted and self._wanted(q)]
-            if not questions:
+        """Takes pairs while the budget lasts. Whoever they would blame is asked again in any case."""
+        while True:
+            done, budget = review(self._history), self._session.budget
+            questions = [q for q in done.questions if q.key not in self._attempted and self._wanted(q)]
+            if questions and not budget.spent:
+                answer(self._session, self._history.evidence, questions)
+                self._attempted.update(() if budget.spent else (question.key for question in questions))
+                continue
+            edges = (Edge(f.series, f.commit, f.base or "") for f in done.findings if f.awaits_recheck)
+            if not self._rechecker.recheck(self._history, edges):
                 return
-            answer(self._session, self._history.evidence, questions)
-            if not self._session.budget.spent:
-                self._attempted.update(question.key for question in questions)
 
     def use_remaining_budget(self) -> None:
         for _ in range(_FURTHER_ATTEMPTS if self._session.budget.to_be_used_up else 0):
@@ -67,52 +81,91 @@ def answer(session: Session, evidence: Evidence, questions: Sequence[Question]) 
             f"Pairing changes {start + 1} to {start + len(batch)} of {len(questions)}", len(batch)
         )
         batch = session.grouped(batch, lambda question: (question.layer, question.after))
-        for _ in range(_PROCESSES_PER_ATTEMPT):
-            batch = [question for question in batch if not _take_pairs(session, evidence, question)]
-            if not batch:
-                break
-            if session.budget.spent:
-                return
-            session.worker.restart()
-
-
-def _take_pairs(session: Session, evidence: Evidence, question: Question) -> bool:
-    """Samples in the current process. Returns whether the question is closed."""
-    layer, testbed = question.layer, session.testbed.id
-    configs = (question.before, question.after)
-    earlier = [taken for taken in evidence.paired_runs(layer.key, *configs) if taken.testbed == testbed]
-    closed = any(evidence.fault(layer.key, config) for config in configs)
-    if not closed and not session.budget.spent:
-        try:
-            pairs = _sample(session, question, steps=min(len(earlier) + 2, _MOST_STEPS))
-        except KernelFault as fault:
-            session.record_fault(evidence, layer, fault)
-            closed = True
-        else:
-            on_cpu = session.testbed.device.kind == "cpu"
-            taken = PairedRun(
-                testbed, time.time(), layer.key, *configs, question.alpha, pairs, rules=2, on_cpu=on_cpu
-            )
-            session.record(evidence, taken)
-            closed = _is_enough(judge([*earlier, taken], evidence.threshold))
-    if closed:
-        session.progress.advance()
-    return closed
-
-
-def _sample(session: Session, question: Question, steps: int) -> tuple[tuple[float, float], ...]:
-    """Few pairs at first: a clear change needs no more, and another process tells more than another pair."""
-    before, after = session.program(question.before), session.program(question.after)
-    pairs: list[tuple[float, float]] = []
-    end = time.monotonic() + steps * _SECONDS_PER_STEP
-    for _ in range(steps):
-        pairs += session.worker.pairs(question.layer, before, after, _PAIRS_PER_STEP)
-        if time.monotonic() > end or session.budget.spent:
-            break
-    return tuple((rounded(old), rounded(new)) for old, new in pairs)
+        Sampling(session, evidence).run(batch)
 
 
 def _is_enough(judgement: Judgement) -> bool:
-    shown = judgement.estimate
+    shown, processes = judgement.estimate, len(judgement.paired_runs)
     wide = shown.high > shown.low * max(_WIDE, sqrt(shown.ratio), sqrt(1 / shown.ratio))
-    return judgement.decided and (not wide or len(judgement.paired_runs) >= _PROCESSES_IF_WIDE)
+    small = judgement.verdict != "equivalent" and abs(log(shown.ratio)) < log(_LARGEST_STEP_OF_A_DEVICE)
+    return judgement.settled and processes >= (_PROCESSES_IF_WIDE if wide else _PROCESSES_IF_SMALL * small)
+
+
+@dataclass
+class Sampling:
+    """The one loop that takes pairs: a few for each open question, and then the same in a fresh process."""
+
+    session: Session
+    evidence: Evidence
+    is_enough: Callable[[Judgement], bool] = _is_enough
+    stores: bool = True  # or else the pairs go only to `evidence`
+
+    def run(self, questions: Sequence[Question]) -> None:
+        for _ in range(_PROCESSES_PER_ATTEMPT):
+            spread = self.session.usual_spread()
+            still_open = [question for question in questions if not self._closes(question, spread)]
+            self.session.progress.advance(len(questions) - len(still_open))
+            if not still_open or self.session.budget.spent:
+                return
+            questions = still_open
+            self.session.worker.restart()
+
+    def pairs(self, question: Question, count: int) -> Pairs:
+        """Raises `KernelFault`."""
+        before, after = self.session.program(question.before), self.session.program(question.after)
+        return self.session.worker.pairs(question.layer, before, after, count)
+
+    def unload(self, question: Question) -> None:
+        self.session.worker.unload(question.layer)
+
+    def _closes(self, question: Question, spread: Spread | None) -> bool:
+        """Samples in the current process."""
+        session, evidence, layer = self.session, self.evidence, question.layer
+        testbed, configs = session.testbed, (question.before, question.after)
+        if not all(session.may_try(evidence, layer, config) for config in configs):
+            return True
+        if session.budget.spent:
+            return False
+        earlier = [
+            taken for taken in evidence.paired_runs(layer.key, *configs) if taken.testbed == testbed.id
+        ]
+        try:
+            pairs, loads = self._sample(question, steps=min(len(earlier) + 2, _MOST_STEPS))
+        except KernelFault as fault:
+            if self.stores:
+                session.record_fault(evidence, layer, fault)
+            return True
+        taken = PairedRun(
+            testbed.id,
+            time.time(),
+            layer.key,
+            *configs,
+            question.alpha,
+            tuple((rounded(old), rounded(new)) for old, new in pairs),
+            rules=2,
+            on_cpu=testbed.device.kind == "cpu",
+            loads=loads,
+            usual_spread=spread,
+        )
+        if self.stores:
+            session.record(evidence, taken)
+        else:
+            evidence.add(taken)
+        return self.is_enough(judge([*earlier, taken], evidence.threshold))
+
+    def _sample(self, question: Question, steps: int) -> tuple[Pairs, int]:
+        """The pairs of one process, and the number of loads that they come from.
+
+        It takes few at first: a clear change needs no more, and another process tells more than another pair.
+        """
+        started = time.monotonic()
+        pairs = [*self.pairs(question, _PAIRS_PER_STEP)]
+        reloads = self.session.project.runner.loads_vary and time.monotonic() - started < _SECONDS_FOR_A_LOAD
+        end = (time.monotonic() if reloads else started) + steps * _SECONDS_PER_STEP
+        for _ in range(steps - 1):
+            if time.monotonic() > end or self.session.budget.spent:
+                break
+            if reloads:
+                self.unload(question)
+            pairs += self.pairs(question, _PAIRS_PER_STEP)
+        return pairs, len(pairs) // _PAIRS_PER_STEP if reloads else 1

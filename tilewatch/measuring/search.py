@@ -59,7 +59,7 @@ class _Search:
         self._commits = {commit: commits[commit] for commit in covered}
         self._tip = covered[0]
         behind = {parent for commit in self._commits.values() for parent in commit.parents}
-        self._content = reader.choices.paths.content_ids([*{*covered, *behind}])
+        self._content = reader.content_ids([*{*covered, *behind}])
         self._readings: dict[str | None, Snapshots] = {}  # by content
         self._lines: list[Line] = []
         self._on_lines: set[str] = set()
@@ -122,7 +122,7 @@ class _Search:
         """Again and again, since a program that turns out broken moves the ends of its ranges."""
         while not self._session.budget.spent:
             questions = (
-                Question(span.layer, span.before, span.after, COMMIT_ALPHA, 0, set())
+                Question(span.layer, span.before, span.after, COMMIT_ALPHA)
                 for span in self._ranges()
                 if span.before and span.after
                 if not (known := self._evidence.judgement(span.layer.key, span.before, span.after))

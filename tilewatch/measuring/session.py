@@ -2,14 +2,17 @@
 
 import platform
 import time
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import TypeVar
 
 from tilewatch.analysis.evidence import Evidence, Measurement
+from tilewatch.analysis.history import DeviceHistory
+from tilewatch.analysis.statistics import usual_spread
+from tilewatch.choices import Series
 from tilewatch.device.identity import harness_digest
 from tilewatch.device.lock import device_lock
 from tilewatch.device.precompile import precompile
@@ -17,18 +20,19 @@ from tilewatch.device.worker import Worker
 from tilewatch.hardware import DeviceInfo
 from tilewatch.kinds import CONFIG, Program, tree_of
 from tilewatch.layer import Layer
-from tilewatch.measurements import Fault, PairedRun, Testbed, Timing
+from tilewatch.measurements import Fault, PairedRun, Spread, Testbed, Timing
 from tilewatch.progress import Budget, Progress
 from tilewatch.project.project import Project
 from tilewatch.records.evidence_files import StoreWriter
 from tilewatch.records.programs import StoredPrograms, store_program
-from tilewatch.records.run_order import last_number
+from tilewatch.records.run_order import last_number, new_run_id
 from tilewatch.records.schema import Records
 from tilewatch.records.store import Store
 from tilewatch.runners.faults import BeyondDevice, KernelFault
 
 SAMPLES_PER_TIMING = 11
 _CONTROLS = 3
+_PAIRED_RUNS_FOR_SPREAD = 600
 
 Kernel = tuple[Layer, str]
 Work = TypeVar("Work")
@@ -42,7 +46,9 @@ class Session:
     worker: Worker
     budget: Budget
     progress: Progress
-    run_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    run_id: str
+    nightly: bool
+    failed: set[tuple[str, str]] = field(default_factory=set)  # kernels that this command tries no more
 
     def store(self) -> Store:
         """What is on record now, this command's work included."""
@@ -62,6 +68,23 @@ class Session:
     def _stored_programs(self) -> StoredPrograms:
         return StoredPrograms(self.writer.on_record)
 
+    def prefer_programs_of(self, history: DeviceHistory) -> None:
+        """Equal programs may have been stored from commits that are gone. Those of the mainline are not."""
+        for step in (step for steps in history.steps.values() for step in steps):
+            if program := step.choice.team_program:
+                self.project.programs.setdefault(program.key, program)
+
+    def try_faulty_again(self, history: DeviceHistory, series: Iterable[Series]) -> None:
+        """Those kernels of the mainline that have never run, and whose fault may have been a bad night's."""
+        evidence, now = history.evidence, (self.testbed.id, self.last_run_number())
+        kernels = [
+            (history.owners[each].scope.shape(each.layer), key)
+            for each in sorted(series)
+            for step in history.line(each)
+            if (key := step.choice.runnable) and evidence.deserves_another_try(*now, each.layer, key)
+        ]
+        self.time_kernels(evidence, kernels)
+
     def recall_controls(self) -> None:
         """Tells the runner which programs ran last time. If they fail too, no commit is to blame."""
         layers = {
@@ -77,7 +100,7 @@ class Session:
     def record(self, evidence: Evidence, measurement: Measurement) -> None:
         """With any of the team's programs that it speaks of, which then outlive their commits."""
         if isinstance(measurement, Timing | Fault | PairedRun):
-            measurement = replace(measurement, run_number=self._last_run_number())
+            measurement = replace(measurement, run_number=self.last_run_number())
         news = Records.of(measurement)
         for field_name in ("config", "before", "after"):
             if program := self.project.programs.get(getattr(measurement, field_name, "")):
@@ -85,16 +108,29 @@ class Session:
         self.writer.write(news)
         evidence.add(measurement)
 
-    def _last_run_number(self) -> int:
+    def last_run_number(self) -> int:
         stored, label = self.writer.on_record, self.testbed.device_label
         testbeds = {key for key, testbed in stored.testbeds.items() if testbed.device_label == label}
         return last_number([run for run in stored.runs if run.testbed in testbeds])
 
     def record_fault(self, evidence: Evidence, layer: Layer, fault: KernelFault) -> None:
-        beyond = isinstance(fault, BeyondDevice)
+        kernel, beyond = (layer.key, fault.config.key), isinstance(fault, BeyondDevice)
+        self.failed.add(kernel)
         self.record(
-            evidence, Fault(self.testbed.id, time.time(), layer.key, fault.config.key, fault.reason, beyond)
+            evidence,
+            Fault(self.testbed.id, time.time(), *kernel, fault.reason, beyond, by_nightly=self.nightly),
         )
+
+    def may_try(self, evidence: Evidence, layer: Layer, key: str) -> bool:
+        failed = (layer.key, key) in self.failed
+        return not failed and not evidence.is_wrong_on(self.testbed.id, layer.key, key)
+
+    def usual_spread(self) -> Spread | None:
+        """From the latest pairs on this testbed, those of this command included."""
+        latest = (
+            taken for taken in reversed(self.writer.on_record.paired_runs) if taken.testbed == self.testbed.id
+        )
+        return usual_spread(islice(latest, _PAIRED_RUNS_FOR_SPREAD))
 
     def compile(self, kernels: Sequence[tuple[Layer, Program]]) -> None:
         """On all cores, before any of them is timed. Half of the remaining budget is left for timing."""
@@ -118,7 +154,9 @@ class Session:
 
     def time_kernels(self, evidence: Evidence, kernels: Sequence[Kernel]) -> None:
         """Checks and times each distinct kernel once."""
-        once = {(layer.key, key): (layer, key) for layer, key in kernels}.values()
+        once = {
+            (layer.key, key): (layer, key) for layer, key in kernels if self.may_try(evidence, layer, key)
+        }.values()
         distinct = [(layer, self.program(key)) for layer, key in self.grouped(once, lambda kernel: kernel)]
         self.compile(distinct)
         self.progress.stage("Timing kernels", len(distinct))
@@ -163,7 +201,12 @@ def testbed_for(project: Project, device: DeviceInfo, stored: Records, progress:
 
 @contextmanager
 def open_session(
-    project: Project, budget: Budget, progress: Progress, *, to_disk: bool = True
+    project: Project,
+    budget: Budget,
+    progress: Progress,
+    *,
+    to_disk: bool = True,
+    nightly_id: str | None = None,
 ) -> Iterator[Session]:
     device = project.runner.select_device(project.device_selector)
     project.timed_scopes(device)  # a bad suite or layer name is refused before anything is written
@@ -179,6 +222,8 @@ def open_session(
         testbed = testbed_for(project, device, writer.on_record, progress)
         if testbed.id not in writer.on_record.testbeds:
             writer.write(Records(testbeds={testbed.id: testbed}))
-        session = Session(project, testbed, writer, worker, budget, progress)
+        session = Session(
+            project, testbed, writer, worker, budget, progress, nightly_id or new_run_id(), bool(nightly_id)
+        )
         session.recall_controls()
         yield session

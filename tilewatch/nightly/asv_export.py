@@ -57,7 +57,7 @@ class AsvExport:
         unknown = [
             (layer, config)
             for layer, config in self._kernels(self._pending)
-            if not self._timings((layer, config)) and not evidence.fault(layer.key, config)
+            if not self._timings((layer, config)) and not evidence.failure(layer.key, config)
         ]
         self._session.time_kernels(evidence, unknown)
 
@@ -115,11 +115,12 @@ class AsvExport:
         for case, layer, choice in zip(
             list(row), timeline.scope.shapes, snapshot.choices, strict=not snapshot.failure
         ):
-            fault = self._history.evidence.fault(layer.key, choice.identity)
+            evidence, timings = self._history.evidence, self._timings((layer, choice.identity))
+            fault = (evidence.fault if timings else evidence.failure)(layer.key, choice.identity)
             if choice.unsupported or (fault and fault.beyond_device):
                 del row[case]
             elif choice.runnable and not fault:
-                if not (timings := self._timings((layer, choice.runnable))):
+                if not timings:
                     return None
                 row[case] = timings[-1].samples
         return row

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from tilewatch.analysis.lineage import first_parents
-from tilewatch.choices import Series, Timeline
+from tilewatch.choices import Choice, Recheck, Series, Timeline
 from tilewatch.commit import Commit
 from tilewatch.finding import Reference
 from tilewatch.history.branches import branch_tips, is_on_a_branch
@@ -24,19 +24,36 @@ class Succession:
         self._branches = branch_tips(repository)
         self.branch = next((name for name, commit in self._branches.items() if commit == tip), None)
 
-    def handovers(self, timelines: Sequence[Timeline]) -> Iterator[StoredHandover]:
-        for run in self._ended_lines():
-            yield _handover(run, list(self._baselines(run)))
+    def handovers(
+        self, timelines: Sequence[Timeline], setup: str
+    ) -> tuple[list[StoredHandover], list[Recheck]]:
+        """The baselines to keep, and those whose commits reply otherwise because of a change outside git.
+
+        The latter are not kept, since no commit could be blamed for falling short of them.
+        """
+        found = [_handover(run, [*self._baselines(run, timelines)]) for run in self._ended_lines()]
         last = next((run for run in reversed(self._runs) if run.tip in self._mainline), None)
-        if last and self._answers_differ(timelines):
-            owners = {series: timeline for timeline in timelines for series in timeline.scope.series}
-            lost = [
-                (series, kept)
-                for series, kept in self._baselines(last)
-                if series in owners and (now := owners[series].choice(kept.commit, series.layer))
-                if now.identity != kept.choice.identity
+        if not last or not self._answers_differ(timelines):
+            return found, []
+        owners = {series: timeline for timeline in timelines for series in timeline.scope.series}
+        earlier = self._store.device(self._label, until=last).history.owners
+        lost, new_replies = [], []
+        for series, kept in self._baselines(last, timelines):
+            now = owners[series].choice(kept.commit, series.layer) if series in owners else None
+            if not now or now.identity == kept.choice.identity:
+                continue
+            asked = [
+                each[series].scope.shape(series.layer).json_text
+                for each in (owners, earlier)
+                if series in each
             ]
-            yield from [_handover(last, lost)] if lost else ()
+            if last.setup not in ("", setup) or asked[0] != asked[-1]:
+                lost.append((series, kept))
+            elif _differ_in_more_than_key(kept.choice, now):
+                new_replies.append(
+                    Recheck(series, kept.commit, kept.commit, "", recorded=kept.choice, today=now)
+                )
+        return [*found, *([_handover(last, lost)] if lost else [])], new_replies
 
     def _ended_lines(self) -> list[Run]:
         """The last run of each line that this one replaces."""
@@ -61,10 +78,26 @@ class Succession:
                 return True
         return False
 
-    def _baselines(self, run: Run) -> Iterator[tuple[Series, Reference]]:
-        for series, baseline in self._store.device(self._label, until=run).baselines.items():
+    def _baselines(self, run: Run, timelines: Sequence[Timeline]) -> Iterator[tuple[Series, Reference]]:
+        """A layer that has just got a series of its own starts with the baseline that it shared."""
+        record = self._store.device(self._label, until=run)
+        baselines = dict(record.baselines)
+        for scope in (timeline.scope for timeline in timelines):
+            for layer in map(scope.shape, scope.apart):
+                shared = Series(scope.target.key, layer.shape)
+                if shared in baselines and any(
+                    x.name == layer.name for x in record.history.owners[shared].scope.layers
+                ):
+                    baselines.setdefault(Series(scope.target.key, layer.key), baselines[shared])
+        for series, baseline in baselines.items():
             for kept in (Reference(baseline.commit, baseline.choice), *baseline.contenders):
                 yield series, kept
+
+
+def _differ_in_more_than_key(old: Choice, new: Choice) -> bool:
+    """A runner's program gets a new key when more comes to count for it, and is the same program still."""
+    was, now = old.team_program, new.team_program
+    return not (was and now and (was.definition, was.sources) == (now.definition, now.sources))
 
 
 def _handover(run: Run, baselines: Sequence[tuple[Series, Reference]]) -> StoredHandover:

@@ -1,14 +1,15 @@
 """Puts the choices of a range of commits on record."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from tilewatch.analysis.changes import changes_a_choice
-from tilewatch.choices import Scope, Timeline
+from tilewatch.analysis.changes import changes_a_choice, differing_columns
+from tilewatch.choices import Scope, Series, Timeline
 from tilewatch.commit import Commit, short
 from tilewatch.files import digest
+from tilewatch.history.reader import ChoiceReader
 from tilewatch.history.repository import Repository
 from tilewatch.measurements import Testbed
 from tilewatch.measuring.search import search
@@ -16,14 +17,21 @@ from tilewatch.measuring.session import Session
 from tilewatch.nightly.handover import Succession
 from tilewatch.nightly.window import Window
 from tilewatch.progress import Progress
-from tilewatch.project.history_reader import HistoryReader
+from tilewatch.project.history_reader import HistoryReader, told_apart
 from tilewatch.project.project import Project
 from tilewatch.records.run_order import last_number
 from tilewatch.records.schema import Records, Run
 from tilewatch.records.store import Store
-from tilewatch.records.timelines import ChoiceRecord, store_timeline
+from tilewatch.records.timelines import ChoiceRecord, store_rechecks, store_timeline
 from tilewatch.version import __version__
 from tilewatch.wording import counted
+
+
+class Reading(NamedTuple):
+    scopes: list[Scope]
+    news: Records  # what is not in the store yet
+    # Commits on record that now reply otherwise for a series, though git and the settings are unchanged.
+    outdated: list[tuple[Series, str]]
 
 
 def record_window(
@@ -36,37 +44,50 @@ def record_window(
     run_id: str,
     by: Literal["run", "asv"],
     searching: Session | None = None,
-) -> tuple[list[Scope], Records]:
-    """The scopes that were read, and the records that are not in `store` yet."""
-    reader = HistoryReader(project, testbed.device, progress)
+    choices: ChoiceReader | None = None,
+) -> Reading:
+    reader = HistoryReader(project, testbed.device, progress, choices)
     known = store.choices(testbed.device_label)
     if by == "run":
         witnesses = [window.tip, *window.commits[-1:], *window.ancestry[window.tip][:1]]
         scopes = reader.scopes(witnesses, keep={target for target, _ in known.timelines})
     else:
         scopes = project.timed_scopes(testbed.device)
-    asked = {scope: _asked(project, testbed, scope) for scope in scopes}
     commits = _commit_details(reader, project.repository, store, window)
     # A shallow clone lacks these commits' parents, so what is on record of their changes stands.
     cut = {key: c for key, c in commits.items() if len(c.parents) > len(window.ancestry[key])}
-    readable = (commit for commit in window.commits if commit not in cut or commit == window.tip)
-    pending = [commit for commit in readable if _needs_reading(commit, asked, known, by)]
+    readable = [commit for commit in window.commits if commit not in cut or commit == window.tip]
     commits |= {key: replace(commit, parents=()) for key, commit in cut.items()}
-    unread: set[str] = set()
-    if searching:
-        on_record = set.intersection(*(known.read_with[how] for how in asked.values()))
-        recorded = {
-            commit: {scope: known.timelines[scope.key].snapshots[commit] for scope in scopes}
-            for commit in on_record.intersection(window.commits)
-            if not known.timelines[scopes[0].key].snapshots[commit].unread
-        }
-        evidence = store.evidence(testbed.device_label, project.threshold)
-        unread = search(searching, reader, evidence, scopes, commits, window.commits, recorded)
-        pending = [commit for commit in pending if commit not in unread or commit not in on_record]
-    timelines = reader.timelines(scopes, commits, pending, unread)
+    # A layer that has had a series of its own keeps it. One that turns out to need one has its history read.
+    latest = {target: timeline.scope for (target, _), timeline in known.timelines.items()}
+    apart = {
+        (target, key) for (target, _), timeline in known.timelines.items() for key in timeline.scope.apart
+    }
+    scopes = [
+        scope.with_apart({key for target, key in apart if target == scope.target.key}) for scope in scopes
+    ]
+    while True:
+        asked = {scope: _asked(project, testbed, scope) for scope in scopes}
+        pending = [commit for commit in readable if _needs_reading(commit, asked, known, by)]
+        unread: set[str] = set()
+        if searching:
+            on_record = set.intersection(*(known.read_with[how] for how in asked.values()))
+            unread = _search(searching, reader, store, known, scopes, commits, window, on_record)
+            pending = [commit for commit in pending if commit not in unread or commit not in on_record]
+        timelines = reader.timelines(scopes, commits, pending, unread)
+        sharing = {target: {layer.name for layer in scope.layers} for target, scope in latest.items()}
+        finer = [
+            told_apart(t.scope, t.snapshots.values(), sharing.get(t.scope.target.key, ())) for t in timelines
+        ]
+        if finer == scopes:
+            break
+        scopes = finer
     commits |= cut
+    outdated = []
     for timeline in timelines:
-        _keep_recorded_answers(timeline, known.timelines.get(timeline.scope.key))
+        recorded = known.timelines.get(timeline.scope.key)
+        outdated += _outdated(timeline, recorded, known.read_with[asked[timeline.scope]])
+        _keep_recorded_answers(timeline, recorded, known.read_with[asked[timeline.scope]])
     answered = [commit for commit in pending if commit not in unread]
     if absent := [commit for commit in answered if timelines[0].snapshots[commit].absent]:
         reason = timelines[0].snapshots[absent[0]].failure
@@ -104,14 +125,39 @@ def record_window(
     )
     if by == "run":
         succession = Succession(project.repository, store, testbed.device_label, window.tip, commits)
+        handovers, new_replies = succession.handovers(timelines, project.trees.setup)
+        news.absorb(store_rechecks(run_id, new_replies, store.stored))
         run = replace(
             run,
             branch=succession.branch,
-            handovers=tuple(succession.handovers(timelines)),
+            handovers=tuple(handovers),
+            rechecks=True,
+            setup=project.trees.setup,
+            predecessors=len(runs),
             too_shallow=_too_shallow(project.repository, reader, window, runs),
         )
     news.runs.append(run)
-    return scopes, news
+    return Reading(scopes, news, outdated)
+
+
+def _search(
+    session: Session,
+    reader: HistoryReader,
+    store: Store,
+    known: ChoiceRecord,
+    scopes: Sequence[Scope],
+    commits: dict[str, Commit],
+    window: Window,
+    on_record: Set[str],
+) -> set[str]:
+    """The commits that need no reading. The search goes on from those that are `on_record`."""
+    recorded = {
+        commit: {scope: known.timelines[scope.key].snapshots[commit] for scope in scopes}
+        for commit in on_record & {*window.commits}
+        if not known.timelines[scopes[0].key].snapshots[commit].unread
+    }
+    evidence = store.evidence(session.testbed.device_label, session.project.threshold)
+    return search(session, reader, evidence, scopes, commits, window.commits, recorded)
 
 
 def record_head(
@@ -138,15 +184,13 @@ def _too_shallow(repository: Repository, reader: HistoryReader, window: Window, 
     """Whether neither the clone nor the records hold another version of the heuristics."""
     if any(run.by == "run" and not run.too_shallow for run in runs) or not repository.shallow:
         return False
-    return len(set(reader.choices.paths.content_ids([*window.ancestry]).values()) - {None}) < 2
+    return len(set(reader.content_ids([*window.ancestry]).values()) - {None}) < 2
 
 
 def _asked(project: Project, testbed: Testbed, scope: Scope) -> str:
     """tilewatch's own version counts, since it decides which configs are legal."""
-    heuristics = project.settings.heuristics
     request = scope.target.request(testbed.device)
-    commands = (heuristics.paths, heuristics.command, heuristics.build, *project.trees.setup)
-    return digest(commands, request, scope.layers_id, scope.timed, __version__, testbed.kernels)
+    return digest(project.trees.setup, request, scope.key, scope.timed, __version__, testbed.kernels)
 
 
 def _needs_reading(commit: str, asked: dict[Scope, str], known: ChoiceRecord, by: str) -> bool:
@@ -180,9 +224,29 @@ def _commit_details(
     return commits | reader.describe([commit for commit in order[:depth] if commit not in commits])
 
 
-def _keep_recorded_answers(timeline: Timeline, recorded: Timeline | None) -> None:
-    """Today's settings may not fit an old commit, as after a move of the package. Its record stands."""
+def _outdated(
+    timeline: Timeline, recorded: Timeline | None, asked_alike: Set[str]
+) -> list[tuple[Series, str]]:
+    """Among the commits that were read only to compare others with."""
+    if not recorded or not timeline.scope.timed:
+        return []
+    return [
+        (timeline.scope.series[column], commit)
+        for commit in (timeline.snapshots.keys() - timeline.covered) & asked_alike
+        if not timeline.snapshots[commit].failure and not recorded.snapshots[commit].failure
+        for column in differing_columns(recorded.snapshots[commit], timeline.snapshots[commit])
+    ]
+
+
+def _keep_recorded_answers(timeline: Timeline, recorded: Timeline | None, asked_alike: Set[str]) -> None:
+    """An old commit's record stands where it fails by today's settings, as after a move of the package.
+
+    It also stands where the commit was read only to compare others with. A newer toolchain's reply would
+    make it differ from its own parent.
+    """
     for commit, snapshot in timeline.snapshots.items():
-        earlier = recorded.snapshots.get(commit) if recorded else None
-        if snapshot.failure and earlier and (snapshot.unread or not earlier.failure):
+        if not (earlier := recorded.snapshots.get(commit) if recorded else None):
+            continue
+        only_context = commit in asked_alike and commit not in timeline.covered
+        if snapshot.unread or (not earlier.failure and (snapshot.failure or only_context)):
             timeline.snapshots[commit] = earlier

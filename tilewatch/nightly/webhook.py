@@ -1,19 +1,23 @@
-"""Tells a Slack-compatible webhook about each new regression, once."""
+"""Tells a Slack-compatible webhook about each new regression, loss without a culprit, and doubt."""
 
 import html
 import json
 import re
 import time
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from http.client import HTTPException
+from itertools import product
 from urllib.error import HTTPError, URLError
 
+from tilewatch.analysis.history import DeviceHistory
 from tilewatch.files import digest
 from tilewatch.finding import Finding, by_commit
+from tilewatch.progress import Progress
+from tilewatch.records.device_record import DeviceRecord
 from tilewatch.records.evidence_files import StoreWriter
 from tilewatch.records.schema import Records
 from tilewatch.records.store import Store
@@ -31,17 +35,56 @@ _TRIES = 5
 _HEADERS = {"Content-Type": "application/json", "User-Agent": f"tilewatch/{__version__}"}
 
 
-def announce(address: str, report: Report, store: Store, writer: StoreWriter) -> None:
-    """One message a commit. What could not be delivered is tried again by the next run."""
-    announced = set(writer.on_record.announced)
-    news = [finding for finding in report.findings if finding.failing and _name(finding) not in announced]
-    for index, (commit, findings) in enumerate(by_commit(news).items()):
+def announce(address: str, report: Report, store: Store, device: DeviceRecord, writer: StoreWriter) -> None:
+    """What could not be delivered is tried again by the next run."""
+    messages = _news(report, store, device, set(writer.on_record.announced))
+    for index, (names, lines) in enumerate(messages):
         if index:
             time.sleep(_SECONDS_BETWEEN_POSTS)
-        if cause := _post(address, _message(store, commit, findings)):
+        if cause := _post(address, _as_text(lines)):
             report.notes.append(f"The webhook failed ({cause}). The next run announces these findings again.")
             return
-        writer.write(Records(announced=[_name(finding) for finding in findings]))
+        writer.write(Records(announced=names))
+
+
+def announce_failure(address: str, error: str, progress: Progress) -> None:
+    if cause := _post(address, _as_text([f"tilewatch: cannot tell, as the run failed: {error}"])):
+        progress.note(f"The webhook failed too ({cause}).")
+
+
+def _news(
+    report: Report, store: Store, device: DeviceRecord, announced: Set[str]
+) -> Iterator[tuple[list[str], list[str]]]:
+    """Each message's lines, with the names under which what it tells is put on record."""
+    history, outcome = device.history, report.outcome
+    heading = f"tilewatch on {device.label}: {outcome.name}."
+    failing = [finding for finding in outcome.failing if announced.isdisjoint(_names(history, finding))]
+    for commit, findings in by_commit(failing).items():
+        details = store.commits[commit]
+        lines = [
+            f"{heading} {details.label} {details.subject} ({details.author})",
+            *_listed(map(finding_line, findings)),
+        ]
+        lines += filter(None, [findings[0].reproduce, store.commit_url(commit)])
+        yield [name for finding in findings for name in _names(history, finding)], lines
+    losses = {
+        name: e for e in report.events if e.time_ratio and (name := digest(e.device, e.key)) not in announced
+    }
+    if losses:
+        lines = [
+            f"{heading} Slower now, and no commit is to blame:",
+            *_listed(e.description for e in losses.values()),
+        ]
+        yield [*losses], lines
+    # Once for each tip, since the figures in a reason change from night to night.
+    if outcome.name == "cannot tell" and (name := digest(device.label, history.tip)) not in announced:
+        yield [name], [heading, *_listed(outcome.doubts)]
+
+
+def _listed(items: Iterable[str]) -> list[str]:
+    lines = [f"• {item}" for item in items]
+    more = len(lines) - _LAYERS_PER_MESSAGE
+    return [*lines[:_LAYERS_PER_MESSAGE], *([f"and {more} more"] if more > 0 else [])]
 
 
 def _post(address: str, text: str, tries: int = _TRIES) -> str | None:
@@ -72,17 +115,16 @@ def _retry_after(header: str) -> float:
     return 0
 
 
-def _name(finding: Finding) -> str:
-    return digest(finding.device, finding.commit, finding.change_key)
+def _names(history: DeviceHistory, finding: Finding) -> set[str]:
+    """One for each spelling of its programs' keys."""
+    key = finding.change_key
+    if not finding.layer:
+        return {digest(finding.device, finding.commit, key)}
+    sides = product(*(history.names_of(finding.series, side) for side in (finding.before, finding.after)))
+    return {digest(finding.device, finding.commit, (finding.layer.key, key.target, *each)) for each in sides}
 
 
-def _message(store: Store, commit: str, findings: Sequence[Finding]) -> str:
-    details = store.commits[commit]
-    lines = [f"tilewatch on {findings[0].device}: {details.label} {details.subject} ({details.author})"]
-    lines += [f"• {finding_line(finding)}" for finding in findings[:_LAYERS_PER_MESSAGE]]
-    if len(findings) > _LAYERS_PER_MESSAGE:
-        lines.append(f"and {len(findings) - _LAYERS_PER_MESSAGE} more")
-    lines += filter(None, [findings[0].reproduce, store.commit_url(commit)])
+def _as_text(lines: Iterable[str]) -> str:
     # Slack's mentions are in angle brackets; services that copy its format also act on a bare @channel.
     # An @ before a space mentions nobody, and the command must match a device such as "Xeon @ 2.00GHz".
     text = html.escape("\n".join(map(terminal_text, lines)), quote=False)

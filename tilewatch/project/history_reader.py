@@ -1,17 +1,20 @@
 """Reads the choices along a stretch of history."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
-from itertools import count
+from itertools import count, repeat
 
-from tilewatch.choices import UNREAD, Scope, Snapshot, Timeline
+from tilewatch.analysis.changes import changed_edges
+from tilewatch.choices import UNREAD, Choice, Scope, Snapshot, Timeline
 from tilewatch.commit import WORKING_TREE, Commit, short
 from tilewatch.hardware import DeviceInfo
+from tilewatch.history.export import TrackedPaths
 from tilewatch.history.patch_ids import patch_ids
 from tilewatch.history.reader import ChoiceReader, Snapshots
+from tilewatch.layer import Layer, key_apart
 from tilewatch.progress import Progress
-from tilewatch.project.moved import read_before_a_move
 from tilewatch.project.project import Project
+from tilewatch.settings import SETTINGS_FILE
 from tilewatch.target import OWN_TARGETS, Target
 
 # How far to look behind a range for an ancestor that works.
@@ -72,25 +75,30 @@ class HistoryReader:
 
     def describe(self, hashes: Sequence[str]) -> dict[str, Commit]:
         committed = [commit for commit in hashes if commit != WORKING_TREE]
-        versions = self.choices.paths.versions(committed)
+        versions = TrackedPaths(
+            self._project.repository, self._project.trees.versions.working.required
+        ).versions(committed)
         described = self._project.repository.describe(committed)
         commits = {commit.hash: replace(commit, version=versions.get(commit.hash)) for commit in described}
         if WORKING_TREE in hashes:
             commits[WORKING_TREE] = Commit(WORKING_TREE, subject="uncommitted changes")
         return commits
 
+    def content_ids(self, commits: Sequence[str]) -> dict[str, str | None]:
+        return self._project.trees.versions.content_ids(commits)
+
     def read(self, commits: Sequence[str], scopes: Sequence[Scope], most: int = 0) -> dict[str, Snapshots]:
         """Names each commit that a costly command is asked at. Up to `most` may be, these included."""
-        left = count(max(most, len(set(self.choices.paths.content_ids(commits).values()))) - 1, -1)
+        if not self.choices.is_costly():
+            self._progress.stage("Reading choices", len(commits))
+            return self.choices.read(commits, scopes, self._progress.advance)
+        left = count(max(most, len(set(self.content_ids(commits).values()))) - 1, -1)
 
         def announce(commit: str) -> None:
             verb = "Building and asking" if self._project.settings.heuristics.build else "Asking"
-            self._progress.note(f"{verb} {short(commit)}; at most {next(left)} more to come")
+            self._progress.note(f"{verb} {short(commit)}; at most {max(next(left), 0)} more to come")
 
-        if self.choices.is_costly():
-            return self.choices.read(commits, scopes, on_asking=announce)
-        self._progress.stage("Reading choices", len(commits))
-        return self.choices.read(commits, scopes, self._progress.advance)
+        return self.choices.read(commits, scopes, on_asking=announce)
 
     def timelines(
         self,
@@ -98,11 +106,41 @@ class HistoryReader:
         commits: dict[str, Commit],
         covered: Sequence[str],
         unread: Set[str] = frozenset(),
+        fails: Callable[[Layer, Choice], bool] = lambda *_: False,
     ) -> list[Timeline]:
-        """Reads `covered`, and behind them the ancestors to compare with, which are added to `commits`."""
+        """Reads `covered`, and behind them the ancestors to compare with, which are added to `commits`.
+
+        `fails` tells a choice that is known not to run on the device, and so is nothing to compare with.
+        """
+        while True:
+            readings = self._readings(scopes, commits, covered, unread, fails)
+            timelines = [
+                Timeline(
+                    scope,
+                    {commit: snapshots[scope] for commit, snapshots in readings.items()},
+                    set(covered),
+                    set(covered if scope.timed else ()),
+                )
+                for scope in scopes
+            ]
+            # Two replies may differ only because one of them is remembered from before a new toolchain.
+            timed = [timeline for timeline in timelines if timeline.scope.timed]
+            sides = {
+                side: None for timeline in timed for edge in changed_edges(timeline, commits) for side in edge
+            }
+            if not self.choices.renew([*sides], [timeline.scope for timeline in timed]):
+                return timelines
+
+    def _readings(
+        self,
+        scopes: Sequence[Scope],
+        commits: dict[str, Commit],
+        covered: Sequence[str],
+        unread: Set[str],
+        fails: Callable[[Layer, Choice], bool],
+    ) -> dict[str, Snapshots]:
         read = [commit for commit in covered if commit not in unread]
         readings = dict.fromkeys(covered, dict.fromkeys(scopes, UNREAD)) | self.read(read, scopes)
-        readings |= self._moved(readings, read, scopes)
         behind = {parent for commit in covered for parent in commits[commit].parents}
         for _ in range(_DEPTH_IF_COSTLY if self.choices.is_costly() else MAX_ANCESTOR_DEPTH):
             if not (ancestors := sorted(behind - readings.keys())):
@@ -110,32 +148,13 @@ class HistoryReader:
             commits.update(self.describe([commit for commit in ancestors if commit not in commits]))
             readings.update(dict.fromkeys(ancestors, dict.fromkeys(scopes, UNREAD)))
             readings.update(self.choices.read([c for c in ancestors if c not in unread], scopes))
-            readings |= self._moved(readings, ancestors, scopes)
             behind = {
                 p
                 for commit in ancestors
-                if _has_defect(readings[commit], readings[covered[0]])
+                if _has_defect(readings[commit], readings[covered[0]], fails)
                 for p in commits[commit].parents[:1]
             }
-        return [
-            Timeline(
-                scope,
-                {commit: snapshots[scope] for commit, snapshots in readings.items()},
-                set(covered),
-                set(covered if scope.timed else ()),
-            )
-            for scope in scopes
-        ]
-
-    def _moved(
-        self, readings: Mapping[str, Snapshots], commits: Sequence[str], scopes: Sequence[Scope]
-    ) -> dict[str, Snapshots]:
-        failed = [
-            commit for commit in commits if commit != WORKING_TREE and readings[commit][scopes[0]].failure
-        ]
-        if not failed or self.choices.is_costly():
-            return {}
-        return read_before_a_move(self._project, self._device, failed, scopes)
+        return readings
 
     def patches(self, bases: Mapping[str, str]) -> dict[str, str]:
         """For each commit, the diff of the tracked paths from its base."""
@@ -144,9 +163,15 @@ class HistoryReader:
 
     def patch_ids(self, spans: Sequence[tuple[str, str]]) -> list[str]:
         """For each base and commit."""
-        project = self._project
-        paths, acceptances = project.settings.heuristics.paths, project.folders.acceptances.name
-        return patch_ids(project.repository, spans, paths, acceptances)
+        project, ignored = self._project, self._project.folders.acceptances.name
+        found = patch_ids(project.repository, spans, project.settings.heuristics.paths, ignored)
+        # A change that leaves the heuristics alone is named by what it does to the runner and the settings.
+        others = [span for span, patch in zip(spans, found, strict=True) if not patch]
+        paths = [*project.trees.versions.working.exported, SETTINGS_FILE]
+        otherwise = iter(
+            patch_ids(project.repository, others, paths, ignored) if project.settings.runner else ()
+        )
+        return [patch or next(otherwise, "") for patch in found]
 
     def own_patch_ids(self, commits: Iterable[Commit]) -> dict[str, str]:
         """For each commit that changes the tracked paths from its first parent."""
@@ -161,15 +186,26 @@ def _stands_out(snapshot: Snapshot, lookalikes: Sequence[Snapshot]) -> bool:
     return chooses and all(snapshot.identities != other.identities for other in lookalikes)
 
 
-def _has_defect(snapshots: Snapshots, at_tip: Snapshots) -> bool:
+def _has_defect(snapshots: Snapshots, at_tip: Snapshots, fails: Callable[[Layer, Choice], bool]) -> bool:
     """A layer that is unsupported at the tip too needs no baseline."""
-    timed = [
-        (snapshot, at_tip[scope])
-        for scope, snapshot in snapshots.items()
-        if scope.timed and not snapshot.absent
-    ]
-    return any(snapshot.failure for snapshot, _ in timed) or any(
-        choice.problem or (choice.unsupported and tip.choices and tip.choices[column].config)
-        for snapshot, tip in timed
-        for column, choice in enumerate(snapshot.choices)
+    timed = {scope: snapshot for scope, snapshot in snapshots.items() if scope.timed and not snapshot.absent}
+    return any(snapshot.failure for snapshot in timed.values()) or any(
+        choice.problem or (new.config and (choice.unsupported or fails(layer, choice)))
+        for scope, snapshot in timed.items()
+        for layer, choice, new in zip(
+            scope.shapes, snapshot.choices, at_tip[scope].choices or repeat(Choice()), strict=False
+        )
     )
+
+
+def told_apart(scope: Scope, snapshots: Iterable[Snapshot], sharing: Collection[str] = ()) -> Scope:
+    """Layers of one shape share a series only while their choices are equal. Returns `scope` if they all are.
+
+    The series stays with the first layer whose name is among those `sharing` it so far, or the first of all.
+    """
+    keys = set()
+    for shape, identities in (each for snapshot in set(snapshots) for each in snapshot.disputed.items()):
+        layers = scope.layers_by_shape[shape]
+        keeper = min(layers, key=lambda layer: layer.name not in sharing)
+        keys |= {key_apart(layer) for layer in layers if identities[layer.name] != identities[keeper.name]}
+    return scope.with_apart(keys)

@@ -1,9 +1,8 @@
 """A repository, its settings, and what the command line overrides."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +15,17 @@ from tilewatch.history.features import ask_where_known
 from tilewatch.history.protocol import Replier, ReplyParser, request_with_params
 from tilewatch.history.reader import ChoiceReader
 from tilewatch.history.repository import Repository
-from tilewatch.history.trees import Trees
+from tilewatch.history.trees import LostTree, Trees
 from tilewatch.kinds import TeamProgram
 from tilewatch.kinds.team import has_params
+from tilewatch.kinds.tree import TreeFiles
 from tilewatch.layer import Layer
 from tilewatch.records.folders import Folders
 from tilewatch.records.known_devices import devices_on_record
 from tilewatch.runners.base import Runner
 from tilewatch.runners.command.runner import CommandRunner
 from tilewatch.runners.selection import opencl_runner
-from tilewatch.settings import AUTO_TARGET, TargetEntry, load_settings
+from tilewatch.settings import AUTO_TARGET, Settings, TargetEntry, load_settings
 from tilewatch.suites import BUILT_IN_SUITES, load_suite
 from tilewatch.target import STOCK_TARGETS, Target
 
@@ -53,7 +53,8 @@ class Project:
         self.folders = Folders.of_project(self.root)
         self.overrides = overrides or Overrides()
         self.searches = self.overrides.search or self.settings.heuristics.search
-        self.trees = self._new_trees()
+        heuristics = self.settings.heuristics.model_copy(update={"search": self.searches})
+        self.trees = Trees(self.repository, heuristics, self.settings.runner)
         self.runner: Runner = (
             CommandRunner(self.settings.runner, self.trees)
             if self.settings.runner
@@ -63,6 +64,7 @@ class Project:
         self.device_selector = self.overrides.device or self.settings.device
         self._given_suite = self._suite_from(folder, self.overrides.suite) if self.overrides.suite else None
         self.suite = self._given_suite or self.settings.suite
+        self._other_targets: list[TargetEntry] = []
         self._suites: dict[str, tuple[Layer, ...]] = {}
 
     @property
@@ -73,12 +75,25 @@ class Project:
         """Deletes the trees that were kept for runners and for requests with params."""
         self.trees.close()
 
-    def reader(self, device: DeviceInfo | None, check: bool = True) -> ChoiceReader:
-        return ChoiceReader(self._new_trees(), device, self.programs, check)
+    def reader(self, device: DeviceInfo | None, check: bool = True, ends: Sequence[str] = ()) -> ChoiceReader:
+        return ChoiceReader(self.trees, device, self.programs, check, ends)
 
-    def _new_trees(self) -> Trees:
-        heuristics = self.settings.heuristics.model_copy(update={"search": self.searches})
-        return Trees(self.repository, heuristics, self.settings.runner)
+    def also_cover(self, settings: Settings, suites: Mapping[str, Sequence[Layer]]) -> None:
+        """Adds the targets and layers of other settings, whose threshold counts if it is the stricter."""
+        self._other_targets += [
+            replace(each, suite=each.suite or settings.suite) for each in settings.targets
+        ]
+        self.threshold = self.overrides.threshold or min(self.threshold, settings.threshold)
+        for name, layers in suites.items():
+            own = self._suite(name) if name in self.suites_of(self.settings) else self._suites.get(name, ())
+            known = {(layer.name, layer.key) for layer in own}
+            self._suites[name] = (*own, *(layer for layer in layers if (layer.name, layer.key) not in known))
+
+    def suites_of(self, settings: Settings) -> list[str]:
+        """The names of those that it times."""
+        return [
+            *dict.fromkeys(self._given_suite or each.suite or settings.suite for each in settings.targets)
+        ]
 
     def ask_with_params(
         self,
@@ -89,19 +104,19 @@ class Project:
         wanted: Sequence[Mapping[str, Any]],
     ) -> list[Choice]:
         """A commit's choice for each set of params. A command that ignores them counts as `unsupported`."""
-        if not (content := self.trees.paths.content_ids([commit])[commit]):
-            return [Choice(unsupported=f"{short(commit)} has no heuristics in this clone")] * len(wanted)
         requests = [request_with_params(layer, target, device, params) for params in wanted]
         parser, limits = ReplyParser(runner=self.settings.runner), target.limits(device)
         try:
-            tree = self.trees.kept(commit)
-            replier = Replier(tree.files, commit, content)
-            ask = partial(self.trees.command.ask, tree.folder)
-            replies = ask_where_known(ask, [layer] * len(requests), requests)
+            version = self.trees.version_of(commit)
+            tree = self.trees.kept(version)
+            replier = Replier(TreeFiles(tree.folder), commit, version.content or "", tree.runtime)
+            replies = ask_where_known(tree.ask, [layer] * len(requests), requests)
             choices = [
                 parser.parse(reply, layer, limits, replier, request)
                 for reply, request in zip(replies, requests, strict=True)
             ]
+        except LostTree:
+            return [Choice(unsupported=f"{short(commit)} has no heuristics in this clone")] * len(wanted)
         except CommandFailure as failure:
             return [Choice(unsupported=str(failure))] * len(wanted)
         for program in Snapshot(tuple(choices)).team_programs:
@@ -150,11 +165,12 @@ class Project:
         )
 
     def _configured(self, device: DeviceInfo | None) -> list[TargetEntry]:
-        entries = [
-            TargetEntry(Target(_resolved(entry.target.name, device), entry.target.overrides), entry.suite)
-            for entry in self.settings.targets
-        ]
-        return list({entry.target: entry for entry in entries}.values())
+        def resolved(entry: TargetEntry) -> TargetEntry:
+            target = Target(_resolved(entry.target.name, device), entry.target.overrides)
+            return TargetEntry(target, self._suite_of(entry))
+
+        own = {entry.target: entry for entry in map(resolved, self.settings.targets)}
+        return [*dict.fromkeys([*own.values(), *map(resolved, self._other_targets)])]
 
     def _scopes(self, entries: Sequence[TargetEntry], *, timed: bool) -> list[Scope]:
         suites = [(entry.target, self._suite_of(entry)) for entry in entries]

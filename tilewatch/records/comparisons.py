@@ -1,6 +1,6 @@
 """A stored `compare` or `bisect`, whose findings are derived again like the nightly's."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -23,6 +23,15 @@ def gate_commits(commits: Mapping[str, Commit], tip: str, base: str | None) -> d
 
 def unspent(acceptances: Sequence[Acceptance], spent: Sequence[str]) -> list[Acceptance]:
     return [entry for entry in acceptances if not entry.base or entry.commit not in spent]
+
+
+def counting(retirements: Sequence[Retirement], own: Collection[tuple[str, str]]) -> list[Retirement]:
+    """Those that the change being judged did not make itself."""
+    return [entry for entry in retirements if (entry.device, entry.target) not in own]
+
+
+def with_unblamed(findings: Sequence[Finding], series: Collection[tuple[str, str]]) -> list[Finding]:
+    return [replace(each, unblamed=True) if each.series in series else each for each in findings]
 
 
 def store_comparison(
@@ -73,7 +82,8 @@ class ComparisonRecord:
         for each in entry.timelines:
             if scope := self._restorer.scope(each):
                 timelines.append(Timeline(scope))
-                self._restorer.fill(timelines[-1], each, entry.commits, set(entry.context))
+                restored = self._restorer.fill(timelines[-1], each, entry.commits, set(entry.context))
+                timelines[-1].vouched.update(() if entry.rechecks else restored)
         commits = {commit: stored.commits[commit] for commit in entry.commits if commit in stored.commits}
         return DeviceHistory(
             stored.testbeds[entry.testbed],
@@ -83,13 +93,11 @@ class ComparisonRecord:
             self._evidence(),
             unspent(self._acceptances, entry.spent),
             reports_inherited=False,
-            retirements=self._retirements,
+            retirements=counting(self._retirements, entry.own_retirements),
+            rechecks=self._restorer.rechecks([entry.id]),
             patch_ids=dict(zip([self.tip], entry.patch_ids, strict=False)) if compared else stored.patch_ids,
         )
 
     @cached_property
     def findings(self) -> list[Finding]:
-        findings = review(self.history).findings
-        for finding in findings:
-            finding.unblamed = finding.series in self.entry.unblamed
-        return findings
+        return with_unblamed(review(self.history).findings, self.entry.unblamed)

@@ -1,12 +1,12 @@
 """Everything on record for one device, with what follows from it."""
 
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from tilewatch.acceptance import Acceptance, Retirement
-from tilewatch.analysis.environment import EnvironmentEvent, RunInfo, driver_loss_event, environment_events
+from tilewatch.analysis.environment import EnvironmentEvent, RunInfo, environment_events, outside_loss_event
 from tilewatch.analysis.headroom import Headroom, headroom_of
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.networks import NetworkEffects
@@ -18,7 +18,6 @@ from tilewatch.finding import Baseline, Finding
 from tilewatch.measurements import Testbed
 from tilewatch.records.run_order import measured_order
 from tilewatch.records.schema import Exported, Run
-from tilewatch.wording import counted, nothing_timed
 
 # A nightly is late once a day and a half has passed.
 STALE_SECONDS = 36 * 3600
@@ -46,7 +45,7 @@ class DeviceRecord:
     testbeds: dict[str, Testbed]
     runs: Sequence[Run]  # oldest first
     exported: Sequence[Exported]
-    expected: Set[Series] = frozenset()  # to have been read at the tip
+    incomplete: bool = False  # a file is gone that its last run relied on
 
     @property
     def label(self) -> str:
@@ -72,17 +71,14 @@ class DeviceRecord:
             if timeline.scope.timed
         )
 
-    @property
+    @cached_property
     def baselines(self) -> dict[Series, Baseline]:
         return self._review.baselines
 
     @property
     def retired(self) -> str | None:
         """Why, if the device is, or every target that it times."""
-        whys = [
-            self.history.retired_why(t.scope.target) for t in self.history.current_timelines if t.scope.timed
-        ]
-        return self.history.retired_why() or (whys[0] if whys and all(whys) else None)
+        return self.history.wholly_retired_why
 
     def decide(self, acceptances: Sequence[Acceptance], retirements: Sequence[Retirement]) -> None:
         history = self.history
@@ -90,41 +86,8 @@ class DeviceRecord:
         earlier = self._review if retirements == history.retirements else None
         history.acceptances, history.retirements = acceptances, retirements
         self._review = review(history, earlier, stale)
-        for derived in ("events", "coverage"):
+        for derived in ("events", "coverage", "baselines"):
             vars(self).pop(derived, None)
-
-    @property
-    def doubt(self) -> str | None:
-        return self.doubt_about(self.tip_layers)
-
-    def doubt_about(self, rows: Sequence[TipLayer]) -> str | None:
-        """Why those of the tip's layers cannot be called clean, whatever the findings say."""
-        if self.retired:
-            return None
-        if not self.coverage.timed_series:
-            lack = next((row.lack for row in self.tip_layers), "no layer is timed")
-            return f"nothing was measured at the tip on {self.label}: {lack}"
-        if not self.coverage.commits:
-            return f"no commit is judged on {self.label} yet; `tilewatch run` does that"
-        if self.runs[-1].too_shallow:
-            return (
-                f"the last run on {self.label} was in a shallow clone that holds only one version of the "
-                "heuristics, so nothing could be compared. `git fetch --unshallow` brings the rest"
-            )
-        by_target: dict[str, list[TipLayer]] = defaultdict(list)
-        for row in rows:
-            if (row.read or row.series in self.expected) and not self.history.retired_why(row.scope.target):
-                by_target[row.scope.target.key].append(row)
-        for target, group in by_target.items():
-            if left_out := [row.layer.name for row in group if not row.read]:
-                return (
-                    f"the last run on {self.label} left out {counted(len(left_out), 'layer')} of "
-                    f"{target}, such as {left_out[0]}; "
-                    "`tilewatch run` without --suite or --layer reads them"
-                )
-            if not any(row.timing for row in group):
-                return nothing_timed(f"{target} on {self.label}", group[0].lack)
-        return None
 
     @cached_property
     def effects(self) -> NetworkEffects:
@@ -136,7 +99,7 @@ class DeviceRecord:
 
     @cached_property
     def events(self) -> list[EnvironmentEvent]:
-        losses = [driver_loss_event(self.run_infos, loss) for loss in self._review.driver_losses]
+        losses = [outside_loss_event(self.run_infos, loss) for loss in self._review.outside_losses]
         return [*self._environment_events, *losses]
 
     @cached_property
@@ -161,10 +124,7 @@ class DeviceRecord:
             self.label,
             last.at,
             self.history.tip,
-            len(
-                set().union(*(timeline.covered for timeline in self.history.timelines))
-                & self.history.lineage.order.keys()
-            ),
+            self.history.judged_commits,
             len(self.history.unjudged),
             len(timings),
             sum(timing is not None for timing in timings.values()),

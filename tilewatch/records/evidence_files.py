@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import json
+import re
 import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -49,8 +50,12 @@ def evidence_files(folder: Path) -> list[Path]:
 
 def read_store(folder: Path) -> tuple[Records, list[str]]:
     """Everything on record, and a warning for each file that could not be read."""
-    whole, warnings = Records(), []
-    seen: set[Path] = set()
+    whole = Records()
+    return whole, _read_unseen(folder, whole, set())
+
+
+def _read_unseen(folder: Path, whole: Records, seen: set[Path]) -> list[str]:
+    warnings = []
     with collector_paused():
         # A run that ends meanwhile replaces its small files with one, which the second listing has.
         for _ in range(2):
@@ -58,7 +63,17 @@ def read_store(folder: Path) -> tuple[Records, list[str]]:
                 if path not in seen and (warning := _read_into(whole, path)):
                     warnings.append(warning)
                 seen.add(path)
-    return whole, warnings
+    return warnings
+
+
+def refuse_newer(folder: Path) -> None:
+    """Looks only at the start of each file, where its format stands."""
+    for path in evidence_files(folder):
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            if (stated := re.match(rb'\s*{\s*"format"\s*:\s*(\d+)', file.read(32))) and int(
+                stated[1]
+            ) > FORMAT:
+                raise NewerStore(path, int(stated[1]))
 
 
 def _read_into(whole: Records, path: Path) -> str | None:
@@ -76,7 +91,7 @@ def _read_into(whole: Records, path: Path) -> str | None:
         cause = "cut short" if error.errors()[0]["type"] == "json_invalid" else describe_invalid(error)
         return (
             f"Skipped {path}, which is damaged ({cause}). "
-            "Restore or delete it; the next run measures what is missing."
+            "Restore it, or delete it and let the next run measure what it can again."
         )
     if records.format > FORMAT:
         raise NewerStore(path, records.format)
@@ -99,7 +114,8 @@ class StoreWriter:
 
     def __init__(self, folder: Path, *, to_disk: bool = True) -> None:
         self._folder, self._to_disk = folder, to_disk
-        self.on_record, self.warnings = read_store(folder)
+        self.on_record, self._seen = Records(), set[Path]()
+        self.warnings = _read_unseen(folder, self.on_record, self._seen)
         self._written = Records()
         self._pieces: list[Path] = []
 
@@ -113,6 +129,11 @@ class StoreWriter:
                 write_records(self._folder, self._written, durable=True)
                 for piece in self._pieces:
                     piece.unlink()
+
+    def catch_up(self) -> None:
+        """Reads what other commands have written since."""
+        self._seen.update(self._pieces)
+        self.warnings += _read_unseen(self._folder, self.on_record, self._seen)
 
     def write(self, records: Records) -> None:
         if records != Records():

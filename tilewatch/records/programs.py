@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from tilewatch.commit import WORKING_TREE
 from tilewatch.files import digest
 from tilewatch.kinds import TeamProgram
 from tilewatch.records.schema import Records, StoredProgram
@@ -36,7 +37,7 @@ def restore_program(program_id: str, stored: Records) -> TeamProgram:
 
 
 class StoredPrograms(Mapping[str, TeamProgram]):
-    """By key, the program that was stored last. It follows `stored` as that grows."""
+    """By key, the program that was stored last, from a commit if any is. It follows `stored`."""
 
     def __init__(self, stored: Records) -> None:
         self._stored = stored
@@ -45,7 +46,11 @@ class StoredPrograms(Mapping[str, TeamProgram]):
 
     def _index(self) -> dict[str, str]:
         if self._indexed != len(self._stored.programs):
-            self._ids = {entry.key: program_id for program_id, entry in self._stored.programs.items()}
+            entries = sorted(
+                self._stored.programs.items(),
+                key=lambda item: not item[1].origin or item[1].origin.commit != WORKING_TREE,
+            )
+            self._ids = {entry.key: program_id for program_id, entry in entries}
             self._indexed = len(self._stored.programs)
         return self._ids
 

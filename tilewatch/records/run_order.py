@@ -1,11 +1,16 @@
 """The order of a device's runs and measurements, which a wrong clock must not upset."""
 
+import uuid
 from collections import deque
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 from tilewatch.analysis.evidence import Measurement
 from tilewatch.records.schema import Run
+
+
+def new_run_id() -> str:
+    return uuid.uuid4().hex[:12]
 
 
 def in_order(runs: Iterable[Run]) -> list[Run]:

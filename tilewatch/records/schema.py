@@ -14,7 +14,7 @@ from tilewatch.measurements import Best, Cause, Fault, PairedRun, Testbed, Timin
 from tilewatch.target import Target
 
 # The newest that this release reads. Each file is written in its `format_needed`.
-FORMAT = 2
+FORMAT = 3
 
 # Fields that files spell otherwise than the code does.
 _STORED_NAMES = {
@@ -77,6 +77,7 @@ class StoredTimeline:
     timed: bool
     asked: str  # a digest of how the heuristics were asked; when it changes they are asked again
     snapshots: tuple[str, ...]  # ids, one for each of the run's commits
+    apart: tuple[str, ...] = ()  # the keys of the layers that do not share their shape's series
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,44 @@ class Run:
     branch: str | None = None
     handovers: tuple[StoredHandover, ...] = ()
     too_shallow: bool = False  # the clone held no other version of the heuristics to compare with
+    rechecks: bool = False  # it asks both sides again before it blames a commit
+    setup: str = ""  # a digest of the working tree's commands and adapter
+    predecessors: int = 0  # how many of the device's runs were on record, so that a lost file shows
+
+
+@dataclass(frozen=True)
+class RunStart:
+    """Written before anything can go wrong. `machine` and `host` are None where they are not known."""
+
+    id: str
+    at: float
+    machine: str | None
+    host: str | None
+    selector: str | None  # of the device
+
+
+@dataclass(frozen=True)
+class RunEnding:
+    id: str
+    device: str  # empty if it never had one
+    error: str | None
+    follows: tuple[str, ...] = ()  # the failed runs of the device that it came after
+
+
+@dataclass(frozen=True)
+class StoredRecheck:
+    """A `Recheck`, with the ids of its choices."""
+
+    run: str  # the id of a run or of a comparison
+    target: str
+    layer: str
+    commit: str
+    base: str
+    after: str
+    doubt: str = ""
+    unstable: tuple[str, ...] = ()
+    recorded: str | None = None
+    today: str | None = None
 
 
 @dataclass(frozen=True)
@@ -136,6 +175,9 @@ class Comparison:
     unblamed: tuple[
         tuple[str, str], ...
     ] = ()  # series, where `base` is no ancestor and the tip kept its choice
+    rechecks: bool = False  # it asks both sides again before it blames a commit
+    # The devices and targets that the change itself retired, which its gate took no notice of.
+    own_retirements: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -185,6 +227,9 @@ class Records:
     flags: list[FindingRef] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
     announced: list[str] = field(default_factory=list)
+    starts: list[RunStart] = field(default_factory=list)
+    endings: list[RunEnding] = field(default_factory=list)
+    rechecks: list[StoredRecheck] = field(default_factory=list)
 
     @classmethod
     def of(cls, measurement: Timing | Fault | PairedRun | Cause | Trial | Best) -> "Records":
@@ -194,6 +239,13 @@ class Records:
 
     def format_needed(self) -> int:
         """The lowest format that can hold these records, so that older releases can still read them."""
+        readings: list[Run | Comparison] = [*self.runs, *self.comparisons]
+        if (
+            any((self.starts, self.endings, self.rechecks))
+            or any(each.rechecks or any(timeline.apart for timeline in each.timelines) for each in readings)
+            or any(taken.loads > 1 or taken.usual_spread for taken in self.paired_runs)
+        ):
+            return 3
         kernels: list[StoredChoice | Timing | Fault | Trial | Best] = [
             *self.choices.values(),
             *self.timings,

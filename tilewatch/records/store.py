@@ -1,7 +1,7 @@
 """Reads what is on record. Needs neither git nor OpenCL, and changes nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property, partial
 from itertools import chain
 from operator import attrgetter
@@ -10,7 +10,9 @@ from tilewatch.analysis.environment import EnvironmentEvent, new_device_event
 from tilewatch.analysis.evidence import Evidence, Measurement
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.networks import NetworkEffect
+from tilewatch.analysis.outcome import Case, FailedRun, Outcome, everything, outcome_of
 from tilewatch.finding import Finding
+from tilewatch.layer import Layer
 from tilewatch.measurements import Testbed, Timing
 from tilewatch.records.acceptances import read_decisions
 from tilewatch.records.asv_results import AsvEnvironment, case_name, read_results
@@ -18,10 +20,12 @@ from tilewatch.records.comparisons import ComparisonRecord
 from tilewatch.records.device_record import DeviceRecord
 from tilewatch.records.evidence_files import collector_paused, read_store
 from tilewatch.records.folders import Folders
+from tilewatch.records.journal import failed_runs, is_running
 from tilewatch.records.programs import StoredPrograms
 from tilewatch.records.run_order import ages, in_order, measured_order
 from tilewatch.records.schema import Records, Run
 from tilewatch.records.timelines import ChoiceRecord, Restorer
+from tilewatch.target import Target
 
 _RECENT_COMPARISONS = 100
 
@@ -130,6 +134,47 @@ class Store:
             for device in self.devices:
                 device.decide(*decisions)
 
+    def outcome(
+        self,
+        devices: Sequence[DeviceRecord] | None = None,
+        selects: Callable[[Target, Layer], bool] = everything,
+    ) -> Outcome:
+        """Of the nightlies of these devices, or of all. It is not cached: a run may die without a trace."""
+        failed = self.failed_runs()
+        cases = [
+            Case(
+                device.history,
+                device.findings,
+                device.baselines,
+                selects,
+                next((each for each in reversed(failed) if each.device == device.label), None),
+                device.runs[-1].too_shallow,
+                device.incomplete,
+            )
+            for device in (self.devices if devices is None else devices)
+        ]
+        return outcome_of(cases, damaged=bool(self.warnings))
+
+    def failed_runs(self) -> list[FailedRun]:
+        """Those that are over, and that no run of their device has followed."""
+        found = failed_runs(self.stored, self.nightly_testbeds)
+        return [each for each in found if each.error is not None or not is_running(self.folders, each.id)]
+
+    @property
+    def nightly_testbeds(self) -> list[Testbed]:
+        """The last of each device that has runs on record and is not retired, the longest known first."""
+        retired = {entry.device for entry in self.retirements if not entry.target}
+        targets = {(entry.device, entry.target) for entry in self.retirements}
+        return [
+            self.stored.testbeds[runs[-1].testbed]
+            for label, runs in self._runs.items()
+            if any(run.commits != run.context or run.by == "run" for run in runs) and label not in retired
+            if any(
+                t.timed and targets.isdisjoint({(label, t.target.key), ("", t.target.key)})
+                for t in runs[-1].timelines
+            )
+        ]
+
     def effects(self, findings: Sequence[Finding]) -> list[NetworkEffect]:
         """Per device and network, for the findings of one commit."""
         return [effect for device in self.devices for effect in device.effects.of_commit(findings)]
@@ -169,7 +214,6 @@ class Store:
         choices = ChoiceRecord(runs, self._restorer, self._own_run)
         threshold = self._threshold or runs[-1].threshold
         testbed_ages, commit_ages = ages(runs)
-        nightlies = [run for run in runs if run.by == "run"]
         history = DeviceHistory(
             testbeds[runs[-1].testbed],
             self.commits,
@@ -184,12 +228,16 @@ class Store:
             handovers=[handover for run in runs for handover in self._restorer.handovers(run)],
             testbed_ages=testbed_ages,
             commit_ages=commit_ages,
-            released_rules=not until and not any(run.number for run in nightlies or runs),
+            # A run that was told to leave series out does not answer for them.
+            expected=set() if runs[-1].id == self._own_run else choices.configured,
+            rechecks=self._restorer.rechecks([run.id for run in runs]),
+            former_keys=choices.former_keys,
         )
         exported = [entry for entry in self.stored.exported if entry.testbed in testbeds]
-        # A run that was told to leave series out does not answer for them.
-        expected = set() if runs[-1].id == self._own_run else choices.configured
-        return DeviceRecord(history, testbeds, runs, exported, expected)
+        current = {timeline.scope.key: timeline for timeline in history.current_timelines}
+        unread = (c for key, c in choices.lost if key in current and c not in current[key].snapshots)
+        incomplete = len(runs) <= runs[-1].predecessors or any(c in history.lineage.order for c in unread)
+        return DeviceRecord(history, testbeds, runs, exported, incomplete)
 
     def _testbeds(self, label: str) -> dict[str, Testbed]:
         return {

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tilewatch.analysis.history import Handover
-from tilewatch.choices import Choice, Scope, Series, Snapshot, Timeline
+from tilewatch.choices import Choice, Recheck, Scope, Series, Snapshot, Timeline
 from tilewatch.finding import Reference
 from tilewatch.layer import Layer
 from tilewatch.records.programs import restore_program, store_program
-from tilewatch.records.schema import Records, Run, StoredChoice, StoredSnapshot, StoredTimeline
+from tilewatch.records.schema import Records, Run, StoredChoice, StoredRecheck, StoredSnapshot, StoredTimeline
 
 
 def store_timeline(
@@ -23,24 +23,49 @@ def store_timeline(
     snapshots = [timeline.snapshots[commit] for commit in commits]
     for snapshot in dict.fromkeys(snapshots):
         for choice in snapshot.choices:
-            program = store_program(choice.team_program, known, news) if choice.team_program else None
-            if choice.id not in known.choices:
-                news.choices[choice.id] = StoredChoice(
-                    choice.config,
-                    choice.rule,
-                    choice.why,
-                    choice.unsupported,
-                    choice.problem,
-                    choice.malformed,
-                    program,
-                )
+            _store_choice(choice, known, news)
         if snapshot.id not in known.snapshots:
             choices = tuple(choice.id for choice in snapshot.choices)
             news.snapshots[snapshot.id] = StoredSnapshot(
                 choices, snapshot.failure, snapshot.absent, snapshot.unread
             )
     ids = tuple(snapshot.id for snapshot in snapshots)
-    return StoredTimeline(scope.target, scope.suite, scope.layers_id, scope.timed, asked, ids)
+    return StoredTimeline(scope.target, scope.suite, scope.layers_id, scope.timed, asked, ids, scope.apart)
+
+
+def _store_choice(choice: Choice, known: Records, news: Records) -> str:
+    program = store_program(choice.team_program, known, news) if choice.team_program else None
+    if choice.id not in known.choices:
+        news.choices[choice.id] = StoredChoice(
+            choice.config,
+            choice.rule,
+            choice.why,
+            choice.unsupported,
+            choice.problem,
+            choice.malformed,
+            program,
+        )
+    return choice.id
+
+
+def store_rechecks(run_id: str, rechecks: Iterable[Recheck], known: Records) -> Records:
+    news = Records()
+    for each in rechecks:
+        recorded, today = (_store_choice(c, known, news) if c else None for c in (each.recorded, each.today))
+        news.rechecks.append(
+            StoredRecheck(
+                run_id,
+                *each.series,
+                each.commit,
+                each.base,
+                each.after,
+                each.doubt,
+                each.unstable,
+                recorded,
+                today,
+            )
+        )
+    return news
 
 
 class Restorer:
@@ -75,11 +100,26 @@ class Restorer:
         texts = self._stored.layer_lists.get(timeline.layers)
         if texts and timeline.layers not in self._layers:
             self._layers[timeline.layers] = tuple(map(Layer.model_validate_json, texts))
-        return (
-            Scope(timeline.target, timeline.suite, self._layers[timeline.layers], timeline.timed)
-            if texts
-            else None
-        )
+        if not texts:
+            return None
+        scope = Scope(timeline.target, timeline.suite, self._layers[timeline.layers], timeline.timed)
+        return scope.with_apart(timeline.apart)
+
+    def rechecks(self, run_ids: Sequence[str]) -> dict[Series, list[Recheck]]:
+        """Those that these commands made, in their order."""
+        order = {run_id: index for index, run_id in enumerate(run_ids)}
+        found: dict[Series, list[Recheck]] = {}
+        for each in sorted(
+            (each for each in self._stored.rechecks if each.run in order), key=lambda r: order[r.run]
+        ):
+            with suppress(KeyError):
+                recorded, today = (self.choice(key) if key else None for key in (each.recorded, each.today))
+                series = Series(each.target, each.layer)
+                recheck = Recheck(
+                    series, each.commit, each.base, each.after, each.doubt, each.unstable, recorded, today
+                )
+                found.setdefault(series, []).append(recheck)
+        return found
 
     def fill(
         self, timeline: Timeline, entry: StoredTimeline, commits: Sequence[str], context: Set[str]
@@ -116,6 +156,10 @@ class ChoiceRecord:
         self.timelines: dict[tuple[str, str], Timeline] = {}  # the most recently read last
         self.read_with: dict[str, set[str]] = defaultdict(set)  # commits, by `StoredTimeline.asked`
         self.covered_by: dict[str, set[str]] = {"run": set(), "asv": set()}
+        self.former_keys: dict[tuple[str, str], set[str]] = defaultdict(set)  # by layer and program
+        self.lost: set[tuple[tuple[str, str], str]] = (
+            set()
+        )  # scopes and commits whose snapshot's file is gone
         self._in_use: dict[tuple[str, str], Timeline] = {}  # by target and suite name
         self._configured: dict[tuple[str, str], bool] = {}  # whether the settings time each of those
         for run in runs:
@@ -140,7 +184,6 @@ class ChoiceRecord:
 
     def _replay(self, run: Run, restorer: Restorer) -> None:
         context = set(run.context)
-        self.covered_by[run.by].update(commit for commit in run.commits if commit not in context)
         if not run.overridden:
             self._in_use = {
                 slot: timeline for slot, timeline in self._in_use.items() if slot not in self._configured
@@ -150,10 +193,34 @@ class ChoiceRecord:
         for entry in reversed(run.timelines):
             if not (scope := restorer.scope(entry)):
                 continue
-            key = (entry.target.key, entry.layers)
+            key = scope.key
             timeline = self.timelines[key] = self.timelines.pop(key, Timeline(scope))
             slot = (entry.target.key, entry.suite)
             passed_over = not entry.timed and self._configured.get(slot) and run.id != self._own_run
             timeline.scope = replace(scope, timed=True) if passed_over else scope
             self._in_use[slot] = timeline
-            self.read_with[entry.asked].update(restorer.fill(timeline, entry, run.commits, context))
+            earlier = {
+                commit: timeline.snapshots[commit] for commit in run.commits if commit in timeline.snapshots
+            }
+            restored = restorer.fill(timeline, entry, run.commits, context)
+            self.read_with[entry.asked].update(restored)
+            self.lost |= {(key, commit) for commit in {*run.commits}.difference(restored)}
+            self._note_new_keys(scope, {(old, timeline.snapshots[commit]) for commit, old in earlier.items()})
+            if not run.rechecks:
+                timeline.vouched.update(restored)
+            else:
+                same = (
+                    c for c in earlier if earlier[c] is timeline.snapshots[c] and c in self.covered_by["run"]
+                )
+                timeline.vouched -= {*restored}.difference(same)
+        self.covered_by[run.by].update(commit for commit in run.commits if commit not in context)
+
+    def _note_new_keys(self, scope: Scope, rereads: Iterable[tuple[Snapshot, Snapshot]]) -> None:
+        """A team's program gets a new key when more comes to count for it, though its commit is the same."""
+        for old, new in rereads:
+            for layer, was, now in (
+                zip(scope.shapes, old.choices, new.choices, strict=False) if old is not new else ()
+            ):
+                if was.team_program and now.team_program and was.identity != now.identity:
+                    earlier = self.former_keys.get((layer.key, was.identity), ())
+                    self.former_keys[layer.key, now.identity] |= {was.identity, *earlier}

@@ -1,7 +1,8 @@
 """What every runner provides. Operands, references, the order of turns and verdicts are not its business."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tilewatch.hardware import DeviceInfo
 from tilewatch.kinds import Program
@@ -12,6 +13,16 @@ from tilewatch.runners.jobs import Job
 
 if TYPE_CHECKING:
     from tilewatch.kernels.operands import Array, Operands
+
+
+class Process(Protocol):
+    """Where a backend runs. Calls raise `Failure`, after which it is good only for `close`."""
+
+    def call(self, method: str, *arguments: object, limit: float | None) -> Any: ...
+
+    def kill(self) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Runner(Protocol):
@@ -42,6 +53,13 @@ class Runner(Protocol):
 
     def job(self, layer: Layer, program: Program, device: DeviceInfo) -> Job:
         """All that the backend needs to load a program. Raises `BeyondDevice`."""
+
+    def new_process(self, cache: Path | None = None) -> Process:
+        """With `cache`, it keeps compiled kernels there instead of in the usual place."""
+
+    @property
+    def loads_vary(self) -> bool:
+        """Whether a program may settle at another speed each time that it is loaded."""
 
     @property
     def backend(self) -> str:

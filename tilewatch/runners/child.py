@@ -23,6 +23,17 @@ class Refused(Exhausted):
     """A launch past a limit that the driver states for that kernel. It leaves no doubt and does no harm."""
 
 
+class WrongOutput(Failure):
+    """A program ran on sound operands and computed something else. No second try can clear it."""
+
+    def __init__(self, program: str, reason: str) -> None:
+        super().__init__(program, reason)
+        self.program, self.reason = program, reason  # the first is a key
+
+    def __str__(self) -> str:
+        return self.reason
+
+
 def serve(descriptor: int, parent: int) -> None:
     """Answers each (method, arguments) with a value or a `Failure`. A "module:name" is a constructor."""
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()

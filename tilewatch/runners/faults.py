@@ -37,7 +37,7 @@ class KernelFault(TilewatchError):
 
 
 class BrokenKernel(KernelFault):
-    """Wrong output, a build failure, a crash or a hang, seen twice on a device that otherwise works."""
+    """Wrong output, or a repeated build failure, crash or hang, on a device that otherwise works."""
 
 
 class BeyondDevice(KernelFault):

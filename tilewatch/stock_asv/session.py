@@ -1,7 +1,6 @@
 """The device, held for the whole of one asv command."""
 
 import time
-import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -19,6 +18,7 @@ from tilewatch.nightly.recording import record_window
 from tilewatch.nightly.window import windows_around
 from tilewatch.progress import Progress
 from tilewatch.records.evidence_files import StoreWriter
+from tilewatch.records.run_order import new_run_id
 from tilewatch.records.schema import Records
 from tilewatch.records.store import Store
 from tilewatch.runners.faults import BeyondDevice, KernelFault
@@ -151,7 +151,8 @@ class AsvSession:
             return Store(project.folders, writer.on_record, threshold=project.threshold)
 
         for window in windows_around(project.repository, store(), testbed, self._saved):
-            run_id = uuid.uuid4().hex[:12]
-            _, news = record_window(project, store(), testbed, window, Progress(), run_id=run_id, by="asv")
-            writer.write(news)
+            run_id = new_run_id()
+            writer.write(
+                record_window(project, store(), testbed, window, Progress(), run_id=run_id, by="asv").news
+            )
         self._recorded_at = time.monotonic()

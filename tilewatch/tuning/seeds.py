@@ -28,7 +28,7 @@ def built_in_choices(layers: Sequence[Layer], device: DeviceInfo) -> dict[str, l
         )
     parser = ReplyParser()
     choices: dict[str, list[str]] = {layer.key: [] for layer in layers}
-    for layer, reply in zip((layer for scope in scopes for layer in scope.shapes), replies, strict=True):
+    for layer, reply in zip((layer for scope in scopes for layer in scope.asked), replies, strict=True):
         if config := parser.parse(reply, layer, device.limits).runnable:
             choices[layer.key].append(config)
     return choices

@@ -15,6 +15,7 @@ from tilewatch.layer import Layer
 from tilewatch.measuring.session import Session, open_session
 from tilewatch.nightly.recording import record_head
 from tilewatch.progress import Budget, Progress
+from tilewatch.project.history_reader import told_apart
 from tilewatch.project.project import Project
 from tilewatch.suites import load_suite
 from tilewatch.tuning.tuner import Outcome, Subject, Tuner
@@ -67,7 +68,7 @@ def tune(project: Project, budget: Budget, progress: Progress) -> Tuning:
 
         def is_timed(subject: Subject) -> bool:
             kernel = (subject.layer.key, subject.chosen)
-            return bool(evidence.timings_on(testbed.id, *kernel)) and not evidence.fault(*kernel)
+            return bool(evidence.timings_on(testbed.id, *kernel)) and not evidence.failure(*kernel)
 
         # Before any search, so that a short budget still gives each layer a row.
         runnable = [Subject(scope, layer, c.runnable) for scope, layer, c in choices if c.runnable]
@@ -90,8 +91,11 @@ def _scopes(session: Session) -> list[Scope]:
 
 
 def _working_choices(session: Session, scopes: Sequence[Scope]) -> Iterator[tuple[Scope, Layer, Choice]]:
-    snapshots = session.project.reader(session.testbed.device).read([WORKING_TREE], scopes)[WORKING_TREE]
-    for scope, snapshot in snapshots.items():
+    reader = session.project.reader(session.testbed.device)
+    scopes = [
+        told_apart(scope, [each]) for scope, each in reader.read([WORKING_TREE], scopes)[WORKING_TREE].items()
+    ]
+    for scope, snapshot in reader.read([WORKING_TREE], scopes)[WORKING_TREE].items():
         if snapshot.failure:
             raise TilewatchError(f"the heuristics do not run in the working tree: {snapshot.failure}")
         for layer in scope.layers:
@@ -126,7 +130,7 @@ def _rows(
         elif not choice.runnable:
             untuned.append(Untuned(scope, layer, choice.problem or f"unsupported: {choice.unsupported}"))
         else:
-            fault = evidence.fault(layer.key, chosen)
+            fault = evidence.failure(layer.key, chosen)
             otherwise = refused.get(Subject(scope, layer, chosen), "the budget ended first")
             untuned.append(Untuned(scope, layer, fault.reason if fault else otherwise))
     return sorted(tuned, key=lambda row: -row.headroom.seconds_saved), untuned

@@ -142,7 +142,7 @@ class Tuner:
     def confirm(self) -> None:
         """The lowest of many noisy times flatters a config, so only new pairs speak for it."""
         questions = [
-            Question(subject.layer, subject.chosen, rival, COMMIT_ALPHA, 0, set())
+            Question(subject.layer, subject.chosen, rival, COMMIT_ALPHA)
             for subject in self._subjects
             for rival in self._rivals(subject)
         ]
@@ -187,7 +187,9 @@ class Tuner:
         return [
             config
             for config in dict.fromkeys(configs)
-            if config != subject.chosen and candidates.legal(config) and not self._evidence.fault(key, config)
+            if config != subject.chosen
+            and candidates.legal(config)
+            and not self._evidence.failure(key, config)
         ]
 
     def _trials(self, subject: Subject) -> list[Trial]:

@@ -101,6 +101,7 @@ class RunnerLayer:
 
     def load(self, job: Job) -> tuple[Array, float]:
         connection, number = self._backend.connect(job.plan), next(self._backend.ids)
+        connection.send_tree()
         # Beside the tree, so that it is deleted with it even if this process is killed.
         with tempfile.TemporaryDirectory(dir=job.plan.launcher.tree.parent) as folder:
             files = {name: Path(folder, f"{name}.npy") for name in ("input", "weights", "output")}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import shlex
 import signal
@@ -21,6 +22,13 @@ _MAX_REPLY_BYTES = 1 << 20
 _LAST_LINES = 4
 _LAST_WORDS_BYTES = 600
 _SECONDS_TO_END = 2
+_LACKS_A_FILE = re.compile(
+    r"no such file|not ?found|no module|cannot (open|find|import)|does not exist", re.IGNORECASE
+)
+_ONLY_WHAT_COUNTS = (
+    "A runner is shown only its command's files, the programs' `files`, and `paths` under [runner]. "
+    "List there all else that it reads, with the targets of links and what the build writes"
+)
 
 
 @dataclass(frozen=True)
@@ -41,15 +49,12 @@ class Connection:
         self._launcher, self.time_limit = launcher, time_limit
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `close`)
         self._unread = b""
+        self._sent: set[Path] = set()
         command = list(launcher.command)
         self._remote_home = PurePosixPath(launcher.remote_folder, f"tilewatch-{uuid.uuid4().hex}")
         if launcher.remote:
             home = shlex.quote(str(self._remote_home))
-            with tempfile.TemporaryFile() as packed:
-                with tarfile.open(fileobj=packed, mode="w") as archive:
-                    archive.add(launcher.tree, ".")
-                packed.seek(0)
-                self._on_remote(f"mkdir -p {home} && tar -xf - -C {home}", stdin=packed)
+            self.send_tree()
             # The runner ends with its input, also when tilewatch is killed, and its copy goes with it.
             tidy = shlex.quote(f"rm -rf {home}")
             command = [
@@ -66,7 +71,9 @@ class Connection:
                 env=launcher.environment,
             )
         except OSError as error:
-            raise Failure(f"cannot start the runner {command[0]!r}: {error.strerror}") from None
+            raise Failure(
+                f"cannot start the runner {command[0]!r}: {error.strerror}. {_ONLY_WHAT_COUNTS}"
+            ) from None
         self._requests = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout).fileno()
 
@@ -115,11 +122,24 @@ class Connection:
         tail = os.pread(self._log.fileno(), _LAST_WORDS_BYTES, max(0, size - _LAST_WORDS_BYTES))
         last_lines = b" ".join(tail.strip().splitlines()[-_LAST_LINES:]).decode(errors="replace")
         words = " ".join(last_lines.replace(f"{self._launcher.tree}/", "").split())
-        return Failure(f"at `{request}`, the runner {what}" + (f". Its last words: {words}" if words else ""))
+        told = f"at `{request}`, the runner {what}" + (f". Its last words: {words}" if words else "")
+        return Failure(f"{told.rstrip('.')}. {_ONLY_WHAT_COUNTS}" if _LACKS_A_FILE.search(told) else told)
 
     def path_for(self, file: Path) -> str:
         """Where the runner finds or writes this file."""
         return str(self._remote_home / f".tilewatch-{file.name}" if self._launcher.remote else file)
+
+    def send_tree(self) -> None:
+        """What the other machine lacks of it. The tree gains each program's files as that is first used."""
+        tree, home = self._launcher.tree, shlex.quote(str(self._remote_home))
+        if self._launcher.remote and (new := sorted({tree, *tree.rglob("*")} - self._sent)):
+            with tempfile.TemporaryFile() as packed:
+                with tarfile.open(fileobj=packed, mode="w") as archive:
+                    for path in new:
+                        archive.add(path, path.relative_to(tree), recursive=False)
+                packed.seek(0)
+                self._on_remote(f"mkdir -p {home} && tar -xf - -C {home}", stdin=packed)
+            self._sent.update(new)
 
     def send(self, file: Path) -> None:
         if self._launcher.remote:

@@ -1,11 +1,12 @@
 """A team's own runner, as tilewatch's own process sees it."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from tilewatch.commit import WORKING_TREE, short
@@ -44,6 +45,8 @@ class _RunnerJob(Job):
 
 class CommandRunner:
     backend = "tilewatch.runners.command.backend:CommandBackend"
+    new_process = DriverProcess
+    loads_vary = True
 
     def __init__(self, settings: RunnerSettings, trees: Trees) -> None:
         self._settings, self._trees = settings, trees
@@ -75,22 +78,32 @@ class CommandRunner:
     def _describe(self) -> dict[str, str]:
         """In the working tree, which is the tip, and in a child process, with which the runner ends."""
         try:
-            tree = self._trees.kept(WORKING_TREE)
+            self._check_command()
+            [version, *_] = self._trees.versions.of([WORKING_TREE])[WORKING_TREE]
+            tree = self._trees.kept(version)
             for path in self._settings.paths:
-                if not tree.files.fingerprint(path):
+                if not (tree.folder / path).exists():
                     raise TilewatchError(
-                        f"{path} does not exist; correct `paths` under [runner] in {SETTINGS_FILE}"
+                        f"{path} does not exist, or is a link to something that is not exported; correct "
+                        f"`paths` under [runner] in {SETTINGS_FILE}"
                     )
-            plan = self._plan(tree, STARTUP_SECONDS)
+            plan = self._plan(tree, (), STARTUP_SECONDS)
             with DriverProcess() as process:
                 process.call("tilewatch.runners.command.backend:Describer", plan, limit=STARTUP_SECONDS)
                 described: dict[str, str] = process.call("describe", limit=None)
                 return described
         except (CommandFailure, Failure) as failure:
-            raise DeviceError(
-                f"the runner does not work in the working tree: {failure}. It runs in an export of the "
-                "`paths` and the `adapter`, so list its files in one of them."
-            ) from None
+            raise DeviceError(f"the runner does not work in the working tree: {failure}") from None
+
+    def _check_command(self) -> None:
+        """One that names the working tree's own file would run the same code for both sides."""
+        root = self._trees.root.resolve()
+        for path in (Path(word) for word in self._settings.command if word.startswith("/")):
+            if path.is_relative_to(root) and self._trees.is_in_git(path.relative_to(root)):
+                raise TilewatchError(
+                    f"the runner's command names {path}, which would stand in for every commit's own. Write "
+                    f"{path.relative_to(root)} instead, under [runner] in {SETTINGS_FILE}"
+                )
 
     def admit(self, device: DeviceInfo) -> None:
         """Each time is checked as the runner gives it."""
@@ -101,8 +114,7 @@ class CommandRunner:
     def unusable_device(self, device: DeviceInfo, failure: Failure) -> DeviceError:
         return DeviceError(
             f"the runner fails for every program that was tried, so no commit is blamed: {failure}. "
-            "Mend the runner or its device; `tilewatch doctor` tries each request. To give older commits the "
-            "mended runner too, list it in `adapter` under [heuristics]."
+            "Mend the runner or its device; `tilewatch doctor` tries each request."
         )
 
     def add_control(self, layer: Layer, program: Program) -> None:
@@ -124,24 +136,27 @@ class CommandRunner:
     def job(self, layer: Layer, program: Program, device: DeviceInfo) -> Job:
         if not (origin := _origin(program)):
             raise BeyondDevice(program, "it is for OpenCL, and the settings name a runner")
+        files = program.to_json()["files"]
         try:
-            tree = self._trees.kept(origin.commit, origin.content)
-            if not all((tree.folder / file).exists() for file in program.to_json()["files"]):
-                self._trees.command.ask(tree.folder, [origin.request])
+            tree = self._trees.kept(self._trees.version_of(origin.commit, origin.content))
+            if not all(map(tree.has, files)):
+                tree.ask([origin.request])
         except LostTree as loss:
             raise BeyondDevice(program, str(loss)) from None
         except CommandFailure as failure:
-            raise DeviceError(f"{short(origin.commit)} answered before, but now {failure}") from None
+            raise BeyondDevice(
+                program, f"{short(origin.commit)} answered before, but now {failure}"
+            ) from None
         self._met[layer.key, program.key] = layer, program
         usual_limit = Job(layer, program, None, "").limit
-        return _RunnerJob(layer, program, self._plan(tree, usual_limit), program.key)
+        return _RunnerJob(layer, program, self._plan(tree, files, usual_limit), program.key)
 
-    def _plan(self, tree: Tree, usual_limit: float) -> RunnerPlan:
-        settings = self._settings
+    def _plan(self, tree: Tree, files: Sequence[str], usual_limit: float) -> RunnerPlan:
+        settings, folder = tree.recipe.runner or self._settings, tree.for_runner(files)
         python = "python3" if settings.remote else sys.executable
         command = tuple(word.replace("{python}", python) for word in settings.command)
-        environment = self._trees.imports.environment(tree.folder)
-        launcher = Launcher(command, tree.folder, environment, settings.remote, settings.remote_folder)
+        environment = tree.imports.environment(folder)
+        launcher = Launcher(command, folder, environment, settings.remote, settings.remote_folder)
         return RunnerPlan(launcher, settings.timeout or usual_limit)
 
 

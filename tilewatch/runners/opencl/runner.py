@@ -12,10 +12,14 @@ from tilewatch.layer import Layer
 from tilewatch.runners.faults import BeyondDevice
 from tilewatch.runners.jobs import Job, Planner
 from tilewatch.runners.opencl import diagnosis, discovery
+from tilewatch.runners.process import DriverProcess
 
 
 class OpenCLRunner:
     backend = "tilewatch.runners.opencl.backend:OpenCLBackend"
+    new_process = DriverProcess
+    # Both sides of a pair are given the same buffers, and the driver's cache the same code.
+    loads_vary = False
     devices = staticmethod(discovery.list_devices)
     check_device_works = staticmethod(discovery.check_device_works)
     admit = staticmethod(discovery.admit)
