@@ -23,6 +23,7 @@ from typing import Any
 from scripts.equal_runners import equal_runner_verdicts
 from scripts.known_changes import KnownChange, arbitrary_changes, equal_changes, slowdowns, twin
 from scripts.planted_history import PlantedHistory
+from scripts.two_speeds import two_speed_verdicts
 from tilewatch.device.precompile import precompile
 from tilewatch.runners.opencl.discovery import select_device
 
@@ -219,6 +220,20 @@ def culprits(trials: Trials, arguments: argparse.Namespace) -> Iterator[Row]:
     )
 
 
+def two_speeds(trials: Trials, arguments: argparse.Namespace) -> Iterator[Row]:
+    """The one trial whose times are simulated."""
+    for by_load, layers, commits in ((True, 32, 200), (True, 1, 1000), (False, 32, 200), (False, 1, 1000)):
+        wanted, unit = round(commits * arguments.part), "load" if by_load else "process"
+        results = [*two_speed_verdicts(trials.new_folder(), wanted, layers, by_load=by_load)]
+        wrong = sum(bool(each["regressed"] + each["improved"]) for each in results)
+        layer = sum(results, Counter[str]())
+        yield (
+            f"Simulated two speeds by {unit}: {layers}-layer commits with a false verdict, of {wanted}",
+            f"{wrong} (layers: {', '.join(f'{count} {word}' for word, count in layer.most_common())})",
+            "",
+        )
+
+
 def fine(trials: Trials, arguments: argparse.Namespace) -> Iterator[Row]:
     """For a GPU: one commit with slowdowns of 3% among equal kernels, at a threshold of 2%.
 
@@ -238,7 +253,7 @@ def fine(trials: Trials, arguments: argparse.Namespace) -> Iterator[Row]:
         yield _equal_row(same, None, note)
 
 
-TRIALS = {trial.__name__: trial for trial in (equal, slower, intervals, runners, culprits, fine)}
+TRIALS = {trial.__name__: trial for trial in (equal, slower, intervals, runners, culprits, two_speeds, fine)}
 
 
 def main() -> None:

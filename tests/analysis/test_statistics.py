@@ -1,19 +1,15 @@
 import random
-from math import comb, inf
+from math import comb, exp, inf, log, sqrt
 
 import pytest
 
-from tilewatch.analysis.statistics import estimate, judge
-from tilewatch.measurements import PairedRun
+from tilewatch.analysis.statistics import estimate, judge, usual_spread
+from tilewatch.measurements import PairedRun, Spread
 
 
 def pairs(ratio, count, noise=0.0, seed=0):
     draw = random.Random(seed)
     return tuple((1.0, ratio * draw.lognormvariate(0, noise)) for _ in range(count))
-
-
-def verdict(*paired_runs):
-    return judge([PairedRun("rig", 0, "layer", "a", "b", 0.01, taken) for taken in paired_runs], 0.05).verdict
 
 
 def test_interval_holds_however_often_it_is_looked_at():
@@ -40,29 +36,66 @@ def test_few_pairs_give_no_interval_and_more_layers_need_more_pairs():
     assert estimate(pairs(2, 11), 0.01 / 100).interval is None
 
 
+def paired_runs(ratios, noise=0.002, layer="layer", alpha=0.01, **fields):
+    taken = (pairs(ratio, 16, noise, seed) for seed, ratio in enumerate(ratios))
+    return [PairedRun("rig", 0, layer, "a", "b", alpha, each, **fields) for each in taken]
+
+
+def processes(ratios, noise=0.002, on_cpu=False, threshold=0.05, **fields):
+    return judge(paired_runs(ratios, noise, on_cpu=on_cpu, **fields), threshold)
+
+
 @pytest.mark.parametrize(
     ("ratio", "expected"),
     [(1.1, "regressed"), (1.056, "regressed"), (1.044, "equivalent"), (1, "equivalent"), (0.9, "improved")],
 )
 def test_verdicts(ratio, expected):
-    assert verdict(pairs(ratio, 200, 0.02), pairs(ratio, 200, 0.02, seed=1)) == expected
-
-
-def test_a_change_needs_two_processes_that_agree():
-    assert verdict(pairs(2, 100)) == "inconclusive"
-    assert verdict(pairs(2, 100), pairs(1, 16)) == "inconclusive"
-    assert verdict(pairs(2, 100), pairs(2, 16)) == "regressed"
+    assert processes([ratio] * 16, 0.02).verdict == expected
 
 
 def test_noise_is_never_taken_for_equivalence():
-    assert verdict(pairs(1, 30, 0.3), pairs(1, 30, 0.3, seed=1)) == "inconclusive"
+    assert processes([1] * 4, 0.3).verdict == "inconclusive"
 
 
-def processes(ratios, noise=0.002, on_cpu=False):
-    taken = (pairs(ratio, 16, noise, seed) for seed, ratio in enumerate(ratios))
-    return judge(
-        [PairedRun("rig", 0, "layer", "a", "b", 0.01, each, rules=2, on_cpu=on_cpu) for each in taken], 0.05
-    )
+def test_the_first_release_s_pairs_count_as_the_processes_that_they_were():
+    for count, expected in ((2, "inconclusive"), (3, "regressed")):
+        assert processes([2] * count, rules=1).verdict == processes([2] * count, rules=2).verdict == expected
+    assert not processes([1, 1], rules=1).rules_out_loss
+
+
+@pytest.mark.parametrize(("alpha", "quantile"), [(0.01, 9.925), (0.001, 31.599)])
+def test_the_interval_follows_the_error_rate(alpha, quantile):
+    shown = processes([exp(3 + step) for step in (-0.01, 0, 0.01)], 0, alpha=alpha).estimate
+    assert log(shown.high / shown.ratio) == pytest.approx(quantile * 0.01 / sqrt(3), rel=1e-3)
+
+
+def test_a_doubt_that_is_only_about_a_gain_rules_out_a_loss():
+    judgement = processes([0.961, 0.975, 0.989, 0.961, 0.989], 0)
+    assert judgement.estimate.low < 1 / 1.05 and 1 <= judgement.estimate.high < 1.01
+    assert (judgement.verdict, judgement.rules_out_loss) == ("inconclusive", True)
+
+
+def test_three_processes_that_agree_by_luck_decide_nothing_on_a_device_that_varies():
+    others = [taken for layer in "wxyz" for taken in paired_runs([1, 1.12, 1 / 1.12], layer=layer)]
+    assert processes([1.12] * 3).verdict == "regressed"
+    for ratio in (1.12, 1):
+        assert processes([ratio] * 3, usual_spread=usual_spread(others)).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("quiet_layers", [1, 3, 30])
+def test_one_erratic_kernel_does_not_spoil_a_quiet_device(quiet_layers):
+    others = [taken for layer in range(quiet_layers) for taken in paired_runs([1] * 3, layer=str(layer))]
+    spread = usual_spread([*others, *paired_runs([0.7, 1.4] * 8, layer="erratic")])
+    assert processes([1.03] * 5, threshold=0.02, usual_spread=spread).verdict == "regressed"
+
+
+def test_a_quiet_device_does_not_vouch_for_an_erratic_kernel():
+    assert processes([1.1, 1.2, 1.3], usual_spread=Spread(0.001, 6)).verdict == "inconclusive"
+
+
+def test_the_loads_of_a_process_are_averaged():
+    taken = PairedRun("rig", 0, "layer", "a", "b", 0.01, pairs(1, 16) + pairs(8, 8), loads=3)
+    assert judge([taken], 0.05).estimate.ratio == pytest.approx(2)
 
 
 @pytest.mark.parametrize("count", [3, 5, 6, 8, 12, 30])
@@ -93,10 +126,9 @@ def test_a_cpu_s_interval_holds_when_its_state_outlasts_a_process():
     assert misses(on_cpu=True) <= 4 < misses(on_cpu=False)
 
 
-@pytest.mark.parametrize(("rules", "expected"), [(1, 9), (2, 2)])
-def test_one_slow_process_does_not_set_the_time_shown(rules, expected):
-    taken = [PairedRun("rig", 0, "layer", "a", "b", 0.01, ((s, s),) * 16, rules=rules) for s in (1, 2, 9)]
-    assert judge(taken, 0.05).before_seconds == expected
+def test_one_slow_process_does_not_set_the_time_shown():
+    taken = [PairedRun("rig", 0, "layer", "a", "b", 0.01, ((s, s),) * 16) for s in (1, 2, 9)]
+    assert judge(taken, 0.05).before_seconds == 2
 
 
 def test_many_processes_decide_a_loss_that_is_surely_half_the_threshold():

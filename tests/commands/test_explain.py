@@ -24,11 +24,11 @@ def test_another_target_and_the_text_form(lab):
     assert all(part in shown for part in ('"m":2', "Why: listed", "kernel", "Grid"))
 
 
-def test_without_a_device(lab, monkeypatch):
+def test_without_a_device(lab, fake, monkeypatch):
     def none(_):
         raise DeviceError("no platform")
 
-    monkeypatch.setattr(OpenCLRunner, "select_device", staticmethod(none))
+    monkeypatch.setattr(fake, "select_device", none)
     done = lab("explain", "a", "--json")
     assert (done.status, done.json["device"]) == (0, None)
     assert done.json["source"] and "No OpenCL device" in done.json["notes"][0]

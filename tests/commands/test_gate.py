@@ -1,6 +1,8 @@
 """`compare` and `bisect`, on a fake clock."""
 
 import shlex
+from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -135,3 +137,26 @@ def test_bad_usage_is_explained(lab, arguments, message):
     result = lab(*arguments)
     assert result.status == 2
     assert message in result.err
+
+
+@pytest.mark.parametrize(("layers", "commits"), [(1, 8), (32, 1)])
+def test_loads_that_settle_at_two_speeds_give_no_false_verdict(lab, fake, layers, commits):
+    fake.info, fake.loads_vary = replace(fake.info, kind="gpu"), True
+    fake.settle = lambda layer, config: fake.random.choice([1, 1.12])
+    lab.layers({f"layer{k}": 32 + k for k in range(layers)})
+    lab.commit()
+    lab.table["*"] = costing(100)
+    lab.choose()
+    verdicts = Counter(
+        f["verdict"] for _ in range(commits) for f in lab("compare", "HEAD^!", "--json").findings
+    )
+    assert verdicts.keys() <= {"equivalent", "inconclusive"}
+    assert verdicts["equivalent"] > 0.5 * layers * commits
+
+
+def test_a_doubt_that_is_only_about_a_gain_fails_nothing(lab, fake):
+    lab.choose(a=costing(100))
+    fake.bias = lambda config: (0.9, 0.955, 1.015)[fake.process % 3] if config.tile("m") == 100 else 1
+    for command in (["compare", "HEAD^!"], ["run"], ["report"]):
+        result = lab(*command, "--json")
+        assert (result.status, result.rows("verdict")) == (0, [("inconclusive",)])

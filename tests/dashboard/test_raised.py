@@ -24,7 +24,7 @@ def test_a_branchs_finding_is_opened_accepted_and_reopened(lab, command, nightly
     commit = lab.choose(a=SLOW)
     assert lab(command, "main", "side").status == 1
     overview = Page()
-    assert "Clean" in overview.said("success") if nightly else "No nightly" in overview.said("warning")
+    assert "Clean" in overview.said("success") if nightly else "no nightly" in overview.said("warning")
     page = detail(overview)
     assert f"Raised by {command} {lab.first[:8]}..{commit[:8]}" in page.text
     assert "Paired samples" in page.text

@@ -4,6 +4,7 @@ import json
 import re
 import threading
 import time
+from dataclasses import replace
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -142,3 +143,25 @@ def test_an_at_sign_that_mentions_nobody_stays_fit_to_paste(lab, server):
     lab.choose("Tune for Xeon @ 2.00GHz", a=SLOW)
     lab("run")
     assert "Xeon @ 2.00GHz" in server.messages[0]
+
+
+def test_a_night_that_cannot_tell_is_announced_once_and_so_is_a_run_that_fails(lab, fake, server):
+    lab("run")
+    fake.crashing = {"a"}
+    assert lab("run").status == lab("run").status == 2
+    server.now += 1
+    fake.dead = "it fell off the bus"
+    lab("run")
+    doubt, failure = server.messages
+    assert "cannot tell" in doubt and "a for cpu" in doubt and "crashed" in doubt
+    assert "cannot tell" in failure and "it fell off the bus" in failure
+
+
+def test_a_loss_that_came_with_a_driver_is_announced_once_with_the_faster_choice(lab, fake, server):
+    lab.choose(a=costing(101))
+    lab("run")
+    fake.info = replace(fake.info, driver="2.0")
+    fake.bias = lambda config: 2 if config.tile("m") == 101 else 1
+    assert lab("run").status == lab("run").status == 0
+    (message,) = server.messages
+    assert "no commit is to blame" in message and "thread_tile.m 101 → 4" in message

@@ -115,10 +115,55 @@ class History:
             self.lab("run", "--json")
         assert self.lab("report", "--json").status or not self.slower(), self.story()
 
-    def slower(self):
+    def have_a_bad_night(self):
+        """A layer, or the kernels of one cost, crash or do not fit for one command."""
+        fault, what = (
+            self.draw.choice(["crashing", "beyond"]),
+            self.draw.choice([*self.suite.values(), *COSTS]),
+        )
+        command = self.draw.choice([["run"], ["run"], ["compare", "HEAD^!"]])
+        self.log.append(f"  {fault} {what} in {command[0]}")
+        with self.monkeypatch.context() as patch:
+            patch.setattr(self.fake, fault, getattr(self.fake, fault) | {what})
+            result = self.lab(*command, "--json")
+        # A kernel that has never run is no baseline yet.
+        if command == ["run"] and self.slower(measured=False):
+            assert result.status != 0 != self.lab("report").status, self.story(result)
+
+    def fail_a_run(self):
+        with self.monkeypatch.context() as patch:
+            patch.setattr(self.fake, *self.draw.choice([("dead", "it fell off the bus"), ("drivers", {})]))
+            assert self.lab("run").status != 0, self.story()
+        assert self.lab("report").status != 0, self.story()
+
+    def damage_a_file(self):
+        path = self.draw.choice(sorted((self.lab.root / ".asv/evidence").glob("*.json")))
+        whole = path.read_bytes()
+        path.write_bytes(whole[: self.draw.randrange(len(whole))])
+        assert self.lab("report").status != 0 != self.lab("run").status, self.story()
+        path.write_bytes(whole)
+
+    def edit_settings(self):
+        """None of these changes what any commit chooses."""
+        targets = self.draw.choice(["", 'targets = ["cpu"]', 'threshold = "5%"'])
+        heuristics = self.draw.choice(
+            [
+                "",
+                "timeout = 60",
+                'paths = ["heuristics", "notes"]',
+                'command = ["{python}", "-u", "-m", "heuristics"]',
+            ]
+        )
+        self.log.append(f"  {targets} {heuristics}")
+        self.lab.write("tilewatch.toml", f'suite = "layers.csv"\n{targets}\n[heuristics]\n{heuristics}')
+        self.commit(self.tables[self.line()[0]])
+
+    def slower(self, measured=True):
         """Whether the tip fails, or is slower than the best of its line and of those that it replaced."""
         line = self.line()
-        for table in filter(None, (self.tables[commit] for commit in line if commit not in self.settled)):
+        for table in filter(
+            None, (self.tables[commit] for commit in line if measured and commit not in self.settled)
+        ):
             for name in self.suite:
                 if table[name] in COSTS:
                     self.baselines[name] = min(self.baselines[name], table[name])
@@ -135,6 +180,9 @@ class History:
             assert result.status != 0, self.story(result)
         elif all(tip[name] <= THRESHOLD * self.least_ever[name] for name in self.suite):
             assert result.status == 0, self.story(result)
+        assert self.lab("report").status == result.status, self.story(result)
+        losses = [(f["commit"], f["shape"]) for f in result.findings if f["verdict"] == "regressed"]
+        assert len(losses) == len(set(losses)), self.story(result)
         for finding in result.findings:
             if (finding["verdict"], finding["status"]) == ("regressed", "open"):
                 assert finding["baseline"]["commit"] in self.tables, self.story(result)
@@ -171,13 +219,17 @@ EVENTS = {
     History.edit_suite: 1,
     History.interrupt_a_run: 1,
     History.set_the_clock: 1,
+    History.have_a_bad_night: 3,
+    History.fail_a_run: 1,
+    History.damage_a_file: 1,
+    History.edit_settings: 2,
 }
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORIES", 8))))
 def test_exit_0_means_that_the_tip_holds_its_baselines(lab, fake, monkeypatch, seed):
     history = History(lab, fake, monkeypatch, seed)
-    for event in [*history.draw.choices([*EVENTS], [*EVENTS.values()], k=18), History.run, History.recover]:
+    for event in [*history.draw.choices([*EVENTS], [*EVENTS.values()], k=20), History.run, History.recover]:
         history.log.append(event.__name__)
         event(history)
     assert history.run().status == 0

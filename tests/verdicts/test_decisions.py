@@ -1,6 +1,7 @@
 """Acceptances follow their change, and what is retired fails nothing."""
 
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -154,3 +155,36 @@ def test_a_retired_target_fails_no_gate(tmp_path):
     assert lab("run").status == lab("compare", "HEAD^!").status == 0
     lab.choose(target="cpu", a=SLOW)
     assert lab("run").status == 1
+
+
+@pytest.mark.parametrize("costs", [(200,), (103, 200), (103, 106), (103, 106, 109), (103, 110)])
+@pytest.mark.parametrize("first_night", [[], ["--budget=0"]])
+@pytest.mark.parametrize("driver", ["1.0", "2.0"])
+def test_an_accepted_loss_is_listed_once_after_another_night(lab, fake, costs, first_night, driver):
+    for cost in costs:
+        lab.choose(a=costing(cost))
+    for finding in lab("run", *first_night, "--json").findings:
+        if finding["verdict"] != "equivalent":
+            lab("accept", finding["commit"], "--why=intended")
+    fake.info = replace(fake.info, driver=driver)
+    lab.commit("Docs")
+    result = lab("run", "--json")
+    losses = [(f["verdict"], f["status"]) for f in result.findings if f["verdict"] != "equivalent"]
+    # Small steps that were accepted one by one leave no loss to list.
+    each_by_itself = first_night and costs[1:2] == (106,)
+    assert (result.status, losses) == (0, [] if each_by_itself else [("regressed", "accepted")])
+
+
+@pytest.mark.parametrize(
+    ("costs", "status"), [((200, 220, 110), 0), ((200, 600, 300), 0), ((200, 600, 200), 1)]
+)
+def test_an_open_loss_can_be_fixed_beneath_an_accepted_one(lab, costs, status):
+    bad, accepted = (lab.choose(a=costing(cost)) for cost in costs[:2])
+    lab("run")
+    lab("accept", accepted, "--why=intended")
+    lab.choose(a=costing(costs[2]))
+    result = lab("run", "--json")
+    statuses = {f["commit"]: f["status"] for f in result.findings}
+    assert (result.status, statuses[bad], statuses[accepted]) == (
+        (1, "open", "fixed") if status else (0, "fixed", "accepted")
+    )

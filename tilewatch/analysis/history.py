@@ -15,6 +15,7 @@ from tilewatch.analysis.statistics import Judgement
 from tilewatch.choices import Choice, Recheck, Scope, Series, Snapshot, Timeline
 from tilewatch.commit import Commit
 from tilewatch.finding import Finding, Reference
+from tilewatch.kinds import tree_of
 from tilewatch.layer import Layer
 from tilewatch.measurements import Testbed
 from tilewatch.target import Target
@@ -50,7 +51,7 @@ class DeviceHistory:
     # The newest testbed's age is 0. A commit has the age of the one that first ran it.
     testbed_ages: Mapping[str, int] = field(default_factory=dict)
     commit_ages: Mapping[str, int] = field(default_factory=dict)
-    # What the settings time, and so what a run must have read at the tip.
+    # What the settings or the last run time, and so what a nightly answers for.
     expected: Set[Series] = frozenset()
     rechecks: dict[Series, list[Recheck]] = field(default_factory=dict)  # oldest first
     # By layer and program, the keys that it had when its commit was last read with other settings.
@@ -203,6 +204,20 @@ class DeviceHistory:
         known = [each for each in reversed(self.rechecks.get(series, ())) if each.commit in order]
         newest = max(known, key=lambda each: order[each.commit], default=None)
         return bool(newest and newest.commit in newest.unstable)
+
+    def rests_on_hidden_files(self, series: Series) -> bool:
+        """Whether a runner's program has yet to show that it needs none of the files that it is not shown.
+
+        Until it has run, an edit to such a file may be a change that its key knows nothing of.
+        """
+        timeline, evidence = self.owners[series], self.evidence
+        choices = [timeline.choice(commit, series.layer) for commit in (self.tip, *timeline.snapshots)]
+        trees = {tree_of(choice.team_program) for choice in choices if choice and choice.team_program}
+        if len(trees) < 2 or not choices[0] or not (key := choices[0].runnable):
+            return False
+        fault = evidence.fault(series.layer, key)
+        known_bad = fault and (fault.beyond_device or evidence.is_established(series.layer, key))
+        return not (known_bad or evidence.is_right_on(self.testbed.id, series.layer, key))
 
     def is_vouched_for(self, finding: Finding) -> bool:
         """Whether its commit was read by something that asks nobody again, such as an earlier release."""

@@ -17,7 +17,7 @@ from tilewatch.layer import Layer
 from tilewatch.target import Target
 from tilewatch.wording import counted, in_brief, layer_label
 
-_NOTHING_ON_RECORD = "nothing is on record yet; `tilewatch run` measures this repository's history"
+_NOTHING_ON_RECORD = "no nightly is on record yet; `tilewatch run` measures this repository's history"
 _DAMAGED = "part of the records cannot be read, and may hold a baseline. Restore or delete each damaged file"
 
 
@@ -111,11 +111,12 @@ def _tips(case: Case) -> Iterator[_Tip]:
         scope = timeline.scope
         for layer in scope.layers if scope.timed and not history.retired_why(scope.target) else ():
             series = Series(scope.target.key, layer.key)
-            # A suite that was only given on the command line is not expected at every tip.
-            expected = history.tip in timeline.snapshots or series in history.expected
             owned = history.owners[series] is timeline and series not in history.removed
-            if expected and owned and case.selects(scope.target, layer):
-                yield _tip(case, scope, layer, unfixed[series])
+            if owned and case.selects(scope.target, layer):
+                tip = _tip(case, scope, layer, unfixed[series])
+                # A suite that an earlier run was only given on the command line need not keep up.
+                if tip.standing != "in doubt" or series in history.expected or not history.reports_inherited:
+                    yield tip
 
 
 def _tip(case: Case, scope: Scope, layer: Layer, unfixed: Sequence[Finding]) -> _Tip:
@@ -132,6 +133,10 @@ def _tip(case: Case, scope: Scope, layer: Layer, unfixed: Sequence[Finding]) -> 
     if choice.unsupported and not baseline and not unfixed:
         return _Tip(scope, layer, "unsupported", lack)
     if not history.reports_inherited and all(change.inherited for change in history.changes.get(series, ())):
+        if history.rests_on_hidden_files(series):
+            cause = lack.rstrip(".") or "the budget ended"
+            why = f"it is not shown to run without the files that changed: {cause}"
+            return _Tip(scope, layer, "in doubt", f"{why}. Mend that, or choose other layers with --layer")
         return _Tip(scope, layer, "unchanged", "" if choice.runnable else lack)
     if lack and evidence.is_beyond_device(layer.key) and not history.defect(layer, choice):
         return _Tip(scope, layer, "beyond the device", lack)

@@ -98,9 +98,10 @@ def _side(shown: Estimate, threshold: float, *, last_word: bool) -> Ruling:
     # No number of pairs separates a ratio at the threshold from it, so a narrow interval's middle decides.
     narrow = shown.high <= shown.low * sqrt(limit)
     if last_word:
-        # A wider interval that starts as high as such a narrow one is no less of a loss.
+        # A wider interval that starts as high as such a narrow one is no less of a loss, and so for a gain.
         loss = shown.ratio > limit and shown.low > sqrt(limit)
-        narrow = shown.high <= shown.low * limit or shown.high < 1 or loss
+        gain = shown.ratio < 1 / limit and shown.high < 1 / sqrt(limit)
+        narrow = shown.high <= shown.low * limit or loss or gain
     low, high = (shown.ratio, shown.ratio) if narrow else (shown.low, shown.high)
     if low > limit:
         return "regressed"

@@ -250,7 +250,13 @@ def _fails_before_range(history: DeviceHistory) -> bool:
 def _unchecked(history: DeviceHistory) -> list[Kernel]:
     """The range's programs that no pair has run. They cannot have regressed, but they can be broken."""
     evidence, testbed = history.evidence, history.testbed.id
-    return [
+    unproven = [
+        (timeline.scope.shape(series.layer), choice.identity)
+        for series, timeline in history.owners.items()
+        if timeline.scope.timed and history.rests_on_hidden_files(series)
+        if (choice := history.tip_choice(series))
+    ]
+    return unproven + [
         (change.layer, key)
         for series, change in _new_choices(history)
         if (key := change.after.runnable) and not evidence.is_right_on(testbed, series.layer, key)

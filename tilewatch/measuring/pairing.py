@@ -17,7 +17,8 @@ from tilewatch.runners.faults import KernelFault
 
 # A batch is confirmed before the next begins, so that a budget leaves verdicts and not half-verdicts.
 _QUESTIONS_PER_BATCH = 32
-_PROCESSES_PER_ATTEMPT = 16
+# A change that looks harmless gets more, since it only has to outlast the noise to be cleared.
+_PROCESSES_PER_ATTEMPT, _PROCESSES_IF_HARMLESS = 16, 32
 # A verdict with a wider interval than this gets more processes, up to that many. A large change
 # is known well enough once its interval spans half of it, in log time.
 _WIDE, _PROCESSES_IF_WIDE = 1.2, 8
@@ -101,9 +102,11 @@ class Sampling:
     stores: bool = True  # or else the pairs go only to `evidence`
 
     def run(self, questions: Sequence[Question]) -> None:
-        for _ in range(_PROCESSES_PER_ATTEMPT):
+        for processes in range(1, _PROCESSES_IF_HARMLESS + 1):
             spread = self.session.usual_spread()
             still_open = [question for question in questions if not self._closes(question, spread)]
+            if processes >= _PROCESSES_PER_ATTEMPT:
+                still_open = [*filter(self._looks_harmless, still_open)]
             self.session.progress.advance(len(questions) - len(still_open))
             if not still_open or self.session.budget.spent:
                 return
@@ -117,6 +120,10 @@ class Sampling:
 
     def unload(self, question: Question) -> None:
         self.session.worker.unload(question.layer)
+
+    def _looks_harmless(self, question: Question) -> bool:
+        judgement = self.evidence.judgement(question.layer.key, question.before, question.after)
+        return bool(judgement and judgement.estimate.ratio <= 1 + self.evidence.threshold)
 
     def _closes(self, question: Question, spread: Spread | None) -> bool:
         """Samples in the current process."""

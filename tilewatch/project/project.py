@@ -85,7 +85,9 @@ class Project:
         ]
         self.threshold = self.overrides.threshold or min(self.threshold, settings.threshold)
         for name, layers in suites.items():
-            own = self._suite(name) if name in self.suites_of(self.settings) else self._suites.get(name, ())
+            own = self._suites.get(name, ())
+            if name in self.suites_of(self.settings) and (not layers or (self.root / name).exists()):
+                own = self._suite(name)
             known = {(layer.name, layer.key) for layer in own}
             self._suites[name] = (*own, *(layer for layer in layers if (layer.name, layer.key) not in known))
 

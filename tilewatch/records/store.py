@@ -229,7 +229,7 @@ class Store:
             testbed_ages=testbed_ages,
             commit_ages=commit_ages,
             # A run that was told to leave series out does not answer for them.
-            expected=set() if runs[-1].id == self._own_run else choices.configured,
+            expected=choices.last_timed | (set() if runs[-1].id == self._own_run else choices.configured),
             rechecks=self._restorer.rechecks([run.id for run in runs]),
             former_keys=choices.former_keys,
         )

@@ -160,6 +160,7 @@ class ChoiceRecord:
         self.lost: set[tuple[tuple[str, str], str]] = (
             set()
         )  # scopes and commits whose snapshot's file is gone
+        self.last_timed: set[Series] = set()  # by the last `run`, or else by stock asv
         self._in_use: dict[tuple[str, str], Timeline] = {}  # by target and suite name
         self._configured: dict[tuple[str, str], bool] = {}  # whether the settings time each of those
         for run in runs:
@@ -189,10 +190,13 @@ class ChoiceRecord:
                 slot: timeline for slot, timeline in self._in_use.items() if slot not in self._configured
             }
             self._configured = {(entry.target.key, entry.suite): entry.timed for entry in run.timelines}
+        if is_last := run.by == "run" or not self.covered_by["run"]:
+            self.last_timed = set()
         # In reverse, so that a run's first timeline counts as the most recent.
         for entry in reversed(run.timelines):
             if not (scope := restorer.scope(entry)):
                 continue
+            self.last_timed.update(scope.series if is_last and entry.timed else ())
             key = scope.key
             timeline = self.timelines[key] = self.timelines.pop(key, Timeline(scope))
             slot = (entry.target.key, entry.suite)
