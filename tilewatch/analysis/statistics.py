@@ -19,6 +19,8 @@ MANY_PROCESSES = 12
 _PROCESSES_PER_OUTLIER = 8
 # A device's usual spread is worth this many processes at most, so that a kernel's own can outweigh it.
 _MOST_USUAL_WEIGHT = 6
+# The largest change that a device is taken to make by itself, as by settling at another speed.
+SMALL_CHANGE = 1.3
 # A kernel that varies this many times as much as is usual on its device is judged by its own spread.
 _ERRATIC = 2
 # A CPU is shared, and stays in one state for seconds, so a few processes in a row often understate how much
@@ -148,7 +150,8 @@ def usual_spread(paired_runs: Iterable[PairedRun]) -> Spread | None:
         values[taken.layer, taken.before, taken.after].append(_log_ratio(taken))
     by_layer: dict[str, list[float]] = defaultdict(list)
     for (layer, _, _), each in values.items():
-        if len(each) > 1:
+        # Kernels that are far apart stress other parts of a device, so their ratio varies more than most.
+        if len(each) > 1 and abs(fmean(each)) < log(SMALL_CHANGE):
             by_layer[layer].append(sqrt(_squares(each) / (len(each) - 1)))
     # One of the comparisons may be the very one that is to be judged, which must not count twice.
     weight = min(sum(map(len, by_layer.values())) - 1, _MOST_USUAL_WEIGHT)

@@ -138,13 +138,20 @@ def without_pairs(history: DeviceHistory, finding: Finding) -> Finding:
 
 
 def confirm_blame(history: DeviceHistory, finding: Finding) -> Finding:
-    """A commit is blamed only once both sides, asked again, have kept to their replies."""
-    if finding.verdict not in FAILING or history.is_vouched_for(finding):
+    """A commit is named for a loss or a gain only once both sides have kept to their replies."""
+    if finding.verdict not in (*FAILING, "improved") or history.is_vouched_for(finding):
         return finding
     recheck = history.rechecks_at(finding.series, finding.commit).get(finding.base or "")
     if recheck and not recheck.doubt:
         return finding
     doubt = recheck.doubt if recheck else "the run ended before both sides were asked again"
     reason = f"{doubt}. It read as {finding.verdict}" + (f": {finding.reason}" if finding.reason else "")
-    final = bool(recheck and recheck.unstable)
-    return replace(finding, verdict="inconclusive", reason=reason, blames=(), awaits_recheck=not final)
+    unstable = bool(recheck and recheck.unstable)
+    return replace(
+        finding,
+        verdict="inconclusive",
+        reason=reason,
+        blames=(),
+        loss_ruled_out=finding.loss_ruled_out and not unstable,
+        awaits_recheck=not unstable,
+    )

@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import os
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -31,6 +32,8 @@ from tilewatch.waiting import result_of
 UNSTABLE = "the command gave different answers to the same request"
 # A small suite is asked several times over, or a random choice could repeat by luck.
 _FEWEST_REPEATS = 32
+# That is, unless those requests would take longer than this, as a compiler's may.
+_SECONDS_FOR_REPEATS = 10
 
 Snapshots = dict[Scope, Snapshot]
 _Result = TypeVar("_Result")
@@ -64,6 +67,7 @@ class ChoiceReader:
         self._recalled: set[tuple[str, Scope]] = set()
         self._written: set[Path] = set()
         self._trusts_cache = True
+        self._slowest_ask = 0.0  # in seconds
         self._snapshots_by_replies: dict[tuple[Scope, str], Snapshot] = {}
         self._ruled_out_stand_in = False
 
@@ -214,7 +218,9 @@ class ChoiceReader:
 
     def _ask_and_remember(self, tree: Tree, version: Version, scopes: Sequence[Scope]) -> Snapshots:
         """A failure is not remembered: its cause may be this machine, such as a missing compiler."""
+        started = time.monotonic()
         replier, replies = _replier(tree, version), self._replies(tree, scopes)
+        self._slowest_ask = max(self._slowest_ask, time.monotonic() - started)
         snapshots = {scope: self._snapshot(scope, text, replier) for scope, text in replies.items()}
         if not self.is_costly(snapshot for scope, snapshot in snapshots.items() if scope.timed) or (
             version.commit == WORKING_TREE or version.content in self._contents_of_head
@@ -262,7 +268,11 @@ class ChoiceReader:
         ][::-1]
         if not asked:
             return
-        asked *= 1 if self.is_costly(timed.values()) else math.ceil(_FEWEST_REPEATS / len(asked))
+        repeats = math.ceil(_FEWEST_REPEATS / len(asked))
+        seconds = min(_SECONDS_FOR_REPEATS, self._trees.settings.timeout / 2)
+        asked *= (
+            1 if self.is_costly(timed.values()) and not 0 < repeats * self._slowest_ask < seconds else repeats
+        )
         replies = ask_where_known(tree.ask, [each[1] for each in asked], [each[2] for each in asked])
         limits, replier = (
             {scope: scope.target.limits(self._device) for scope in timed},

@@ -9,7 +9,7 @@ from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.questions import Question
 from tilewatch.analysis.review import review
-from tilewatch.analysis.statistics import Judgement, judge
+from tilewatch.analysis.statistics import SMALL_CHANGE, Judgement, judge
 from tilewatch.measurements import PairedRun, Spread
 from tilewatch.measuring.rechecking import Edge, Rechecker
 from tilewatch.measuring.session import Session, rounded
@@ -27,8 +27,8 @@ _PAIRS_PER_STEP = 8
 _SECONDS_PER_STEP = 0.15
 _MOST_STEPS = 8
 # Some devices settle at one of a few speeds in each process. Three processes can agree on such a step by
-# luck, so a change that is no larger needs more of them.
-_LARGEST_STEP_OF_A_DEVICE, _PROCESSES_IF_SMALL = 1.3, 5
+# luck, so a small change needs more of them.
+_PROCESSES_IF_SMALL = 5
 # Programs that took longer than this to load and sample are not loaded again in the same process.
 _SECONDS_FOR_A_LOAD = 2.0
 # With a budget, what is still unclear after everything else gets this many more attempts.
@@ -88,7 +88,7 @@ def answer(session: Session, evidence: Evidence, questions: Sequence[Question]) 
 def _is_enough(judgement: Judgement) -> bool:
     shown, processes = judgement.estimate, len(judgement.paired_runs)
     wide = shown.high > shown.low * max(_WIDE, sqrt(shown.ratio), sqrt(1 / shown.ratio))
-    small = judgement.verdict != "equivalent" and abs(log(shown.ratio)) < log(_LARGEST_STEP_OF_A_DEVICE)
+    small = judgement.verdict != "equivalent" and abs(log(shown.ratio)) < log(SMALL_CHANGE)
     return judgement.settled and processes >= (_PROCESSES_IF_WIDE if wide else _PROCESSES_IF_SMALL * small)
 
 
