@@ -52,6 +52,16 @@ class Choice:
     def program(self) -> Program | None:
         return self.team_program or (CONFIG.from_key(self.config) if self.config else None)
 
+    def is_rekeyed(self, earlier: "Choice") -> bool:
+        """Whether it is the same reply under a new key, as when more has come to count for a runner."""
+        old, new = earlier.team_program, self.team_program
+        return bool(
+            old
+            and new
+            and old.key != new.key
+            and (old.definition, old.sources) == (new.definition, new.sources)
+        )
+
     def to_json(self) -> Any:
         if program := self.program:
             return program.to_json()
@@ -66,8 +76,8 @@ class Snapshot:
     failure: str | None = None
     absent: bool = False  # the commit is not at fault: the tracked paths do not exist, or it is `unread`
     unread: bool = False
-    # For each shape whose layers got different choices, each one's identity by its name. It is not stored.
-    disputed: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # By column, if the layers of that shape got different choices: each one's identity. It is not stored.
+    disputed: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
 
     @cached_property
     def id(self) -> str:

@@ -1,6 +1,7 @@
 """One operation of a network, with its shape and element type."""
 
 import json
+from collections.abc import Collection
 from functools import cached_property
 from math import prod
 from typing import Annotated, Any, Literal, Self
@@ -291,3 +292,17 @@ class LayerApart(Layer):
 
 def key_apart(layer: Layer) -> str:
     return f"{layer.shape} #{digest(layer.name)[:8]}"
+
+
+def former_names(
+    old: Collection[tuple[str, str]], new: Collection[tuple[str, str]]
+) -> dict[tuple[str, str], str]:
+    """Of names with their shapes: a new one is taken for one of that shape that is gone, in their order."""
+    old_ones, new_ones = set(old), set(new)
+    gone = [each for each in old if each not in new_ones]
+    renamed = {}
+    for name, shape in (each for each in new if each not in old_ones):
+        if was := next((each for each in gone if each[1] == shape), None):
+            gone.remove(was)
+            renamed[name, shape] = was[0]
+    return renamed

@@ -187,3 +187,41 @@ def test_a_request_that_edits_the_adapter_answers_for_it(tmp_path):
     assert lab("compare", "HEAD").status == 1
     lab.commit()
     assert lab("compare", "HEAD^!").status == 1
+
+
+def test_a_remembered_reply_hides_no_commit_that_happens_to_match_it(lab, toolchain):
+    toolchain(2)
+    comment(lab)
+    assert lab("run").status == 0
+    toolchain(1)
+    bad = lab.choose(a=SLOW)
+    for command in (["compare", "HEAD^!"], ["run"]):
+        assert [f["commit"] for f in lab(*command, "--json").findings if f["verdict"] == "regressed"] == [bad]
+
+
+def test_wrong_output_that_came_with_a_toolchain_breaks_no_commit(lab, fake, toolchain):
+    fake.broken = {200}
+    toolchain(2)
+    comment(lab)
+    result = lab("run", "--json")
+    assert (result.status, result.rows("verdict")) == (2, [("unmeasured",)])
+    assert "something outside git has changed" in result.json["doubt"]
+
+
+@pytest.mark.parametrize("command", [["compare", "HEAD^!"], ["run"]])
+def test_a_commit_that_drops_a_file_from_the_paths_answers_for_it(tmp_path, command):
+    lab = Lab(tmp_path / "r", '[heuristics]\npaths = ["heuristics", "tuned"]')
+    lab.write("tuned", "")
+    lab.git("add", "--all")
+    amend(lab, FLAGGED.replace("'--small' in sys.argv", "not pathlib.Path('tuned').exists()"))
+    lab.write("tilewatch.toml", 'suite = "layers.csv"')
+    lab.commit()
+    assert lab(*command).status == 1
+
+
+def test_nothing_stands_in_for_a_request_whose_own_command_fails(lab):
+    lab.switch("--create", "topic")
+    lab.write("tilewatch.toml", 'suite = "layers.csv"\n[heuristics]\ncommand = ["{python}", "-m", "typo"]')
+    lab.commit()
+    lab.switch("main")
+    assert lab("compare", "main...topic", "--json").rows("verdict") == [("broken",)]

@@ -1,6 +1,7 @@
 """Whatever decides what a runner runs is a change. What does not count, the runner cannot read."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -184,3 +185,38 @@ def test_a_command_that_names_the_working_tree_is_refused(lab):
     start(lab)
     result = completed(lab, "run")
     assert result.status == 2 and "Write runner.py instead" in result.err
+
+
+def test_a_gate_notices_a_runner_that_reads_what_is_not_even_exported(lab):
+    settings(lab, runner=["runner.py"])
+    lab.write("runner.py", RUNNER.replace("COST", FROM_FILE))
+    start(lab)
+    lab.write("runtime/cost", "5")
+    assert completed(lab, "compare", "HEAD").status == 2
+
+
+def test_an_edit_to_the_adapter_keeps_the_baseline(lab):
+    settings(lab, adapter=["choose.py"], runner=["runner.py"])
+    start(lab)
+    assert completed(lab, "run").status == 0
+    lab.write("choose.py", CHOOSE.replace('json.load(open("params.json"))', '{"cost": 5}'))
+    assert_caught(lab, ["run"])
+
+
+def test_series_and_acceptances_go_on_when_every_program_gets_a_new_key(lab):
+    settings(lab, runner=["runner.py"])
+    start(lab)
+    lab.write("params.json", '{"cost": 2}')
+    intended = lab.commit()
+    lab.write("params.json", '{"cost": 4}')
+    bad = lab.commit()
+    before = completed(lab, "run", "--json")
+    completed(lab, "accept", intended, "--why=intended")
+    # Without its patches and its commit, only the keys of its programs are left to know it by.
+    path = lab.root / "tilewatch-accepted.toml"
+    path.write_text(re.sub(r"(?s)patches = \[.*?\]", "", path.read_text()).replace(intended, "0" * 40))
+    settings(lab, runner=["runner.py", "runtime"])
+    after = completed(lab, "run", "--json")
+    assert set(after.rows("commit", "status")) == {(intended, "accepted"), (bad, "open")}
+    assert after.findings[0]["after"]["key"] != before.findings[0]["after"]["key"]
+    assert not after.json["events"]

@@ -136,12 +136,12 @@ def test_a_gate_whose_base_fails_on_the_device_cannot_tell(lab, fake, fault):
     [
         ("broken", False, 500, 1),
         ("broken", False, 100, 0),
-        ("crashing", True, 500, 1),
-        ("crashing", True, 100, 0),
+        ("crashing", True, 500, 2),
+        ("beyond", True, 100, 2),
         ("crashing", False, 100, 2),
     ],
 )
-def test_a_gate_steps_over_a_base_only_if_its_fault_is_established(lab, fake, fault, nightly, cost, status):
+def test_a_gate_steps_over_a_base_only_for_wrong_output(lab, fake, fault, nightly, cost, status):
     setattr(fake, fault, {50})
     lab.choose(a=costing(50))
     if nightly:
@@ -248,4 +248,14 @@ def test_nothing_stands_in_for_a_missing_gpu_unless_it_is_named_or_the_gpu_retir
     assert lab("run", f"--device={next(iter(left)).name}").status == 0
     assert lab("run").status == 2
     lab("retire", "Card", "--why=sold")
-    assert lab("run").status == answer() == 0
+    assert answer() == lab("run").status == answer() == 0
+
+
+@pytest.mark.parametrize(("measured", "status"), [(True, 1), (False, 2)])
+def test_a_run_of_one_layer_vouches_for_no_other(lab, answer, measured, status):
+    lab("run")
+    lab.choose(a=SLOW)
+    if measured:
+        lab("run")
+    lab("run", "--layer=b")
+    assert answer() == status

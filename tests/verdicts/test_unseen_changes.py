@@ -139,3 +139,15 @@ def test_a_search_says_that_it_misses_a_gain_that_came_and_went(lab):
     lab.choose(a=costing(50)), lab.choose(a=costing(100))
     result = lab("run", "--search", "--json")
     assert result.status == 0 and "A gain that came and went is missed too" in " ".join(result.json["notes"])
+
+
+@pytest.mark.parametrize(("cost", "status"), [(50, 0), (80, 1)])
+@pytest.mark.parametrize("others", [[], ["one"]])
+def test_a_renamed_layer_is_held_to_what_it_had_under_its_old_name(lab, twins, cost, status, others):
+    lab.layers(dict.fromkeys([*others, "old"], 64))
+    twins(old=costing(50))
+    lab("run")
+    del lab.table["old"]
+    lab.layers(dict.fromkeys([*others, "new"], 64))
+    twins(new=costing(cost))
+    assert lab("compare", "HEAD^!").status == lab("run").status == status

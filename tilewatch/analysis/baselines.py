@@ -134,9 +134,8 @@ def fix_beneath_acceptances(line: Line, walk: Walk, stop: Stop) -> Walk | None:
         for index, level in enumerate(walk.levels[depth + 1 :], depth + 1)
         for finding in (*level.doubts, *(() if index in accepted else level.losses))
     ]
-    return _with_fixes(line, walk._replace(levels=walk.levels[: depth + 1]), stop, ended).with_level(
-        stop, kept
-    )
+    walk = walk._replace(levels=walk.levels[: depth + 1]).with_level(stop, kept)
+    return _with_fixes(line, walk, stop, ended)
 
 
 def blame_several_steps(line: Line, walk: Walk, stop: Stop) -> Walk | None:
@@ -154,6 +153,7 @@ def blame_several_steps(line: Line, walk: Walk, stop: Stop) -> Walk | None:
     regressed = [step for step in stop.path if step.verdict == "regressed"]
 
     def explain(steps: Sequence[Finding]) -> bool:
+        """Whether what they leave of the loss may be within the threshold."""
         most = {step.commit: step.interval[1] for step in steps if step.interval}
         return bool(steps) and least_loss <= line.limit * prod(most.values())
 
@@ -166,9 +166,8 @@ def blame_several_steps(line: Line, walk: Walk, stop: Stop) -> Walk | None:
     # The loss lists the undecided steps among its commits, and speaks for them.
     walk = walk._replace(fixed=fixed).with_top(walk.top._replace(doubts=()))
     growing = not regressed and (stop.replaces or stop.step_from(walk.previous) is not None)
-    return walk.with_level(
-        stop, [*(step for step in regressed if step.commit != stop.commit), loss], growing=growing
-    )
+    on_branch = [step for step in regressed if step.commit != stop.commit]
+    return walk.with_level(stop, [*on_branch, loss], growing=growing)
 
 
 def join_small_steps(line: Line, walk: Walk, stop: Stop) -> Walk:
@@ -180,32 +179,26 @@ def join_small_steps(line: Line, walk: Walk, stop: Stop) -> Walk:
         return walk
     start = walk.levels[-2].fastest[0]
     direct = line.pair(start, stop)
-    # Without its level, the loss is found again at this stop.
-    return (
-        walk._replace(levels=walk.levels[:-1]) if direct and direct.decided else walk.wanting([(start, stop)])
-    )
+    if not direct or not direct.decided:
+        return walk.wanting([(start, stop)])
+    # Once its level is gone, `blame_several_steps` finds the loss again at this stop.
+    return walk._replace(levels=walk.levels[:-1])
 
 
 def doubt_what_is_not_shown(line: Line, walk: Walk, stop: Stop) -> Walk:
     """A kernel that is not shown to hold its level leaves an undecided finding, until pairs decide it."""
-    level, new = walk.top, [step for step in stop.path if not step.harmless]
-    # Earlier steps keep their own doubts. A doubt about a whole stretch moves to its last commit.
-    older = [finding for finding in level.doubts if not finding.commits]
-    if not new and _is_accepted(walk, stop):
+    if _is_accepted(walk, stop):
         return walk.with_level(stop)
-    if not new and all(finding.acceptances for finding in older):
+    level = walk.top
+    # Single steps keep their own doubts. A doubt about a whole stretch moves on to its last commit.
+    doubts = [each for each in (*level.doubts, *stop.path) if not each.commits and not each.harmless]
+    if all(step.acceptances for step in doubts):
         reference = next(each for each in level.fastest if not line.holds(each, stop))
-        new = [loss_along(line, line.trail(reference, stop), walk.findings)]
-    if (
-        new
-        and all(finding.acceptances for finding in new)
-        and (new[0].commits or stop.follows(walk.previous))
-    ):
-        return walk.with_top(level._replace(doubts=tuple(older))).with_level(stop, new)
-    if new and all(finding.acceptances for finding in (*older, *new)):
-        # A branch's steps were accepted, but that says nothing of the way from the mainline to the branch.
-        new.append(loss_along(line, line.trail(level.fastest[0], stop), walk.findings))
-    return walk.with_top(keep_fastest(line, level, stop)._replace(doubts=(*older, *new)))
+        stretch = loss_along(line, line.trail(reference, stop), walk.findings)
+        if stretch.acceptances:
+            return walk.with_top(level._replace(doubts=tuple(doubts))).with_level(stop, [stretch])
+        doubts.append(stretch)
+    return walk.with_top(keep_fastest(line, level, stop)._replace(doubts=tuple(doubts)))
 
 
 def keep_fastest(line: Line, level: Level, stop: Stop) -> Level:

@@ -66,13 +66,11 @@ def changes_in(timeline: Timeline, commits: Mapping[str, Commit], lineage: Linea
             )
 
 
-def changed_edges(timeline: Timeline, commits: Mapping[str, Commit]) -> Iterator[tuple[str, str]]:
-    """Each covered commit with each parent from which a choice differs. Failing parents are skipped."""
+def edges_of(timeline: Timeline, commits: Mapping[str, Commit]) -> Iterator[tuple[str, str]]:
+    """Each covered commit that answered with each parent, or else with that one's last ancestor that did."""
     for commit in timeline.covered:
-        snapshot = timeline.snapshots[commit]
-        for parent in () if snapshot.failure else commits[commit].parents:
-            base = last_answered(timeline, commits, parent)
-            if base and timeline.snapshots[base].identities != snapshot.identities:
+        for parent in () if timeline.snapshots[commit].failure else commits[commit].parents:
+            if base := last_answered(timeline, commits, parent):
                 yield commit, base
 
 

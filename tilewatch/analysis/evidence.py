@@ -99,11 +99,6 @@ class Evidence:
         own = (fault for fault in reversed(self._failures_since_success(layer, config)) if fault.by_nightly)
         return self.fault(layer, config) or next(own, None)
 
-    def is_established(self, layer: str, config: str) -> bool:
-        """Whether it has a `fault` that rests on more than one command's bad moment."""
-        faults = self._record(layer, config).faults if self.fault(layer, config) else ()
-        return any(fault.wrong_output or fault.by_nightly for fault in faults)
-
     def _failures_since_success(self, layer: str, config: str) -> list[Fault]:
         record = self._record(layer, config)
         return record.faults[len(record.faults) - record.faults_since_success :]

@@ -210,13 +210,11 @@ class DeviceHistory:
 
         Until it has run, an edit to such a file may be a change that its key knows nothing of.
         """
-        timeline, evidence = self.owners[series], self.evidence
-        choices = [timeline.choice(commit, series.layer) for commit in (self.tip, *timeline.snapshots)]
-        trees = {tree_of(choice.team_program) for choice in choices if choice and choice.team_program}
-        if len(trees) < 2 or not choices[0] or not (key := choices[0].runnable):
+        choice, evidence = self.owners[series].choice(self.tip, series.layer), self.evidence
+        if not (choice and choice.team_program and tree_of(choice.team_program) and (key := choice.runnable)):
             return False
         fault = evidence.fault(series.layer, key)
-        known_bad = fault and (fault.beyond_device or evidence.is_established(series.layer, key))
+        known_bad = fault and (fault.beyond_device or fault.wrong_output)
         return not (known_bad or evidence.is_right_on(self.testbed.id, series.layer, key))
 
     def is_vouched_for(self, finding: Finding) -> bool:

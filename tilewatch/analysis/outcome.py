@@ -135,7 +135,7 @@ def _tip(case: Case, scope: Scope, layer: Layer, unfixed: Sequence[Finding]) -> 
     if not history.reports_inherited and all(change.inherited for change in history.changes.get(series, ())):
         if history.rests_on_hidden_files(series):
             cause = lack.rstrip(".") or "the budget ended"
-            why = f"it is not shown to run without the files that changed: {cause}"
+            why = f"it is not shown to run on what counts for it: {cause}"
             return _Tip(scope, layer, "in doubt", f"{why}. Mend that, or choose other layers with --layer")
         return _Tip(scope, layer, "unchanged", "" if choice.runnable else lack)
     if lack and evidence.is_beyond_device(layer.key) and not history.defect(layer, choice):

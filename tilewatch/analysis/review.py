@@ -2,13 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from tilewatch.acceptance import Acceptance
 from tilewatch.analysis.accepted import with_acceptances
 from tilewatch.analysis.baselines import Walk, follow, is_walked
 from tilewatch.analysis.blame import fix_by_working_again, report_failing_tip
-from tilewatch.analysis.changes import failures_in, last_answered
+from tilewatch.analysis.changes import Change, failures_in, last_answered
 from tilewatch.analysis.environment import OutsideLoss
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.line import Line
@@ -30,7 +30,7 @@ class SeriesReview:
 @dataclass(frozen=True)
 class Review:
     series: Mapping[Series, SeriesReview]
-    findings: list[Finding] = field(default_factory=list)  # newest commit first
+    findings: list[Finding]  # newest commit first
 
     @property
     def questions(self) -> list[Question]:
@@ -72,7 +72,7 @@ def _review_series(
     history: DeviceHistory, series: Series, entries: Sequence[Acceptance], family: Mapping[str, int]
 ) -> SeriesReview:
     """`family` counts the timed changes of each commit."""
-    judged = (finding_for(history, change) for change in history.changes.get(series, ()))
+    judged = (finding_for(history, change) for change in _changes_of(history, series))
     steps = with_acceptances(history, entries, [step for step in judged if step])
     questions = [question for step in steps for question in _about_step(history, step, family[step.commit])]
     timed = history.owners[series].scope.timed or any(step.verdict != "unmeasured" for step in steps)
@@ -97,6 +97,21 @@ def _review_series(
     toolchain_losses, about_toolchain = _toolchain_losses(history, series)
     losses = [*(walk.driver_losses if walk else ()), *toolchain_losses]
     return SeriesReview(findings, [*questions, *about_toolchain], baseline, losses)
+
+
+def _changes_of(history: DeviceHistory, series: Series) -> Sequence[Change]:
+    """A commit with its parent's choice on record is a change too, if that parent now replies otherwise."""
+    changes, owner = history.changes.get(series, []), history.owners[series]
+    commits = {each.commit for each in history.rechecks.get(series, ()) if each.today}
+    hidden = [
+        Change(commit, owner, owner.scope.shape(series.layer), choice, inherited=False)
+        for commit in commits.difference(change.commit for change in changes)
+        if (choice := owner.choice(commit, series.layer))
+        and len(parents := history.commits[commit].parents) == 1
+        if (recheck := history.rechecks_at(series, commit).get(parents[0])) and recheck.today
+    ]
+    order = history.lineage.order
+    return sorted([*changes, *hidden], key=lambda change: order.get(change.commit, -1)) if hidden else changes
 
 
 def _about_step(history: DeviceHistory, step: Finding, family: int) -> list[Question]:

@@ -54,7 +54,7 @@ def finding_for(history: DeviceHistory, change: Change) -> Finding | None:
 def compare_with_last_that_worked(history: DeviceHistory, change: Change) -> Base | None:
     """A commit is compared with its first parent, or else with the last ancestor whose choice runs.
 
-    A gate does not step over a base that has failed only in front of it: that base may be the faster one.
+    A gate does not step over a base that crashes or does not fit: on a better day it may be the faster one.
     """
     timeline, parents = change.timeline, history.commits[change.commit].parents
     series = Series(timeline.scope.target.key, change.layer.key)
@@ -65,20 +65,15 @@ def compare_with_last_that_worked(history: DeviceHistory, change: Change) -> Bas
             break
         choice = timeline.choice(commit, series.layer)
         recheck = history.rechecks_at(series, change.commit).get(commit)
-        if (
-            recheck
-            and (today := recheck.today)
-            and (today.identity == change.after.identity or history.runs(series, today))
-        ):
-            choice = today
+        today = recheck.today if recheck else None
+        if today and (today.identity == change.after.identity or history.runs(series, today)):
+            return Base(commit, today, suspects)
         if choice and history.runs(series, choice):
             return Base(commit, choice, suspects)
         fault = history.evidence.fault(series.layer, choice.identity) if choice else None
         if choice and fault and not history.reports_inherited and commit not in timeline.covered:
-            established = history.evidence.is_established(series.layer, choice.identity)
-            if not (established and fault.beyond_device):
-                failing_base = failing_base or Base(commit, choice, suspects)
-            if not established:
+            failing_base = failing_base or Base(commit, choice, suspects)
+            if not fault.wrong_output:
                 break
         suspects = (commit, *suspects)
     return failing_base
@@ -152,6 +147,5 @@ def confirm_blame(history: DeviceHistory, finding: Finding) -> Finding:
         verdict="inconclusive",
         reason=reason,
         blames=(),
-        loss_ruled_out=finding.loss_ruled_out and not unstable,
         awaits_recheck=not unstable,
     )

@@ -183,7 +183,7 @@ class _Gate:
         followed = self.commits | ({tip: replace(self.commits[tip], parents=(base,))} if base else {})
 
         def fails(layer: Layer, choice: Choice) -> bool:
-            return self.evidence.is_established(layer.key, choice.identity)
+            return self.evidence.is_wrong_on(session.testbed.id, layer.key, choice.identity)
 
         while True:
             searches = session.project.searches and not base
@@ -244,7 +244,10 @@ def _changed(history: DeviceHistory) -> set[Series]:
 
 def _fails_before_range(history: DeviceHistory) -> bool:
     steps = ((series, step) for series in _changed(history) for step in history.line(series)[:1])
-    return any(history.evidence.is_established(series.layer, step.choice.identity) for series, step in steps)
+    return any(
+        history.evidence.is_wrong_on(history.testbed.id, series.layer, step.choice.identity)
+        for series, step in steps
+    )
 
 
 def _unchecked(history: DeviceHistory) -> list[Kernel]:

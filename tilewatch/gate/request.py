@@ -10,7 +10,7 @@ from tilewatch.commit import WORKING_TREE, short
 from tilewatch.errors import TilewatchError
 from tilewatch.history.export import TrackedPaths
 from tilewatch.history.trees import scratch_folder
-from tilewatch.layer import Layer
+from tilewatch.layer import Layer, former_names
 from tilewatch.project.project import Project
 from tilewatch.records.acceptances import Decisions, parse_decisions
 from tilewatch.settings import SETTINGS_FILE, Settings
@@ -31,7 +31,7 @@ class Request:
     def __init__(self, project: Project, base: str, end: str) -> None:
         self._project, self._ends = project, (base, end)
         self._old, self._new = self._side(base), self._side(end)
-        self._layers: list[set[tuple[str, str]]] = []  # of each side, if they differ
+        self._layers: list[dict[tuple[str, str], None]] = []  # each side's names and shapes, if they differ
 
     def widen_project(self) -> None:
         """If the request edits its settings or its suites, the project comes to cover both sides'."""
@@ -39,10 +39,13 @@ class Request:
             return
         for commit, side in zip(self._ends, (self._old, self._new), strict=True):
             suites = {name: self._suite(commit, name, content) for name, content in side.suites.items()}
-            self._layers.append({(layer.name, layer.key) for layers in suites.values() for layer in layers})
+            self._layers.append(
+                {(layer.name, layer.shape): None for layers in suites.values() for layer in layers}
+            )
             # A side without settings names no layers, but its threshold is the default one.
             defaults = self._project.settings.model_copy(update={"threshold": Settings().threshold})
             self._project.also_cover(side.settings or defaults, suites)
+        self._project.former_names = former_names(*self._layers)
 
     @property
     def own_retirements(self) -> list[Retirement]:
@@ -58,7 +61,7 @@ class Request:
             for key in old | new
             if old.get(key) != new.get(key)
         ]
-        before, after = self._layers if len(self._layers) == 2 else (set(), set())
+        before, after = map(set, self._layers or [{}, {}])
         for verb, layers in (("drops", before - after), ("adds", after - before if before else set())):
             edits += [
                 f"{verb} the layers {in_brief(sorted(name for name, _ in layers), _MOST_LISTED)}"

@@ -8,13 +8,14 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
 
-from tilewatch.choices import Choice, Scope, Snapshot
+from tilewatch.choices import Scope, Snapshot
 from tilewatch.commit import WORKING_TREE
 from tilewatch.errors import TilewatchError
 from tilewatch.files import cache_folder, digest, write_atomically
@@ -42,7 +43,8 @@ _Result = TypeVar("_Result")
 class ChoiceReader:
     """It adds the team's programs that it meets to `programs`. Without `check`, none is called illegal.
 
-    `ends` are the two sides of a comparison, if it reads for one.
+    `ends` are the two sides of a comparison, if it reads for one. `former_names` are the base's names for
+    layers, by the end's name and the shape.
     """
 
     def __init__(
@@ -52,7 +54,9 @@ class ChoiceReader:
         programs: dict[str, TeamProgram],
         check: bool = True,
         ends: Sequence[str] = (),
+        former_names: Mapping[tuple[str, str], str] | None = None,
     ) -> None:
+        self._former_names, self._formerly = former_names or {}, dict[Scope, Scope]()
         self._trees, self._device, self._programs, self._ends = trees, device, programs, ends
         self._parser = ReplyParser(check, trees.runner)
         self._absent = Snapshot(
@@ -90,11 +94,10 @@ class ChoiceReader:
 
         With `afresh`, no reply that an earlier command got is used.
         """
-        contents = {commit: tuple(v.content for v in each) for commit, each in self._look_up(commits).items()}
-        examples, sharing = (
-            {content: commit for commit, content in contents.items()},
-            Counter(contents.values()),
-        )
+        self._look_up(commits)
+        contents = {commit: self._what_decides(commit) for commit in commits}
+        examples = {content: commit for commit, content in contents.items()}
+        sharing = Counter(contents.values())
         jobs = [partial(self._read, commit, scopes, on_asking, afresh) for commit in examples.values()]
         found = {}
         for content, reading in zip(examples, self.in_parallel(jobs), strict=True):
@@ -107,6 +110,10 @@ class ChoiceReader:
         for snapshot in dict.fromkeys(s for _, snapshots in found.values() for s in snapshots.values()):
             self._programs.update({program.key: program for program in snapshot.team_programs})
         return {commit: found[content][1] for commit, content in contents.items()}
+
+    def are_alike(self, commits: Sequence[str]) -> bool:
+        """Whether they must all give the same replies."""
+        return len({*map(self._what_decides, self._look_up(commits))}) < 2
 
     def renew(self, commits: Sequence[str], scopes: Sequence[Scope]) -> bool:
         """Asks afresh what was only remembered. Returns whether any choice has changed since.
@@ -125,19 +132,20 @@ class ChoiceReader:
         With `twice`, each time is held against a second process that is asked in reverse.
         """
         versions = [self._answered[commit]] if commit in self._answered else self._look_up([commit])[commit]
+        asked = [self._as_named_at(commit, scope) for scope in scopes]
         while True:
-            readings = ((version, self._ask_again(version, scopes, twice)) for version in versions)
+            readings = ((version, self._ask_again(version, asked, twice)) for version in versions)
             version, snapshots = _first_that_answers(readings)
             versions = [version]
             for snapshot in snapshots.values():
                 self._programs.update(
                     {p.key: p for p in snapshot.team_programs if p.key not in self._programs}
                 )
-            yield snapshots
+            yield dict(zip(scopes, map(snapshots.__getitem__, asked), strict=True))
 
     def first_reply(self, commit: str, scope: Scope) -> Snapshot | None:
         """What this reader was told by the very build that `ask_again` will use."""
-        version = self._answered.get(commit)
+        version, scope = self._answered.get(commit), self._as_named_at(commit, scope)
         if not version or not self._trees.is_kept(version) or (version.content, scope) in self._recalled:
             return None
         return self._snapshots.get((version.content or "", scope))
@@ -169,10 +177,31 @@ class ChoiceReader:
     def _read(
         self, commit: str, scopes: Sequence[Scope], on_asking: Callable[[str], None] | None, afresh: bool
     ) -> tuple[Version, Snapshots]:
-        versions = self._versions[commit]
-        return _first_that_answers(
-            (each, self._read_version(each, scopes, on_asking, afresh)) for each in versions
+        asked = [self._as_named_at(commit, scope) for scope in scopes]
+        readings = (
+            (each, self._read_version(each, asked, on_asking, afresh)) for each in self._versions[commit]
         )
+        version, snapshots = _first_that_answers(readings)
+        return version, dict(zip(scopes, map(snapshots.__getitem__, asked), strict=True))
+
+    def _what_decides(self, commit: str) -> tuple[object, ...]:
+        """Equal for two commits that are asked alike and have the same content."""
+        return self._knows_former_names(commit), *(version.content for version in self._versions[commit])
+
+    def _knows_former_names(self, commit: str) -> bool:
+        return bool(self._former_names) and commit not in self._ends[1:]
+
+    def _as_named_at(self, commit: str, scope: Scope) -> Scope:
+        """Heuristics may answer by name, so the base of a change that renames a layer gets the old one."""
+        if not self._knows_former_names(commit):
+            return scope
+        if scope not in self._formerly:
+            names = [self._former_names.get((layer.name, layer.shape), layer.name) for layer in scope.layers]
+            layers = (
+                type(x)(**x.to_json() | {"name": name}) for x, name in zip(scope.layers, names, strict=True)
+            )
+            self._formerly[scope] = replace(scope, layers=tuple(layers))
+        return self._formerly[scope]
 
     def _read_version(
         self, version: Version, scopes: Sequence[Scope], on_asking: Callable[[str], None] | None, afresh: bool
@@ -270,14 +299,11 @@ class ChoiceReader:
             return
         repeats = math.ceil(_FEWEST_REPEATS / len(asked))
         seconds = min(_SECONDS_FOR_REPEATS, self._trees.settings.timeout / 2)
-        asked *= (
-            1 if self.is_costly(timed.values()) and not 0 < repeats * self._slowest_ask < seconds else repeats
-        )
+        quick = 0 < repeats * self._slowest_ask < seconds
+        asked *= repeats if quick or not self.is_costly(timed.values()) else 1
         replies = ask_where_known(tree.ask, [each[1] for each in asked], [each[2] for each in asked])
-        limits, replier = (
-            {scope: scope.target.limits(self._device) for scope in timed},
-            _replier(tree, version),
-        )
+        limits = {scope: scope.target.limits(self._device) for scope in timed}
+        replier = _replier(tree, version)
         for (scope, layer, _, choice), reply in zip(asked, replies, strict=True):
             if self._parser.parse(reply, layer, limits[scope], replier).identity != choice.identity:
                 raise CommandFailure(
@@ -332,21 +358,18 @@ class ChoiceReader:
         if key in self._snapshots_by_replies:
             return self._snapshots_by_replies[key]
         limits = scope.target.limits(self._device)
-        by_shape: dict[str, dict[str, Choice]] = defaultdict(dict)
-        for line, layer, request in zip(
-            replies.split("\n"), scope.asked, self._requests_of(scope)[0], strict=True
-        ):
-            by_shape[layer.key].setdefault(
-                layer.name, self._parser.parse(line, layer, limits, replier, request)
-            )
-        disputed = {
-            shape: {name: choice.identity for name, choice in choices.items()}
-            for shape, choices in by_shape.items()
-            if len(choices) > 1 and len({choice.identity for choice in choices.values()}) > 1
+        asked = zip(replies.split("\n"), scope.asked, self._requests_of(scope)[0], strict=True)
+        choices = {
+            layer.json_text: self._parser.parse(line, layer, limits, replier, request)
+            for line, layer, request in asked
         }
-        snapshot = Snapshot(
-            tuple(by_shape[layer.key][layer.name] for layer in scope.shapes), disputed=disputed
-        )
+        groups = [[choices[layer.json_text] for layer in layers] for layers in scope.layers_by_shape.values()]
+        disputed = {
+            column: identities
+            for column, group in enumerate(groups)
+            if len(group) > 1 and len({*(identities := tuple(choice.identity for choice in group))}) > 1
+        }
+        snapshot = Snapshot(tuple(group[0] for group in groups), disputed=disputed)
         # The text of the replies does not tell what is in the files that they name.
         depends_on_tree = snapshot.team_programs or replier.files.seen or replier.runtime
         return self._snapshots_by_replies.setdefault(

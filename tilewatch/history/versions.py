@@ -95,7 +95,9 @@ class Versions:
         usual = self.working if WORKING_TREE in ends else own["HEAD"]
         edits_adapter = bool(ends) and self._differ_in_adapter(*ends)
         recipes = {
-            commit: self._recipes(own[commit], usual, own_adapter=edits_adapter and commit in ends)
+            commit: self._recipes(
+                own[commit], usual, own_adapter=edits_adapter and commit in ends, judged=commit in ends[1:]
+            )
             for commit in commits
         }
         users: dict[Recipe, list[str]] = defaultdict(list)
@@ -113,7 +115,10 @@ class Versions:
         found = {commit: [version.content for version in each] for commit, each in self.of(commits).items()}
         return {commit: digest(contents) if any(contents) else None for commit, contents in found.items()}
 
-    def _recipes(self, own: Recipe | None, usual: Recipe | None, *, own_adapter: bool) -> list[Recipe]:
+    def _recipes(
+        self, own: Recipe | None, usual: Recipe | None, *, own_adapter: bool, judged: bool
+    ) -> list[Recipe]:
+        """The end of a comparison is `judged`, so nothing stands in where its own way fails."""
         working, own_runner = self.working, own.runner if own else None
         if working.runner and own_runner:
             # A path that the working tree's settings add is one that older runners may need too.
@@ -122,18 +127,20 @@ class Versions:
             )
             runner = working.runner.model_copy(update={"command": own_runner.command, "paths": paths})
             working = Recipe(working.heuristics, runner, own_runner=True)
-        theirs = own.heuristics if own else HeuristicsSettings()
-        fields = {name: getattr(theirs, name) for name in ("paths", "command", "build")}
-        committed = replace(working, heuristics=working.heuristics.model_copy(update=fields))
-        comparable = own and usual and bool(own_runner) == bool(working.runner)
-        if (
-            usual
-            and comparable
-            and (theirs.command, theirs.build) != (usual.heuristics.command, usual.heuristics.build)
-        ):
-            return [*dict.fromkeys([replace(committed, own_adapter=own_adapter), working])]
-        moved = [committed] if theirs.paths != working.heuristics.paths else []
-        return [*dict.fromkeys([replace(working, own_adapter=own_adapter), working, *moved])]
+        theirs = _how(own.heuristics if own else HeuristicsSettings())
+        committed = replace(working, heuristics=working.heuristics.model_copy(update=theirs))
+        # Replies of a commit from before the runner came are of another kind, and of no use now.
+        if own and usual and bool(own_runner) == bool(working.runner) and theirs != _how(usual.heuristics):
+            return [replace(committed, own_adapter=own_adapter), *([] if judged else [working])]
+        moved = [committed] if theirs["paths"] != working.heuristics.paths else []
+        return [
+            *dict.fromkeys(
+                [
+                    replace(working, own_adapter=own_adapter),
+                    *([] if judged and own_adapter else [working, *moved]),
+                ]
+            )
+        ]
 
     def _own_recipes(self, commits: Sequence[str]) -> dict[str, Recipe | None]:
         """None for a commit whose settings are missing, or never worked."""
@@ -172,6 +179,11 @@ class Versions:
                 WORKING_TREE
             ]
         return self._working_ids[path]
+
+
+def _how(settings: HeuristicsSettings) -> dict[str, object]:
+    """Those that decide what a commit replies."""
+    return {"paths": settings.paths, "command": settings.command, "build": settings.build}
 
 
 def _recipe_in(settings_file: bytes) -> Recipe | None:

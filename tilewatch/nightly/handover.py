@@ -1,13 +1,15 @@
 """Keeps the baselines that a run can no longer read, as after a rewrite or a change of settings."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 
 from tilewatch.analysis.lineage import first_parents
-from tilewatch.choices import Choice, Recheck, Series, Timeline
+from tilewatch.choices import Recheck, Series, Timeline
 from tilewatch.commit import Commit
 from tilewatch.finding import Reference
 from tilewatch.history.branches import branch_tips, is_on_a_branch
 from tilewatch.history.repository import Repository
+from tilewatch.layer import former_names
 from tilewatch.records.schema import Run, StoredBaseline, StoredHandover
 from tilewatch.records.store import Store
 
@@ -36,20 +38,22 @@ class Succession:
         if not last or not self._answers_differ(timelines):
             return found, []
         owners = {series: timeline for timeline in timelines for series in timeline.scope.series}
-        earlier = self._store.device(self._label, until=last).history.owners
+        earlier = self._store.device(self._label, until=last).history
+        known_requests = {
+            (t.scope.target, x.json_text) for t in earlier.current_timelines for x in t.scope.layers
+        }
         lost, new_replies = [], []
         for series, kept in self._baselines(last, timelines):
             now = owners[series].choice(kept.commit, series.layer) if series in owners else None
             if not now or now.identity == kept.choice.identity:
                 continue
-            asked = [
-                each[series].scope.shape(series.layer).json_text
-                for each in (owners, earlier)
-                if series in each
-            ]
-            if last.setup not in ("", setup) or asked[0] != asked[-1]:
+            scope = owners[series].scope
+            layers = scope.layers_by_shape[series.layer]
+            if last.setup not in ("", setup) or any(
+                (scope.target, x.json_text) not in known_requests for x in layers
+            ):
                 lost.append((series, kept))
-            elif _differ_in_more_than_key(kept.choice, now):
+            elif not now.is_rekeyed(kept.choice):
                 new_replies.append(
                     Recheck(series, kept.commit, kept.commit, "", recorded=kept.choice, today=now)
                 )
@@ -79,25 +83,26 @@ class Succession:
         return False
 
     def _baselines(self, run: Run, timelines: Sequence[Timeline]) -> Iterator[tuple[Series, Reference]]:
-        """A layer that has just got a series of its own starts with the baseline that it shared."""
+        """They follow a layer that was renamed, or that has just got a series of its own."""
         record = self._store.device(self._label, until=run)
-        baselines = dict(record.baselines)
-        for scope in (timeline.scope for timeline in timelines):
-            for layer in map(scope.shape, scope.apart):
-                shared = Series(scope.target.key, layer.shape)
-                if shared in baselines and any(
-                    x.name == layer.name for x in record.history.owners[shared].scope.layers
+        found = [*record.baselines.items()]
+        for new, old in product(timelines, record.history.current_timelines):
+            target = new.scope.target
+            earlier = {
+                (layer.name, layer.shape): layer for layer in old.scope.layers if old.scope.target == target
+            }
+            names = former_names(earlier, [(layer.name, layer.shape) for layer in new.scope.layers])
+            for layer in new.scope.layers:
+                was = earlier.get((names.get((layer.name, layer.shape), layer.name), layer.shape))
+                if (
+                    was
+                    and was.key != layer.key
+                    and (kept := record.baselines.get(Series(target.key, was.key)))
                 ):
-                    baselines.setdefault(Series(scope.target.key, layer.key), baselines[shared])
-        for series, baseline in baselines.items():
-            for kept in (Reference(baseline.commit, baseline.choice), *baseline.contenders):
-                yield series, kept
-
-
-def _differ_in_more_than_key(old: Choice, new: Choice) -> bool:
-    """A runner's program gets a new key when more comes to count for it, and is the same program still."""
-    was, now = old.team_program, new.team_program
-    return not (was and now and (was.definition, was.sources) == (now.definition, now.sources))
+                    found.append((Series(target.key, layer.key), kept))
+        for series, baseline in found:
+            for reference in (Reference(baseline.commit, baseline.choice), *baseline.contenders):
+                yield series, reference
 
 
 def _handover(run: Run, baselines: Sequence[tuple[Series, Reference]]) -> StoredHandover:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence, Set
 
-from tilewatch.analysis.changes import last_answered
+from tilewatch.analysis.changes import edges_of
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.review import review
 from tilewatch.choices import THE_COMMAND, Series
 from tilewatch.measuring.causes import measure_causes
-from tilewatch.measuring.devices import refuse_substitute_for_gpu
+from tilewatch.measuring.devices import MissingGPU, refuse_substitute_for_gpu
 from tilewatch.measuring.pairing import Pairer
 from tilewatch.measuring.rechecking import Edge, Rechecker
 from tilewatch.measuring.session import Session, open_session
@@ -41,6 +41,8 @@ def run(
                 report.notes.append(note)
             return report
     except Exception as error:
+        if isinstance(error, MissingGPU):
+            journal.measures_on(error.testbed)
         if project.settings.webhook:
             announce_failure(project.settings.webhook, describe(error), progress)
         raise
@@ -94,7 +96,11 @@ def _record_and_judge(session: Session, revisions: str | None) -> int:
     export = AsvExport(session, record, timelines, window.commits)
 
     rechecker.recheck(
-        history, [*_across_new_replies(history, reading.outdated), *_unstable_so_far(history, series)]
+        history,
+        [
+            *_across_new_replies(history, reading.outdated, {*reading.news.runs[-1].commits}),
+            *_unstable_so_far(history, series),
+        ],
     )
     with session.budget.only(_PART_FOR_PAIRS):
         pairer.settle()
@@ -110,23 +116,19 @@ def _record_and_judge(session: Session, revisions: str | None) -> int:
     return left
 
 
-def _across_new_replies(history: DeviceHistory, outdated: Sequence[tuple[Series, str]]) -> Iterator[Edge]:
+def _across_new_replies(
+    history: DeviceHistory, outdated: Sequence[tuple[Series, str]], new: Set[str]
+) -> Iterator[Edge]:
     """The changes that start from an outdated reply, and the baselines of the open losses before them."""
-    baselines = review(history).baselines if outdated else {}
+    baselines, order = review(history).baselines if outdated else {}, history.lineage.order
+    edges = {owner: [*edges_of(owner, history.commits)] for owner in {history.owners[s] for s, _ in outdated}}
     for series, base in outdated:
-        timeline, recorded = history.owners[series], history.recorded(series, base)
-        for commit in timeline.covered:
-            choice, parents = timeline.choice(commit, series.layer), history.commits[commit].parents
-            if not choice or not recorded or choice.identity == recorded.identity:
-                continue
-            if any(last_answered(timeline, history.commits, parent) == base for parent in parents):
-                references = baselines[series].open_against if series in baselines else ()
-                older = (
-                    c
-                    for c in references
-                    if history.lineage.order.get(c, -1) < history.lineage.order.get(commit, -1)
-                )
-                yield from (Edge(series, commit, each) for each in (base, *older))
+        for commit in (
+            commit for commit, parent in edges[history.owners[series]] if parent == base and commit in new
+        ):
+            references = baselines[series].open_against if series in baselines else ()
+            older = (each for each in references if order.get(each, -1) < order.get(commit, -1))
+            yield from (Edge(series, commit, each) for each in (base, *older))
 
 
 def _unstable_so_far(history: DeviceHistory, series: Set[Series]) -> Iterator[Edge]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, S
 from dataclasses import replace
 from itertools import count, repeat
 
-from tilewatch.analysis.changes import changed_edges
+from tilewatch.analysis.changes import edges_of
 from tilewatch.choices import UNREAD, Choice, Scope, Snapshot, Timeline
 from tilewatch.commit import WORKING_TREE, Commit, short
 from tilewatch.hardware import DeviceInfo
@@ -123,13 +123,24 @@ class HistoryReader:
                 )
                 for scope in scopes
             ]
-            # Two replies may differ only because one of them is remembered from before a new toolchain.
             timed = [timeline for timeline in timelines if timeline.scope.timed]
-            sides = {
-                side: None for timeline in timed for edge in changed_edges(timeline, commits) for side in edge
-            }
-            if not self.choices.renew([*sides], [timeline.scope for timeline in timed]):
+            sides = self._sides_to_renew(timed, commits)
+            if not self.choices.renew(sides, [timeline.scope for timeline in timed]):
                 return timelines
+
+    def _sides_to_renew(self, timelines: Sequence[Timeline], commits: Mapping[str, Commit]) -> list[str]:
+        """A reply that is remembered from before a new toolchain can make up a change, or hide one.
+
+        So both sides of each change are asked afresh. So is the range's base, if the range edits anything.
+        """
+        sides: dict[str, None] = {}
+        for timeline in timelines:
+            read = [commit for commit in timeline.covered if not timeline.snapshots[commit].failure]
+            for commit, base in edges_of(timeline, commits):
+                differ = timeline.snapshots[commit].identities != timeline.snapshots[base].identities
+                if differ or (base not in timeline.covered and not self.choices.are_alike([base, *read])):
+                    sides |= dict.fromkeys((commit, base))
+        return [*sides]
 
     def _readings(
         self,
@@ -204,8 +215,8 @@ def told_apart(scope: Scope, snapshots: Iterable[Snapshot], sharing: Collection[
     The series stays with the first layer whose name is among those `sharing` it so far, or the first of all.
     """
     keys = set()
-    for shape, identities in (each for snapshot in set(snapshots) for each in snapshot.disputed.items()):
-        layers = scope.layers_by_shape[shape]
-        keeper = min(layers, key=lambda layer: layer.name not in sharing)
-        keys |= {key_apart(layer) for layer in layers if identities[layer.name] != identities[keeper.name]}
+    for column, identities in (each for snapshot in set(snapshots) for each in snapshot.disputed.items()):
+        replies = [*zip(scope.layers_by_shape[scope.shapes[column].key], identities, strict=True)]
+        _, kept = min(replies, key=lambda reply: reply[0].name not in sharing)
+        keys |= {key_apart(layer) for layer, identity in replies if identity != kept}
     return scope.with_apart(keys)

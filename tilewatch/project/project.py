@@ -64,6 +64,7 @@ class Project:
         self.device_selector = self.overrides.device or self.settings.device
         self._given_suite = self._suite_from(folder, self.overrides.suite) if self.overrides.suite else None
         self.suite = self._given_suite or self.settings.suite
+        self.former_names: dict[tuple[str, str], str] = {}  # by name and shape, for the base of a gate
         self._other_targets: list[TargetEntry] = []
         self._suites: dict[str, tuple[Layer, ...]] = {}
 
@@ -76,7 +77,7 @@ class Project:
         self.trees.close()
 
     def reader(self, device: DeviceInfo | None, check: bool = True, ends: Sequence[str] = ()) -> ChoiceReader:
-        return ChoiceReader(self.trees, device, self.programs, check, ends)
+        return ChoiceReader(self.trees, device, self.programs, check, ends, self.former_names)
 
     def also_cover(self, settings: Settings, suites: Mapping[str, Sequence[Layer]]) -> None:
         """Adds the targets and layers of other settings, whose threshold counts if it is the stricter."""
@@ -160,9 +161,11 @@ class Project:
     def layers(self, suite: str) -> tuple[Layer, ...]:
         """The suite's layers that `--layer` selects."""
         patterns = self.overrides.layers
+        renamed = {(name, shape) for (_, shape), name in self.former_names.items()}
         return tuple(
             layer
             for layer in self._suite(suite)
+            if (layer.name, layer.shape) not in renamed
             if not patterns or any(matches(layer.name, pattern) for pattern in patterns)
         )
 

@@ -161,7 +161,8 @@ class ChoiceRecord:
             set()
         )  # scopes and commits whose snapshot's file is gone
         self.last_timed: set[Series] = set()  # by the last `run`, or else by stock asv
-        self._in_use: dict[tuple[str, str], Timeline] = {}  # by target and suite name
+        # By target and suite name. For those of the settings, the first is the whole suite's.
+        self._in_use: dict[tuple[str, str], list[Timeline]] = {}
         self._configured: dict[tuple[str, str], bool] = {}  # whether the settings time each of those
         for run in runs:
             self._replay(run, restorer)
@@ -174,20 +175,27 @@ class ChoiceRecord:
     def configured(self) -> set[Series]:
         """What the settings time."""
         timelines = (
-            self._in_use[slot] for slot, timed in self._configured.items() if timed and slot in self._in_use
+            self._in_use[slot][0]
+            for slot, timed in self._configured.items()
+            if timed and slot in self._in_use
         )
         return {series for timeline in timelines for series in timeline.scope.series}
 
     def removed_series(self) -> set[Series]:
         """A suite or target given only on the command line stays; one dropped from the settings goes."""
-        in_use = {series for timeline in self._in_use.values() for series in timeline.scope.series}
+        in_use = {
+            series
+            for group in self._in_use.values()
+            for timeline in group
+            for series in timeline.scope.series
+        }
         return {series for timeline in self.timelines.values() for series in timeline.scope.series} - in_use
 
     def _replay(self, run: Run, restorer: Restorer) -> None:
         context = set(run.context)
         if not run.overridden:
             self._in_use = {
-                slot: timeline for slot, timeline in self._in_use.items() if slot not in self._configured
+                slot: group for slot, group in self._in_use.items() if slot not in self._configured
             }
             self._configured = {(entry.target.key, entry.suite): entry.timed for entry in run.timelines}
         if is_last := run.by == "run" or not self.covered_by["run"]:
@@ -202,7 +210,9 @@ class ChoiceRecord:
             slot = (entry.target.key, entry.suite)
             passed_over = not entry.timed and self._configured.get(slot) and run.id != self._own_run
             timeline.scope = replace(scope, timed=True) if passed_over else scope
-            self._in_use[slot] = timeline
+            # A run that was narrowed, as by --layer, says nothing about the rest of what the settings name.
+            narrowed = run.overridden and slot in self._configured
+            self._in_use[slot] = [*self._in_use.get(slot, ()), timeline] if narrowed else [timeline]
             earlier = {
                 commit: timeline.snapshots[commit] for commit in run.commits if commit in timeline.snapshots
             }
@@ -220,11 +230,10 @@ class ChoiceRecord:
         self.covered_by[run.by].update(commit for commit in run.commits if commit not in context)
 
     def _note_new_keys(self, scope: Scope, rereads: Iterable[tuple[Snapshot, Snapshot]]) -> None:
-        """A team's program gets a new key when more comes to count for it, though its commit is the same."""
         for old, new in rereads:
             for layer, was, now in (
                 zip(scope.shapes, old.choices, new.choices, strict=False) if old is not new else ()
             ):
-                if was.team_program and now.team_program and was.identity != now.identity:
+                if now.is_rekeyed(was):
                     earlier = self.former_keys.get((layer.key, was.identity), ())
                     self.former_keys[layer.key, now.identity] |= {was.identity, *earlier}
