@@ -186,7 +186,7 @@ def test_a_request_that_edits_the_adapter_answers_for_it(tmp_path):
     lab.write("ask.py", source.replace("for line in", f"table['64'] = {SLOW}\nfor line in"))
     assert lab("compare", "HEAD").status == 1
     lab.commit()
-    assert lab("compare", "HEAD^!").status == 1
+    assert lab("compare", "HEAD^!").status == lab("bisect", "HEAD^", "HEAD").status == 1
 
 
 def test_a_remembered_reply_hides_no_commit_that_happens_to_match_it(lab, toolchain):

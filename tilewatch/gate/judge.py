@@ -86,9 +86,10 @@ def bisect(project: Project, good: str, bad: str, budget: Budget, progress: Prog
         )
     with open_session(project, budget, progress) as session:
         refuse_substitute_for_gpu(session)
-        reader = HistoryReader(project, session.testbed.device, progress)
+        device = session.testbed.device
+        reader = HistoryReader(project, device, progress, project.reader(device, ends=(start, end)))
         limited = project.overrides.targets
-        scopes = project.timed_scopes(session.testbed.device) if limited else reader.scopes([start, end])
+        scopes = project.timed_scopes(device) if limited else reader.scopes([start, end])
         evidence = session.store().evidence(session.testbed.device_label, project.threshold)
         span = Span(project, reader, start, end)
         report = _Gate(session, reader, span, reader.describe(covered), covered, evidence, "bisect").judge(

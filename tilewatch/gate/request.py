@@ -62,7 +62,13 @@ class Request:
             if old.get(key) != new.get(key)
         ]
         before, after = map(set, self._layers or [{}, {}])
-        for verb, layers in (("drops", before - after), ("adds", after - before if before else set())):
+        for (name, shape), former in self._project.former_names.items():
+            edits.append(f"renames {former} to {name}")
+            before, after = before - {(former, shape)}, after - {(name, shape)}
+        for verb, layers in (
+            ("drops", before - after),
+            ("adds", after - before if self._old.suites else set()),
+        ):
             edits += [
                 f"{verb} the layers {in_brief(sorted(name for name, _ in layers), _MOST_LISTED)}"
             ] * bool(layers)

@@ -95,9 +95,7 @@ class Versions:
         usual = self.working if WORKING_TREE in ends else own["HEAD"]
         edits_adapter = bool(ends) and self._differ_in_adapter(*ends)
         recipes = {
-            commit: self._recipes(
-                own[commit], usual, own_adapter=edits_adapter and commit in ends, judged=commit in ends[1:]
-            )
+            commit: self._recipes(own[commit], usual, own_adapter=edits_adapter, judged=commit in ends[1:])
             for commit in commits
         }
         users: dict[Recipe, list[str]] = defaultdict(list)

@@ -103,15 +103,16 @@ class Sampling:
 
     def run(self, questions: Sequence[Question]) -> None:
         for processes in range(1, _PROCESSES_IF_HARMLESS + 1):
+            if not questions:
+                return
             spread = self.session.usual_spread()
             still_open = [question for question in questions if not self._closes(question, spread)]
             if processes >= _PROCESSES_PER_ATTEMPT:
                 still_open = [*filter(self._looks_harmless, still_open)]
             self.session.progress.advance(len(questions) - len(still_open))
-            if not still_open or self.session.budget.spent:
-                return
-            questions = still_open
-            self.session.worker.restart()
+            questions = [] if self.session.budget.spent else still_open
+            if questions:
+                self.session.worker.restart()
 
     def pairs(self, question: Question, count: int) -> Pairs:
         """Raises `KernelFault`."""
