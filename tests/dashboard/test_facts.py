@@ -87,8 +87,8 @@ def test_a_lead_that_its_pairs_cannot_tell_from_noise_is_no_headroom(records, ba
     write_records(records.folders.evidence, Records(paired_runs=[lucky.swapped() if backwards else lucky]))
     assert Page("headroom").row("bert.up")[-1] == "already the best known"
 
-    clear = replace(lucky, at=time.time(), pairs=((1e-3, 0.8e-3),) * 48)
-    write_records(records.folders.evidence, Records(paired_runs=[clear]))
+    clear = [replace(lucky, at=time.time() + process, pairs=((1e-3, 0.8e-3),) * 48) for process in range(5)]
+    write_records(records.folders.evidence, Records(paired_runs=clear))
     assert Page("headroom").row("bert.up")[3] == "1.25x"
 
 
