@@ -15,14 +15,14 @@ from dashboard.commands import show_commands
 from dashboard.markup import note, show, tag
 from dashboard.source import Source
 from dashboard.view import View
-from tilewatch import wording
-from tilewatch.acceptance import Acceptance
-from tilewatch.errors import TilewatchError, describe_system_error
-from tilewatch.files import digest
-from tilewatch.finding import Finding
-from tilewatch.records.acceptances import editing, reopen
-from tilewatch.records.accepting import accept_findings
-from tilewatch.text import markdown_text
+from tilewatch.analysis import wording
+from tilewatch.analysis.finding import Finding
+from tilewatch.model.acceptance import Acceptance
+from tilewatch.model.errors import TilewatchError, describe_system_error
+from tilewatch.model.files import digest
+from tilewatch.model.text import markdown_text
+from tilewatch.store.acceptances import editing, reopen
+from tilewatch.store.accepting import accept_findings
 
 READ_ONLY = (
     "Read-only, because this dashboard listens beyond loopback. Use `tilewatch accept`, "

@@ -7,8 +7,8 @@ from dashboard.catalog import Placement
 from dashboard.markup import Content, note, section, tag
 from dashboard.tables import Column, Record, table
 from dashboard.view import View
-from tilewatch import wording
-from tilewatch.finding import Baseline
+from tilewatch.analysis import wording
+from tilewatch.analysis.finding import Baseline
 
 _Row = tuple[Placement, Baseline]
 

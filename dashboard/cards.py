@@ -8,9 +8,9 @@ from dashboard.finding_tables import Findings, commit_column, finding_values
 from dashboard.markup import Content, Html, note, separated, tag
 from dashboard.tables import Column, Record, table
 from dashboard.view import View
-from tilewatch import wording
+from tilewatch.analysis import wording
+from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.networks import NetworkEffect
-from tilewatch.finding import Finding
 
 _NETWORKS_SHOWN = 4
 

@@ -4,19 +4,19 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from tilewatch.acceptance import Acceptance
+from tilewatch.analysis.blame import unread_commits
+from tilewatch.analysis.finding import Baseline, Finding, by_commit
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.networks import network_of
 from tilewatch.analysis.statistics import judge
-from tilewatch.analysis.unread import unread_commits
-from tilewatch.choices import Scope, Series
-from tilewatch.finding import Baseline, Finding, by_commit
-from tilewatch.layer import Layer
-from tilewatch.records.comparisons import ComparisonRecord
-from tilewatch.records.device_record import DeviceRecord
-from tilewatch.records.nearby_git import NearbyGit
-from tilewatch.records.run_order import measured_order
-from tilewatch.records.store import Store
+from tilewatch.model.acceptance import Acceptance
+from tilewatch.programs.choices import Scope, Series
+from tilewatch.store.asv.nearby_git import NearbyGit
+from tilewatch.store.comparisons import ComparisonRecord
+from tilewatch.store.device_record import DeviceRecord
+from tilewatch.store.run_order import measured_order
+from tilewatch.store.store import Store
+from tilewatch.workloads.layer import Layer
 
 
 def only_read(finding: Finding) -> bool:
@@ -157,13 +157,13 @@ class Catalog:
             return False
         if finding.commit in commits or finding.undone_by in commits:
             return True
-        if finding.verdict != "regressed" or not finding.configs:
+        if finding.verdict != "regressed" or not finding.program_keys:
             return False
         device = self.devices[finding.device]
         last = next(run for run in reversed(device.runs) if run.by == "run")
         evidence = device.history.evidence
         first = [
-            each for each in evidence.judgements(finding.series.layer, *finding.configs) if each.decided
+            each for each in evidence.judgements(finding.series.layer, *finding.program_keys) if each.decided
         ][-1:]
         taken = [each for judgement in first for each in judgement.paired_runs]
         earlier = [each for each in taken if measured_order(each) < (last.number, last.at)]

@@ -8,8 +8,8 @@ import streamlit as st
 from dashboard import parts
 from tilewatch.analysis.between import timed_snapshots
 from tilewatch.analysis.lineage import ancestors
-from tilewatch.choices import Scope
-from tilewatch.records.device_record import DeviceRecord
+from tilewatch.programs.choices import Scope
+from tilewatch.store.device_record import DeviceRecord
 
 
 def command(device: DeviceRecord, scope: Scope, *words: str) -> str:

@@ -8,9 +8,9 @@ import streamlit as st
 from dashboard import parts, url
 from dashboard.catalog import Catalog
 from dashboard.markup import note, show, tag
-from tilewatch.commit import short
-from tilewatch.text import markdown_text
-from tilewatch.wording import counted
+from tilewatch.analysis.wording import counted
+from tilewatch.model.commit import short
+from tilewatch.model.text import markdown_text
 
 # A longer list makes the picker slow; any other commit can be typed.
 _LISTED, _SUGGESTED = 300, 8

@@ -11,10 +11,10 @@ from dashboard.markup import Content, Html, note, section, separated, show, tag
 from dashboard.program_view import fields_table, guilty_fields, launches, show_code
 from dashboard.tiling_picture import tiling_pictures
 from dashboard.view import View
-from tilewatch import wording
-from tilewatch.finding import Finding
-from tilewatch.kinds import TeamProgram
-from tilewatch.layer import Layer
+from tilewatch.analysis import wording
+from tilewatch.analysis.finding import Finding
+from tilewatch.programs import TeamProgram
+from tilewatch.workloads.layer import Layer
 
 
 def show_finding(view: View, finding: Finding) -> None:
@@ -81,7 +81,7 @@ def _side_by_side(panels: Mapping[str, Content]) -> Html:
 
 def _show_samples(view: View, finding: Finding, layer: Layer) -> None:
     evidence = view.catalog.history_of(finding).evidence
-    if not finding.configs or not (judgement := evidence.judgement(layer.key, *finding.configs)):
+    if not finding.program_keys or not (judgement := evidence.judgement(layer.key, *finding.program_keys)):
         return
     pairs = [(at, *pair) for at, taken in enumerate(judgement.paired_runs, 1) for pair in taken.pairs]
     paired_runs = wording.counted(len(judgement.paired_runs), "round")

@@ -9,11 +9,11 @@ from dashboard.catalog import only_read
 from dashboard.markup import Content, note, section, separated, show, tag
 from dashboard.tables import Column, Record, table
 from dashboard.view import View
-from tilewatch import wording
-from tilewatch.commit import Commit
-from tilewatch.finding import Finding, severity
-from tilewatch.records.device_record import DeviceRecord
-from tilewatch.target import OWN_TARGETS
+from tilewatch.analysis import wording
+from tilewatch.analysis.finding import Finding, severity
+from tilewatch.model.commit import Commit
+from tilewatch.model.hardware import OWN_TARGETS
+from tilewatch.store.device_record import DeviceRecord
 
 Findings = Sequence[Finding]
 RAISED_TITLE = "Raised by compare or bisect"

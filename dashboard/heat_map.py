@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from dashboard import parts
 from dashboard.markup import Html, separated, tag
-from tilewatch import wording
-from tilewatch.commit import Commit, short
-from tilewatch.finding import Finding
+from tilewatch.analysis import wording
+from tilewatch.analysis.finding import Finding
+from tilewatch.model.commit import Commit, short
 
 # By their classes in the style sheet.
 _HEATS = {

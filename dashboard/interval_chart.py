@@ -5,8 +5,8 @@ from math import log
 
 from dashboard import parts
 from dashboard.markup import Html, note, tag
-from tilewatch import wording
-from tilewatch.finding import Finding
+from tilewatch.analysis import wording
+from tilewatch.analysis.finding import Finding
 
 # The roundest first: where two would crowd, the earlier stays.
 _TICKS = (1, 10, 0.1, 100, 0.01, 1000, 2, 0.5, 5, 0.2, 20, 50, 1.5, 3, 1.25, 0.75, 1.1, 0.9, 1.05, 0.95)

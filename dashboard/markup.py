@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import streamlit as st
 
-from tilewatch.text import terminal_text
+from tilewatch.model.text import terminal_text
 
 
 class Html(str):

@@ -8,15 +8,15 @@ from dashboard import url
 from dashboard.catalog import only_read
 from dashboard.markup import Html, join, note, separated, tag
 from dashboard.view import View
-from tilewatch import wording
+from tilewatch.analysis import wording
+from tilewatch.analysis.finding import Finding, Status, Verdict, by_commit, severity
 from tilewatch.analysis.history import DeviceHistory
-from tilewatch.choices import Choice
-from tilewatch.commit import Commit, short
-from tilewatch.files import digest
-from tilewatch.finding import Finding, Status, Verdict, by_commit, severity
-from tilewatch.records.comparisons import ComparisonRecord
-from tilewatch.records.device_record import DeviceRecord
-from tilewatch.target import Target
+from tilewatch.model.commit import Commit, short
+from tilewatch.model.files import digest
+from tilewatch.model.hardware import Target
+from tilewatch.programs.choices import Choice
+from tilewatch.store.comparisons import ComparisonRecord
+from tilewatch.store.device_record import DeviceRecord
 
 GLYPHS: dict[Verdict, str] = {
     "regressed": "▼",

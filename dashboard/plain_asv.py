@@ -16,16 +16,16 @@ from dashboard import parts, tables, url
 from dashboard.charts import FASTER, LINE, NEUTRAL, SLOWER
 from dashboard.markup import Content, note, section, separated, show, tag
 from dashboard.tables import Column, Record, table
-from tilewatch import wording
-from tilewatch.commit import short
-from tilewatch.files import digest
-from tilewatch.records.asv_browse import AsvFolder, Point, Series, Standing, Step
-from tilewatch.text import markdown_text
+from tilewatch.analysis import wording
+from tilewatch.model.commit import short
+from tilewatch.model.files import digest
+from tilewatch.model.text import markdown_text
+from tilewatch.store.asv.browse import AsvFolder, Graph, GraphPoint, Shift, Standing
 
 
 class Found(NamedTuple):
-    series: Series
-    step: Step
+    series: Graph
+    step: Shift
     standing: Standing
 
 
@@ -71,7 +71,7 @@ def show_plain_asv(folder: AsvFolder, path: Path) -> None:
     _show_failures(folder, everything)
 
 
-def _day(point: Point) -> str:
+def _day(point: GraphPoint) -> str:
     return parts.day(point.date / 1000)
 
 
@@ -85,16 +85,16 @@ def _rank(found: Found) -> tuple[bool, float]:
     return not stands, -abs(log(_ratio(step.before, step.lasting if stands else step.after) or 1))
 
 
-def _series_id(series: Series) -> str:
+def _series_id(series: Graph) -> str:
     return digest(series.environment, series.parameters)[:8]
 
 
-def _series_link(series: Series) -> Content:
+def _series_link(series: Graph) -> Content:
     href = url.href("", machine=series.machine, benchmark=series.benchmark, case=_series_id(series))
     return [tag("a", series.benchmark, href=href), note(separated([series.label, series.environment]))]
 
 
-def _series_values(series: Series) -> Record:
+def _series_values(series: Graph) -> Record:
     return {
         "benchmark": series.benchmark,
         "parameters": series.label,
@@ -103,14 +103,14 @@ def _series_values(series: Series) -> Record:
     }
 
 
-def _unit(series: Series) -> str:
+def _unit(series: Graph) -> str:
     """A benchmark that has left the suite has only its name to tell. asv calls the lack of a unit "unit"."""
     name = series.benchmark.rpartition(".")[2].lower()
     by_name = "seconds" if name.startswith("time") else "bytes" if name.startswith(("mem", "peakmem")) else ""
     return "" if series.description.unit == "unit" else series.description.unit or by_name
 
 
-def _value(value: float, series: Series) -> str:
+def _value(value: float, series: Graph) -> str:
     unit = _unit(series)
     if unit == "seconds" and value > 0:
         return wording.duration(value) if value >= 1e-6 else f"{wording.figure(value * 1e9)} ns"
@@ -121,7 +121,7 @@ def _value(value: float, series: Series) -> str:
     return f"{value:{',.0f' if abs(value) >= 1000 else '.4g'}} {unit}".strip()
 
 
-def _show_series(folder: AsvFolder, everything: Sequence[Series], default: Series, higher: list[str]) -> None:
+def _show_series(folder: AsvFolder, everything: Sequence[Graph], default: Graph, higher: list[str]) -> None:
     names = {series.benchmark: series.benchmark for series in everything}
     benchmark = url.pick("Benchmark", "benchmark", names, default.benchmark, resets=["case"], pinned=True)
     cases = {_series_id(series): series for series in everything if series.benchmark == benchmark}
@@ -156,7 +156,7 @@ def _show_series(folder: AsvFolder, everything: Sequence[Series], default: Serie
         tables.download("points", lambda: (point._asdict() for point in series.points))
 
 
-def _show_chart(series: Series, *, by_date: bool, higher_is_better: bool) -> None:
+def _show_chart(series: Graph, *, by_date: bool, higher_is_better: bool) -> None:
     steps = {step.first_after: step for step in series.steps(higher_is_better=higher_is_better)}
     versions = set(series.version_changes)
     rows, line = [], 0
@@ -275,7 +275,7 @@ def _show_steps(steps: Sequence[Found]) -> None:
     table("steps", steps, columns, rows=10)
 
 
-def _show_failures(folder: AsvFolder, everything: Sequence[Series]) -> None:
+def _show_failures(folder: AsvFolder, everything: Sequence[Graph]) -> None:
     failures = [
         (series, failed)
         for series in everything
@@ -285,7 +285,7 @@ def _show_failures(folder: AsvFolder, everything: Sequence[Series]) -> None:
         return
     failures.sort(key=lambda found: -folder.ranks[found[1][-1].commit])
     section("Failures", "Cases that failed at some commit, the most recent first.")
-    columns: list[Column[tuple[Series, list[Point]]]] = [
+    columns: list[Column[tuple[Graph, list[GraphPoint]]]] = [
         Column("Benchmark", lambda f: _series_link(f[0]), lambda f: _series_values(f[0]), "long"),
         Column(
             "Last failed at",
@@ -297,5 +297,5 @@ def _show_failures(folder: AsvFolder, everything: Sequence[Series]) -> None:
     table("failures", failures, columns, rows=5)
 
 
-def _range(step: Step) -> str:
+def _range(step: Shift) -> str:
     return f"{short(step.last_before.commit)}..{short(step.first_after.commit)}"

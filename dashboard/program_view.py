@@ -7,13 +7,13 @@ import streamlit as st
 
 from dashboard import url
 from dashboard.markup import Content, Html, note, separated, show, tag
-from tilewatch import wording
-from tilewatch.finding import Finding
-from tilewatch.hardware import DeviceInfo
+from tilewatch.analysis import wording
+from tilewatch.analysis.finding import Finding
 from tilewatch.kernels.plan import TeamLaunch, TeamPlan
-from tilewatch.kinds import Program, TeamProgram, kind_of
-from tilewatch.kinds.team import LAUNCH, SOURCE
-from tilewatch.layer import Layer
+from tilewatch.model.hardware import DeviceInfo
+from tilewatch.programs import Program, TeamProgram, kind_of
+from tilewatch.programs.team import LAUNCH, SOURCE
+from tilewatch.workloads.layer import Layer
 
 _LANGUAGES = {"py": "python", "cl": "c", "c": "c", "h": "c", "cu": "cpp", "cpp": "cpp", "json": "json"}
 # Highlighting makes an element of every word, and a generated kernel can be megabytes long.
@@ -30,7 +30,7 @@ def fields_table(programs: Mapping[str, Program], finding: Finding | None = None
     guilty = guilty_fields(finding) if finding else ()
 
     def row(field: str) -> Html:
-        values = [wording.config_value(flat.get(field)) for flat in flats]
+        values = [wording.field_value(flat.get(field)) for flat in flats]
         if field in (SOURCE, LAUNCH):
             values = [*[""] * (len(flats) - 1), "changed"]
         same = len(values) > 1 and len(set(values)) == 1
@@ -80,7 +80,7 @@ def launches(layer: Layer, program: TeamProgram, device: DeviceInfo) -> Content:
 
 
 def _fact(name: str, value: object) -> Html:
-    return note(f"{name} ", tag("code", wording.config_value(value)[:2000]))
+    return note(f"{name} ", tag("code", wording.field_value(value)[:2000]))
 
 
 def _launch(launch: TeamLaunch, remark: str = "") -> Html:

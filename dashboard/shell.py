@@ -12,12 +12,12 @@ from dashboard.commands import show_commands
 from dashboard.markup import Html, note, separated, show, tag
 from dashboard.source import Source, edits_allowed
 from dashboard.view import View, current_view
-from tilewatch.commit import short
-from tilewatch.errors import TilewatchError
-from tilewatch.records.device_record import DeviceRecord
-from tilewatch.settings import SETTINGS_FILE
-from tilewatch.text import markdown_text
-from tilewatch.wording import age, counted
+from tilewatch.analysis.wording import age, counted
+from tilewatch.model.commit import short
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.settings import SETTINGS_FILE
+from tilewatch.model.text import markdown_text
+from tilewatch.store.device_record import DeviceRecord
 
 _FOLDER = Path(__file__).parent
 _POLL_SECONDS = 10

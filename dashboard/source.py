@@ -7,13 +7,13 @@ from pathlib import Path
 import streamlit as st
 
 from dashboard.catalog import Catalog
-from tilewatch.records import location
-from tilewatch.records.asv_browse import AsvFolder, browse_results
-from tilewatch.records.asv_format import result_paths
-from tilewatch.records.evidence_files import evidence_files
-from tilewatch.records.folders import Folders
-from tilewatch.records.latest import latest_store, records_stamp, stamp
-from tilewatch.records.nearby_git import NearbyGit
+from tilewatch.store import location
+from tilewatch.store.asv.browse import AsvFolder, browse_results
+from tilewatch.store.asv.format import result_paths
+from tilewatch.store.asv.nearby_git import NearbyGit
+from tilewatch.store.evidence_files import evidence_files
+from tilewatch.store.folders import Folders
+from tilewatch.store.latest import latest_store, records_stamp, stamp
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ import streamlit as st
 from dashboard import parts
 from dashboard.catalog import Catalog, only_read, pressing
 from dashboard.view import View
-from tilewatch import wording
-from tilewatch.commit import short
-from tilewatch.finding import Finding, by_commit
-from tilewatch.text import markdown_text
-from tilewatch.wording import counted
+from tilewatch.analysis import wording
+from tilewatch.analysis.finding import Finding, by_commit
+from tilewatch.analysis.wording import counted
+from tilewatch.model.commit import short
+from tilewatch.model.text import markdown_text
 
 _DOUBTS_LISTED = 4
 

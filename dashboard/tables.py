@@ -9,7 +9,7 @@ import streamlit as st
 
 from dashboard import url
 from dashboard.markup import Content, Html, plain_text, show, tag
-from tilewatch.text import csv_text
+from tilewatch.model.text import csv_text
 
 Item = TypeVar("Item")
 Record = Mapping[str, object]

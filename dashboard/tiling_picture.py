@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from dashboard.charts import ACCENT, NEUTRAL
 from dashboard.markup import Html, note, tag
-from tilewatch.config import Config
-from tilewatch.kinds import Program
-from tilewatch.layer import Layer
-from tilewatch.wording import counted
+from tilewatch.analysis.wording import counted
+from tilewatch.kernels.config import Config
+from tilewatch.programs import Program
+from tilewatch.workloads.layer import Layer
 
 _WIDTH, _HEIGHT = 480, 220
 # Lines that are closer than this many pixels would only darken the picture.

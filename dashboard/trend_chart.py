@@ -15,11 +15,11 @@ from dashboard import parts, url
 from dashboard.charts import DOUBT, FASTER, LINE, NEUTRAL, SLOWER, show_template, tooltips
 from dashboard.markup import Html, separated, tag
 from dashboard.view import View
-from tilewatch import wording
-from tilewatch.analysis.trends import Trend
-from tilewatch.commit import short
-from tilewatch.finding import Finding, by_commit
-from tilewatch.records.device_record import DeviceRecord
+from tilewatch.analysis import wording
+from tilewatch.analysis.finding import Finding, by_commit
+from tilewatch.analysis.levels import Trend
+from tilewatch.model.commit import short
+from tilewatch.store.device_record import DeviceRecord
 
 _WINDOWS = (100, 500, 2000)
 _CROSS = "M-1,-.6L-.6,-1L0,-.4L.6,-1L1,-.6L.4,0L1,.6L.6,1L0,.4L-.6,1L-1,.6L-.4,0Z"
@@ -68,7 +68,7 @@ def legend(*extra: tuple[str, str, str]) -> Html:
         ("✖", "slower", "broken"),
         ("◆", "alert", "undecided"),
         ("▲", "faster", "improved"),
-        ("●", "neutral", "equivalent config"),
+        ("●", "neutral", "equivalent choice"),
         ("┊", "neutral", "environment event"),
         *extra,
     ]

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 import streamlit as st
 
 from dashboard.markup import show, tag
-from tilewatch.text import markdown_text
+from tilewatch.model.text import markdown_text
 
 # A picker cuts off the end of a name that is too long for it. Longer ones than this are repeated below it.
 _ALWAYS_FITS = 20

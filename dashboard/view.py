@@ -9,11 +9,11 @@ from dataclasses import replace
 from functools import cached_property
 
 from dashboard.catalog import Catalog, Placement, only_read
+from tilewatch.analysis.finding import Finding, severity
 from tilewatch.analysis.networks import network_of
-from tilewatch.choices import Scope
-from tilewatch.finding import Finding, severity
-from tilewatch.layer import Layer
-from tilewatch.records.device_record import DeviceRecord
+from tilewatch.programs.choices import Scope
+from tilewatch.store.device_record import DeviceRecord
+from tilewatch.workloads.layer import Layer
 
 
 class View:

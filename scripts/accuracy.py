@@ -24,8 +24,8 @@ from scripts.equal_runners import equal_runner_verdicts
 from scripts.known_changes import KnownChange, arbitrary_changes, equal_changes, slowdowns, twin
 from scripts.planted_history import PlantedHistory
 from scripts.two_speeds import two_speed_verdicts
+from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.precompile import precompile
-from tilewatch.runners.opencl.discovery import select_device
 
 LAYERS_PER_COMMIT = 20
 CULPRIT_LEVEL = 1.25

@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tilewatch.runners.opencl.conda import Packages
+from tilewatch.device.opencl.conda import Packages
 
 if __name__ == "__main__":
     folder, names = Path(sys.argv[1]).absolute(), sys.argv[2:]

@@ -12,9 +12,9 @@ from scripts.kernel_speed_peers import (
     uses_in_a_row,
     wall_seconds,
 )
+from tilewatch.device.opencl.driver import Driver
 from tilewatch.kernels.operands import Array, Operands
-from tilewatch.layer import Layer
-from tilewatch.runners.opencl.driver import Driver
+from tilewatch.workloads.layer import Layer
 
 # The GPU spins this long while a graph is queued, as it does before our own kernels.
 _SPIN_CYCLES = 1_000_000

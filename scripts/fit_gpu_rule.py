@@ -20,9 +20,9 @@ from heuristics.gpu_depthwise import DepthwisePlan, DepthwisePlanner
 from heuristics.gpu_estimate import ALONE, Planner, Work
 from heuristics.gpu_product import ThreadPlan, ThreadPlanner
 from heuristics.gpu_tensor import TensorPlan, TensorPlanner
-from tilewatch.config import SUBGROUP_THREADS, Config, config_from_key, parse_config
+from tilewatch.kernels.config import SUBGROUP_THREADS, Config, config_from_key, parse_config
 from tilewatch.kernels.operands import Array
-from tilewatch.layer import Layer
+from tilewatch.workloads.layer import Layer
 
 # Costs lie in one vector, as logarithms so that they stay positive.
 NAMES = [

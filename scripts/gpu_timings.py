@@ -26,21 +26,20 @@ from scripts.kernel_speed_peers import empty_kernel
 from scripts.rule_score import OPERATIONS
 from scripts.tuned import first_choice
 from scripts.unseen_layers import unseen_layers
-from tilewatch.config import Config
+from tilewatch.device.bench import typical
 from tilewatch.device.lock import device_lock
-from tilewatch.device.sampling import typical
-from tilewatch.hardware import DeviceInfo
+from tilewatch.device.opencl.backend import LayerBuffers
+from tilewatch.device.opencl.discovery import select_device
+from tilewatch.device.opencl.driver import Driver
+from tilewatch.device.opencl.launches import run
+from tilewatch.device.opencl.runner import plan_job
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.operands import poisoned_output, random_operands
 from tilewatch.kernels.reference import Reference
 from tilewatch.kernels.space import neighbours
-from tilewatch.layer import Layer
-from tilewatch.runners.opencl.backend import LayerBuffers
-from tilewatch.runners.opencl.discovery import select_device
-from tilewatch.runners.opencl.driver import Driver
-from tilewatch.runners.opencl.launches import run
-from tilewatch.runners.opencl.runner import plan_job
-from tilewatch.suites import load_suite
-from tilewatch.target import Target
+from tilewatch.model.hardware import DeviceInfo, Target
+from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.suites import load_suite
 
 # How far each cost, and then each estimate, is moved at random so that unlike plans come first.
 _COST_DOUBT, _PLAN_DOUBT = 0.3, 0.04

@@ -12,10 +12,10 @@ from statistics import median
 
 from scripts.known_changes import own_choice
 from scripts.planted_history import Finished, PlantedHistory
-from tilewatch.config import Config, parse_config
-from tilewatch.files import cache_folder
-from tilewatch.runners.opencl.discovery import select_device
-from tilewatch.suites import load_suite
+from tilewatch.device.opencl.discovery import select_device
+from tilewatch.kernels.config import Config, parse_config
+from tilewatch.model.files import cache_folder
+from tilewatch.workloads.suites import load_suite
 
 CHANGES = 10
 

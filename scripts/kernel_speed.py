@@ -17,20 +17,20 @@ from scripts import onnx_runtime_peer
 from scripts.cuda_peer import cuda_libraries
 from scripts.kernel_speed_peers import Timing
 from scripts.tuned import first_choice, option_parser, summary, tune
-from tilewatch.config import Config
 from tilewatch.device.lock import device_lock
+from tilewatch.device.opencl.backend import LayerBuffers
+from tilewatch.device.opencl.discovery import select_device
+from tilewatch.device.opencl.driver import Driver
+from tilewatch.device.opencl.launches import BoundKernel, run
+from tilewatch.device.opencl.runner import plan_job
 from tilewatch.device.precompile import precompile
+from tilewatch.device.process import kernel_cache
 from tilewatch.device.worker import Worker
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.operands import Operands
 from tilewatch.kernels.plan import KernelPlan, Launch
-from tilewatch.layer import Dtype, Layer
-from tilewatch.runners.opencl.backend import LayerBuffers
-from tilewatch.runners.opencl.discovery import select_device
-from tilewatch.runners.opencl.driver import Driver
-from tilewatch.runners.opencl.launches import BoundKernel, run
-from tilewatch.runners.opencl.runner import plan_job
-from tilewatch.runners.process import kernel_cache
-from tilewatch.suites import load_suite
+from tilewatch.workloads.layer import Dtype, Layer
+from tilewatch.workloads.suites import load_suite
 
 STANDARD = {layer.name: layer for layer in load_suite("standard") if layer.dtype == "f32"}
 LARGE = {layer.name: layer for layer in load_suite("large")}

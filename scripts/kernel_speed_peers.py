@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
+from tilewatch.device.opencl.driver import Driver
+from tilewatch.device.opencl.launches import BoundKernel, run
 from tilewatch.kernels.operands import Array, Operands, poisoned_output, random_operands
 from tilewatch.kernels.plan import KernelPlan, Launch
 from tilewatch.kernels.reference import Reference
-from tilewatch.layer import Layer
-from tilewatch.runners.opencl.driver import Driver
-from tilewatch.runners.opencl.launches import BoundKernel, run
+from tilewatch.workloads.layer import Layer
 
 # OpenBLAS keeps its threads spinning for about 0.1 s after a call.
 ROUND_SECONDS, GPU_ROUND_SECONDS = 0.3, 0.05

@@ -9,18 +9,17 @@ from statistics import median
 from typing import NamedTuple
 
 import heuristics
-from tilewatch.config import Config, parse_config
+from tilewatch.device.faults import BeyondDevice
 from tilewatch.device.precompile import precompile
 from tilewatch.device.worker import Worker
-from tilewatch.errors import IllegalConfig
-from tilewatch.hardware import DeviceInfo
+from tilewatch.kernels.config import Config, parse_config
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.kernels.legality import check_config
 from tilewatch.kernels.space import neighbours
-from tilewatch.layer import Layer
-from tilewatch.runners.faults import BeyondDevice
-from tilewatch.suites import load_suite
-from tilewatch.target import Target
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.model.hardware import DeviceInfo, Target
+from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.suites import load_suite
 
 # A slowdown stands for a level only if its measured ratio is this close; for a small one, closer.
 TOLERANCE = 0.01
@@ -49,7 +48,7 @@ def twin(layer: Layer, config: Config, device: DeviceInfo) -> Config:
 
 def _has_twin(layer: Layer, config: Config, device: DeviceInfo) -> bool:
     if 1 in config.workgroup[1:] and config.walk_order == "XYZ":
-        with suppress(IllegalConfig):
+        with suppress(IllegalProgram):
             other = config.replace(walk_order="XZY")
             check_config(layer, other, Target(device.kind).limits(device))
             return plan_kernel(layer, other, device) != plan_kernel(layer, config, device)

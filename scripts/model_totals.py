@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from tilewatch.suites.onnx_model import read_onnx
+from tilewatch.workloads.onnx.model import read_onnx
 
 
 def profile(model: Path, inputs: Path) -> list[dict[str, Any]]:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from scripts.kernel_speed_peers import Timing, channels_first, check_loosely, median_when_warm, wall_seconds
+from tilewatch.device.opencl.driver import Driver
 from tilewatch.kernels.operands import Array, Operands
 from tilewatch.kernels.reference import Reference
-from tilewatch.layer import Layer
-from tilewatch.runners.opencl.driver import Driver
+from tilewatch.workloads.layer import Layer
 
 _ZERO_POINT = np.array(128, np.uint8)
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from platformdirs import user_data_path
 
-from tilewatch.config import Config
-from tilewatch.files import cache_folder
-from tilewatch.layer import Layer
-from tilewatch.suites import write_layer_file
+from tilewatch.kernels.config import Config
+from tilewatch.model.files import cache_folder
+from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.suites import write_layer_file
 
 _PACKAGE = Path(__file__).resolve().parents[1] / "heuristics"
 _HOOK = """

@@ -7,11 +7,11 @@ import argparse
 from collections import defaultdict
 from pathlib import Path
 
-from tilewatch.demo.story import STORY
-from tilewatch.finding import Finding
-from tilewatch.records.folders import Folders
-from tilewatch.records.store import Store
-from tilewatch.wording import layer_label
+from tilewatch.analysis.finding import Finding
+from tilewatch.analysis.wording import layer_label
+from tilewatch.commands.demo.story import STORY
+from tilewatch.store.folders import Folders
+from tilewatch.store.store import Store
 
 
 def cell(finding: Finding | None) -> str:

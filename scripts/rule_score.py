@@ -9,10 +9,10 @@ from scripts.kernel_speed_peers import empty_opencl_launch
 from scripts.tuned import first_choice, option_parser, summary, tune
 from scripts.unseen_layers import unseen_layers
 from tilewatch.device.lock import device_lock
+from tilewatch.device.opencl.discovery import select_device
+from tilewatch.device.opencl.driver import Driver
 from tilewatch.device.worker import Worker
 from tilewatch.kernels.generate import plan_kernel
-from tilewatch.runners.opencl.discovery import select_device
-from tilewatch.runners.opencl.driver import Driver
 
 TARGETS = {"cpu": (0.9, 0.6), "gpu": (0.94, 0.7)}  # for the mean, and for the worst layer
 OPERATIONS = {"cpu": (10**7, 6 * 10**8), "gpu": (10**7, 2 * 10**9)}

@@ -12,17 +12,16 @@ from typing import Literal
 
 import numpy as np
 
-from tilewatch.choices import Choice, Scope, Snapshot, Timeline
-from tilewatch.commit import Commit
-from tilewatch.config import config_from_key, parse_config
-from tilewatch.hardware import DeviceInfo
-from tilewatch.layer import Layer
-from tilewatch.measurements import Best, PairedRun, Testbed, Timing
-from tilewatch.records.evidence_files import write_records
-from tilewatch.records.folders import Folders
-from tilewatch.records.schema import Records, Run
-from tilewatch.records.timelines import store_timeline
-from tilewatch.target import Target
+from tilewatch.kernels.config import config_from_key, parse_config
+from tilewatch.model.commit import Commit
+from tilewatch.model.hardware import DeviceInfo, Target
+from tilewatch.model.measurements import Best, PairedRun, Testbed, Timing
+from tilewatch.programs.choices import Choice, Scope, Snapshot, Timeline
+from tilewatch.store.evidence_files import write_records
+from tilewatch.store.folders import Folders
+from tilewatch.store.schema import Records, Run
+from tilewatch.store.timelines import store_timeline
+from tilewatch.workloads.layer import Layer
 
 BEST_TILE = 8
 # About as many as a run takes on a shared CPU.

@@ -8,13 +8,12 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from heuristics.protocol import reply_to
-from tilewatch.config import Config, config_from_key, parse_config
+from tilewatch.commands.tuning.search import Task, search
 from tilewatch.device.precompile import CompilePool
 from tilewatch.device.worker import Worker
-from tilewatch.hardware import DeviceInfo
-from tilewatch.layer import Layer
-from tilewatch.target import Target
-from tilewatch.tuning.search import Task, search
+from tilewatch.kernels.config import Config, config_from_key, parse_config
+from tilewatch.model.hardware import DeviceInfo, Target
+from tilewatch.workloads.layer import Layer
 
 
 def option_parser(description: str | None) -> argparse.ArgumentParser:
@@ -42,7 +41,7 @@ def tune(worker: Worker, layers: Sequence[Layer], budget: float, file: Path | No
             found = search(
                 worker, pool, tasks, lambda _, trial: trials.append(trial), time.monotonic() + budget
             )
-        best |= {layer: trial.config for layer, trial in zip(layers, found, strict=True) if trial}
+        best |= {layer: trial.program for layer, trial in zip(layers, found, strict=True) if trial}
         print(f"{len(trials)} trials on {len(layers)} layers in at most {budget:.0f} s", flush=True)
     if file:
         file.write_text(

@@ -6,15 +6,15 @@ The tuner gets no seeds. Both winners are timed again, in pairs, in fresh proces
 import argparse
 from statistics import median
 
-from tilewatch.config import Config
+from tilewatch.commands.tuning.search import Task, search
+from tilewatch.device.faults import BeyondDevice
 from tilewatch.device.lock import device_lock
+from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.precompile import CompilePool
 from tilewatch.device.worker import Worker
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.space import all_configs, starting_configs
-from tilewatch.layer import Layer
-from tilewatch.runners.faults import BeyondDevice
-from tilewatch.runners.opencl.discovery import select_device
-from tilewatch.tuning.search import Task, search
+from tilewatch.workloads.layer import Layer
 
 TARGET = 1.05
 LAYERS = [
@@ -76,14 +76,14 @@ def fresh_ratio(worker: Worker, layer: Layer, baseline: Config, config: Config) 
 def compare(worker: Worker, pool: CompilePool, layer: Layer) -> float:
     """Prints the layer's row, and returns the tuned time over the exhaustive search's."""
     tried: set[Config] = set()
-    (tuned,) = search(worker, pool, [Task(layer)], lambda _, trial: tried.add(trial.config))
+    (tuned,) = search(worker, pool, [Task(layer)], lambda _, trial: tried.add(trial.program))
     if tuned is None:
         raise SystemExit(f"no config of {layer.key} runs on this device")
     configs = list(all_configs(layer, worker.device))
     pool.compile([(layer, config) for config in configs])
     best = exhaustive_best(worker, layer, configs)
     start = fresh_ratio(worker, layer, best, starting_configs(layer, worker.device)[0])
-    ratio = fresh_ratio(worker, layer, best, tuned.config)
+    ratio = fresh_ratio(worker, layer, best, tuned.program)
     print(f"| {layer.key} | {len(tried)} of {len(configs)} | {start:.3f} | {ratio:.3f} |", flush=True)
     return ratio
 

@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tilewatch.analysis.evidence import Evidence
-from tilewatch.analysis.questions import Question
 from tilewatch.analysis.statistics import COMMIT_ALPHA, Judgement
-from tilewatch.layer import Layer
-from tilewatch.measuring.pairing import Pairs, Sampling
-from tilewatch.measuring.session import Session, open_session
-from tilewatch.progress import Budget, Progress
-from tilewatch.project.project import Project
+from tilewatch.analysis.verdicts import Question
+from tilewatch.model.progress import Budget, Progress
+from tilewatch.tracking.pairing import Pairs, Sampling
+from tilewatch.tracking.project import Project
+from tilewatch.tracking.session import Session, open_session
+from tilewatch.workloads.layer import Layer
 
 _SPEEDS, _NOISE = (1.0, 1.12), 0.002
 _SETTINGS = '[runner]\ncommand = ["{python}", "runner.py"]\npaths = ["runner.py"]\n'

@@ -3,7 +3,7 @@
 import random
 from typing import Any
 
-from tilewatch.layer import Dtype, Layer, Op
+from tilewatch.workloads.layer import Dtype, Layer, Op
 
 _OPS: tuple[Op, ...] = ("matmul", "conv2d", "depthwise", "conv2d", "matmul", "conv2d", "depthwise", "add")
 _DTYPES: tuple[Dtype, ...] = ("f32", "i8", "f32", "f16", "f32")

@@ -4,10 +4,10 @@ import os
 import subprocess
 import sys
 
-from tilewatch.files import cache_folder
-from tilewatch.records.asv_catalog import case_of
-from tilewatch.records.asv_format import load_result
-from tilewatch.records.asv_names import BENCHMARK
+from tilewatch.model.files import cache_folder
+from tilewatch.store.asv.catalog import case_of
+from tilewatch.store.asv.format import load_result
+from tilewatch.store.asv.names import BENCHMARK
 
 
 def asv(root, *arguments, **variables):

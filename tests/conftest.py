@@ -36,5 +36,5 @@ def fake(monkeypatch, tmp_path):
     """Commands run in this process measure on a fake clock."""
     runner = FakeRunner()
     monkeypatch.setenv("TILEWATCH_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("tilewatch.runners.selection.OpenCLRunner", runner.as_opencl)
+    monkeypatch.setattr("tilewatch.device.selection.OpenCLRunner", runner.as_opencl)
     return runner

@@ -2,11 +2,11 @@
 
 import random
 
-from tilewatch.hardware import DeviceInfo
-from tilewatch.runners.child import Failure, Refused, WrongOutput
-from tilewatch.runners.faults import DeviceError
-from tilewatch.runners.jobs import Job
-from tilewatch.runners.opencl.discovery import pick_device
+from tilewatch.device.child import Failure, Refused, WrongOutput
+from tilewatch.device.faults import DeviceError
+from tilewatch.device.jobs import Job
+from tilewatch.device.opencl.discovery import pick_device
+from tilewatch.model.hardware import DeviceInfo
 
 INFO = DeviceInfo(
     "Fake", "Nobody", "Fake", "1.0", "cpu", 2, 8, 1, 4096, 1 << 19, 1 << 30, 1 << 32, 0, 0, False, "none", 1

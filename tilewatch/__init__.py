@@ -1,10 +1,9 @@
 """A regression tracker for GPU tiling heuristics. What this file does not list is private."""
 
-from tilewatch import released
 from tilewatch.api import Options, bisect, compare, diff, explain, layers, report, run, sweep, time, tune
-from tilewatch.errors import TilewatchError
-from tilewatch.progress import Progress
-from tilewatch.version import __version__
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.progress import Progress
+from tilewatch.model.version import __version__
 
 __all__ = [
     "Options",
@@ -22,5 +21,3 @@ __all__ = [
     "time",
     "tune",
 ]
-
-released.install()

@@ -8,19 +8,19 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
-from tilewatch.errors import TilewatchError, describe_system_error, suggestion
-from tilewatch.progress import Budget, Progress
+from tilewatch.model.errors import TilewatchError, describe_system_error, suggestion
+from tilewatch.model.progress import Budget, Progress
 
 if TYPE_CHECKING:
-    from tilewatch.experiments.asking import Fields
-    from tilewatch.experiments.curve import Curve
-    from tilewatch.experiments.timing import Timings
-    from tilewatch.inspection.diff import Diff
-    from tilewatch.inspection.explain import Explanation
-    from tilewatch.project.project import Project
-    from tilewatch.reporting import Report
-    from tilewatch.suites.model_layers import ModelLayers
-    from tilewatch.tuning.tune import Tuning
+    from tilewatch.commands.diff import Diff
+    from tilewatch.commands.experiments.asking import Fields
+    from tilewatch.commands.experiments.curve import Curve
+    from tilewatch.commands.experiments.timing import Timings
+    from tilewatch.commands.explain import Explanation
+    from tilewatch.commands.report import Report
+    from tilewatch.commands.tuning.tune import Tuning
+    from tilewatch.tracking.project import Project
+    from tilewatch.workloads.model_layers import ModelLayers
 
 Folder = str | PathLike[str]
 Amount = str | float | None
@@ -51,8 +51,8 @@ def run(
     **options: Unpack[Options],
 ) -> Report:
     """Records and judges every commit that is not yet done on this device, and times the tip afresh."""
-    from tilewatch.records.folders import Folders
-    from tilewatch.records.journal import Journal
+    from tilewatch.store.folders import Folders
+    from tilewatch.store.journal import Journal
 
     # The journal comes first, so that settings which cannot be read count as a failed run too.
     with (
@@ -60,7 +60,7 @@ def run(
         Journal(Folders.around(Path(repository).resolve()), options.get("device")) as journal,
         _opened(repository, options, search) as project,
     ):
-        from tilewatch.nightly.run import run
+        from tilewatch.commands.nightly.run import run
 
         return run(project, journal, revisions, _budget(budget), progress or Progress())
 
@@ -74,7 +74,7 @@ def report(
     threshold: Amount = None,
 ) -> Report:
     """What is on record, for every device. It measures nothing, and needs neither git nor a device."""
-    from tilewatch.reporting import recorded_report
+    from tilewatch.commands.report import recorded_report
 
     with _explaining_system_errors():
         return recorded_report(Path(folder).resolve(), suite, _listed(targets), device, _threshold(threshold))
@@ -95,8 +95,8 @@ def compare(
 
     With `probe`, also that many of `probe_pool` generated layers, if their choices changed.
     """
-    from tilewatch.gate.judge import compare
-    from tilewatch.probing.probe import Probing
+    from tilewatch.commands.gate.judge import compare
+    from tilewatch.commands.probe import Probing
 
     probing = Probing(probe, probe_pool) if probe else None
     with _opened(repository, options) as project:
@@ -114,7 +114,7 @@ def bisect(
     **options: Unpack[Options],
 ) -> Report:
     """Names every commit after `good`, up to `bad`, that regressed."""
-    from tilewatch.gate.judge import bisect
+    from tilewatch.commands.gate.judge import bisect
 
     with _opened(repository, options, search) as project:
         return bisect(project, good, bad, _budget(budget), progress or Progress())
@@ -130,7 +130,7 @@ def diff(
     **options: Unpack[Options],
 ) -> Diff:
     """The choices that differ between two revisions, named as for `compare`. It times nothing."""
-    from tilewatch.inspection.diff import diff
+    from tilewatch.commands.diff import diff
 
     with _opened(repository, options) as project:
         return diff(project, first, second, probe_pool if probe else None)
@@ -140,7 +140,7 @@ def explain(
     repository: Folder, layer: str, commit: str | None = None, **options: Unpack[Options]
 ) -> Explanation:
     """What a commit, or the working tree, chooses for one layer, and the kernel that follows."""
-    from tilewatch.inspection.explain import explain
+    from tilewatch.commands.explain import explain
 
     with _opened(repository, options) as project:
         return explain(project, layer, commit)
@@ -158,8 +158,8 @@ def time(
     **options: Unpack[Options],
 ) -> Timings:
     """Pairs whole `configs`, and the rule's choice with each of `params` replaced, with the rule's choice."""
-    from tilewatch.experiments.asking import Written
-    from tilewatch.experiments.timing import time_choices
+    from tilewatch.commands.experiments.asking import Written
+    from tilewatch.commands.experiments.timing import time_choices
 
     written = [*Written.each_of("config", configs), *Written.each_of("params", params)]
     with _opened(repository, options) as project:
@@ -181,10 +181,10 @@ def sweep(
     **options: Unpack[Options],
 ) -> Curve:
     """Throughput along an axis such as `m=1:512`, where the choice changes, and the cliffs."""
-    from tilewatch.experiments.asking import Written
-    from tilewatch.experiments.axis import Axis
-    from tilewatch.experiments.sweep import Plan, sweep
-    from tilewatch.settings import parse_threshold
+    from tilewatch.commands.experiments.asking import Written
+    from tilewatch.commands.experiments.axis import Axis
+    from tilewatch.commands.experiments.sweep import Plan, sweep
+    from tilewatch.model.settings import parse_threshold
 
     written = [*Written.each_of("config", config), *Written.each_of("params", params)]
     plan = Plan(Axis.of(vary), points, parse_threshold(str(cliff)), written)
@@ -200,7 +200,7 @@ def tune(
     **options: Unpack[Options],
 ) -> Tuning:
     """Searches for each layer's fastest program, and compares the working tree's choice with it."""
-    from tilewatch.tuning.tune import tune
+    from tilewatch.commands.tuning.tune import tune
 
     with _opened(repository, options) as project:
         return tune(project, _budget(budget), progress or Progress())
@@ -219,7 +219,7 @@ def layers(
 
     The keywords stand for `--dim`, `--inputs`, `--set`, `--column` and `--ignore`.
     """
-    from tilewatch.suites import ListOptions, read_suite
+    from tilewatch.workloads.suites import ListOptions, read_suite
 
     options = ListOptions.of(values or {}, columns or {}, _listed(ignore))
     with _explaining_system_errors():
@@ -228,7 +228,7 @@ def layers(
 
 @contextmanager
 def _opened(repository: Folder, options: Options, search: bool = False) -> Iterator[Project]:
-    from tilewatch.project.project import Overrides, Project
+    from tilewatch.tracking.project import Overrides, Project
 
     if unknown := options.keys() - Options.__annotations__:
         raise TilewatchError(
@@ -261,12 +261,12 @@ def _listed(names: Sequence[str]) -> Sequence[str]:
 
 
 def _threshold(size: Amount) -> float | None:
-    from tilewatch.settings import parse_threshold
+    from tilewatch.model.settings import parse_threshold
 
     return None if size is None else parse_threshold(str(size))
 
 
 def _budget(time: Amount) -> Budget:
-    from tilewatch.settings import parse_duration
+    from tilewatch.model.settings import parse_duration
 
     return Budget(parse_duration(time) if isinstance(time, str) else time)

@@ -17,10 +17,10 @@ from dashboard.markup import Content, note, reveal, section, separated, show, ta
 from dashboard.program_view import show_code
 from dashboard.tables import Column, number, table
 from dashboard.view import View, current_view
-from tilewatch import wording
+from tilewatch.analysis import wording
+from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.networks import NetworkEffect
-from tilewatch.commit import Commit, short
-from tilewatch.finding import Finding
+from tilewatch.model.commit import Commit, short
 
 _CHARTED = 24
 

@@ -12,13 +12,13 @@ from dashboard.finding_tables import commits_table, untimed_table, verdicts_tabl
 from dashboard.markup import Content, note, section, separated, show, tag
 from dashboard.tables import Record
 from dashboard.view import View, current_view
-from tilewatch import wording
+from tilewatch.analysis import wording
 from tilewatch.analysis.between import Difference, differences, timed_snapshots
+from tilewatch.analysis.finding import FAILING, Finding, severity
 from tilewatch.analysis.lineage import ancestors
-from tilewatch.commit import short
-from tilewatch.finding import FAILING, Finding, severity
-from tilewatch.records.device_record import DeviceRecord
-from tilewatch.text import markdown_text
+from tilewatch.model.commit import short
+from tilewatch.model.text import markdown_text
+from tilewatch.store.device_record import DeviceRecord
 
 _NAMED_COMMITS = 6
 

@@ -10,11 +10,11 @@ from dashboard.commands import command, show_commands
 from dashboard.markup import Content, note, section, separated, show, tag
 from dashboard.tables import Column, Record, number, table
 from dashboard.view import View, current_view
-from tilewatch import wording
+from tilewatch.analysis import wording
 from tilewatch.analysis.headroom import Headroom, NetworkHeadroom, network_headroom
 from tilewatch.analysis.networks import network_of
-from tilewatch.records.device_record import DeviceRecord
-from tilewatch.text import markdown_text
+from tilewatch.model.text import markdown_text
+from tilewatch.store.device_record import DeviceRecord
 
 Row = TypeVar("Row", Headroom, NetworkHeadroom)
 
@@ -23,7 +23,7 @@ def show_headroom(view: View) -> None:
     show(
         tag("h1", "Headroom"),
         note(
-            "The time that a pass through each network would save with the best known config of each tuned "
+            "The time that a pass through each network would save with the best known program of each tuned "
             "layer: the fastest that was measured, whether the tuner or a commit chose it."
         ),
     )
@@ -44,7 +44,7 @@ def _show_device(view: View, device: DeviceRecord, name: str) -> None:
     if not any(row.timing for row in device.tip_layers) and device.tip_layers:
         st.warning(markdown_text(f"Nothing has a time at the tip: {device.tip_layers[0].lack}"))
     elif not tuned and not device.retired:
-        st.info("No tuned config is on record with this driver and these kernels. To search:")
+        st.info("No tuned program is on record with this driver and these kernels. To search:")
         scopes = dict.fromkeys(row.scope for row in device.tip_layers)
         show_commands(command(device, scope, "tune", "--budget=10m") for scope in scopes)
     if rows:

@@ -14,16 +14,16 @@ from dashboard.program_view import fields_table, launches, show_source
 from dashboard.tables import Column, table
 from dashboard.trend_chart import TrendChart, legend, pick_window
 from dashboard.view import View, current_view, named_for
-from tilewatch import wording
+from tilewatch.analysis import wording
 from tilewatch.analysis.environment import EnvironmentEvent
+from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.headroom import Headroom
 from tilewatch.analysis.networks import network_of
-from tilewatch.commit import short
-from tilewatch.errors import IllegalConfig
-from tilewatch.finding import Finding
-from tilewatch.kinds import TeamProgram, kind_of
-from tilewatch.records.raw_times import raw_times
-from tilewatch.text import markdown_text
+from tilewatch.model.commit import short
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.model.text import markdown_text
+from tilewatch.programs import TeamProgram, kind_of
+from tilewatch.store.device_record import raw_times
 
 
 def show_layer(view: View) -> None:
@@ -113,7 +113,7 @@ def _show_trend(
             else "tilewatch tune searches for it."
         )
         figures.append(_figure("Best known", "not known", hint))
-    figures.append(_figure("Config changes", f"{len(findings):,}", parts.badges(findings)))
+    figures.append(_figure("Changes of choice", f"{len(findings):,}", parts.badges(findings)))
     show(tag("div.columns.figures", figures))
     with st.container(horizontal=True, vertical_alignment="bottom"):
         section(f"Throughput, {unit}", "Each kernel has one level, from its paired ratios. Higher is faster.")
@@ -152,7 +152,7 @@ def _show_changes(view: View, findings: Sequence[Finding]) -> None:
         Column("Change", lambda finding: list(map(note, parts.change_lines(finding))), style="long"),
     ]
     if findings:
-        section("Config changes", "Newest first.")
+        section("Changes of choice", "Newest first.")
         table("changes", findings, columns, rows=8)
 
 
@@ -213,7 +213,7 @@ def _show_kernel(view: View, placement: Placement, tuned: Headroom | None) -> No
     )
     try:
         kind_of(program).check_device(layer, program, device)
-    except IllegalConfig as error:
+    except IllegalProgram as error:
         st.warning(f"This device cannot run it: {markdown_text(str(error))}")
         return
     show(note(origin))

@@ -14,12 +14,12 @@ from dashboard.markup import note, section, show, tag
 from dashboard.status import show_status
 from dashboard.trend_chart import TrendChart, legend, pick_window
 from dashboard.view import View, current_view, named_for
-from tilewatch import wording
+from tilewatch.analysis import wording
+from tilewatch.analysis.finding import Finding, by_commit, severity
 from tilewatch.analysis.networks import by_network
-from tilewatch.choices import Scope
-from tilewatch.finding import Finding, by_commit, severity
-from tilewatch.layer import Layer
-from tilewatch.records.device_record import DeviceRecord
+from tilewatch.programs.choices import Scope
+from tilewatch.store.device_record import DeviceRecord
+from tilewatch.workloads.layer import Layer
 
 _CARDS, _PANELS, _MARKERS = 3, 9, 20
 _HEAT_COLUMNS, _HEAT_ROWS = 36, 30

@@ -10,9 +10,9 @@ from dashboard.catalog import pressing
 from dashboard.finding_tables import RAISED_NOTE, RAISED_TITLE, commit_values, finding_values
 from dashboard.markup import note, section, separated, show, tag
 from dashboard.view import View, current_view
-from tilewatch.acceptance import Acceptance
-from tilewatch.commit import short
-from tilewatch.finding import Finding, by_commit
+from tilewatch.analysis.finding import Finding, by_commit
+from tilewatch.model.acceptance import Acceptance
+from tilewatch.model.commit import short
 
 _LISTED = 4
 

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from tests.lab import tile
-from tilewatch.runners.opencl.runner import OpenCLRunner
+from tilewatch.device.opencl.runner import OpenCLRunner
 
 
 @pytest.fixture

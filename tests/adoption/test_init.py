@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.asv_tool import asv, cells
-from tilewatch.adoption.asv_files import asv_configuration
+from tilewatch.commands.adoption.init import asv_configuration
 
 
 def contents(root):

@@ -4,7 +4,7 @@ from math import comb, exp, inf, log, sqrt
 import pytest
 
 from tilewatch.analysis.statistics import estimate, judge, usual_spread
-from tilewatch.measurements import PairedRun, Spread
+from tilewatch.model.measurements import PairedRun, Spread
 
 
 def pairs(ratio, count, noise=0.0, seed=0):
@@ -59,8 +59,12 @@ def test_noise_is_never_taken_for_equivalence():
 
 def test_the_first_release_s_pairs_count_as_the_processes_that_they_were():
     for count, expected in ((2, "inconclusive"), (3, "regressed")):
-        assert processes([2] * count, rules=1).verdict == processes([2] * count, rules=2).verdict == expected
-    assert not processes([1, 1], rules=1).rules_out_loss
+        assert (
+            processes([2] * count, sampling_version=1).verdict
+            == processes([2] * count, sampling_version=2).verdict
+            == expected
+        )
+    assert not processes([1, 1], sampling_version=1).rules_out_loss
 
 
 @pytest.mark.parametrize(("alpha", "quantile"), [(0.01, 9.925), (0.001, 31.599)])

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -53,25 +52,3 @@ def test_a_system_error_raises_tilewatch_s_error(lab, fake):
     lab.write(".asv", "a file in the folder's place")
     with pytest.raises(tilewatch.TilewatchError, match=r"\.asv"):
         tilewatch.run(lab.root)
-
-
-def test_the_first_release_s_paths_and_spellings_still_work():
-    program = """\
-from pathlib import Path
-from tilewatch.choice import Track, Sheet
-from tilewatch.measurement import Round, Timing
-from tilewatch.records.archive import Archive, site_of
-from tilewatch.records.folders import Folders
-from tilewatch.workflows import gate, nightly, report
-from tilewatch.workflows.stock_asv.session import Session
-from tilewatch.workflows.tuning.tune import tune
-
-assert Timing(rig="r", run="", at=0, layer="", config="", samples=(1,)).rig == "r"
-assert Track(None, sheets={"c": Sheet()}, visited={"c"}).sheets.keys() == {"c"}
-archive = Archive.open(Folders(Path("results"), Path("evidence"), Path("tilewatch-accepted.toml")))
-[device] = archive.devices
-assert archive.visits(device.label) and site_of(rig=device.ledger.rig).machine == "fixture"
-assert report.report_on(archive=archive, devices=[device]).findings
-"""
-    folder = Path(__file__).parents[1] / "fixtures" / "format-1"
-    subprocess.run([sys.executable, "-c", program], cwd=folder, check=True)

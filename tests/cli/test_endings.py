@@ -38,7 +38,7 @@ def test_json_on_success(lab, fake):
 def test_json_when_a_few_pairs_bound_no_interval(lab, fake, monkeypatch):
     lab.choose(a=SLOW)
     fake.noise = 0
-    monkeypatch.setattr("tilewatch.progress.Budget.spent", property(lambda _: bool(fake.paired)))
+    monkeypatch.setattr("tilewatch.model.progress.Budget.spent", property(lambda _: bool(fake.paired)))
     (finding,) = only_object(lab("run", "--json"))["findings"]
     assert (finding["verdict"], finding["time_ratio"], finding["interval"]) == ("inconclusive", 2.0, None)
 

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from tests.lab import HEURISTICS, SLOW, costing
 from tilewatch.cli import document
-from tilewatch.text import csv_text
+from tilewatch.model.text import csv_text
 
 pytestmark = pytest.mark.usefixtures("fake")
 

@@ -1,7 +1,7 @@
-from tilewatch.config import parse_config
-from tilewatch.hardware import Limits
-from tilewatch.layer import Layer
-from tilewatch.measuring.causes import variants_of
+from tilewatch.kernels.config import parse_config
+from tilewatch.model.hardware import Limits
+from tilewatch.tracking.causes import variants_of
+from tilewatch.workloads.layer import Layer
 
 SHAPE = {"height": 28, "width": 28, "channels": 8, "filters": 32, "filter_height": 3, "filter_width": 3}
 LAYER = Layer(name="conv", op="conv2d", dtype="f32", **SHAPE)

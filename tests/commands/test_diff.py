@@ -1,7 +1,7 @@
 import pytest
 
 from tests.lab import HEURISTICS, SLOW, tile
-from tilewatch.runners.faults import DeviceError
+from tilewatch.device.faults import DeviceError
 
 pytestmark = pytest.mark.usefixtures("fake")
 

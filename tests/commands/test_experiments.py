@@ -8,7 +8,7 @@ import pytest
 
 import tilewatch
 from tests.lab import FAST, SLOW, costing, tile
-from tilewatch.experiments.axis import worth_timing
+from tilewatch.commands.experiments.axis import worth_timing
 
 RULE = """\
 import json, sys

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.lab import SLOW, tile
-from tilewatch.runners.faults import DeviceError
-from tilewatch.runners.opencl.runner import OpenCLRunner
+from tilewatch.device.faults import DeviceError
+from tilewatch.device.opencl.runner import OpenCLRunner
 
 
 @pytest.fixture(autouse=True)

@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 
 from tests.lab import FAST, SLOW, costing
-from tilewatch.probing.generate import generate, work_of
-from tilewatch.records.folders import Folders
-from tilewatch.records.store import Store
-from tilewatch.suites import load_suite
+from tilewatch.store.folders import Folders
+from tilewatch.store.store import Store
+from tilewatch.workloads.probing import generate, work_of
+from tilewatch.workloads.suites import load_suite
 
 RULE = """\
 import json, sys

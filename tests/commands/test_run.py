@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.lab import FAST, HEURISTICS, SLOW, Lab, costing, tile
-from tilewatch.records.folders import Folders
-from tilewatch.records.store import Store
+from tilewatch.store.folders import Folders
+from tilewatch.store.store import Store
 
 pytestmark = pytest.mark.usefixtures("fake")
 
@@ -233,7 +233,7 @@ def test_unclear_changes_leave_some_of_the_budget_for_the_tip(lab, fake, monkeyp
     fake.noise = 1.0
     # Each call to the device takes a second.
     clock = SimpleNamespace(monotonic=lambda: len(fake.paired) + len(fake.timed))
-    monkeypatch.setattr("tilewatch.progress.time", clock)
+    monkeypatch.setattr("tilewatch.model.progress.time", clock)
     result = lab("run", "--budget", "40", "--json")
     assert (result.status, result.rows("verdict")) == (2, [("inconclusive",)] * 2)
     assert result.json["coverage"][0]["timed_in_last_run"] == 3
@@ -320,7 +320,7 @@ def test_a_commit_that_is_no_longer_reachable_is_obsolete(lab):
 
 
 def test_a_first_run_goes_back_a_limited_way_and_later_ones_leave_no_gap(lab, monkeypatch):
-    monkeypatch.setattr("tilewatch.nightly.window.FIRST_RUN_DEPTH", 2)
+    monkeypatch.setattr("tilewatch.commands.nightly.window.FIRST_RUN_DEPTH", 2)
     lab.choose(a=SLOW), lab.commit(), lab.commit()
     result = lab("run", "--json")
     assert result.findings == []

@@ -11,7 +11,7 @@ import pytest
 from tests.asv_tool import asv, cells
 from tests.lab import SLOW, Lab, tile
 from tilewatch.device.lock import device_lock
-from tilewatch.runners.opencl.discovery import select_device
+from tilewatch.device.opencl.discovery import select_device
 
 CHECKOUT = Path(__file__).parents[2]
 A, B, C = (f"cpu: matmul f32 1x m128 n128 k{k}" for k in (64, 96, 128))

@@ -3,11 +3,11 @@ import math
 import pytest
 
 from tests.lab import FAST, SLOW, Lab, costing, tile
-from tilewatch.config import config_from_key, parse_config
-from tilewatch.layer import Layer
-from tilewatch.records.evidence_files import read_store
-from tilewatch.tuning import search
-from tilewatch.tuning.seeds import built_in_choices
+from tilewatch.commands.tuning import search
+from tilewatch.commands.tuning.candidates import built_in_choices
+from tilewatch.kernels.config import config_from_key, parse_config
+from tilewatch.store.evidence_files import read_store
+from tilewatch.workloads.layer import Layer
 
 LAYER = Layer(name="a", op="matmul", dtype="f32", m=128, n=128, k=64)
 
@@ -19,8 +19,8 @@ def planted(fake, monkeypatch):
     def report(worker, pool, tasks, on_trial, deadline):
         fake.tasks = tasks
         for task in tasks:
-            on_trial(task.layer, search.Trial(parse_config(FAST, task.layer), 1.0))
-            on_trial(task.layer, search.Trial(parse_config(fake.winner, task.layer), fake.claimed))
+            on_trial(task.layer, search.Attempt(parse_config(FAST, task.layer), 1.0))
+            on_trial(task.layer, search.Attempt(parse_config(fake.winner, task.layer), fake.claimed))
 
     fake.claimed = 0.1
     monkeypatch.setattr(search, "search", report)
@@ -50,7 +50,7 @@ def test_a_later_search_resumes_and_keeps_the_best_on_record(lab, planted):
     lab("tune", "--layer", "a")
     planted.winner, planted.claimed = costing(80), 0.01
     [row] = lab("tune", "--layer", "a", "--json").json["layers"]
-    assert {trial.config.tile("m") for trial in planted.tasks[0].known} == {4, 50}
+    assert {trial.program.tile("m") for trial in planted.tasks[0].known} == {4, 50}
     assert row["best"]["thread_tile"]["m"] == 50
 
 

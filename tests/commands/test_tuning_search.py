@@ -6,14 +6,14 @@ from collections import Counter
 
 import pytest
 
-from tilewatch.config import parse_config
+from tilewatch.commands.tuning.search import Task, search
+from tilewatch.device.faults import BrokenKernel
+from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.precompile import CompilePool
 from tilewatch.device.worker import Worker
+from tilewatch.kernels.config import parse_config
 from tilewatch.kernels.space import all_configs, starting_configs
-from tilewatch.layer import Layer
-from tilewatch.runners.faults import BrokenKernel
-from tilewatch.runners.opencl.discovery import select_device
-from tilewatch.tuning.search import Task, search
+from tilewatch.workloads.layer import Layer
 
 LAYERS = [Layer(name=f"l{m}", op="matmul", dtype="f32", m=m, n=64, k=64) for m in (48, 56, 64)]
 LAYER = LAYERS[0]
@@ -67,7 +67,7 @@ def device():
 def test_it_finds_the_optimum_through_noise_without_trying_everything(device, seed):
     fake, everything = FakeDevice(device, seed), list(all_configs(LAYER, device))
     (best,) = fake.search([Task(LAYER)])
-    assert true_seconds(best.config) == min(map(true_seconds, everything))
+    assert true_seconds(best.program) == min(map(true_seconds, everything))
     assert len(fake.samples) < len(everything) / 2
 
 
@@ -82,7 +82,7 @@ def test_a_search_resumes_and_then_stays_finished(device):
     first.search([Task(LAYER)], deadline=10)
     (best,) = second.search([Task(LAYER, known=first.trials)])
     compiled = {config for batch in second.batches for _, config in batch}
-    assert first.trials and compiled and not compiled & {trial.config for trial in first.trials}
+    assert first.trials and compiled and not compiled & {trial.program for trial in first.trials}
     assert third.search([Task(LAYER, known=first.trials + second.trials)]) == [best]
     assert not third.samples
 
@@ -90,12 +90,12 @@ def test_a_search_resumes_and_then_stays_finished(device):
 def test_a_leader_that_breaks_loses_the_lead(device):
     first = FakeDevice(device)
     (old,) = first.search([Task(LAYER)], deadline=10)
-    second = FakeDevice(device, broken=[old.config])
+    second = FakeDevice(device, broken=[old.program])
     (new,) = second.search([Task(LAYER, known=first.trials)])
-    assert [(trial.config, trial.fault) for trial in second.trials if trial.fault] == [
-        (old.config, "wrong output")
+    assert [(trial.program, trial.fault) for trial in second.trials if trial.fault] == [
+        (old.program, "wrong output")
     ]
-    assert new.config != old.config
+    assert new.program != old.program
 
 
 def test_no_best_without_time_or_without_a_working_config(device):

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from scripts.synthetic_records import SyntheticRecords, synthetic_testbed
-from tilewatch.layer import Layer
-from tilewatch.records import location
+from tilewatch.store import location
+from tilewatch.workloads.layer import Layer
 
 LAYERS = (
     Layer(name="bert.up", network="bert", op="matmul", dtype="f32", m=128, n=256, k=64, count=12),

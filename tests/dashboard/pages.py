@@ -12,7 +12,7 @@ import pyarrow
 import streamlit
 from streamlit.testing.v1 import AppTest
 
-from tilewatch.files import bundled
+from tilewatch.model.files import bundled
 
 PAGES = ("overview", "commit", "layer", "compare", "headroom", "triage")
 

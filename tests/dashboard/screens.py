@@ -6,7 +6,7 @@ from pathlib import Path
 
 from scripts.browser_idle import wait_until_idle
 from scripts.synthetic_records import SyntheticRecords, synthetic_testbed
-from tilewatch.layer import Layer
+from tilewatch.workloads.layer import Layer
 
 _FAULTS = Path(__file__).with_name("screen_faults.js").read_text()
 _SETTLED = """() => document.querySelector("[data-test-script-state=notRunning]")

@@ -6,9 +6,9 @@ import pytest
 
 from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.pages import PAGES, Page
-from tilewatch.acceptance import Retirement
-from tilewatch.records.acceptances import retire
-from tilewatch.reporting import recorded_report
+from tilewatch.commands.report import recorded_report
+from tilewatch.model.acceptance import Retirement
+from tilewatch.store.acceptances import retire
 
 CPU, GPU = synthetic_testbed("cpu"), synthetic_testbed("gpu")
 

@@ -10,8 +10,8 @@ from scripts.dashboard_server import running_dashboard
 from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.screens import faults, settle, write_crowded_records
 from tests.records.test_asv_browse import record
-from tilewatch.records.acceptances import read_acceptances
-from tilewatch.records.folders import Folders
+from tilewatch.store.acceptances import read_acceptances
+from tilewatch.store.folders import Folders
 
 playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")

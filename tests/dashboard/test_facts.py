@@ -10,12 +10,12 @@ from dashboard.program_view import _share
 from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.pages import Page
 from tests.lab import costing
-from tilewatch.config import parse_config
-from tilewatch.measurements import Blame, PairedRun
-from tilewatch.records.evidence_files import write_records
-from tilewatch.records.schema import Records
-from tilewatch.records.store import Store
-from tilewatch.reporting import recorded_report
+from tilewatch.commands.report import recorded_report
+from tilewatch.kernels.config import parse_config
+from tilewatch.model.measurements import Blame, PairedRun
+from tilewatch.store.evidence_files import write_records
+from tilewatch.store.schema import Records
+from tilewatch.store.store import Store
 
 CPU, GPU = synthetic_testbed("cpu"), synthetic_testbed("gpu")
 

@@ -4,7 +4,7 @@ import pytest
 
 from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.pages import PAGES, Page
-from tilewatch.reporting import recorded_report
+from tilewatch.commands.report import recorded_report
 
 CPU, GPU = synthetic_testbed("cpu"), synthetic_testbed("gpu")
 

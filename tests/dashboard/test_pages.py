@@ -6,7 +6,7 @@ import pytest
 from dashboard.tables import records_csv
 from scripts.synthetic_records import SyntheticRecords, synthetic_testbed
 from tests.dashboard.pages import PAGES, Page
-from tilewatch.layer import Layer
+from tilewatch.workloads.layer import Layer
 
 CPU, GPU = synthetic_testbed("cpu"), synthetic_testbed("gpu")
 

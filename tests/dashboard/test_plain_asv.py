@@ -4,7 +4,7 @@ import pytest
 
 from tests.dashboard.pages import Page
 from tests.records.test_asv_browse import record
-from tilewatch.records import location
+from tilewatch.store import location
 
 
 @pytest.fixture

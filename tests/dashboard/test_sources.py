@@ -6,9 +6,9 @@ import pytest
 from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.pages import PAGES, Page
 from tests.records.test_asv_browse import record
-from tilewatch.dashboard_server import serve_dashboard
-from tilewatch.errors import TilewatchError
-from tilewatch.records import location
+from tilewatch.commands.dashboard import serve_dashboard
+from tilewatch.model.errors import TilewatchError
+from tilewatch.store import location
 
 
 @pytest.mark.parametrize("named", ["copy", "copy/results"])

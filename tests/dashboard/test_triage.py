@@ -6,9 +6,9 @@ from streamlit import config
 
 from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.pages import Page
-from tilewatch.records import location
-from tilewatch.records.acceptances import read_acceptances
-from tilewatch.reporting import recorded_report
+from tilewatch.commands.report import recorded_report
+from tilewatch.store import location
+from tilewatch.store.acceptances import read_acceptances
 
 
 def gate(root):

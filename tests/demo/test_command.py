@@ -13,7 +13,9 @@ def served(fake, monkeypatch):
     """Here a kernel is the faster the more outputs a thread has."""
     folders = []
     fake.cost = lambda config: 1 / (config.tile("n") * config.tile("oc"))
-    monkeypatch.setattr("tilewatch.dashboard_server.serve_dashboard", lambda root, port: folders.append(root))
+    monkeypatch.setattr(
+        "tilewatch.commands.dashboard.serve_dashboard", lambda root, port: folders.append(root)
+    )
     return folders
 
 
@@ -33,7 +35,7 @@ def test_it_succeeds_with_a_regression_open_and_reuses_its_folder(lab, served):
 
 
 def test_it_fails_if_its_time_runs_out_before_any_regression_is_found(lab, served, monkeypatch):
-    monkeypatch.setattr("tilewatch.demo.show._SECONDS", 0)
+    monkeypatch.setattr("tilewatch.commands.demo.show._SECONDS", 0)
     done = lab("demo", "--json")
     assert (done.status, "found no regression" in done.err) == (2, True)
     assert {finding["verdict"] for finding in done.findings if finding["timed"]} == {"inconclusive"}

@@ -5,13 +5,13 @@ import pytest
 
 import heuristics
 from tests.heuristics.upstream import ask, mismatches
-from tilewatch.config import parse_config
-from tilewatch.demo.history import build_history
-from tilewatch.errors import TilewatchError
+from tilewatch.commands.demo.history import build_history
+from tilewatch.kernels.config import parse_config
 from tilewatch.kernels.legality import check_config
-from tilewatch.settings import load_settings
-from tilewatch.suites import load_suite
-from tilewatch.target import OWN_TARGETS, STOCK_TARGETS, Target
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.hardware import OWN_TARGETS, STOCK_TARGETS, Target
+from tilewatch.model.settings import load_settings
+from tilewatch.workloads.suites import load_suite
 
 
 def git(folder, *arguments):

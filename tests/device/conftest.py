@@ -1,6 +1,6 @@
 import pytest
 
-from tilewatch.runners.opencl.discovery import select_device
+from tilewatch.device.opencl.discovery import select_device
 
 
 @pytest.fixture(scope="session")

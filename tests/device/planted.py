@@ -4,9 +4,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from tilewatch.config import parse_config
+from tilewatch.kernels.config import parse_config
 from tilewatch.kernels.plan import KernelPlan, Launch
-from tilewatch.layer import Layer
+from tilewatch.workloads.layer import Layer
 
 LAYER = Layer(name="sum", op="add", dtype="f32", height=8, width=8, channels=4)
 _SUM = "out[i] = a[i] + b[i];"

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.kernels.preprocessor import GPU
-from tilewatch.config import Config
 from tilewatch.device.bench import Bench
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.reference import Reference
-from tilewatch.layer import Layer
+from tilewatch.workloads.layer import Layer
 
 OPEN_LAYERS = weakref.WeakSet()
 

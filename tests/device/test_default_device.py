@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.fake_runner import INFO
-from tilewatch.errors import TilewatchError
-from tilewatch.records.known_devices import devices_on_record
-from tilewatch.runners.opencl.discovery import pick_device
+from tilewatch.device.opencl.discovery import pick_device
+from tilewatch.model.errors import TilewatchError
+from tilewatch.store.evidence_files import devices_on_record
 
 POCL = replace(INFO, platform="Portable Computing Language")
 OLD = replace(POCL, name="pthread-EPYC", driver="3.0 (OpenCL 3.0 PoCL 3.0 Linux, Release)")

@@ -4,18 +4,18 @@ from pathlib import Path
 
 import pytest
 
+from tilewatch.device.child import Failure
+from tilewatch.device.faults import DeviceError
 from tilewatch.device.lock import device_lock
-from tilewatch.errors import TilewatchError
-from tilewatch.runners.child import Failure
-from tilewatch.runners.faults import DeviceError
-from tilewatch.runners.opencl.diagnosis import unusable_device
-from tilewatch.runners.opencl.discovery import (
+from tilewatch.device.opencl.diagnosis import unusable_device
+from tilewatch.device.opencl.discovery import (
     check_device_works,
     list_devices,
     pick_device,
     recall_device,
     select_device,
 )
+from tilewatch.model.errors import TilewatchError
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_one_run_per_device(devices, monkeypatch, tmp_path):
 
 def test_a_recalled_device_needs_no_driver_until_the_environment_changes(device, monkeypatch):
     list_devices()
-    monkeypatch.setattr("tilewatch.runners.opencl.discovery.list_devices", list)
+    monkeypatch.setattr("tilewatch.device.opencl.discovery.list_devices", list)
     assert recall_device("pocl") == device
     monkeypatch.setenv("OCL_ICD_VENDORS", "elsewhere")
     with pytest.raises(DeviceError):

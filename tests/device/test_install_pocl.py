@@ -18,9 +18,9 @@ from types import SimpleNamespace
 import pytest
 from filelock import FileLock, Timeout
 
-from tilewatch.errors import TilewatchError
-from tilewatch.progress import Progress
-from tilewatch.runners.opencl.pocl_install import install_pocl, installed_pocl, linker_folder, pocl_folder
+from tilewatch.device.opencl.pocl_install import install_pocl, installed_pocl, linker_folder, pocl_folder
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.progress import Progress
 
 PLACEHOLDER = "/opt/built/here"
 
@@ -149,7 +149,7 @@ def test_the_installed_driver_is_offered_to_the_loader_beside_the_users_own(chan
     install_pocl(Progress())
     monkeypatch.setenv("OCL_ICD_FILENAMES", "libmine.so")
     monkeypatch.setattr("pyopencl.get_platforms", list)
-    from tilewatch.runners.opencl.platforms import Platforms
+    from tilewatch.device.opencl.platforms import Platforms
 
     Platforms(), Platforms()
     assert os.environ["OCL_ICD_FILENAMES"] == f"libmine.so:{installed_pocl()}"

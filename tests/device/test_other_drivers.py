@@ -12,14 +12,14 @@ import pytest
 from tests.device.planted import CONFIGS, LAYER, planner
 from tests.lab import SLOW
 from tests.tools import need
+from tilewatch.device import process
+from tilewatch.device.child import Exhausted, Failure
+from tilewatch.device.opencl import platforms
+from tilewatch.device.opencl.discovery import pick_device, select_device
+from tilewatch.device.opencl.driver import Driver
+from tilewatch.device.opencl.timer import timer_fault
 from tilewatch.device.worker import Worker
-from tilewatch.errors import TilewatchError
-from tilewatch.runners import process
-from tilewatch.runners.child import Exhausted, Failure
-from tilewatch.runners.opencl import platforms
-from tilewatch.runners.opencl.discovery import pick_device, select_device
-from tilewatch.runners.opencl.driver import Driver
-from tilewatch.runners.opencl.timer import timer_fault
+from tilewatch.model.errors import TilewatchError
 
 TYPES = cl.device_type
 
@@ -93,7 +93,7 @@ def test_nothing_is_measured_by_a_timer_that_reads_zero(lab, tmp_path, monkeypat
 def test_a_build_that_lacks_resources_is_not_the_kernel_s_fault(device, monkeypatch, status, fault):
     record = cl._cl._ErrorRecord("clBuildProgram", getattr(cl.status_code, status), "")
     monkeypatch.setattr(
-        "tilewatch.runners.opencl.driver.build_program", Mock(side_effect=cl.RuntimeError(record))
+        "tilewatch.device.opencl.driver.build_program", Mock(side_effect=cl.RuntimeError(record))
     )
     with pytest.raises(Failure) as raised:
         Driver(device).build("")

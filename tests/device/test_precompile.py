@@ -6,10 +6,10 @@ import time
 import pytest
 
 from tests.device.planted import CONFIGS, LAYER, children, is_alive, planner, wait_until
-from tilewatch.config import parse_config
 from tilewatch.device.precompile import CompilePool, precompile
 from tilewatch.device.worker import Worker
-from tilewatch.layer import Layer
+from tilewatch.kernels.config import parse_config
+from tilewatch.workloads.layer import Layer
 
 
 @pytest.fixture(autouse=True)

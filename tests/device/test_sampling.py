@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from tilewatch.device.sampling import schedule, typical
+from tilewatch.device.bench import schedule, typical
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,13 @@ import pytest
 
 from tests.device.planted import CONFIGS, LAYER, children, is_alive, planner, wait_until
 from tests.tools import DOES_NOT_APPLY
-from tilewatch.config import parse_config
+from tilewatch.device.faults import BeyondDevice, BrokenKernel, DeviceError
+from tilewatch.device.opencl.pocl_install import linker_folder
+from tilewatch.device.opencl.runner import plan_job
 from tilewatch.device.worker import Worker
-from tilewatch.errors import TilewatchError
-from tilewatch.layer import Layer
-from tilewatch.runners.faults import BeyondDevice, BrokenKernel, DeviceError
-from tilewatch.runners.opencl.pocl_install import linker_folder
-from tilewatch.runners.opencl.runner import plan_job
+from tilewatch.kernels.config import parse_config
+from tilewatch.model.errors import TilewatchError
+from tilewatch.workloads.layer import Layer
 
 GOOD = CONFIGS["good"]
 MATMUL = Layer(name="product", op="matmul", dtype="f32", m=9, n=20, k=32)
@@ -67,7 +67,7 @@ def test_every_launch_of_a_plan_is_timed(worker):
 def test_a_broken_kernel_is_blamed_and_the_worker_goes_on(worker, capfd, name, reason):
     with pytest.raises(BrokenKernel, match=reason) as fault:
         worker.pairs(LAYER, GOOD, CONFIGS[name], 1)
-    assert fault.value.config == CONFIGS[name]
+    assert fault.value.program == CONFIGS[name]
     assert len(worker.time(LAYER, GOOD, 3)) == 3
     assert capfd.readouterr() == ("", "")
 
@@ -159,7 +159,7 @@ def test_nothing_is_imported_from_the_current_folder(worker, monkeypatch, tmp_pa
 _HANGING_PARENT = """
 import sys
 from tests.device.planted import CONFIGS, LAYER, planner
-from tilewatch.runners.opencl.discovery import select_device
+from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.worker import Worker
 try:
     with Worker(select_device("pocl"), planner) as worker:

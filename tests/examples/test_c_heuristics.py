@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from tests.tools import need
-from tilewatch.config import parse_config
+from tilewatch.kernels.config import parse_config
 from tilewatch.kernels.legality import check_config
-from tilewatch.settings import load_settings
-from tilewatch.suites import load_suite
-from tilewatch.target import Target
+from tilewatch.model.hardware import Target
+from tilewatch.model.settings import load_settings
+from tilewatch.workloads.suites import load_suite
 
 EXAMPLE = Path(__file__).parents[2] / "examples/c-heuristics"
 

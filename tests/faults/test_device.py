@@ -10,7 +10,7 @@ from tests.device.planted import wait_until
 from tests.faults.processes import PLANTED, completed, finished, started, wait_for_no_survivors
 from tests.lab import HEURISTICS, SLOW, tile
 from tests.tools import need
-from tilewatch.records.evidence_files import read_store
+from tilewatch.store.evidence_files import read_store
 
 ROW = ("commit", "layer", "verdict", "status")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.lab import FAST, SLOW, costing
-from tilewatch.records.evidence_files import StoreWriter, read_store
-from tilewatch.records.schema import FORMAT
+from tilewatch.store.evidence_files import StoreWriter, read_store
+from tilewatch.store.schema import FORMAT
 
 pytestmark = pytest.mark.usefixtures("fake")
 

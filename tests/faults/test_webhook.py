@@ -58,7 +58,7 @@ def server(monkeypatch):
             server.now += seconds
 
         clock = SimpleNamespace(sleep=sleep, time=lambda: server.now)
-        monkeypatch.setattr("tilewatch.nightly.webhook.time", clock)
+        monkeypatch.setattr("tilewatch.commands.nightly.webhook.time", clock)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         monkeypatch.setenv("TILEWATCH_WEBHOOK", f"http://127.0.0.1:{server.server_port}/{SECRET}")
         monkeypatch.setenv("no_proxy", "*")
@@ -90,7 +90,7 @@ def test_a_failure_loses_nothing_and_never_shows_the_address(lab, server, monkey
     server.replies = [failure]
     with monkeypatch.context() as impatient:
         if failure == "silence":
-            impatient.setattr("tilewatch.nightly.webhook._TIMEOUT_SECONDS", 0.5)
+            impatient.setattr("tilewatch.commands.nightly.webhook._TIMEOUT_SECONDS", 0.5)
         result = lab("run", "--json")
     assert (result.status, len(result.findings)) == (1, 2)
     assert "The webhook failed" in result.err and SECRET not in result.out + result.err

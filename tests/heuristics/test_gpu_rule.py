@@ -9,12 +9,12 @@ from heuristics.protocol import reply_to
 from scripts import fit_gpu_rule as fitting
 from scripts.unseen_layers import unseen_layers
 from tests.kernels.cases import random_layer, with_features
-from tilewatch.config import parse_config
+from tilewatch.kernels.config import parse_config
 from tilewatch.kernels.generate import UNROLLED_PRODUCTS
 from tilewatch.kernels.legality import check_config
 from tilewatch.kernels.tiling import Tiling
-from tilewatch.layer import Layer
-from tilewatch.target import Target
+from tilewatch.model.hardware import Target
+from tilewatch.workloads.layer import Layer
 
 WITHOUT_TENSOR_CORES = {"compute_units": 132, "native_half": True, "int8_dot": True}
 H200 = Target("gpu", WITHOUT_TENSOR_CORES | {"tensor_cores": "wgmma", "tensor_shared_bytes": 232448})

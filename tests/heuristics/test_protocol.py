@@ -9,11 +9,11 @@ import heuristics
 from heuristics.protocol import reply_to
 from tests.heuristics.upstream import ROOT
 from tests.kernels.cases import with_features
-from tilewatch.config import Config, parse_config
+from tilewatch.kernels.config import Config, parse_config
 from tilewatch.kernels.legality import check_config
-from tilewatch.layer import FEATURE_FIELDS, Layer
-from tilewatch.suites import BUILT_IN_SUITES, load_suite
-from tilewatch.target import OWN_TARGETS, STOCK_TARGETS, Target
+from tilewatch.model.hardware import OWN_TARGETS, STOCK_TARGETS, Target
+from tilewatch.workloads.layer import FEATURE_FIELDS, Layer
+from tilewatch.workloads.suites import BUILT_IN_SUITES, load_suite
 
 PUBLISHED = [name for name in STOCK_TARGETS if name not in OWN_TARGETS]
 MATMUL = {"op": "matmul", "dtype": "f32", "m": 128, "n": 64, "k": 128}

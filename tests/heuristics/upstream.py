@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tilewatch.config import parse_config
-from tilewatch.layer import Layer
+from tilewatch.kernels.config import parse_config
+from tilewatch.workloads.layer import Layer
 
 ROOT = Path(__file__).parents[2]
 

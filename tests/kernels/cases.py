@@ -5,11 +5,11 @@ import sys
 from contextlib import suppress
 from typing import get_args
 
-from tilewatch.config import LaneLayout, WalkOrder, WeightLayout, parse_config
-from tilewatch.errors import IllegalConfig
-from tilewatch.hardware import Limits
+from tilewatch.kernels.config import LaneLayout, WalkOrder, WeightLayout, parse_config
 from tilewatch.kernels.legality import check_config
-from tilewatch.layer import Layer
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.model.hardware import Limits
+from tilewatch.workloads.layer import Layer
 
 FIRST_SEED_WITH_FEATURES = 10_000
 SEEDS_WITH_FEATURES = range(FIRST_SEED_WITH_FEATURES, FIRST_SEED_WITH_FEATURES + 42)
@@ -100,7 +100,7 @@ def random_config(draw, layer):
     rarely_legal = ("weights_as_image", "int8_dot", "x86_dot")
     for name, value in options.items():
         if draw.random() < (0.8 if name in rarely_legal else 0.4):
-            with suppress(IllegalConfig):
+            with suppress(IllegalProgram):
                 check_config(layer, parse_config(fields | {name: value}, layer), Limits(256, 32768))
                 fields[name] = value
     if layer.op == "depthwise" and "oh" in loops and not layer.transposed:
@@ -118,8 +118,8 @@ def random_case(seed):
 
 def check_in_process(seeds):
     from tilewatch.device.bench import Bench
-    from tilewatch.runners.opencl.platforms import Platforms
-    from tilewatch.runners.opencl.runner import OpenCLRunner
+    from tilewatch.device.opencl.platforms import Platforms
+    from tilewatch.device.opencl.runner import OpenCLRunner
 
     device = Platforms().devices()[0]
     bench = Bench(device, OpenCLRunner.backend)

@@ -1,7 +1,7 @@
 import pytest
 
-from tilewatch.runners.opencl.discovery import select_device
-from tilewatch.runners.opencl.driver import Driver
+from tilewatch.device.opencl.discovery import select_device
+from tilewatch.device.opencl.driver import Driver
 
 
 @pytest.fixture(scope="session")

@@ -8,12 +8,12 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 from tests.tools import need
-from tilewatch.config import parse_config
-from tilewatch.files import digest
-from tilewatch.hardware import DeviceInfo
+from tilewatch.kernels.config import parse_config
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.kernels.operands import arrange_weights, random_operands
-from tilewatch.layer import Layer
+from tilewatch.model.files import digest
+from tilewatch.model.hardware import DeviceInfo
+from tilewatch.workloads.layer import Layer
 
 PINNED = Path(__file__).parents[1] / "fixtures" / "released-kernels.jsonl"
 GPU = DeviceInfo("", "", "", "", "gpu", 64, 1, 32, 1024, 49152, 2**32, 2**33, 8192, 8192, False, "none", 1)

@@ -6,9 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tilewatch.config import parse_config
-from tilewatch.errors import IllegalConfig
-from tilewatch.hardware import Limits
+from tilewatch.device.jobs import Job
+from tilewatch.kernels.config import parse_config
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.kernels.legality import check_config
 from tilewatch.kernels.operands import random_operands
@@ -17,8 +16,9 @@ from tilewatch.kernels.source import read_file
 from tilewatch.kernels.tensor.legality import DTYPES
 from tilewatch.kernels.tensor.tiling import TensorTiling, product_loops
 from tilewatch.kernels.tiling import ELEMENT_BYTES
-from tilewatch.layer import Layer
-from tilewatch.runners.jobs import Job
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.model.hardware import Limits
+from tilewatch.workloads.layer import Layer
 
 STAND_IN = Path(__file__).with_name("tensor_stand_in.cl").read_text()
 KINDS = [
@@ -67,7 +67,7 @@ def random_case(seed, limits=Limits(256, 49152)):  # noqa: B008
             "split_reduction": draw.choice((1, 1, 1, 3)),
             "reduction_threads": draw.choice((1, 1, 2, 3)),
         }
-        with suppress(IllegalConfig):
+        with suppress(IllegalProgram):
             check_config(layer, config := parse_config(fields, layer), limits)
             # Most cases should go round their stages.
             if seed % 4 == 3 or TensorTiling(layer, config).steps > config.staging_depth:
@@ -83,8 +83,8 @@ def stand_in_plan(layer, config, device):
 
 def check_in_process(seeds):
     """On the real instructions where the device has them all."""
-    from tilewatch.runners.opencl.backend import OpenCLBackend
-    from tilewatch.runners.opencl.platforms import Platforms
+    from tilewatch.device.opencl.backend import OpenCLBackend
+    from tilewatch.device.opencl.platforms import Platforms
 
     device = Platforms().devices()[0]
     backend, is_real = OpenCLBackend(device), device.tensor_cores == "wgmma"

@@ -4,8 +4,8 @@ import gc
 
 from tests.kernels.test_outputs import case, matmul
 from tilewatch.device import bench
-from tilewatch.runners.opencl.launches import BoundKernel
-from tilewatch.runners.opencl.runner import OpenCLRunner
+from tilewatch.device.opencl.launches import BoundKernel
+from tilewatch.device.opencl.runner import OpenCLRunner
 
 
 def loaded_kernels():

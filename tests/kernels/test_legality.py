@@ -8,14 +8,13 @@ import pytest
 import heuristics
 from heuristics.protocol import reply_to
 from tests.kernels.cases import random_case
-from tilewatch.config import parse_config
-from tilewatch.errors import IllegalConfig
-from tilewatch.hardware import Limits
+from tilewatch.kernels.config import parse_config
 from tilewatch.kernels.legality import check_config, check_device
 from tilewatch.kernels.space import all_configs, neighbours, starting_configs
-from tilewatch.layer import Layer
-from tilewatch.suites import load_suite
-from tilewatch.target import Target
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.model.hardware import Limits, Target
+from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.suites import load_suite
 
 F32 = Layer(name="matmul", op="matmul", dtype="f32", batch=2, m=4096, n=4096, k=64)
 I8 = Layer(name="matmul", op="matmul", dtype="i8", m=8, n=8, k=6)
@@ -63,7 +62,7 @@ def choice(layer, target):
     ],
 )
 def test_refusals_name_the_field_and_the_limit(layer, fields, message):
-    with pytest.raises(IllegalConfig, match=message):
+    with pytest.raises(IllegalProgram, match=message):
         check_config(layer, config_for(layer, **fields), Limits(256, 16384))
 
 
@@ -82,7 +81,7 @@ def test_a_legal_config_can_be_beyond_a_device(device, layer, limits, message):
         layer, thread_tile={"k": 4}, weight_layout="transposed", weights_as_image=layer is F32
     )
     check_config(layer, config, Limits())
-    with pytest.raises(IllegalConfig, match=message):
+    with pytest.raises(IllegalProgram, match=message):
         check_device(layer, config, replace(device, **limits))
 
 

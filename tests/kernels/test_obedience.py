@@ -6,12 +6,12 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from tilewatch.config import parse_config
+from tilewatch.device.opencl.launches import BoundKernel, run
+from tilewatch.kernels.config import parse_config
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.kernels.operands import arrange_weights, poisoned_output, random_operands, weights_texels
 from tilewatch.kernels.reference import Reference
-from tilewatch.layer import Layer
-from tilewatch.runners.opencl.launches import BoundKernel, run
+from tilewatch.workloads.layer import Layer
 
 # xyz of each lane in turn. The first five are what ComputeShaderCommon.cpp of Intel's graphics compiler
 # (intel/intel-graphics-compiler, commit 76341a43) computes.

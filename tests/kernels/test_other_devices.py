@@ -10,9 +10,9 @@ from tests.kernels.cases import random_case
 from tests.kernels.preprocessor import DEVICES, PACKED_DOT, tokens
 from tests.tools import need
 from tilewatch import kernels
-from tilewatch.config import parse_config
+from tilewatch.kernels.config import parse_config
 from tilewatch.kernels.generate import plan_kernel
-from tilewatch.layer import Layer
+from tilewatch.workloads.layer import Layer
 
 ARM_DOT = "cl_arm_integer_dot_product_int8"
 TARGETS = {

@@ -11,16 +11,16 @@ import pytest
 from tests.kernels import tensor_cases
 from tests.kernels.cases import SEEDS_WITH_FEATURES, random_case
 from tests.tools import DOES_NOT_APPLY, need
-from tilewatch.config import Config, parse_config
+from tilewatch.device.jobs import Job
+from tilewatch.device.opencl.backend import LayerBuffers
 from tilewatch.device.precompile import precompile
 from tilewatch.device.worker import Worker
+from tilewatch.kernels.config import Config, parse_config
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.kernels.legality import check_config
 from tilewatch.kernels.operands import random_operands
 from tilewatch.kernels.reference import Reference
-from tilewatch.layer import Layer
-from tilewatch.runners.jobs import Job
-from tilewatch.runners.opencl.backend import LayerBuffers
+from tilewatch.workloads.layer import Layer
 
 SEEDS = [*range(63), 343, *SEEDS_WITH_FEATURES]
 WINDOW = {"filter_height": 3, "filter_width": 3, "pad_top": 1, "pad_left": 1, "pad_right": 1}

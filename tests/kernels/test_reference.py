@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from tests.kernels.cases import SEEDS_WITH_FEATURES, random_case
-from tilewatch.config import Config
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.operands import as_numbers, from_floats, poisoned_output, random_operands
 from tilewatch.kernels.reference import Reference
-from tilewatch.layer import Layer
+from tilewatch.workloads.layer import Layer
 
 PLAIN = Config(workgroup=(1, 1, 1), thread_tile={})
 

@@ -13,17 +13,17 @@ from dashboard.tiling_picture import tiling_pictures
 from tests.kernels.preprocessor import DEVICES
 from tests.kernels.tensor_cases import KINDS, random_case
 from tests.tools import need
-from tilewatch.config import parse_config
+from tilewatch.device.faults import BeyondDevice
+from tilewatch.device.opencl.ptx import with_target
 from tilewatch.device.worker import Worker
-from tilewatch.errors import IllegalConfig
+from tilewatch.kernels.config import parse_config
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.kernels.legality import check_config, check_device
 from tilewatch.kernels.space import neighbours, starting_configs
-from tilewatch.layer import Layer
-from tilewatch.measuring.causes import variants_of
-from tilewatch.runners.faults import BeyondDevice
-from tilewatch.runners.opencl.ptx import with_target
-from tilewatch.target import Target
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.model.hardware import Target
+from tilewatch.tracking.causes import variants_of
+from tilewatch.workloads.layer import Layer
 
 AMPERE = replace(DEVICES["nvidia"][0], tensor_cores="mma")
 HOPPER = replace(AMPERE, tensor_cores="wgmma", tensor_shared_bytes=227 * 1024)
@@ -116,9 +116,9 @@ def test_wgmma_is_hidden_until_the_ptx_has_its_target():
 def test_an_intrinsic_is_beyond_a_device_without_it(device):
     with Worker(device) as worker, pytest.raises(BeyondDevice, match="needs an NVIDIA GPU"):
         worker.time(MATMUL, config_with(intrinsic="mma"), 1)
-    with pytest.raises(IllegalConfig, match="needs an NVIDIA Hopper GPU"):
+    with pytest.raises(IllegalProgram, match="needs an NVIDIA Hopper GPU"):
         check_device(MATMUL, config_with(), AMPERE)
-    with pytest.raises(IllegalConfig, match="the device's shared_memory_bytes, 49152"):
+    with pytest.raises(IllegalProgram, match="the device's shared_memory_bytes, 49152"):
         check_device(MATMUL, config_with(intrinsic="mma"), AMPERE)
     check_device(MATMUL, config_with(), HOPPER)
 
@@ -144,7 +144,7 @@ def test_an_intrinsic_is_beyond_a_device_without_it(device):
     ],
 )
 def test_a_config_that_no_kernel_can_obey_is_refused(fields, message):
-    with pytest.raises(IllegalConfig, match=message):
+    with pytest.raises(IllegalProgram, match=message):
         check_config(MATMUL, config_with(**fields), HOPPER.limits)
 
 

@@ -3,9 +3,9 @@
 import json
 
 from tests.lab import LAYERS, Lab
-from tilewatch.kinds import LAUNCHES
-from tilewatch.kinds.tree import TreeFiles
-from tilewatch.layer import Layer
+from tilewatch.programs import LAUNCHES
+from tilewatch.programs.tree import TreeFiles
+from tilewatch.workloads.layer import Layer
 
 MATMUL = Layer(name="product", op="matmul", dtype="f32", batch=2, m=5, n=6, k=7)
 

@@ -3,11 +3,11 @@
 import pytest
 
 from tests.programs.team import MATMUL, launch, parsed
+from tilewatch.device.faults import BrokenKernel
+from tilewatch.device.opencl.discovery import select_device
+from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker, rehearse
-from tilewatch.layer import Layer
-from tilewatch.runners.faults import BrokenKernel
-from tilewatch.runners.opencl.discovery import select_device
-from tilewatch.runners.selection import opencl_runner
+from tilewatch.workloads.layer import Layer
 
 BUFFERS = "__global float *a, __global float *b, __global float *c"
 # The strides are arguments, so one build serves every layout.

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.programs.team import launch, parsed
-from tilewatch.errors import IllegalConfig
-from tilewatch.kinds import changed_fields, source_diff
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.programs import changed_fields, source_diff
 
 SOURCE = '#include "size.h"\n#define TWICE(x) (2 * (x))\n__kernel void run() { int a = SIZE + +1; }\n'
 FILES = {"cl/run.cl": SOURCE, "cl/size.h": "#define SIZE 4\n"}
@@ -115,7 +115,7 @@ def test_a_header_is_found_at_the_root_and_its_edit_is_shown(tmp_path):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_malformed_program_is_told_the_key_and_the_fix(tmp_path, in_launch, in_program, words):
-    with pytest.raises(IllegalConfig) as refusal:
+    with pytest.raises(IllegalProgram) as refusal:
         parsed(tmp_path, launch("x") | in_launch, **in_program)
     assert words in str(refusal.value)
 
@@ -127,11 +127,11 @@ def test_nothing_is_read_from_outside_the_tree(tmp_path, path, included):
     (tree := tmp_path / "tree").mkdir()
     (tree / "link.cl").symlink_to(outside)
     path = path.format(outside=outside)
-    with pytest.raises(IllegalConfig, match="not inside the exported tree"):
+    with pytest.raises(IllegalProgram, match="not inside the exported tree"):
         parsed(tree, launch(f'#include "{path}"') if included else launch(file=path))
 
 
 def test_includes_that_multiply_are_refused_at_the_limit(tmp_path):
     files = {f"{depth}.h": f'#include "{depth + 1}.h"\n' * 10 for depth in range(20)}
-    with pytest.raises(IllegalConfig, match="4 MiB"):
+    with pytest.raises(IllegalProgram, match="4 MiB"):
         parsed(tmp_path, launch(file="0.h"), files=files)

@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-STARTER = files("tilewatch.adoption") / "kernel_starter"
+STARTER = files("tilewatch.commands.adoption") / "kernel_starter"
 SETTINGS = """suite = "layers.csv"
 [heuristics]
 paths = ["kernels"]

@@ -5,9 +5,9 @@ import pytest
 from asv.results import Results
 from asv.runner import BenchmarkResult
 
-from tilewatch.errors import TilewatchError
-from tilewatch.records.asv_browse import browse_results
-from tilewatch.records.nearby_git import NearbyGit
+from tilewatch.model.errors import TilewatchError
+from tilewatch.store.asv.browse import browse_results
+from tilewatch.store.asv.nearby_git import NearbyGit
 
 
 def record(folder, day, values, params=(), version="v1", machine="one", name="suite.time_it", commit=None):

@@ -9,9 +9,9 @@ import pytest
 from asv.results import Results
 from asv.runner import BenchmarkResult
 
-from tilewatch.errors import TilewatchError
-from tilewatch.records.asv_names import BENCHMARK
-from tilewatch.records.asv_results import (
+from tilewatch.model.errors import TilewatchError
+from tilewatch.store.asv.names import BENCHMARK
+from tilewatch.store.asv.results import (
     AsvEnvironment,
     CommitResults,
     case_name,

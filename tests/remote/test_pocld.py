@@ -12,10 +12,10 @@ from tests.device.planted import CONFIGS, LAYER, planner
 from tests.faults.processes import finished, started
 from tests.lab import SLOW
 from tests.remote.network import LOOPBACK, Relay, Server
+from tilewatch.device.faults import BrokenKernel, DeviceError
+from tilewatch.device.opencl.discovery import select_device
+from tilewatch.device.opencl.pocl_install import pocl_folder
 from tilewatch.device.worker import Worker
-from tilewatch.runners.faults import BrokenKernel, DeviceError
-from tilewatch.runners.opencl.discovery import select_device
-from tilewatch.runners.opencl.pocl_install import pocl_folder
 
 
 @pytest.fixture

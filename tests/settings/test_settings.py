@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from tilewatch.errors import TilewatchError
-from tilewatch.settings import AUTO_TARGET, TargetEntry, load_settings, parse_duration, parse_threshold
-from tilewatch.target import OWN_TARGETS, STOCK_TARGETS, Target
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.hardware import OWN_TARGETS, STOCK_TARGETS, Target
+from tilewatch.model.settings import AUTO_TARGET, TargetEntry, load_settings, parse_duration, parse_threshold
 
 ROOT = Path(__file__).parents[2]
 

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from tilewatch.text import csv_cell_text, csv_text, markdown_text, terminal_text
+from tilewatch.model.text import csv_cell_text, csv_text, markdown_text, terminal_text
 
 JOINER = "\u2060"
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])

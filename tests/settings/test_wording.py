@@ -1,6 +1,6 @@
 import pytest
 
-from tilewatch.wording import time_change
+from tilewatch.analysis.wording import time_change
 
 
 @pytest.mark.parametrize(

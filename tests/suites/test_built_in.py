@@ -2,9 +2,9 @@ from typing import get_args
 
 import pytest
 
-from tilewatch.errors import TilewatchError
-from tilewatch.layer import FEATURE_FIELDS, Dtype, Op
-from tilewatch.suites import BUILT_IN_SUITES, load_suite
+from tilewatch.model.errors import TilewatchError
+from tilewatch.workloads.layer import FEATURE_FIELDS, Dtype, Op
+from tilewatch.workloads.suites import BUILT_IN_SUITES, load_suite
 
 
 def network(name):

@@ -8,8 +8,8 @@ import typer
 from typer.testing import CliRunner
 
 from tilewatch.cli.layers import layers
-from tilewatch.errors import TilewatchError
-from tilewatch.suites import load_suite
+from tilewatch.model.errors import TilewatchError
+from tilewatch.workloads.suites import load_suite
 
 SHEET = "name,op,dtype,m,n,k\n[bold]:tada:\x1b[2J,matmul,f32,1,2,3\n"
 

@@ -5,8 +5,8 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from tilewatch.errors import TilewatchError
-from tilewatch.suites.onnx_model import read_onnx
+from tilewatch.model.errors import TilewatchError
+from tilewatch.workloads.onnx.model import read_onnx
 
 SCALES = "float s = {0.1}, int8 z = {0}"
 

@@ -8,8 +8,8 @@ import onnx
 import onnxruntime
 import pytest
 
-from tilewatch.errors import TilewatchError
-from tilewatch.suites.onnx_model import read_onnx
+from tilewatch.model.errors import TilewatchError
+from tilewatch.workloads.onnx.model import read_onnx
 
 # As a voice does, it makes as many frames as its input says.
 FRAMES = {

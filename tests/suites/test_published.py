@@ -6,8 +6,8 @@ import json
 
 import pytest
 
-from tilewatch.errors import TilewatchError
-from tilewatch.suites import ListOptions, read_suite
+from tilewatch.model.errors import TilewatchError
+from tilewatch.workloads.suites import ListOptions, read_suite
 
 SCALE_SIM = (
     "Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, Channels, Num Filter, Strides,\n"

@@ -8,7 +8,7 @@ import pytest
 from tests.dashboard.pages import Page
 from tests.fake_runner import INFO
 from tests.lab import FAST, SLOW, costing
-from tilewatch.records import location
+from tilewatch.store import location
 
 FAULTS = ["crashing", "beyond"]
 GPU = replace(INFO, name="Card", kind="gpu")

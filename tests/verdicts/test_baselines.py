@@ -98,7 +98,7 @@ def test_so_does_one_that_takes_main_as_its_second_parent(lab):
 
 
 def test_an_old_branch_s_commit_is_blamed_beyond_the_window(lab, monkeypatch):
-    monkeypatch.setattr("tilewatch.nightly.window.FIRST_RUN_DEPTH", 2)
+    monkeypatch.setattr("tilewatch.commands.nightly.window.FIRST_RUN_DEPTH", 2)
     lab.switch("--create", "old")
     with monkeypatch.context() as patch:
         patch.setenv("GIT_COMMITTER_DATE", "2001-01-01T00:00:00")
@@ -113,7 +113,9 @@ def test_an_old_branch_s_commit_is_blamed_beyond_the_window(lab, monkeypatch):
 
 def test_a_run_from_the_future_does_not_stay_the_last(lab, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("tilewatch.nightly.recording.time", SimpleNamespace(time=lambda: time.time() + 1e8))
+        patch.setattr(
+            "tilewatch.commands.nightly.recording.time", SimpleNamespace(time=lambda: time.time() + 1e8)
+        )
         lab("run")
     bad = lab.choose(a=SLOW)
     assert open_losses(lab) == open_losses(lab, "report") == [(bad, lab.first, 2)]

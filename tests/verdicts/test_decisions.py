@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.lab import FAST, HEURISTICS, SLOW, Lab, costing
-from tilewatch.records.accepting import accept_findings
-from tilewatch.records.folders import Folders
-from tilewatch.records.store import Store
+from tilewatch.store.accepting import accept_findings
+from tilewatch.store.folders import Folders
+from tilewatch.store.store import Store
 
 FILE = "tilewatch-accepted.toml"
 
@@ -124,7 +124,9 @@ def test_a_retired_device_is_neither_red_nor_late(lab, monkeypatch):
     lab.choose(a=SLOW)
     with monkeypatch.context() as patch:
         patch.setenv("TILEWATCH_MACHINE", "north")
-        patch.setattr("tilewatch.nightly.recording.time", SimpleNamespace(time=lambda: time.time() - 1e6))
+        patch.setattr(
+            "tilewatch.commands.nightly.recording.time", SimpleNamespace(time=lambda: time.time() - 1e6)
+        )
         lab("run")
     lab.choose(a=FAST)
     monkeypatch.setenv("TILEWATCH_MACHINE", "south")

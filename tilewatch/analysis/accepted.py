@@ -1,7 +1,7 @@
 """Which of a series' findings each acceptance covers: the first landing of its change after its base.
 
-A squash or rebase changes the hashes, and another device may get other configs. So the change is
-recognised by its patch ids, and where a conflict has altered those, by its configs.
+A squash or rebase changes the hashes, and another device may get other programs. So the change is
+recognised by its patch ids, and where a conflict has altered those, by its programs.
 """
 
 from collections import Counter
@@ -9,10 +9,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from math import inf
 
-from tilewatch.acceptance import Acceptance
+from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.lineage import ancestors, first_parents
-from tilewatch.finding import Finding
+from tilewatch.model.acceptance import Acceptance
 
 
 def with_acceptances(
@@ -41,12 +41,12 @@ def acceptances_of(
 
     def covers(entry: Acceptance) -> bool:
         if not entry.base:
-            return _has_configs(history, entry, loss)
+            return _has_programs(history, entry, loss)
         if loss.commit == entry.undone_by or (loss.commit, loss.base) == (entry.commit, entry.base):
             return loss.verdict != "broken" or entry.after in history.names_of(loss.series, loss.after)
-        if _has_configs(history, entry, loss) and loss.commit == entry.commit:
+        if _has_programs(history, entry, loss) and loss.commit == entry.commit:
             return True
-        same_change = _has_configs(history, entry, loss) or _patch_of(history, loss) in entry.patches[:1]
+        same_change = _has_programs(history, entry, loss) or _patch_of(history, loss) in entry.patches[:1]
         return same_change and entry not in spent and bool(_eligible(history, entry, [loss], earlier))
 
     return tuple(entry for entry in entries if covers(entry) and _is_about(history, entry, loss))
@@ -62,7 +62,7 @@ def _is_about(history: DeviceHistory, entry: Acceptance, finding: Finding) -> bo
 
 def _covered(history: DeviceHistory, entry: Acceptance, steps: Sequence[Finding]) -> list[int]:
     if not entry.base:
-        return [index for index, step in enumerate(steps) if _has_configs(history, entry, step)]
+        return [index for index, step in enumerate(steps) if _has_programs(history, entry, step)]
     eligible = _eligible(history, entry, steps, steps)
     candidates, lineage = [steps[index] for index in eligible], history.lineage
     # A nightly's loss over several commits has no patch of its own, and stands for every step among them.
@@ -70,14 +70,14 @@ def _covered(history: DeviceHistory, entry: Acceptance, steps: Sequence[Finding]
         return [
             index for index in eligible if lineage.landing[steps[index].commit] > lineage.landing[entry.base]
         ]
-    by_patch, by_config = _by_patch(history, entry, candidates), _by_config(history, entry, candidates)
+    by_patch, by_program = _by_patch(history, entry, candidates), _by_program(history, entry, candidates)
     # Where the two overlap they are one landing. Otherwise the later one is the same change made again.
-    separate = by_patch and by_config and by_patch.isdisjoint(by_config)
-    found = min(by_patch, by_config, key=min) if separate else by_patch | by_config
+    separate = by_patch and by_program and by_patch.isdisjoint(by_program)
+    found = min(by_patch, by_program, key=min) if separate else by_patch | by_program
     return [eligible[index] for index in sorted(found)]
 
 
-def _has_configs(history: DeviceHistory, entry: Acceptance, finding: Finding) -> bool:
+def _has_programs(history: DeviceHistory, entry: Acceptance, finding: Finding) -> bool:
     before, after = (history.names_of(finding.series, side) for side in (finding.before, finding.after))
     return entry.before in before and entry.after in after
 
@@ -138,8 +138,8 @@ def _by_patch(history: DeviceHistory, entry: Acceptance, steps: Sequence[Finding
     return found
 
 
-def _by_config(history: DeviceHistory, entry: Acceptance, steps: Sequence[Finding]) -> set[int]:
-    """The first steps that lead from the entry's one config to its other, in no more commits than it had."""
+def _by_program(history: DeviceHistory, entry: Acceptance, steps: Sequence[Finding]) -> set[int]:
+    """The first steps that lead from the entry's one program to its other, in no more commits than it had."""
     most = max(len(entry.patches) - 1, 1)
     for end, last in enumerate(steps):
         if entry.after in history.names_of(last.series, last.after):

@@ -16,8 +16,8 @@ from typing import NamedTuple
 from tilewatch.analysis.blame import fixed_at, loss_along
 from tilewatch.analysis.changes import Step
 from tilewatch.analysis.environment import OutsideLoss
+from tilewatch.analysis.finding import Baseline, Finding, Yardstick
 from tilewatch.analysis.line import NEGLIGIBLE, Line, Stop, steps_along
-from tilewatch.finding import Baseline, Finding, Reference
 
 
 class Level(NamedTuple):
@@ -340,7 +340,7 @@ def _baseline(line: Line, walk: Walk) -> Baseline:
         best.choice,
         1.0 if at_tip and best.kernel == tip.kernel else direct.estimate.ratio if direct else None,
         direct.estimate.interval if direct else None,
-        tuple(Reference(stop.commit, stop.choice) for stop in contenders),
+        tuple(Yardstick(stop.commit, stop.choice) for stop in contenders),
         tuple(level.fastest[0].commit for level in levels[:-1]),
         held=at_tip and all(finding.acceptances for finding in unresolved),
     )

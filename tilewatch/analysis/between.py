@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilewatch.analysis.changes import differing_columns
+from tilewatch.analysis.finding import FAILING, Finding
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.lineage import ancestors
 from tilewatch.analysis.verdicts import judged
-from tilewatch.choices import Scope, Series, Snapshot
-from tilewatch.finding import FAILING, Finding
+from tilewatch.programs.choices import Scope, Series, Snapshot
 
 
 def timed_snapshots(history: DeviceHistory, commit: str) -> Iterator[tuple[Scope, Snapshot | None]]:
@@ -29,7 +29,7 @@ class Difference(NamedTuple):
 def differences(
     history: DeviceHistory, base: str, head: str, findings: Iterable[Finding]
 ) -> Iterator[Difference]:
-    """One for each choice that differs. Its verdict is that of pairs of the two configs themselves.
+    """One for each choice that differs. Its verdict is that of pairs of the two programs themselves.
 
     `findings` are the device's own, newest first.
     """
@@ -69,6 +69,8 @@ def _net_changes(history: DeviceHistory, base: str, head: str) -> Iterator[Findi
             )
             if scope.timed and (defect := history.defect(layer, after)):
                 finding = replace(finding, verdict="broken", reason=defect)
-            elif finding.configs and (judgement := history.evidence.judgement(layer.key, *finding.configs)):
+            elif finding.program_keys and (
+                judgement := history.evidence.judgement(layer.key, *finding.program_keys)
+            ):
                 finding = judged(history, finding, judgement)
             yield finding

@@ -7,11 +7,12 @@ from itertools import takewhile
 
 from tilewatch.analysis.accepted import acceptances_of
 from tilewatch.analysis.changes import Step, steps_from
+from tilewatch.analysis.finding import Baseline, Finding
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.line import Line, Stop, steps_along
+from tilewatch.analysis.lineage import first_parents
 from tilewatch.analysis.verdicts import judged, without_pairs
-from tilewatch.commit import short
-from tilewatch.finding import Baseline, Finding
+from tilewatch.model.commit import short
 
 
 def loss_along(line: Line, trail: Sequence[Stop], earlier: Collection[Finding]) -> Finding:
@@ -119,3 +120,23 @@ def fixed_at(history: DeviceHistory, finding: Finding, fix: Step) -> Finding:
         if change.after.identity == fix.choice.identity and lineage.landing[change.commit] == fix.position
     )
     return replace(finding, fixed_by=next(authors, landed))
+
+
+def unread_commits(history: DeviceHistory) -> set[str]:
+    """Those in the tip's history."""
+    return {
+        commit
+        for timeline in history.current_timelines
+        if timeline.scope.timed
+        for commit in timeline.covered
+        if timeline.snapshots[commit].unread and commit in history.lineage.order
+    }
+
+
+def widened_over_unread(history: DeviceHistory, finding: Finding) -> Finding:
+    """Any commit since a finding's base that was not read may be the one to blame."""
+    if not finding.base or not (unread := history.unread[finding.scope]):
+        return finding
+    between = [*takewhile(finding.base.__ne__, first_parents(history.commits, finding.commit))][::-1]
+    passed_over = tuple(commit for commit in between if commit in unread)
+    return replace(finding, unread=passed_over, commits=tuple(between)) if passed_over else finding

@@ -6,9 +6,9 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from tilewatch.analysis.lineage import Lineage, first_parents
-from tilewatch.choices import Choice, Snapshot, Timeline
-from tilewatch.commit import Commit
-from tilewatch.layer import Layer
+from tilewatch.model.commit import Commit
+from tilewatch.programs.choices import Choice, Snapshot, Timeline
+from tilewatch.workloads.layer import Layer
 
 
 class Change(NamedTuple):

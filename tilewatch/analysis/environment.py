@@ -9,13 +9,13 @@ from typing import Any, Literal, NamedTuple
 
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.statistics import Judgement
-from tilewatch.choices import Choice
-from tilewatch.commit import short
-from tilewatch.files import digest
-from tilewatch.layer import Layer
-from tilewatch.measurements import Testbed
-from tilewatch.target import Target
-from tilewatch.wording import choice_change, time_change
+from tilewatch.analysis.wording import choice_change, time_change
+from tilewatch.model.commit import short
+from tilewatch.model.files import digest
+from tilewatch.model.hardware import Target
+from tilewatch.model.measurements import Testbed
+from tilewatch.programs.choices import Choice
+from tilewatch.workloads.layer import Layer
 
 # The part of the unchanged kernels that must move the same way for the machine to have drifted.
 _DRIFTING_PART = 0.75
@@ -107,8 +107,8 @@ def _testbed_changes(
 def _moves_by_run(evidence: Evidence) -> dict[str, list[float]]:
     """Each kernel's time over its previous time on the same testbed."""
     moves: dict[str, list[float]] = defaultdict(list)
-    for configs in evidence.timings.values():
-        for timings in configs.values():
+    for programs in evidence.timings.values():
+        for timings in programs.values():
             for (old, old_seconds), (new, new_seconds) in pairwise((t, t.seconds) for t in timings):
                 if old.testbed == new.testbed and old.run != new.run:
                     moves[new.run].append(new_seconds / old_seconds)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from tilewatch.analysis.statistics import Judgement, judge
-from tilewatch.kinds import CONFIG, Program
-from tilewatch.measurements import Best, Cause, Fault, PairedRun, Timing, Trial
+from tilewatch.model.measurements import Best, Cause, Fault, PairedRun, Timing, Trial
+from tilewatch.programs import CONFIG, Program
 
 Measurement = Timing | Fault | PairedRun | Cause | Trial | Best
 
@@ -30,25 +30,25 @@ class _TrackRecord:
 
 
 class Evidence:
-    """Add measurements oldest first. Layers and configs are given by their keys."""
+    """Add measurements oldest first. Layers and programs are given by their keys."""
 
     def __init__(self, threshold: float, programs: Mapping[str, Program] | None = None) -> None:
         self._programs = {} if programs is None else programs
         self.threshold = threshold
-        self.timings: dict[str, dict[str, list[Timing]]] = defaultdict(dict)  # by layer, then config
+        self.timings: dict[str, dict[str, list[Timing]]] = defaultdict(dict)  # by layer, then program
         self.trials: dict[tuple[str, str], dict[str, Trial]] = defaultdict(
             dict
-        )  # by testbed and layer, then config
+        )  # by testbed and layer, then program
         self.best: dict[tuple[str, str, str], Best] = {}  # by testbed, target and layer
         self._paired_runs: dict[str, dict[tuple[str, str], list[PairedRun]]] = defaultdict(dict)
-        self._records: dict[str, dict[str, _TrackRecord]] = defaultdict(dict)  # by layer, then config
+        self._records: dict[str, dict[str, _TrackRecord]] = defaultdict(dict)  # by layer, then program
         self._causes: dict[tuple[str, str, str], Cause] = {}
         self._judgements: dict[tuple[str, str, str], list[Judgement]] = {}
 
     def add(self, item: Measurement) -> None:
         match item:
             case Timing():
-                self.timings[item.layer].setdefault(item.config, []).append(item)
+                self.timings[item.layer].setdefault(item.program, []).append(item)
                 self.add_success(item)
             case PairedRun():
                 self._paired_runs[item.layer].setdefault(_unordered(item.before, item.after), []).append(item)
@@ -56,59 +56,61 @@ class Evidence:
                 for first, second in ((item.before, item.after), (item.after, item.before)):
                     self._judgements.pop((item.layer, first, second), None)
             case Fault():
-                record = self._record(item.layer, item.config)
+                record = self._record(item.layer, item.program)
                 record.faults.append(item)
                 record.faults_since_success += 1
                 record.testbed = item.testbed
             case Cause():
                 self._causes[item.layer, item.before, item.after] = item
             case Trial():
-                self.trials[item.testbed, item.layer][item.config] = item
+                self.trials[item.testbed, item.layer][item.program] = item
             case Best():
                 self.best[item.testbed, item.target, item.layer] = item
 
     def add_success(self, item: Timing | PairedRun) -> None:
         """Notes only that its kernels gave the right output, and not how long they took."""
-        for config in (item.config,) if isinstance(item, Timing) else (item.before, item.after):
-            record = self._record(item.layer, config)
+        for program in (item.program,) if isinstance(item, Timing) else (item.before, item.after):
+            record = self._record(item.layer, program)
             record.successes.add((item.testbed, item.run_number))
             record.testbed, record.faults_since_success = item.testbed, 0
 
-    def _record(self, layer: str, config: str) -> _TrackRecord:
-        if config not in self._records[layer]:
-            self._records[layer][config] = _TrackRecord()
-        return self._records[layer][config]
+    def _record(self, layer: str, program: str) -> _TrackRecord:
+        if program not in self._records[layer]:
+            self._records[layer][program] = _TrackRecord()
+        return self._records[layer][program]
 
     def program(self, key: str) -> Program:
         """A config's key is the config itself; a team's program must be among those given."""
         return self._programs.get(key) or CONFIG.from_key(key)
 
-    def fault(self, layer: str, config: str) -> Fault | None:
+    def fault(self, layer: str, program: str) -> Fault | None:
         """What counts against this kernel: wrong output on its testbed, or failures without any success."""
-        record = self._records[layer].get(config)
+        record = self._records[layer].get(program)
         if not record or not record.faults:
             return None
         return record.wrong_output(record.testbed) or (None if record.successes else record.faults[-1])
 
-    def failure(self, layer: str, config: str) -> Fault | None:
+    def failure(self, layer: str, program: str) -> Fault | None:
         """Its `fault`, or else what went wrong when it was last tried, although it has run before."""
-        return self.fault(layer, config) or next(reversed(self._failures_since_success(layer, config)), None)
+        return self.fault(layer, program) or next(
+            reversed(self._failures_since_success(layer, program)), None
+        )
 
-    def nightly_failure(self, layer: str, config: str) -> Fault | None:
+    def nightly_failure(self, layer: str, program: str) -> Fault | None:
         """Like `failure`, but what went wrong in another command leaves the nightly's answer alone."""
-        own = (fault for fault in reversed(self._failures_since_success(layer, config)) if fault.by_nightly)
-        return self.fault(layer, config) or next(own, None)
+        own = (fault for fault in reversed(self._failures_since_success(layer, program)) if fault.by_nightly)
+        return self.fault(layer, program) or next(own, None)
 
-    def _failures_since_success(self, layer: str, config: str) -> list[Fault]:
-        record = self._record(layer, config)
+    def _failures_since_success(self, layer: str, program: str) -> list[Fault]:
+        record = self._record(layer, program)
         return record.faults[len(record.faults) - record.faults_since_success :]
 
-    def is_wrong_on(self, testbed: str, layer: str, config: str) -> bool:
-        return bool(self._record(layer, config).wrong_output(testbed))
+    def is_wrong_on(self, testbed: str, layer: str, program: str) -> bool:
+        return bool(self._record(layer, program).wrong_output(testbed))
 
-    def is_right_on(self, testbed: str, layer: str, config: str) -> bool:
-        ran = any(where == testbed for where, _ in self._record(layer, config).successes)
-        return ran and not self.is_wrong_on(testbed, layer, config)
+    def is_right_on(self, testbed: str, layer: str, program: str) -> bool:
+        ran = any(where == testbed for where, _ in self._record(layer, program).successes)
+        return ran and not self.is_wrong_on(testbed, layer, program)
 
     def has_run(self, layer: str) -> bool:
         """Whether any of the layer's kernels has."""
@@ -119,30 +121,30 @@ class Evidence:
         faults = (fault for record in self._records[layer].values() for fault in record.faults)
         return not self.has_run(layer) and any(each.beyond_device and each.by_nightly for each in faults)
 
-    def fair_failures(self, layer: str, config: str) -> set[tuple[str, int]]:
+    def fair_failures(self, layer: str, program: str) -> set[tuple[str, int]]:
         """The testbeds and runs in which it failed while another kernel of the layer ran."""
-        failed = {(fault.testbed, fault.run_number) for fault in self._record(layer, config).faults}
+        failed = {(fault.testbed, fault.run_number) for fault in self._record(layer, program).faults}
         return {night for other in self._records[layer].values() for night in failed & other.successes}
 
-    def deserves_another_try(self, testbed: str, run_number: int, layer: str, config: str) -> bool:
+    def deserves_another_try(self, testbed: str, run_number: int, layer: str, program: str) -> bool:
         """A fault may have been one bad night's, and a kernel that never ran may be the fastest."""
-        if not self.fault(layer, config) or self.is_wrong_on(testbed, layer, config):
+        if not self.fault(layer, program) or self.is_wrong_on(testbed, layer, program):
             return False
-        nights = [number for where, number in self.fair_failures(layer, config) if where == testbed]
+        nights = [number for where, number in self.fair_failures(layer, program) if where == testbed]
         return len(nights) < _NIGHTS_IN_A_ROW or run_number - max(nights) >= _NIGHTS_BETWEEN_TRIES
 
     def cause(self, layer: str, before: str, after: str) -> Cause | None:
         return self._causes.get((layer, before, after))
 
-    def timings_on(self, testbed: str, layer: str, config: str) -> list[Timing]:
-        return [timing for timing in self.timings[layer].get(config, ()) if timing.testbed == testbed]
+    def timings_on(self, testbed: str, layer: str, program: str) -> list[Timing]:
+        return [timing for timing in self.timings[layer].get(program, ()) if timing.testbed == testbed]
 
-    def raw_seconds(self, testbed: str, layer: str, config: str) -> float | None:
-        timings = self.timings_on(testbed, layer, config)
+    def raw_seconds(self, testbed: str, layer: str, program: str) -> float | None:
+        timings = self.timings_on(testbed, layer, program)
         return median(timing.seconds for timing in timings) if timings else None
 
     def paired_runs(self, layer: str, before: str, after: str) -> list[PairedRun]:
-        """Every paired run of the two configs, whichever way round it was taken."""
+        """Every paired run of the two programs, whichever way round it was taken."""
         paired_runs = self._paired_runs[layer].get(_unordered(before, after), ())
         return [taken if taken.before == before else taken.swapped() for taken in paired_runs]
 
@@ -162,7 +164,7 @@ class Evidence:
         return min(self.judgements(layer, before, after), key=lambda j: not j.decided, default=None)
 
     def judgements_on(self, testbed: str, layer: str) -> Iterator[Judgement]:
-        """One for every two configs of the layer that were paired on this testbed."""
+        """One for every two programs of the layer that were paired on this testbed."""
         for first, *_ in self._paired_runs[layer].values():
             yield from (j for j in self.judgements(layer, first.before, first.after) if j.testbed == testbed)
 

@@ -8,11 +8,11 @@ from typing import Any
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.levels import Levels
 from tilewatch.analysis.networks import network_of
-from tilewatch.choices import Scope, Series
-from tilewatch.kinds import Program, problem_with
-from tilewatch.layer import Layer
-from tilewatch.measurements import Testbed
-from tilewatch.target import Target
+from tilewatch.model.hardware import Target
+from tilewatch.model.measurements import Testbed
+from tilewatch.programs import Program, problem_with
+from tilewatch.programs.choices import Scope, Series
+from tilewatch.workloads.layer import Layer
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _fastest(history: DeviceHistory, levels: Levels, scope: Scope, layer: Layer,
     """Whoever had it measured: the tuner, an earlier commit, or another target's rule."""
     evidence, seconds = history.evidence, levels.of(layer.key)
     limits = scope.target.limits(history.testbed.device)
-    winner = evidence.best[levels.testbed, scope.target.key, layer.key].config
+    winner = evidence.best[levels.testbed, scope.target.key, layer.key].program
     in_doubt = set(_not_shown_faster(levels, layer, chosen, winner))
     return next(
         key

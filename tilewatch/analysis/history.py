@@ -7,18 +7,18 @@ from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
-from tilewatch.acceptance import Acceptance, Retirement
 from tilewatch.analysis.changes import Change, Step, changes_in, mainline_readings, mainline_steps
 from tilewatch.analysis.evidence import Evidence
+from tilewatch.analysis.finding import Finding, Yardstick
 from tilewatch.analysis.lineage import Lineage
 from tilewatch.analysis.statistics import Judgement
-from tilewatch.choices import Choice, Recheck, Scope, Series, Snapshot, Timeline
-from tilewatch.commit import Commit
-from tilewatch.finding import Finding, Reference
-from tilewatch.kinds import tree_of
-from tilewatch.layer import Layer
-from tilewatch.measurements import Testbed
-from tilewatch.target import Target
+from tilewatch.model.acceptance import Acceptance, Retirement
+from tilewatch.model.commit import Commit
+from tilewatch.model.hardware import Target
+from tilewatch.model.measurements import Testbed
+from tilewatch.programs import tree_of
+from tilewatch.programs.choices import Choice, Recheck, Scope, Series, Snapshot, Timeline
+from tilewatch.workloads.layer import Layer
 
 
 class Handover(NamedTuple):
@@ -26,7 +26,7 @@ class Handover(NamedTuple):
 
     old_tip: str
     new_tip: str
-    baselines: Mapping[Series, Sequence[Reference]]
+    baselines: Mapping[Series, Sequence[Yardstick]]
 
 
 @dataclass(eq=False)
@@ -143,9 +143,9 @@ class DeviceHistory:
 
     def defect(self, layer: Layer, choice: Choice) -> str | None:
         """Why a choice does not work. One that is merely beyond this device has no defect."""
-        if not choice.config or choice.problem:
+        if not choice.program_key or choice.problem:
             return choice.problem or f"no longer supported: {choice.unsupported}"
-        fault = self.evidence.fault(layer.key, choice.config)
+        fault = self.evidence.fault(layer.key, choice.program_key)
         return fault.reason if fault and not fault.beyond_device else None
 
     def runs(self, series: Series, choice: Choice) -> bool:

@@ -1,12 +1,18 @@
-"""One time for each distinct kernel, so that a trend that returns to a config ends where it began."""
+"""One time for each distinct kernel, so that a trend that returns to a program ends where it began."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from math import log
 from statistics import median
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tilewatch.analysis.changes import Step
 from tilewatch.analysis.evidence import Evidence
+from tilewatch.programs.choices import Scope
+from tilewatch.workloads.layer import Layer
 
 # Raw times only place a group of paired kernels on the scale; within it, the pairs decide.
 _RAW_WEIGHT = 1e-6
@@ -21,7 +27,7 @@ class Levels:
         self._fitted: dict[str, dict[str, float]] = {}
 
     def of(self, layer: str) -> dict[str, float]:
-        """Seconds by config, for the configs of a layer that were measured on this testbed."""
+        """Seconds by program, for the programs of a layer that were measured on this testbed."""
         if layer not in self._fitted:
             self._fitted[layer] = self._fit(layer)
         return self._fitted[layer]
@@ -29,10 +35,10 @@ class Levels:
     def _fit(self, layer: str) -> dict[str, float]:
         """Least squares on log times."""
         raw: dict[str, list[float]] = defaultdict(list)
-        for config, timings in self.evidence.timings[layer].items():
+        for program, timings in self.evidence.timings[layer].items():
             for timing in timings:
                 if timing.testbed == self.testbed:
-                    raw[config].append(timing.seconds)
+                    raw[program].append(timing.seconds)
         links = []
         for judgement in self.evidence.judgements_on(self.testbed, layer):
             before, after = judgement.paired_runs[0].before, judgement.paired_runs[0].after
@@ -40,8 +46,8 @@ class Levels:
             raw.setdefault(before, [judgement.before_seconds])
             raw.setdefault(after, [judgement.before_seconds * judgement.estimate.ratio])
         if not links:
-            return {config: median(seconds) for config, seconds in raw.items()}
-        index = {config: position for position, config in enumerate(raw)}
+            return {program: median(seconds) for program, seconds in raw.items()}
+        index = {program: position for position, program in enumerate(raw)}
         normal = _RAW_WEIGHT * np.eye(len(raw))
         target = _RAW_WEIGHT * np.log([median(seconds) for seconds in raw.values()])
         for before, after, step in links:
@@ -51,3 +57,46 @@ class Levels:
                 normal[this, other] -= 1
                 target[this] += sign * step
         return dict(zip(raw, np.exp(np.linalg.solve(normal, target)).tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Trend:
+    """One scope on one testbed. Trends of different testbeds are never joined into one line."""
+
+    scope: Scope
+    testbed: str
+    positions: range  # mainline indices, one for each row
+    seconds: NDArray[np.float64]  # a column for each of the scope's shapes; NaN where there is no time
+
+    def throughput(self, layer: Layer) -> NDArray[np.float64]:
+        """In `layer.throughput_unit`."""
+        return layer.operations / self.seconds[:, self.scope.columns[layer.key]] / 1e9
+
+    def network_throughput(self, layers: Sequence[Layer]) -> NDArray[np.float64]:
+        """Billions of operations a second over one pass. Layers that never had a time are left out."""
+        seconds = self.seconds[:, [self.scope.columns[layer.key] for layer in layers]]
+        known = ~np.isnan(seconds).all(axis=0)
+        if not known.any():
+            return np.full(len(self.positions), np.nan)
+        counts = np.array([layer.count for layer in layers], dtype=float)[known]
+        operations = np.array([layer.operations for layer in layers], dtype=float)[known]
+        throughput: NDArray[np.float64] = (counts @ operations) / (seconds[:, known] @ counts) / 1e9
+        return throughput
+
+
+def trend_of(
+    scope: Scope, steps: Sequence[Sequence[Step]], answered: Sequence[bool], levels: Levels, positions: range
+) -> Trend:
+    """`steps` has an entry for each shape; `answered` says for each position whether the heuristics ran."""
+    seconds = np.full((len(positions), len(scope.shapes)), np.nan)
+    for column, (layer, layer_steps) in enumerate(zip(scope.shapes, steps, strict=True)):
+        by_program = levels.of(layer.key)
+        values = np.array(
+            [np.nan, *(by_program.get(step.choice.runnable or "", np.nan) for step in layer_steps)]
+        )
+        starts = [step.position for step in layer_steps]
+        seconds[:, column] = values[
+            np.searchsorted(starts, np.arange(positions.start, positions.stop), "right")
+        ]
+    seconds[~np.array(answered, dtype=bool)] = np.nan
+    return Trend(scope, levels.testbed, positions, seconds)

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tilewatch.acceptance import Acceptance
 from tilewatch.analysis.changes import steps_from
+from tilewatch.analysis.finding import Finding, Yardstick
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.lineage import first_parents
 from tilewatch.analysis.statistics import Estimate, Judgement
-from tilewatch.choices import Choice, Recheck, Series
-from tilewatch.finding import Finding, Reference
+from tilewatch.model.acceptance import Acceptance
+from tilewatch.programs.choices import Choice, Recheck, Series
 
 # A change of less than this part of the threshold is not worth pairs of its own.
 NEGLIGIBLE = 0.2
@@ -41,9 +41,9 @@ class Stop:
         """The arrivals that led to its kernel, without those that a branch or the merge took back."""
         kernel, path = self.kernel, []
         for finding in reversed(self.arrivals):
-            if finding.configs and finding.configs[1] == kernel and finding.verdict != "broken":
+            if finding.program_keys and finding.program_keys[1] == kernel and finding.verdict != "broken":
                 path.append(finding)
-                kernel = finding.configs[0]
+                kernel = finding.program_keys[0]
         kernels = [self.kernel, *(finding.change_key.before for finding in path)]
         return [path[index - 1] for index in reversed(_without_loops(kernels)[1:])]
 
@@ -81,48 +81,48 @@ class Line:
         """From the first testbed of that age or less that paired them."""
         return next(iter(self.history.judgements(self.series.layer, before.kernel, after.kernel, age)), None)
 
-    def holds(self, reference: Stop, stop: Stop) -> bool | None:
-        """Whether the stop is within the threshold of the reference, or faster. None if that is not known."""
-        direct = self.pair(reference, stop)
+    def holds(self, yardstick: Stop, stop: Stop) -> bool | None:
+        """Whether the stop is within the threshold of the yardstick, or faster. None if that is not known."""
+        direct = self.pair(yardstick, stop)
         if direct and (direct.decided or direct.rules_out_loss):
             return direct.rules_out_loss
-        bounds = None if direct else self._bounds(reference, stop)
+        bounds = None if direct else self._bounds(yardstick, stop)
         if bounds and (bounds.high <= self.limit or bounds.low > self.limit):
             return bounds.high <= self.limit
         return None
 
-    def beats(self, reference: Stop, stop: Stop) -> bool | None:
+    def beats(self, yardstick: Stop, stop: Stop) -> bool | None:
         """Whether a direct pair's whole interval shows the stop faster. None if one still might."""
         # Only the first testbed to pair the two counts, so that a new driver moves no baseline.
-        if direct := self.first_pair(reference, stop, self.age(stop)):
+        if direct := self.first_pair(yardstick, stop, self.age(stop)):
             shown = direct.estimate
             known = direct.decided or shown.high < 1 or shown.low * self.limit >= 1
             return shown.high < 1 if known else None
-        bounds = self._bounds(reference, stop)
+        bounds = self._bounds(yardstick, stop)
         no_gain = bounds and bounds.ratio * self.limit**NEGLIGIBLE >= 1 and bounds.low * self.limit >= 1
         return False if no_gain else None
 
-    def _bounds(self, reference: Stop, stop: Stop) -> Estimate | None:
-        """The stop's time over the reference's, from the pairs of the stops between them."""
+    def _bounds(self, yardstick: Stop, stop: Stop) -> Estimate | None:
+        """The stop's time over the yardstick's, from the pairs of the stops between them."""
         bounds, layer, kernel = _SAME, self.series.layer, stop.kernel
         for index in reversed(range(self._index.get(stop, 0))):
             earlier = self.stops[index].kernel
-            if kernel == reference.kernel:
+            if kernel == yardstick.kernel:
                 break
-            if direct := self.history.judgement(layer, reference.kernel, kernel, stop.commit):
+            if direct := self.history.judgement(layer, yardstick.kernel, kernel, stop.commit):
                 return bounds.times(direct.estimate)
             if earlier != kernel and not self.stops[index].carried:
                 if not (step := self.history.judgement(layer, earlier, kernel, stop.commit)):
                     return None
                 bounds, kernel = bounds.times(step.estimate), earlier
-        return bounds if kernel == reference.kernel else None
+        return bounds if kernel == yardstick.kernel else None
 
-    def trail(self, reference: Stop, stop: Stop) -> list[Stop]:
-        """The reference, and the stops from where its kernel was last chosen up to `stop`."""
+    def trail(self, yardstick: Stop, stop: Stop) -> list[Stop]:
+        """The yardstick, and the stops from where its kernel was last chosen up to `stop`."""
         earlier = self.stops[: self._index[stop]]
-        last = max((i for i, each in enumerate(earlier) if each.kernel == reference.kernel), default=-1)
-        since = (each for each in earlier[last + 1 :] if each.position >= reference.position)
-        return [reference, *(each for each in since if not each.carried), stop]
+        last = max((i for i, each in enumerate(earlier) if each.kernel == yardstick.kernel), default=-1)
+        since = (each for each in earlier[last + 1 :] if each.position >= yardstick.position)
+        return [yardstick, *(each for each in since if not each.carried), stop]
 
     def ends_accepted_change(self, stop: Stop) -> bool:
         """Whether its path ends with the last step that some acceptance covers."""
@@ -193,7 +193,7 @@ def _first_stops(stop: Stop) -> list[Stop]:
     return [Stop(stop.position, path[0].base, path[0].before), *between, replace(stop, arrivals=rest)]
 
 
-def _carried_over(history: DeviceHistory, series: Series) -> Iterator[tuple[Reference, int, int]]:
+def _carried_over(history: DeviceHistory, series: Series) -> Iterator[tuple[Yardstick, int, int]]:
     """Each baseline that was handed over, with the first and last position that replaced its history."""
     lineage, steps = history.lineage, history.line(series) if history.handovers else []
     for handover in history.handovers:

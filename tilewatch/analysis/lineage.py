@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from tilewatch.commit import Commit
+from tilewatch.model.commit import Commit
 
 
 def first_parents(commits: Mapping[str, Commit], start: str) -> Iterator[str]:

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.levels import Levels
-from tilewatch.choices import Scope, Timeline
-from tilewatch.commit import WORKING_TREE
-from tilewatch.finding import Finding
-from tilewatch.layer import Layer
+from tilewatch.model.commit import WORKING_TREE
+from tilewatch.programs.choices import Scope, Timeline
+from tilewatch.workloads.layer import Layer
 
 UNNAMED_NETWORK = "(no network)"
 
@@ -77,8 +77,8 @@ class NetworkEffects:
         groups: dict[tuple[Scope, str], dict[str, Finding]] = defaultdict(dict)
         # A cumulative finding comes last and replaces its final step: it is what this commit is flagged for.
         for finding in sorted(findings, key=lambda finding: bool(finding.commits)):
-            if finding.scope in self._timelines and finding.time_ratio and finding.configs:
-                judgement = self._history.evidence.judgement(finding.series.layer, *finding.configs)
+            if finding.scope in self._timelines and finding.time_ratio and finding.program_keys:
+                judgement = self._history.evidence.judgement(finding.series.layer, *finding.program_keys)
                 if judgement and judgement.decided:
                     groups[finding.scope, judgement.testbed][finding.series.layer] = finding
         effects = [

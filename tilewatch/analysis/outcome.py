@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from tilewatch.analysis.finding import Baseline, Finding, severity
 from tilewatch.analysis.history import DeviceHistory
-from tilewatch.choices import THE_COMMAND, Choice, Scope, Series
-from tilewatch.commit import WORKING_TREE, short
-from tilewatch.finding import Baseline, Finding, severity
-from tilewatch.layer import Layer
-from tilewatch.target import Target
-from tilewatch.wording import counted, in_brief, layer_label
+from tilewatch.analysis.wording import counted, in_brief, layer_label
+from tilewatch.model.commit import WORKING_TREE, short
+from tilewatch.model.hardware import Target
+from tilewatch.programs.choices import THE_COMMAND, Choice, Scope, Series
+from tilewatch.workloads.layer import Layer
 
 _NOTHING_ON_RECORD = "no nightly is on record yet; `tilewatch run` measures this repository's history"
 _DAMAGED = "part of the records cannot be read, and may hold a baseline. Restore or delete each damaged file"

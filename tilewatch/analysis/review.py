@@ -4,19 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
-from tilewatch.acceptance import Acceptance
 from tilewatch.analysis.accepted import with_acceptances
 from tilewatch.analysis.baselines import Walk, follow, is_walked
-from tilewatch.analysis.blame import fix_by_working_again, report_failing_tip
+from tilewatch.analysis.blame import fix_by_working_again, report_failing_tip, widened_over_unread
 from tilewatch.analysis.changes import Change, failures_in, last_answered
 from tilewatch.analysis.environment import OutsideLoss
+from tilewatch.analysis.finding import FAILING, Baseline, Finding, Status
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.line import Line
-from tilewatch.analysis.questions import Question, merged, questions_about
-from tilewatch.analysis.unread import widened_over_unread
-from tilewatch.analysis.verdicts import confirm_blame, finding_for
-from tilewatch.choices import THE_COMMAND, Series, Timeline
-from tilewatch.finding import FAILING, Baseline, Finding, Status
+from tilewatch.analysis.verdicts import Question, confirm_blame, finding_for, merged, questions_about
+from tilewatch.model.acceptance import Acceptance
+from tilewatch.programs.choices import THE_COMMAND, Series, Timeline
 
 
 @dataclass(frozen=True)
@@ -115,12 +113,12 @@ def _changes_of(history: DeviceHistory, series: Series) -> Sequence[Change]:
 
 
 def _about_step(history: DeviceHistory, step: Finding, family: int) -> list[Question]:
-    if not step.configs or step.verdict == "broken" or not step.scope.timed:
+    if not step.program_keys or step.verdict == "broken" or not step.scope.timed:
         return []
-    judgement = history.judgement(step.series.layer, *step.configs, step.commit)
+    judgement = history.judgement(step.series.layer, *step.program_keys, step.commit)
     if judgement and judgement.settled:
         return []
-    return questions_about(history, step.series, step.commit, step.configs, family or 1)
+    return questions_about(history, step.series, step.commit, step.program_keys, family or 1)
 
 
 def _about_walk(line: Line, walk: Walk) -> Iterator[Question]:
@@ -136,13 +134,13 @@ def _about_walk(line: Line, walk: Walk) -> Iterator[Question]:
 
 def _about_open_loss(history: DeviceHistory, finding: Finding) -> list[Question]:
     """A new driver or a new timer may have ended a regression."""
-    if not (finding.failing and finding.verdict == "regressed" and finding.configs):
+    if not (finding.failing and finding.verdict == "regressed" and finding.program_keys):
         return []
-    again = history.judgements(finding.series.layer, *finding.configs, age=0)
+    again = history.judgements(finding.series.layer, *finding.program_keys, age=0)
     return (
         []
         if again and again[0].settled
-        else questions_about(history, finding.series, finding.commit, finding.configs)
+        else questions_about(history, finding.series, finding.commit, finding.program_keys)
     )
 
 

@@ -8,7 +8,7 @@ from math import exp, inf, lgamma, log, sqrt
 from statistics import fmean, median, median_low
 from typing import Literal
 
-from tilewatch.measurements import PairedRun, Spread
+from tilewatch.model.measurements import PairedRun, Spread
 
 # The chance that an interval misses its true ratio. The changes that one commit is said to make share it.
 COMMIT_ALPHA = 0.01

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewatch.analysis.history import DeviceHistory
-from tilewatch.choices import Scope, Series
-from tilewatch.layer import Layer
-from tilewatch.measurements import Timing
+from tilewatch.model.measurements import Timing
+from tilewatch.programs.choices import Scope, Series
+from tilewatch.workloads.layer import Layer
 
 
 @dataclass(frozen=True)

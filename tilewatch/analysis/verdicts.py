@@ -1,15 +1,17 @@
-"""The verdict on a single change, and what a verdict needs before it may name a commit."""
+"""The verdict on a single change, what it needs before it may name a commit, and the pairs it waits for."""
 
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from math import ceil, sqrt
 from typing import NamedTuple
 
 from tilewatch.analysis.changes import Change
+from tilewatch.analysis.finding import FAILING, Finding
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.lineage import first_parents
-from tilewatch.analysis.statistics import FEWEST_PROCESSES, Judgement
-from tilewatch.choices import Choice, Series
-from tilewatch.finding import FAILING, Finding
+from tilewatch.analysis.statistics import COMMIT_ALPHA, FEWEST_PROCESSES, Judgement
+from tilewatch.programs.choices import Choice, Series
+from tilewatch.workloads.layer import Layer
 
 
 class Base(NamedTuple):
@@ -19,7 +21,7 @@ class Base(NamedTuple):
 
 
 def finding_for(history: DeviceHistory, change: Change) -> Finding | None:
-    """None if there is nothing to compare with, or the commit only returns to the last config that worked."""
+    """None if there is nothing to compare with, or the commit returns to the last program that worked."""
     scope, layer, after = change.timeline.scope, change.layer, change.after
     if change.inherited and not history.reports_inherited:
         return None
@@ -43,10 +45,10 @@ def finding_for(history: DeviceHistory, change: Change) -> Finding | None:
         return replace(finding, verdict="broken", reason=defect + since)
     if not base or history.evidence.is_beyond_device(layer.key):
         return None
-    configs = finding.configs if timed else None
-    if configs and (judgement := history.judgement(layer.key, *configs, change.commit)):
+    programs = finding.program_keys if timed else None
+    if programs and (judgement := history.judgement(layer.key, *programs, change.commit)):
         return judged(history, finding, judgement)
-    if configs and scope.timed:
+    if programs and scope.timed:
         return without_pairs(history, finding)
     return replace(finding, reason="; ".join(filter(None, ["this target was not timed", defect])))
 
@@ -80,8 +82,8 @@ def compare_with_last_that_worked(history: DeviceHistory, change: Change) -> Bas
 
 
 def judged(history: DeviceHistory, finding: Finding, judgement: Judgement) -> Finding:
-    configs = None if judgement.rules_out_loss else finding.configs
-    cause = history.evidence.cause(finding.series.layer, *configs) if configs else None
+    programs = None if judgement.rules_out_loss else finding.program_keys
+    cause = history.evidence.cause(finding.series.layer, *programs) if programs else None
     return replace(
         finding,
         verdict=judgement.verdict,
@@ -116,7 +118,7 @@ def without_pairs(history: DeviceHistory, finding: Finding) -> Finding:
     _, _, before, after = finding.change_key
     if fault := evidence.failure(layer, after):
         how = "is beyond this device" if fault.beyond_device else "has run before, but failed this time"
-        return replace(finding, verdict="unmeasured", reason=f"the new config {how}: {fault.reason}")
+        return replace(finding, verdict="unmeasured", reason=f"the new program {how}: {fault.reason}")
     if fault := evidence.failure(layer, before):
         reason = f"what it is compared with cannot be run again: {fault.reason}"
         return replace(finding, verdict="unmeasured", reason=reason)
@@ -149,3 +151,46 @@ def confirm_blame(history: DeviceHistory, finding: Finding) -> Finding:
         blames=(),
         awaits_recheck=not unstable,
     )
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """Is `after` slower than `before`?"""
+
+    layer: Layer
+    before: str
+    after: str
+    alpha: float = COMMIT_ALPHA
+    recency: int = 0  # of the newest commit that asks
+    series: frozenset[Series] = frozenset()
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return (self.layer.key, *sorted((self.before, self.after)))
+
+
+def questions_about(
+    history: DeviceHistory, series: Series, commit: str, programs: tuple[str, str], family: int = 1
+) -> list[Question]:
+    """One, or none if it cannot be answered or no longer matters. A `family` shares one error rate."""
+    scope, recency = history.owners[series].scope, history.lineage.order.get(commit)
+    if (
+        not scope.timed
+        or recency is None
+        or any(history.evidence.fault(series.layer, key) for key in programs)
+    ):
+        return []
+    return [
+        Question(scope.shape(series.layer), *programs, COMMIT_ALPHA / family, recency, frozenset([series]))
+    ]
+
+
+def merged(questions: Iterable[Question]) -> list[Question]:
+    """One for every two programs, that of the newest commit first."""
+    found: dict[tuple[str, ...], Question] = {}
+    for new in questions:
+        old = found.setdefault(new.key, new)
+        if old is not new:
+            alpha, recency = min(old.alpha, new.alpha), max(old.recency, new.recency)
+            found[new.key] = replace(old, alpha=alpha, recency=recency, series=old.series | new.series)
+    return sorted(found.values(), key=lambda question: -question.recency)

@@ -1,4 +1,4 @@
-"""`tilewatch accept`."""
+"""`tilewatch accept` and `tilewatch retire`."""
 
 import json
 from pathlib import Path
@@ -22,10 +22,10 @@ def accept(
     as_json: options.Json = False,
 ) -> None:
     """Mark a commit's open findings as intended, so that they no longer fail a run or a gate."""
-    from tilewatch.project.project import Project
-    from tilewatch.records.acceptances import reason
-    from tilewatch.triage import Selection, accept_commit, reopen_commit
-    from tilewatch.wording import counted
+    from tilewatch.analysis.wording import counted
+    from tilewatch.commands.accept import Selection, accept_commit, reopen_commit
+    from tilewatch.store.acceptances import reason
+    from tilewatch.tracking.project import Project
 
     if not undo:
         why = reason(why, "an acceptance")
@@ -41,5 +41,38 @@ def accept(
         [
             Table(("Layer", "Target", "Device"), rows),
             Heading(f"{counted(len(entries), 'finding')} {done}. {advice}"),
+        ]
+    )
+
+
+def retire(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME]...", help="A device, a target, or one of each.")
+    ] = None,
+    why: Annotated[str, typer.Option(metavar="TEXT", help="Why it no longer counts.")] = "",
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The device whose name or machine has this text.")
+    ] = None,
+    target: Annotated[str | None, typer.Option(metavar="NAME", help="A target on record.")] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Let it count again.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Set a device or a target aside: it keeps its history, fails nothing and is never late."""
+    from tilewatch.commands import retire as retiring
+    from tilewatch.store.folders import Folders
+
+    folders = Folders.around(Path.cwd())
+    named = (folders, names or (), device, target)
+    entries = retiring.unretire(*named) if undo else [retiring.retire(*named, why)]
+    done = "restored" if undo else "retired"
+    if as_json:
+        print(json.dumps({done: [entry.model_dump() for entry in entries]}))
+        return
+    print_blocks(
+        [
+            Table(
+                ("Device", "Target", "Why"), [(entry.device, entry.target, entry.why) for entry in entries]
+            ),
+            Heading(f"{done.capitalize()}. Commit {folders.acceptances.name} to share that."),
         ]
     )

@@ -24,7 +24,7 @@ def init(
     ] = False,
 ) -> None:
     """Set up this repository: settings, the asv suite and ignore rules. Overwrites nothing."""
-    from tilewatch.adoption.setup import set_up
+    from tilewatch.commands.adoption.init import set_up
 
     setup = set_up(Path.cwd(), kernels)
     if as_json:
@@ -52,8 +52,8 @@ def doctor(
     ] = False,
 ) -> None:
     """Check the devices, and this repository's settings, records and heuristics."""
-    from tilewatch.adoption.doctor import diagnose, provide_pocl
     from tilewatch.cli.progress import show_progress
+    from tilewatch.commands.adoption.doctor import diagnose, provide_pocl
 
     if install_pocl:
         with show_progress() as progress:

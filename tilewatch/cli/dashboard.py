@@ -23,7 +23,7 @@ def dashboard(
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Do not open a browser.")] = False,
 ) -> None:
     """Show what is on record in a browser. Needs neither git nor a device."""
-    from tilewatch.dashboard_server import serve_dashboard
+    from tilewatch.commands.dashboard import serve_dashboard
 
     serve_dashboard(
         Path.cwd(),

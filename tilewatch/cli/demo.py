@@ -10,10 +10,10 @@ import typer
 
 from tilewatch.cli import options
 from tilewatch.cli.document import Code, Heading, print_blocks
-from tilewatch.commit import short
+from tilewatch.model.commit import short
 
 if TYPE_CHECKING:
-    from tilewatch.finding import Finding
+    from tilewatch.analysis.finding import Finding
 
 
 def demo(
@@ -33,8 +33,8 @@ def demo(
     """Build a scratch repository with a history, run on it, and open the dashboard."""
     from tilewatch.cli.output import print_report
     from tilewatch.cli.progress import print_note, show_progress
-    from tilewatch.dashboard_server import serve_dashboard
-    from tilewatch.demo.show import run_demo
+    from tilewatch.commands.dashboard import serve_dashboard
+    from tilewatch.commands.demo.show import run_demo
 
     folder = folder.absolute()
     with show_progress() as progress:

@@ -9,10 +9,10 @@ import typer
 from tilewatch import api
 from tilewatch.cli import options
 from tilewatch.cli.document import Block, Heading, Lines, Table, print_blocks
-from tilewatch.text import terminal_text
+from tilewatch.model.text import terminal_text
 
 if TYPE_CHECKING:
-    from tilewatch.inspection.diff import Diff
+    from tilewatch.commands.diff import Diff
 
 _MOST_ROWS = 60
 
@@ -56,7 +56,7 @@ def diff(
 def _blocks(result: "Diff", most: int) -> Iterator[Block]:
     from collections import Counter
 
-    from tilewatch.wording import choice_change, counted
+    from tilewatch.analysis.wording import choice_change, counted
 
     shown = result.changes[:most]
     yield Table(

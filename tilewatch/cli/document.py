@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from tilewatch.text import markdown_text, terminal_text
+from tilewatch.model.text import markdown_text, terminal_text
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -15,8 +15,8 @@ from tilewatch.cli.document import Block, Heading, Lines, Table, as_markdown, pr
 from tilewatch.cli.progress import print_note, show_progress
 
 if TYPE_CHECKING:
-    from tilewatch.experiments.curve import Curve
-    from tilewatch.experiments.timing import Timed, Timings
+    from tilewatch.commands.experiments.curve import Curve
+    from tilewatch.commands.experiments.timing import Timed, Timings
 
 _VERDICTS = {"regressed": "slower", "improved": "faster"}
 
@@ -79,7 +79,7 @@ def time(
 
 
 def _time_blocks(result: "Timings") -> Iterator[Block]:
-    from tilewatch.wording import PROXY_NOTE, duration, figure, time_change
+    from tilewatch.analysis.wording import PROXY_NOTE, duration, figure, time_change
 
     layer, reference = result.subject.layer, result.reference
     against = f"Against {reference.label}" if reference else "Against"
@@ -136,7 +136,7 @@ def sweep(
 ) -> None:
     """Show throughput along one axis of a layer, where the choice changes, and the cliffs."""
     if chart:
-        from tilewatch.experiments.chart import check_chart_path, save_chart
+        from tilewatch.commands.experiments.chart import check_chart_path, save_chart
 
         check_chart_path(chart)
     selected = options.Measuring(budget, suite, [target] if target else None, None, device).options
@@ -170,8 +170,8 @@ def sweep(
 
 
 def _sweep_blocks(curve: "Curve") -> Iterator[Block]:
-    from tilewatch.experiments.curve import difference
-    from tilewatch.wording import PROXY_NOTE, counted, duration, figure
+    from tilewatch.analysis.wording import PROXY_NOTE, counted, duration, figure
+    from tilewatch.commands.experiments.curve import difference
 
     slow = {cliff.step.slow.value for cliff in curve.cliffs}
     fastest = max(point.throughput or 0 for point in curve.points)

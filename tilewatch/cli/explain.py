@@ -9,10 +9,10 @@ import typer
 from tilewatch import api
 from tilewatch.cli import options
 from tilewatch.cli.document import Block, Code, Heading, Lines, Table, print_blocks
-from tilewatch.commit import short
+from tilewatch.model.commit import short
 
 if TYPE_CHECKING:
-    from tilewatch.inspection.explain import Explanation
+    from tilewatch.commands.explain import Explanation
 
 
 def explain(
@@ -65,6 +65,6 @@ def _blocks(result: "Explanation") -> Iterator[Block]:
             "\n".join(f'"{key}": {json.dumps(value)}' for key, value in own.definition.items() if value),
             "json",
         )
-    elif config := choice.config or choice.malformed:
+    elif config := choice.program_key or choice.malformed:
         yield Lines(["Config, without the fields that have their default:"])
         yield Code(config, "json")

@@ -11,9 +11,9 @@ from typing import Any
 
 import typer
 
-from tilewatch.cli.tracking import SKIP_STATUS
-from tilewatch.errors import TilewatchError, describe_system_error
-from tilewatch.text import terminal_text
+from tilewatch.cli.findings import SKIP_STATUS
+from tilewatch.model.errors import TilewatchError, describe_system_error
+from tilewatch.model.text import terminal_text
 
 # The last two are the shell's own for SIGINT and SIGPIPE.
 _CANNOT_TELL, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141

@@ -10,12 +10,12 @@ import typer
 
 from tilewatch import api
 from tilewatch.cli.document import Block, Lines, Table, print_blocks
-from tilewatch.errors import TilewatchError
-from tilewatch.layer import Layer
-from tilewatch.settings import load_settings
-from tilewatch.suites import BUILT_IN_SUITES, write_layer_file
-from tilewatch.suites.model_layers import ROW, ModelLayers, Skipped
-from tilewatch.text import terminal_text
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.settings import load_settings
+from tilewatch.model.text import terminal_text
+from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.model_layers import ROW, ModelLayers, Skipped
+from tilewatch.workloads.suites import BUILT_IN_SUITES, write_layer_file
 
 # Rich lays out about a thousand rows a second.
 _MAX_ROWS = 1000

@@ -15,28 +15,27 @@ from tilewatch.cli import (
     diff,
     experiments,
     explain,
+    findings,
     layers,
-    retire,
-    tracking,
     tune,
 )
 from tilewatch.cli.failures import UsageError, explain_usage, explaining_failures
 from tilewatch.cli.options import with_groups_spelt_out
-from tilewatch.version import __version__
+from tilewatch.model.version import __version__
 
 _COMMANDS: tuple[Callable[..., None], ...] = (
     demo.demo,
-    tracking.run,
-    tracking.report,
+    findings.run,
+    findings.report,
     diff.diff,
-    tracking.compare,
-    tracking.bisect,
+    findings.compare,
+    findings.bisect,
     explain.explain,
     experiments.time,
     experiments.sweep,
     tune.tune,
     accept.accept,
-    retire.retire,
+    accept.retire,
     dashboard.dashboard,
     layers.layers,
     adopt.doctor,

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from tilewatch.progress import Progress
-from tilewatch.text import terminal_text
+from tilewatch.model.progress import Progress
+from tilewatch.model.text import terminal_text
 
 if TYPE_CHECKING:
     from rich import progress as bars

@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from tilewatch import wording
+from tilewatch.analysis import wording
+from tilewatch.analysis.finding import FAILING, Finding, by_commit
 from tilewatch.analysis.headroom import Headroom, NetworkHeadroom, network_headroom
 from tilewatch.analysis.networks import network_of
 from tilewatch.analysis.tip import TipLayer
+from tilewatch.analysis.wording import counted, duration, figure, target_label, time_change
 from tilewatch.cli.document import Block, Code, Heading, Lines, Table
-from tilewatch.commit import Commit, short
-from tilewatch.finding import FAILING, Finding, by_commit
-from tilewatch.kinds.team import SOURCE
-from tilewatch.reporting import Report
-from tilewatch.wording import counted, duration, figure, target_label, time_change
+from tilewatch.commands.report import Report
+from tilewatch.model.commit import Commit, short
+from tilewatch.programs.team import SOURCE
 
 _COMMITS_IN_FULL, _LAYERS_LISTED, _DOUBTS_LISTED = 10, 15, 3
 

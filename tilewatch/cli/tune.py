@@ -12,7 +12,7 @@ from tilewatch.cli.document import Block, Heading, Lines, Table, print_blocks
 from tilewatch.cli.progress import print_note, show_progress
 
 if TYPE_CHECKING:
-    from tilewatch.tuning.tune import Tuning
+    from tilewatch.commands.tuning.tune import Tuning
 _TIMES = ("Chosen", "Best", "Headroom")
 
 
@@ -38,7 +38,7 @@ def tune(
 
 def _tables(result: "Tuning") -> Iterator[Block]:
     from tilewatch.analysis.headroom import network_headroom
-    from tilewatch.wording import PROXY_NOTE, duration, field_changes, target_label
+    from tilewatch.analysis.wording import PROXY_NOTE, duration, field_changes, target_label
 
     def times(chosen: float, best: float) -> tuple[str, ...]:
         return duration(chosen), duration(best), f"{chosen / best:.2f}x"
@@ -73,7 +73,7 @@ def _tables(result: "Tuning") -> Iterator[Block]:
 def _summary(result: "Tuning") -> str:
     from statistics import geometric_mean
 
-    from tilewatch.wording import counted
+    from tilewatch.analysis.wording import counted
 
     finished = [tuned.headroom for tuned in result.layers if not tuned.outcome.caveat]
     parts = [f"Tuned {len(finished)} of {counted(len(result.layers) + len(result.untuned), 'layer')}."]

@@ -1,1 +1,1 @@
-"""Checks and times programs through any runner, and decides whose fault a failure is."""
+"""Runners, and the child processes in which they check and time programs."""

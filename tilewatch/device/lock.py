@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 from filelock import FileLock, Timeout
 
-from tilewatch.errors import TilewatchError
-from tilewatch.files import cache_folder, digest
-from tilewatch.hardware import DeviceInfo
-from tilewatch.runners.process import unusable_cache
+from tilewatch.device.process import unusable_cache
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.files import cache_folder, digest
+from tilewatch.model.hardware import DeviceInfo
 
 
 @contextmanager

@@ -9,16 +9,16 @@ from queue import SimpleQueue
 from threading import Lock
 from typing import Self
 
+from tilewatch.device.child import Failure
+from tilewatch.device.faults import BeyondDevice
+from tilewatch.device.jobs import Job, Planner
+from tilewatch.device.runner import Process, Runner
+from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import compile_job, open_bench
-from tilewatch.hardware import DeviceInfo
-from tilewatch.kinds import Program
-from tilewatch.layer import Layer
-from tilewatch.runners.base import Process, Runner
-from tilewatch.runners.child import Failure
-from tilewatch.runners.faults import BeyondDevice
-from tilewatch.runners.jobs import Job, Planner
-from tilewatch.runners.selection import opencl_runner
-from tilewatch.waiting import result_of
+from tilewatch.model.hardware import DeviceInfo
+from tilewatch.model.progress import result_of
+from tilewatch.programs import Program
+from tilewatch.workloads.layer import Layer
 
 _MAX_COMPILERS = 32
 # Each compiler holds a context on the device.
@@ -91,11 +91,11 @@ class CompilePool:
         """
         report = on_done or (lambda: None)
         jobs: dict[str, Job] = {}
-        for layer, config in kernels:
+        for layer, program in kernels:
             if deadline is not None and time.monotonic() >= deadline:
                 return
             with suppress(BeyondDevice):
-                job = self._runner.job(layer, config, self._device)
+                job = self._runner.job(layer, program, self._device)
                 if job.digest not in jobs and not job.is_compiled():
                     jobs[job.digest] = job
                     continue

@@ -5,15 +5,15 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
-from tilewatch.hardware import DeviceInfo
-from tilewatch.kinds import Program
-from tilewatch.layer import Layer
-from tilewatch.runners.base import Process, Runner
-from tilewatch.runners.child import Exhausted, Failure, Refused, WrongOutput
-from tilewatch.runners.faults import BeyondDevice, BrokenKernel, DeviceError, reconnecting
-from tilewatch.runners.jobs import Job, Planner
-from tilewatch.runners.process import STARTUP_SECONDS, empty_kernel_cache, kernel_cache
-from tilewatch.runners.selection import opencl_runner
+from tilewatch.device.child import Exhausted, Failure, Refused, WrongOutput
+from tilewatch.device.faults import BeyondDevice, BrokenKernel, DeviceError, reconnecting
+from tilewatch.device.jobs import Job, Planner
+from tilewatch.device.process import STARTUP_SECONDS, empty_kernel_cache, kernel_cache
+from tilewatch.device.runner import Process, Runner
+from tilewatch.device.selection import opencl_runner
+from tilewatch.model.hardware import DeviceInfo
+from tilewatch.programs import Program
+from tilewatch.workloads.layer import Layer
 
 # Samples may take this many times longer than expected, on a busy machine, before they count as hung.
 _SLOWDOWN_ALLOWED = 20
@@ -45,8 +45,8 @@ class Worker:
         if process:
             process.close()
 
-    def time(self, layer: Layer, config: Program, count: int) -> list[float]:
-        return [seconds for (seconds,) in self.together(layer, [config], count)]
+    def time(self, layer: Layer, program: Program, count: int) -> list[float]:
+        return [seconds for (seconds,) in self.together(layer, [program], count)]
 
     def pairs(self, layer: Layer, before: Program, after: Program, count: int) -> list[tuple[float, float]]:
         """(before, after), timed in random order within each pair."""
@@ -60,18 +60,18 @@ class Worker:
         except Failure:
             self.restart()
 
-    def together(self, layer: Layer, configs: Sequence[Program], count: int) -> list[tuple[float, ...]]:
-        """`count` times, a sample of each config. They take turns, so they meet the same noise."""
-        jobs = [self._job(layer, config) for config in configs]
+    def together(self, layer: Layer, programs: Sequence[Program], count: int) -> list[tuple[float, ...]]:
+        """`count` times, a sample of each program. They take turns, so they meet the same noise."""
+        jobs = [self._job(layer, program) for program in programs]
         samples = list(self._attempt(lambda process, jobs: _sample(process, jobs, count), jobs))
-        self._runner.add_control(layer, configs[0])
+        self._runner.add_control(layer, programs[0])
         return samples
 
-    def compile(self, layer: Layer, config: Program) -> None:
-        self._attempt(lambda process, jobs: compile_job(process, *jobs), [self._job(layer, config)])
+    def compile(self, layer: Layer, program: Program) -> None:
+        self._attempt(lambda process, jobs: compile_job(process, *jobs), [self._job(layer, program)])
 
-    def _job(self, layer: Layer, config: Program) -> Job:
-        return self._runner.job(layer, config, self.device)
+    def _job(self, layer: Layer, program: Program) -> Job:
+        return self._runner.job(layer, program, self.device)
 
     def _attempt(self, work: Callable[[Process, Sequence[Job]], Any], jobs: Sequence[Job]) -> Any:
         return reconnecting(lambda: self._try_twice(work, jobs))

@@ -13,9 +13,9 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from pathlib import Path
 
-from tilewatch.errors import TilewatchError
 from tilewatch.history.imports import ImportGuard
-from tilewatch.settings import HeuristicsSettings
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.settings import HeuristicsSettings
 
 MAX_OUTPUT_BYTES = 64 << 20
 

@@ -11,10 +11,10 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from tilewatch.commit import WORKING_TREE, short
-from tilewatch.errors import TilewatchError
-from tilewatch.files import digest
 from tilewatch.history.repository import Repository
+from tilewatch.model.commit import WORKING_TREE, short
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.files import digest
 
 _EXECUTABLE, _PLAIN, _SYMLINK = b"100755", b"100644", b"120000"
 _SUBMODULE = "160000"

@@ -1,20 +1,19 @@
 """Requests and replies of the heuristics protocol."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tilewatch.choices import Choice, Scope
-from tilewatch.errors import IllegalConfig
-from tilewatch.files import canonical_json
-from tilewatch.hardware import DeviceInfo, Limits
 from tilewatch.history.command import CommandFailure
-from tilewatch.kinds import CONFIG, LAUNCHES, SPEC, Program, TeamProgram, problem_with
-from tilewatch.kinds.team import Origin
-from tilewatch.kinds.tree import TreeFiles
-from tilewatch.layer import Layer
-from tilewatch.settings import RunnerSettings
-from tilewatch.target import Target
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.model.files import canonical_json
+from tilewatch.model.hardware import DeviceInfo, Limits, Target
+from tilewatch.model.settings import RunnerSettings
+from tilewatch.programs import CONFIG, LAUNCHES, SPEC, Program, TeamProgram, problem_with
+from tilewatch.programs.choices import Choice, Scope
+from tilewatch.programs.team import Origin
+from tilewatch.programs.tree import TreeFiles
+from tilewatch.workloads.layer import FEATURE_FIELDS, Layer
 
 MAX_TEXT_CHARACTERS = 500
 
@@ -78,7 +77,7 @@ class ReplyParser:
         rule, why = _text(reply.get("rule")), _text(reply.get("why"))
         try:
             program = parse()
-        except IllegalConfig as error:
+        except IllegalProgram as error:
             spelling = canonical_json(reply.get(name))
             malformed = spelling if len(spelling) < 4 * MAX_TEXT_CHARACTERS else json.dumps(_text(spelling))
             return Choice(rule=rule, why=why, problem=_text(error), malformed=malformed)
@@ -88,9 +87,9 @@ class ReplyParser:
 
     def _config(self, reply: dict[str, Any], layer: Layer) -> Program:
         if "config" not in reply:
-            raise IllegalConfig('the reply has neither "config" nor "unsupported", nor a "program"')
+            raise IllegalProgram('the reply has neither "config" nor "unsupported", nor a "program"')
         if self._runner:
-            raise IllegalConfig('a "config" is for OpenCL; with a [runner], reply with a "program"')
+            raise IllegalProgram('a "config" is for OpenCL; with a [runner], reply with a "program"')
         key = (layer.op, canonical_json(reply["config"]))
         if key not in self._configs:
             self._configs[key] = CONFIG.parse(reply["config"], layer)
@@ -98,7 +97,7 @@ class ReplyParser:
 
     def _program(self, reply: dict[str, Any], layer: Layer, replier: Replier, request: str) -> Program:
         if reply.get("config") is not None:
-            raise IllegalConfig('the reply has both "config" and "program"; give one')
+            raise IllegalProgram('the reply has both "config" and "program"; give one')
         if not self._runner:
             return LAUNCHES.parse(reply["program"], layer, replier.files)
         return SPEC.parse(
@@ -109,3 +108,49 @@ class ReplyParser:
 def _text(value: object) -> str:
     """Bounded, and free of the lone surrogates that JSON allows and UTF-8 does not."""
     return "" if value is None else str(value)[:MAX_TEXT_CHARACTERS].encode(errors="replace").decode()
+
+
+# Request lines in, as many reply lines out.
+Ask = Callable[[list[str]], Sequence[str]]
+
+
+def ask_where_known(ask: Ask, layers: Sequence[Layer], requests: Sequence[str]) -> list[str]:
+    """The reply to each layer's request. One with a feature that the command does not name is not sent.
+
+    A command ignores keys that it does not know, so it would take a grouped convolution for a plain one. So
+    it is first asked which features it knows, in a request that is also an ordinary one.
+    """
+    if not any(layer.features for layer in layers):
+        return [*ask([*requests])]
+    known = _known_features(ask, layers, requests)
+    unknown = [[name for name in layer.features if name not in known] for layer in layers]
+    sent = [request for request, names in zip(requests, unknown, strict=True) if not names]
+    replies = iter(ask(sent) if sent else ())
+    return [_unsupported(names) if names else next(replies) for names in unknown]
+
+
+def _known_features(ask: Ask, layers: Sequence[Layer], requests: Sequence[str]) -> list[object]:
+    index = min(range(len(layers)), key=lambda index: bool(layers[index].features))
+    ordinary = json.loads(requests[index]) | {"layer": _without_features(layers[index]).to_json()}
+    try:
+        (line,) = ask([json.dumps(ordinary | {"ask": "features"})])
+        reply = json.loads(line)
+    except (CommandFailure, ValueError, RecursionError):
+        # It may only object to the new key. If no other request will show whether it works, this one must.
+        if layers[index].features:
+            ask([json.dumps(ordinary)])
+        return []
+    named = reply.get("features") if isinstance(reply, dict) else None
+    return named if isinstance(named, list) else []
+
+
+def _without_features(layer: Layer) -> Layer:
+    fields: dict[str, Any] = layer.piece.to_json() | ({"dtype": "f32"} if layer.dtype == "bf16" else {})
+    for name in (name for names in FEATURE_FIELDS.values() for name in names):
+        fields.pop(name, None)
+    return Layer.model_construct(**fields)
+
+
+def _unsupported(features: list[str]) -> str:
+    names = " and ".join(f'"{name}"' for name in features)
+    return json.dumps({"unsupported": f'the command does not name {names} when asked for its "features"'})

@@ -15,19 +15,18 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
 
-from tilewatch.choices import Scope, Snapshot
-from tilewatch.commit import WORKING_TREE
-from tilewatch.errors import TilewatchError
-from tilewatch.files import cache_folder, digest, write_atomically
-from tilewatch.hardware import DeviceInfo
 from tilewatch.history.command import CommandFailure
-from tilewatch.history.features import ask_where_known
-from tilewatch.history.protocol import Replier, ReplyParser, requests_for
+from tilewatch.history.protocol import Replier, ReplyParser, ask_where_known, requests_for
 from tilewatch.history.trees import Tree, Trees
 from tilewatch.history.versions import Version
-from tilewatch.kinds import TeamProgram
-from tilewatch.kinds.tree import TreeFiles
-from tilewatch.waiting import result_of
+from tilewatch.model.commit import WORKING_TREE
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.files import cache_folder, digest, write_atomically
+from tilewatch.model.hardware import DeviceInfo
+from tilewatch.model.progress import result_of
+from tilewatch.programs import TeamProgram
+from tilewatch.programs.choices import Scope, Snapshot
+from tilewatch.programs.tree import TreeFiles
 
 # Starts the failure of a command whose replies are unstable.
 UNSTABLE = "the command gave different answers to the same request"
@@ -323,7 +322,7 @@ class ChoiceReader:
         with contextlib.suppress(CommandFailure), self._trees.exported(None) as tree:
             replier = Replier(TreeFiles(tree.folder), "", "", "")
             without = self._snapshot(scope, self._replies(tree, [scope])[scope], replier)
-            if without.identities == read[0].identities and any(c.config for c in without.choices):
+            if without.identities == read[0].identities and any(c.program_key for c in without.choices):
                 paths = ", ".join(self._trees.settings.paths)
                 raise TilewatchError(
                     f"the heuristics command gives the same answers without {paths}, so the working tree or "

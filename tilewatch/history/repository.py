@@ -1,16 +1,58 @@
-"""Read-only access to a git repository: revisions, ancestry and commit details."""
+"""Read-only access to a git repository: revisions, ancestry, branches and commit details."""
 
 import os
 import re
+import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 
-from tilewatch.commit import WORKING_TREE, Commit
-from tilewatch.errors import TilewatchError
-from tilewatch.history.links import commit_pages
+from tilewatch.model.commit import WORKING_TREE, Commit
+from tilewatch.model.errors import TilewatchError
+
+_PATH = r"(?P<path>[\w./-]+?)(?:\.git)?/?"
+_HOST = r"(?:[^/]+@)?(?P<host>\w[\w.-]*)"
+_WEB = re.compile(rf"(?P<scheme>https?)://{_HOST}(?P<port>:\d+)?/{_PATH}")
+_OTHERS = (
+    re.compile(rf"(?:ssh|git|git\+ssh|ssh\+git)://{_HOST}(?::\d+)?/{_PATH}"),
+    re.compile(rf"{_HOST}:(?!//)/?{_PATH}"),
+)
+# Not an alias such as github-work or github.com-work.
+_DOMAIN = re.compile(r"[\w.-]+\.[a-z]+")
+_SSH_OVER_PORT_443 = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
+
+
+def commit_pages(remote: str) -> str | None:
+    """What a hash is appended to. Credentials are dropped."""
+    if match := _WEB.fullmatch(remote):
+        return _pages(match["scheme"], match["host"], match["port"] or "", match["path"])
+    if match := _OTHERS[0].fullmatch(remote) or _OTHERS[1].fullmatch(remote):
+        for host in (_behind_alias(match["host"]), match["host"].lower()):
+            host = _SSH_OVER_PORT_443.get(host, host)
+            if _DOMAIN.fullmatch(host) and (pages := _pages("https", host, "", match["path"])):
+                return pages
+    return None
+
+
+def _pages(scheme: str, host: str, port: str, path: str) -> str | None:
+    for service, page in (("github", "commit"), ("gitlab", "-/commit")):
+        if service in host.lower():
+            return f"{scheme}://{host}{port}/{path}/{page}/"
+    return None
+
+
+def _behind_alias(host: str) -> str:
+    """`ssh -G` prints its settings for a host, and connects to nothing."""
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["ssh", "-G", "-o", "CanonicalizeHostname=no", host]
+        settings = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10).stdout
+        if named := re.search(r"^hostname (\S+)", settings.decode(errors="replace"), re.MULTILINE):
+            return named[1].lower()
+    return ""
+
 
 try:
     import git
@@ -180,3 +222,58 @@ class Repository:
 
 def _date(text: str) -> int:
     return min(int(text or 0), _LAST_DATE)
+
+
+def resolve_ends(repository: Repository, first: str, second: str | None) -> tuple[str, str]:
+    """`A B`, `A..B`, `A...B` (from the merge base), `B^!`, or `A` against the working tree."""
+    if ".." not in first and not first.endswith("^!"):
+        return repository.resolve(first), repository.resolve(second) if second else WORKING_TREE
+    if second:
+        raise TilewatchError(f"{first!r} already names both ends; leave out {second!r}.")
+    starts, end = repository.resolve_range(first)
+    if not starts:
+        raise TilewatchError(f"{first!r} has no parent to be compared with; name two revisions.")
+    return starts[0], end
+
+
+def branch_tips(repository: Repository) -> dict[str, str]:
+    """By name, the one that is checked out first."""
+    listing = repository.run_git(
+        "for-each-ref",
+        "--sort=-HEAD",
+        "--format=%(refname:strip=2) %(objectname)",
+        "refs/heads",
+        "refs/remotes",
+    )
+    rows = (line.split(" ") for line in listing.decode(errors="replace").split("\n") if line)
+    return {name: commit for name, commit in rows if not name.endswith("/HEAD")}
+
+
+def is_on_a_branch(repository: Repository, commit: str) -> bool:
+    if not repository.has(commit):
+        return False
+    return not repository.run_git("rev-list", "-1", commit, "--not", "--branches", "--remotes", "--")
+
+
+def patch_ids(
+    repository: Repository, spans: Sequence[tuple[str, str]], paths: Sequence[str], ignoring: str
+) -> list[str]:
+    """For each base and commit. Empty where nothing in `paths` differs, but for the file `ignoring`.
+
+    `git patch-id` cannot leave a file out, and the acceptances themselves may lie within `paths`.
+    """
+    if not spans:
+        return []
+    options = ("--stdin", "--always", "--patch", "--unified=0", "--full-index", "--no-renames")
+    lines = [f"{commit} {base}" for base, commit in spans]
+    diffs = repository.run_git("diff-tree", *options, "--", *paths, lines=lines)
+    return [_patch_id(diff, ignoring) for diff in re.split(rb"(?m)^[0-9a-f]{40,}\n", diffs)[1:]]
+
+
+def _patch_id(diff: bytes, ignoring: str) -> str:
+    changed = []
+    for file in re.split(rb"(?m)^diff --git ", diff)[1:]:
+        if not file.startswith(f"a/{ignoring} ".encode()):
+            # Of a binary file, git shows only the ids of its contents.
+            changed += re.findall(rb"(?m)^[-+].*", file) or [file]
+    return sha256(b"\n".join(changed)).hexdigest()[:16] if changed else ""

@@ -11,16 +11,16 @@ from concurrent.futures import CancelledError
 from functools import cached_property
 from pathlib import Path
 
-from tilewatch.commit import WORKING_TREE, short
-from tilewatch.errors import TilewatchError
-from tilewatch.files import digest
 from tilewatch.history.command import CommandFailure, HeuristicsCommand
 from tilewatch.history.export import TrackedPaths, is_within
 from tilewatch.history.imports import ImportGuard
 from tilewatch.history.repository import Repository
 from tilewatch.history.versions import Recipe, Version, Versions
-from tilewatch.kinds.tree import entries_under, fingerprint_of
-from tilewatch.settings import SETTINGS_FILE, HeuristicsSettings, RunnerSettings
+from tilewatch.model.commit import WORKING_TREE, short
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.files import digest
+from tilewatch.model.settings import SETTINGS_FILE, HeuristicsSettings, RunnerSettings
+from tilewatch.programs.tree import entries_under, fingerprint_of
 
 # Reads a pipe that closes when tilewatch dies, however it dies, and then deletes a folder. It tries again,
 # since a command that is being killed may still write there.

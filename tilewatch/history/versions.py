@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tilewatch.commit import WORKING_TREE
-from tilewatch.files import digest
 from tilewatch.history.export import TrackedPaths, is_within
 from tilewatch.history.repository import Repository
-from tilewatch.settings import SETTINGS_FILE, HeuristicsSettings, RunnerSettings
+from tilewatch.model.commit import WORKING_TREE
+from tilewatch.model.files import digest
+from tilewatch.model.settings import SETTINGS_FILE, HeuristicsSettings, RunnerSettings
 
 _MODULE = re.compile(r"(?:^|\s)-m\s*(\w+)")
 _PATH = re.compile(r"[\w.+@/-]+")

@@ -3,8 +3,7 @@
 from math import gcd, prod
 from typing import get_args
 
-from tilewatch.config import Config, LaneLayout, WeightLayout
-from tilewatch.hardware import DeviceInfo, Int8Dot
+from tilewatch.kernels.config import Config, LaneLayout, WeightLayout
 from tilewatch.kernels.plan import KernelPlan, Launch
 from tilewatch.kernels.source import Defines, assemble, window_defines
 from tilewatch.kernels.tensor.generate import plan_tensor_kernel
@@ -17,7 +16,8 @@ from tilewatch.kernels.tiling import (
     is_pointwise,
     round_up,
 )
-from tilewatch.layer import Dtype, Layer
+from tilewatch.model.hardware import DeviceInfo, Int8Dot
+from tilewatch.workloads.layer import Dtype, Layer
 
 # Past these sizes loops stay rolled, which bounds the compile time of any config.
 _UNROLLED_STORES = 128

@@ -6,11 +6,11 @@ from contextlib import suppress
 from itertools import product
 from math import log
 
-from tilewatch.config import Config
-from tilewatch.errors import IllegalConfig
-from tilewatch.hardware import DeviceInfo
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.legality import check_config, check_device
-from tilewatch.layer import Layer
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.model.hardware import DeviceInfo
+from tilewatch.workloads.layer import Layer
 
 Point = dict[str, int]
 Ladders = dict[str, tuple[int, ...]]
@@ -71,7 +71,7 @@ class LadderSpace(ABC):
         """Those that are legal and worth a compilation, once each."""
         seen = set()
         for point in filter(self._is_plausible, points):
-            with suppress(IllegalConfig):
+            with suppress(IllegalProgram):
                 config = self._config(point)
                 if config not in seen:
                     seen.add(config)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tilewatch.layer import Layer
+from tilewatch.workloads.layer import Layer
 
 if TYPE_CHECKING:
     from tilewatch.kernels.operands import Array

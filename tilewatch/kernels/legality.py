@@ -2,13 +2,13 @@
 
 from math import prod
 
-from tilewatch.config import Config
-from tilewatch.errors import IllegalConfig
-from tilewatch.hardware import DeviceInfo, Limits
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.tensor.legality import check_intrinsic, check_intrinsic_runs
 from tilewatch.kernels.tensor.tiling import TensorTiling
 from tilewatch.kernels.tiling import ELEMENT_BYTES, OUTPUT_BYTES, Tiling, input_channels, input_shape
-from tilewatch.layer import Layer
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.model.hardware import DeviceInfo, Limits
+from tilewatch.workloads.layer import Layer
 
 # Accumulators are private memory, which a CPU driver keeps on one stack for the whole workgroup.
 _MAX_THREAD_OUTPUTS = 2**14
@@ -30,7 +30,7 @@ _DEFAULTS = {field: Config.model_fields[field].default for field in _REDUCTION_F
 
 
 def check_config(layer: Layer, config: Config, limits: Limits) -> None:
-    """Raises `IllegalConfig` unless the normalized `config` is legal for a target with these limits."""
+    """Raises `IllegalProgram` unless the normalized `config` is legal for a target with these limits."""
     check_intrinsic(layer, config)
     _check_fields(layer, config)
     tiling = tiling_of(layer, config)
@@ -40,7 +40,7 @@ def check_config(layer: Layer, config: Config, limits: Limits) -> None:
 
 
 def check_device(layer: Layer, config: Config, device: DeviceInfo) -> None:
-    """Raises `IllegalConfig` if a legal config, or the layer itself, is beyond `device`."""
+    """Raises `IllegalProgram` if a legal config, or the layer itself, is beyond `device`."""
     check_intrinsic_runs(config, device)
     tiling = tiling_of(layer, config)
     _check_limits(tiling, device.limits, "device")
@@ -48,7 +48,7 @@ def check_device(layer: Layer, config: Config, device: DeviceInfo) -> None:
     if isinstance(tiling, Tiling) and config.weights_as_image:
         width, height = tiling.image_size
         if width > device.max_image_width or height > device.max_image_height:
-            raise IllegalConfig(
+            raise IllegalProgram(
                 f"weights_as_image: {width}x{height} texels pass the device's largest image, "
                 f"{device.max_image_width}x{device.max_image_height}"
             )
@@ -64,22 +64,22 @@ def _check_fields(layer: Layer, config: Config) -> None:
     else:
         for field, default in _DEFAULTS.items():
             if getattr(config, field) != default:
-                raise IllegalConfig(f"{field}: applies to matmul and conv2d, not to {layer.op}")
+                raise IllegalProgram(f"{field}: applies to matmul and conv2d, not to {layer.op}")
     if config.native_half and layer.dtype != "f16":
-        raise IllegalConfig(f"native_half: applies to f16, not to {layer.dtype}")
+        raise IllegalProgram(f"native_half: applies to f16, not to {layer.dtype}")
     if config.sliding_filter and (
         layer.op != "depthwise" or layer.transposed or "pixels" in config.thread_tile
     ):
-        raise IllegalConfig(
+        raise IllegalProgram(
             "sliding_filter: applies to a depthwise that is neither transposed nor tiled by pixels"
         )
     if config.store_stage == 0 and not config.staging_depth:
-        raise IllegalConfig("store_stage: 0 needs a staging_depth of at least 1")
+        raise IllegalProgram("store_stage: 0 needs a staging_depth of at least 1")
     if config.lane_layout == "QuadTile" and (config.workgroup[0] % 2 or config.workgroup[1] % 2):
-        raise IllegalConfig("lane_layout: QuadTile needs even numbers of threads along x and y")
+        raise IllegalProgram("lane_layout: QuadTile needs even numbers of threads along x and y")
     innermost = next(reversed(layer.output_loops))
     if config.vector_width and (16 % config.vector_width or config.tile(innermost) % config.vector_width):
-        raise IllegalConfig(
+        raise IllegalProgram(
             f"vector_width: {config.vector_width} must be 1, 2, 4, 8 or 16, "
             f"and divide thread_tile.{innermost}, {config.tile(innermost)}"
         )
@@ -87,28 +87,28 @@ def _check_fields(layer: Layer, config: Config) -> None:
 
 def _check_reduction(layer: Layer, config: Config, loop: str) -> None:
     if config.int8_dot and layer.dtype != "i8":
-        raise IllegalConfig(f"int8_dot: applies to i8, not to {layer.dtype}")
+        raise IllegalProgram(f"int8_dot: applies to i8, not to {layer.dtype}")
     if config.x86_dot and (layer.dtype != "i8" or config.staging_depth or config.vector(layer) < 4):
-        raise IllegalConfig("x86_dot: needs i8, a vector_width of at least 4, and no staging_depth")
+        raise IllegalProgram("x86_dot: needs i8, a vector_width of at least 4, and no staging_depth")
     if config.weights_as_image and (
         layer.dtype not in ("f32", "f16") or config.weight_layout != "transposed"
     ):
-        raise IllegalConfig('weights_as_image: needs f32 or f16, and the weight_layout "transposed"')
+        raise IllegalProgram('weights_as_image: needs f32 or f16, and the weight_layout "transposed"')
     fills_up = config.x86_dot and config.weight_layout == "packed" and not layer.transpose_a
     for field in ("int8_dot", "weights_as_image"):
         if getattr(config, field) and ((input_channels(layer) % 4 and not fills_up) or config.tile(loop) % 4):
-            raise IllegalConfig(
+            raise IllegalProgram(
                 f"{field}: 4 must divide both the extent of {loop}, {input_channels(layer)}, "
                 f"and thread_tile.{loop}, {config.tile(loop)}"
             )
     if config.staging_depth and config.weight_layout == "transposed" and not config.intrinsic:
-        raise IllegalConfig('staging_depth: needs the weight_layout "plain" or "packed"')
+        raise IllegalProgram('staging_depth: needs the weight_layout "plain" or "packed"')
     if config.staging_depth and config.threads_on(layer, "b") > 1:
-        raise IllegalConfig("staging_depth: a workgroup stages one batch at a time, so b can have 1 thread")
+        raise IllegalProgram("staging_depth: a workgroup stages one batch at a time, so b can have 1 thread")
     if config.split_reduction > _MAX_SPLIT:
-        raise IllegalConfig(f"split_reduction: {config.split_reduction} passes the limit of {_MAX_SPLIT}")
+        raise IllegalProgram(f"split_reduction: {config.split_reduction} passes the limit of {_MAX_SPLIT}")
     if (stride := config.tile(loop) * config.reduction_threads * config.split_reduction) > _MAX_STRIDE:
-        raise IllegalConfig(
+        raise IllegalProgram(
             f"thread_tile.{loop} x reduction_threads x split_reduction: "
             f"{stride} passes the limit of {_MAX_STRIDE}"
         )
@@ -118,7 +118,7 @@ def _check_limits(tiling: Tiling | TensorTiling, limits: Limits, owner: str) -> 
     most_threads, most_bytes = limits.max_workgroup_threads, limits.shared_memory_bytes
     if most_threads is not None and tiling.threads > most_threads:
         fields = "workgroup x reduction_threads" if tiling.config.reduction_threads > 1 else "workgroup"
-        raise IllegalConfig(
+        raise IllegalProgram(
             f"{fields}: {tiling.threads} threads pass the {owner}'s max_workgroup_threads, {most_threads}"
         )
     limit = "shared_memory_bytes"
@@ -126,7 +126,7 @@ def _check_limits(tiling: Tiling | TensorTiling, limits: Limits, owner: str) -> 
         limit, most_bytes = "tensor_shared_bytes", limits.tensor_shared_bytes
     if most_bytes is not None and tiling.local_bytes > most_bytes:
         field = "staging_depth" if tiling.config.staging_depth else "reduction_threads"
-        raise IllegalConfig(
+        raise IllegalProgram(
             f"{field}: {tiling.local_bytes} bytes of local memory pass the {owner}'s {limit}, {most_bytes}"
         )
 
@@ -134,22 +134,22 @@ def _check_limits(tiling: Tiling | TensorTiling, limits: Limits, owner: str) -> 
 def _check_tiles(tiling: Tiling) -> None:
     outputs = tiling.rows * tiling.c.tile
     if outputs > _MAX_THREAD_OUTPUTS:
-        raise IllegalConfig(
+        raise IllegalProgram(
             f"thread_tile: {outputs} outputs a thread pass the limit of {_MAX_THREAD_OUTPUTS}"
         )
     if outputs * tiling.threads > _MAX_GROUP_OUTPUTS:
-        raise IllegalConfig(
+        raise IllegalProgram(
             f"workgroup x thread_tile: {outputs * tiling.threads} outputs at a time "
             f"pass the limit of {_MAX_GROUP_OUTPUTS}"
         )
     if tiling.local_bytes and (tiling.b.tile > 1 or any(loop.group > loop.span for loop in tiling.loops)):
-        raise IllegalConfig(
+        raise IllegalProgram(
             "workgroup_tile: with staging_depth or reduction_threads, the threads must cover it in one "
             "pass, and thread_tile.b must be 1"
         )
     columns = tiling.c
     if tiling.config.weight_layout == "packed" and columns.groups > 1 and columns.group % columns.span:
-        raise IllegalConfig(
+        raise IllegalProgram(
             f'workgroup_tile.{columns.name}: with the weight_layout "packed" it must be a multiple of '
             f"the panel width, {columns.span}"
         )
@@ -172,13 +172,13 @@ def _check_buffers(tiling: Tiling | TensorTiling, device: DeviceInfo) -> None:
     }
     for name, count in indices.items():
         if count > _MAX_INDEX:
-            raise IllegalConfig(f"{name}: {count} elements pass the limit of 32-bit indexing, {_MAX_INDEX}")
+            raise IllegalProgram(f"{name}: {count} elements pass the limit of 32-bit indexing, {_MAX_INDEX}")
     for name, (count, size) in buffers.items():
         if count * size > device.max_allocation_bytes:
-            raise IllegalConfig(
+            raise IllegalProgram(
                 f"{name}: {count * size} bytes pass the device's largest allocation, "
                 f"{device.max_allocation_bytes}"
             )
     total = sum(count * size for count, size in buffers.values())
     if total > device.memory_bytes:
-        raise IllegalConfig(f"the layer's {total} bytes pass the device's memory, {device.memory_bytes}")
+        raise IllegalProgram(f"the layer's {total} bytes pass the device's memory, {device.memory_bytes}")

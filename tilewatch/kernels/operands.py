@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewatch.config import Config
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.tensor.tiling import TensorTiling
 from tilewatch.kernels.tensor.weights import arrange_for_intrinsic
 from tilewatch.kernels.tiling import Tiling, input_channels, input_shape, weights_shape
-from tilewatch.layer import Dtype, Layer
+from tilewatch.workloads.layer import Dtype, Layer
 
 Array = NDArray[Any]
 

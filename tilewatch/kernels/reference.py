@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tilewatch.config import Config
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.operands import Array, Operands, as_numbers, has_unit_operands, transposed_if
-from tilewatch.layer import Layer
+from tilewatch.workloads.layer import Layer
 
 # Work goes in blocks of about this many elements, which bounds the memory of temporaries.
 _BLOCK = 1 << 22

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from tilewatch.layer import Layer
+from tilewatch.workloads.layer import Layer
 
 Defines = dict[str, int | str]
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from itertools import chain
 from math import gcd, prod
 
-from tilewatch.config import Config
-from tilewatch.hardware import DeviceInfo
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.generate import UNROLLED_PRODUCTS
 from tilewatch.kernels.ladders import Ladders, LadderSpace, Point, reaching
 from tilewatch.kernels.tensor.space import TensorSpace
 from tilewatch.kernels.tiling import ELEMENT_BYTES, LOAD_BYTES, Tiling, ceil_div, input_channels
-from tilewatch.layer import Layer
+from tilewatch.model.hardware import DeviceInfo
+from tilewatch.workloads.layer import Layer
 
 _LAYOUTS = ("plain", "packed", "transposed")
 _POWERS = (1, 2, 4, 8, 16, 32, 64, 128, 256)

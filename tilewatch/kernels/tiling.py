@@ -3,8 +3,8 @@
 from math import gcd, prod
 from typing import NamedTuple
 
-from tilewatch.config import Config, WeightLayout
-from tilewatch.layer import Dtype, Layer
+from tilewatch.kernels.config import Config, WeightLayout
+from tilewatch.workloads.layer import Dtype, Layer
 
 ELEMENT_BYTES: dict[Dtype, int] = {"f32": 4, "f16": 2, "bf16": 2, "i8": 1}
 OUTPUT_BYTES: dict[Dtype, int] = {"f32": 4, "f16": 2, "bf16": 2, "i8": 4}

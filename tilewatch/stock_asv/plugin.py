@@ -2,33 +2,119 @@
 
 import os
 import signal
+import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from asv import runner, util
+from asv import environment, runner, util
 from asv.benchmarks import Benchmarks
 from asv.commands import Command
 from asv.commands.publish import Publish
 from asv.console import log
 from asv.machine import Machine, MachineCollection
 from asv.results import Results
+from asv_runner.discovery import _discover
+from asv_runner.run import _run
 
-from tilewatch.commit import WORKING_TREE
 from tilewatch.device.identity import harness_digest
-from tilewatch.errors import TilewatchError
-from tilewatch.progress import Progress
-from tilewatch.records.asv_catalog import case_of
-from tilewatch.records.asv_format import load_result
-from tilewatch.records.asv_names import BENCHMARK
-from tilewatch.records.asv_results import recorded_environments, write_results
-from tilewatch.stock_asv import files
-from tilewatch.stock_asv.environment import InProcess
-from tilewatch.stock_asv.session import AsvSession
+from tilewatch.model.commit import WORKING_TREE
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.progress import Progress
+from tilewatch.model.text import terminal_text
+from tilewatch.stock_asv.session import AsvSession, BrokenCase
 from tilewatch.stock_asv.suite import current_suite
-from tilewatch.text import terminal_text
+from tilewatch.store.asv.catalog import case_of
+from tilewatch.store.asv.format import (
+    BENCHMARKS_FILE,
+    FORMAT,
+    MACHINE_FILE,
+    MACHINE_FORMAT,
+    Damaged,
+    ResultFile,
+    load_json,
+    load_result,
+    save_json,
+)
+from tilewatch.store.asv.names import BENCHMARK, PYTHON, AsvEnvironment
+from tilewatch.store.asv.results import recorded_environments, write_results
+
+
+class DeviceEnvironment(environment.Environment):  # type: ignore[misc]
+    """Named as `tilewatch run` names its results: after the device, the driver and the kernels.
+
+    It builds nothing and runs the suite in asv's own process. Neither the heuristics nor a kernel runs in
+    that process, so a process for each case would isolate nothing.
+    """
+
+    tool_name = "tilewatch"
+
+    def __init__(self, conf: Any, python: str, requirements: dict[str, str], variables: Any) -> None:
+        if requirements or variables:
+            raise util.UserError(
+                "tilewatch's environment takes no `matrix`; set TILEWATCH_DEVICE for each run"
+            )
+        self._named = current_suite().environment()
+        self._requirements = self._named.requirements  # the base class reads them before it sets them
+        super().__init__(conf, PYTHON, self._requirements, variables)
+
+    @property
+    def name(self) -> str:
+        return self._named.env_name
+
+    def create(self) -> None:
+        Path(self._path).mkdir(parents=True, exist_ok=True)
+
+    def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
+        self._set_installed_commit_hash(commit_hash)
+
+    def run(self, args: list[str], **options: Any) -> Any:
+        if args[:2] == [runner.BENCHMARK_RUN_SCRIPT, "discover"]:
+            return _discover(args[2:])
+        variables = dict(options.pop("env", os.environ)) | self._global_env_vars
+        return util.check_output([sys.executable, *args], env=variables, **options)
+
+
+class InProcess(runner.Spawner):  # type: ignore[misc]
+    def run(
+        self, name: str, params_str: str, profile_path: str, result_file_name: str, **_: object
+    ) -> tuple[str, int]:
+        """The output and the exit status, as of a process. The worker has time limits of its own."""
+        try:
+            _run((self.benchmark_dir, name, params_str, profile_path, result_file_name))
+        except BrokenCase as failure:
+            return str(failure), 1
+        return "", 0
+
+
+def merge_result(fresh: ResultFile, measured: Collection[str], path: Path) -> None:
+    """Only the `measured` cases, given as asv spells them, replace those in the file at `path`."""
+    if BENCHMARK in fresh.results and path.exists():
+        row, recorded = fresh.row(BENCHMARK), load_result(path).row(BENCHMARK).cases()
+        row.set_cases(
+            row.cases() | {case: value for case, value in recorded.items() if case[0] not in measured}
+        )
+        fresh.set_row(BENCHMARK, row)
+    fresh.save(path)
+
+
+def merge_benchmarks(discovered: dict[str, Any], folder: Path) -> None:
+    """Another asv suite of the repository may share the folder."""
+    path = folder / BENCHMARKS_FILE
+    listed = {}
+    with suppress(FileNotFoundError, Damaged):
+        listed = load_json(path)
+    save_json(path, listed | discovered, FORMAT)
+
+
+def recorded_machine(folder: Path, environment: AsvEnvironment) -> dict[str, Any]:
+    """Empty if there is none."""
+    with suppress(FileNotFoundError, Damaged):
+        return load_json(folder / environment.machine_name / MACHINE_FILE, MACHINE_FORMAT)
+    return {}
+
 
 _run_benchmark, _add_result, _save_results = runner.run_benchmark, Results.add_result, Results.save
 
@@ -57,7 +143,7 @@ class _Hooks:
         if self._results.resolve() != (shared := session.suite.project.folders.results.resolve()):
             log.warning(f"tilewatch reads results from {shared} only; set results_dir to that folder")
         environment, machine = session.suite.environment(session.testbed.machine), Machine()
-        description = files.recorded_machine(self._results, environment) or Machine.get_defaults() | known
+        description = recorded_machine(self._results, environment) or Machine.get_defaults() | known
         vars(machine).update(description, machine=environment.machine_name)
         return machine
 
@@ -82,13 +168,13 @@ class _Hooks:
         with tempfile.TemporaryDirectory() as scratch:
             _save_results(results, scratch)
             fresh = load_result(Path(scratch, results._filename))
-        files.merge_result(fresh, self._measured, self._results / results._filename)
+        merge_result(fresh, self._measured, self._results / results._filename)
         self._measured.clear()
         if results.env_name == current_suite().environment().env_name:
             AsvSession.current().note_saved(results.commit_hash)
 
     def save_benchmarks(self, benchmarks: Benchmarks) -> None:
-        files.merge_benchmarks(benchmarks._all_benchmarks, self._results)
+        merge_benchmarks(benchmarks._all_benchmarks, self._results)
         self._tidy()
 
 

@@ -6,23 +6,23 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import ClassVar
 
-from tilewatch.choices import Choice, Scope, Snapshot
-from tilewatch.commit import short
+from tilewatch.commands.nightly.recording import record_window
+from tilewatch.commands.nightly.window import windows_around
+from tilewatch.device.faults import BeyondDevice, KernelFault
 from tilewatch.device.lock import device_lock
 from tilewatch.device.precompile import CompilePool
 from tilewatch.device.worker import Worker
-from tilewatch.errors import TilewatchError
-from tilewatch.measurements import Fault, Testbed
-from tilewatch.measuring.session import SAMPLES_PER_TIMING, rounded, testbed_for
-from tilewatch.nightly.recording import record_window
-from tilewatch.nightly.window import windows_around
-from tilewatch.progress import Progress
-from tilewatch.records.evidence_files import StoreWriter
-from tilewatch.records.run_order import new_run_id
-from tilewatch.records.schema import Records
-from tilewatch.records.store import Store
-from tilewatch.runners.faults import BeyondDevice, KernelFault
+from tilewatch.model.commit import short
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.measurements import Fault, Testbed
+from tilewatch.model.progress import Progress
+from tilewatch.programs.choices import Choice, Scope, Snapshot
 from tilewatch.stock_asv.suite import Suite
+from tilewatch.store.evidence_files import StoreWriter
+from tilewatch.store.run_order import new_run_id
+from tilewatch.store.schema import Records
+from tilewatch.store.store import Store
+from tilewatch.tracking.session import SAMPLES_PER_TIMING, rounded, testbed_for
 
 # Recording reads the whole history, so it is done now and then, not at each commit.
 _SECONDS_BETWEEN_RECORDS = 60

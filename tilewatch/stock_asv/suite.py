@@ -4,13 +4,13 @@ import os
 from functools import cache
 from pathlib import Path
 
-from tilewatch.choices import Scope
 from tilewatch.device.identity import harness_digest
-from tilewatch.layer import Layer
-from tilewatch.measurements import Testbed
-from tilewatch.project.project import Overrides, Project
-from tilewatch.records.asv_names import AsvEnvironment, case_name
-from tilewatch.records.store import asv_environment_of
+from tilewatch.model.measurements import Testbed
+from tilewatch.programs.choices import Scope
+from tilewatch.store.asv.names import AsvEnvironment, case_name
+from tilewatch.store.store import asv_environment_of
+from tilewatch.tracking.project import Overrides, Project
+from tilewatch.workloads.layer import Layer
 
 
 class Suite:

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from tilewatch.files import write_atomically
+from tilewatch.model.files import write_atomically
 
 from . import toolchain
 from .mlir import function_for

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tilewatch.files import cache_folder
+from tilewatch.model.files import cache_folder
 
 # A release, or the absolute path of a build folder with Python bindings.
 PIN = Path("iree-version.txt").read_text("utf-8-sig").strip()

@@ -3,12 +3,12 @@
 from math import gcd, prod
 from typing import get_args
 
-from tilewatch.config import Config, Intrinsic
+from tilewatch.kernels.config import Config, Intrinsic
 from tilewatch.kernels.plan import KernelPlan, Launch
 from tilewatch.kernels.source import Defines, assemble, window_defines
 from tilewatch.kernels.tensor.tiling import CHUNK_BYTES, TensorTiling
 from tilewatch.kernels.tiling import OUTPUT_BYTES, input_channels, is_pointwise, round_up
-from tilewatch.layer import Layer
+from tilewatch.workloads.layer import Layer
 
 _FILES = ("tensor_tiles", "tensor_ptx", "tensor_copies", "tensor_products", "tensor_main")
 _BITS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4"}

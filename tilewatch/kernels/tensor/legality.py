@@ -1,10 +1,10 @@
 """What a config with an intrinsic needs of its other fields, of the layer and of the device."""
 
-from tilewatch.config import SUBGROUP_THREADS, Config, Intrinsic
-from tilewatch.errors import IllegalConfig
-from tilewatch.hardware import DeviceInfo
+from tilewatch.kernels.config import SUBGROUP_THREADS, Config, Intrinsic
 from tilewatch.kernels.tensor.tiling import TensorTiling, product_loops
-from tilewatch.layer import Dtype, Layer
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.model.hardware import DeviceInfo
+from tilewatch.workloads.layer import Dtype, Layer
 
 DTYPES: dict[Intrinsic, tuple[Dtype, ...]] = {
     "mma": ("f16", "bf16", "i8"),
@@ -31,74 +31,76 @@ _OTHER_REGISTERS = 32
 
 
 def check_intrinsic(layer: Layer, config: Config) -> None:
-    """Raises `IllegalConfig` unless the normalized config has no intrinsic, or one that it can obey."""
+    """Raises `IllegalProgram` unless the normalized config has no intrinsic, or one that it can obey."""
     given = config.model_dump(exclude_defaults=True)
     if not config.intrinsic:
         if field := next((field for field in _OWN_FIELDS if field in given), None):
-            raise IllegalConfig(f"{field}: needs an intrinsic")
+            raise IllegalProgram(f"{field}: needs an intrinsic")
         return
     _check_layer(layer, config.intrinsic)
     for field in given:
         if field not in ("intrinsic", *_OWN_FIELDS, *_SHARED_FIELDS):
-            raise IllegalConfig(f"{field}: does not apply with an intrinsic; leave it out")
+            raise IllegalProgram(f"{field}: does not apply with an intrinsic; leave it out")
     _check_shapes(layer, config)
     _check_sizes(TensorTiling(layer, config))
 
 
 def check_intrinsic_runs(config: Config, device: DeviceInfo) -> None:
     if config.intrinsic == "wgmma" and device.tensor_cores != "wgmma":
-        raise IllegalConfig("intrinsic: wgmma needs an NVIDIA Hopper GPU, with driver 580 or later")
+        raise IllegalProgram("intrinsic: wgmma needs an NVIDIA Hopper GPU, with driver 580 or later")
     if config.intrinsic and device.tensor_cores == "none":
-        raise IllegalConfig(f"intrinsic: {config.intrinsic} needs an NVIDIA GPU from Ampere on")
+        raise IllegalProgram(f"intrinsic: {config.intrinsic} needs an NVIDIA GPU from Ampere on")
 
 
 def _check_layer(layer: Layer, intrinsic: Intrinsic) -> None:
     if not layer.reduction_loop:
-        raise IllegalConfig(f"intrinsic: applies to matmul and conv2d, not to {layer.op}")
+        raise IllegalProgram(f"intrinsic: applies to matmul and conv2d, not to {layer.op}")
     if layer.dtype not in DTYPES[intrinsic]:
-        raise IllegalConfig(
+        raise IllegalProgram(
             f"intrinsic: {intrinsic} applies to {', '.join(DTYPES[intrinsic])}, not to {layer.dtype}"
         )
     for feature in ("groups", "transposed", "transpose_a"):
         if feature in layer.features:
-            raise IllegalConfig(f"intrinsic: does not apply to a layer that sets {feature}")
+            raise IllegalProgram(f"intrinsic: does not apply to a layer that sets {feature}")
 
 
 def _check_shapes(layer: Layer, config: Config) -> None:
     rows, columns, reduction = product_loops(layer)
     tile = config.subgroup_tile
     if tile.keys() != {rows, columns} or tile[rows] % _BLOCK or tile[columns] % _BLOCK:
-        raise IllegalConfig(f"subgroup_tile: needs {rows} and {columns} alone, as multiples of {_BLOCK}")
+        raise IllegalProgram(f"subgroup_tile: needs {rows} and {columns} alone, as multiples of {_BLOCK}")
     for loop, size in config.thread_tile.items():
         if loop != reduction and size > 1:
-            raise IllegalConfig(
+            raise IllegalProgram(
                 f"thread_tile.{loop}: with an intrinsic, subgroup_tile.{loop} takes its place"
             )
     if config.workgroup[0] % SUBGROUP_THREADS or config.workgroup[2] > 1:
-        raise IllegalConfig(
+        raise IllegalProgram(
             f"workgroup: an intrinsic needs a multiple of {SUBGROUP_THREADS} on x, and 1 on z"
         )
     if config.intrinsic == "wgmma" and config.workgroup[1] % 4:
-        raise IllegalConfig("workgroup: wgmma joins four subgroups, so y must be a multiple of 4")
+        raise IllegalProgram("workgroup: wgmma joins four subgroups, so y must be a multiple of 4")
     if config.staging_depth < 2:
-        raise IllegalConfig("staging_depth: an intrinsic needs at least 2")
+        raise IllegalProgram("staging_depth: an intrinsic needs at least 2")
 
 
 def _check_sizes(tiling: TensorTiling) -> None:
     intrinsic, (_, columns, reduction) = tiling.config.intrinsic, product_loops(tiling.layer)
     least, most = _RUN_BYTES // tiling.element_bytes, _MOST_STEP_BYTES // tiling.element_bytes
     if tiling.step % least or tiling.step > most:
-        raise IllegalConfig(f"thread_tile.{reduction}: {intrinsic} needs a multiple of {least}, up to {most}")
+        raise IllegalProgram(
+            f"thread_tile.{reduction}: {intrinsic} needs a multiple of {least}, up to {most}"
+        )
     sums = tiling.subgroup_rows * tiling.subgroup_columns // SUBGROUP_THREADS
     if sums > _MOST_SUMS:
-        raise IllegalConfig(f"subgroup_tile: {sums} outputs a thread pass the limit of {_MOST_SUMS}")
+        raise IllegalProgram(f"subgroup_tile: {sums} outputs a thread pass the limit of {_MOST_SUMS}")
     if (registers := (sums + _OTHER_REGISTERS) * tiling.threads) > _REGISTERS_PER_WORKGROUP:
-        raise IllegalConfig(
+        raise IllegalProgram(
             f"workgroup x subgroup_tile: {registers} registers pass the limit of {_REGISTERS_PER_WORKGROUP}"
         )
     if intrinsic == "wgmma" and tiling.subgroup_columns > _WIDEST_WGMMA:
-        raise IllegalConfig(f"subgroup_tile.{columns}: wgmma takes at most {_WIDEST_WGMMA}")
+        raise IllegalProgram(f"subgroup_tile.{columns}: wgmma takes at most {_WIDEST_WGMMA}")
     if intrinsic == "wgmma" and tiling.element_bytes == 1 and tiling.weights_by_row:
-        raise IllegalConfig('weight_layout: wgmma cannot transpose i8, so it needs "transposed" or "packed"')
+        raise IllegalProgram('weight_layout: wgmma cannot transpose i8, so it needs "transposed" or "packed"')
     if intrinsic == "fma" and not tiling.weights_by_row:
-        raise IllegalConfig('weight_layout: fma cannot read transposed weights; use "packed"')
+        raise IllegalProgram('weight_layout: fma cannot read transposed weights; use "packed"')

@@ -2,12 +2,12 @@
 
 from math import prod
 
-from tilewatch.config import SUBGROUP_THREADS, Config, Intrinsic
-from tilewatch.hardware import DeviceInfo
+from tilewatch.kernels.config import SUBGROUP_THREADS, Config, Intrinsic
 from tilewatch.kernels.ladders import LadderSpace, Point, reaching
 from tilewatch.kernels.tensor.tiling import TensorTiling, product_loops
 from tilewatch.kernels.tiling import ELEMENT_BYTES
-from tilewatch.layer import Layer
+from tilewatch.model.hardware import DeviceInfo
+from tilewatch.workloads.layer import Layer
 
 _LAYOUTS = ("plain", "packed")
 

@@ -2,9 +2,9 @@
 
 from math import gcd, prod
 
-from tilewatch.config import SUBGROUP_THREADS, Config
+from tilewatch.kernels.config import SUBGROUP_THREADS, Config
 from tilewatch.kernels.tiling import ELEMENT_BYTES, OUTPUT_BYTES, ceil_div, round_up
-from tilewatch.layer import Layer
+from tilewatch.workloads.layer import Layer
 
 CHUNK_BYTES = 16
 _WIDEST_PANEL_BYTES = 128

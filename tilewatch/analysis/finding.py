@@ -1,0 +1,216 @@
+"""The verdict on one commit's change to one series."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from tilewatch.model.acceptance import Acceptance
+from tilewatch.model.acceptance import ChangeKey as ChangeKey
+from tilewatch.model.commit import WORKING_TREE
+from tilewatch.model.files import digest
+from tilewatch.model.measurements import Blame
+from tilewatch.programs import Program, changed_fields, source_diff
+from tilewatch.programs.choices import THE_COMMAND, Choice, Scope, Series
+from tilewatch.workloads.layer import PROBE_PREFIX, Layer
+
+Verdict = Literal["regressed", "broken", "suspected", "inconclusive", "unmeasured", "improved", "equivalent"]
+Status = Literal["open", "fixed", "accepted", "retired", "obsolete"]
+
+FAILING: tuple[Verdict, ...] = ("regressed", "broken")
+UNDECIDED: tuple[Verdict, ...] = ("suspected", "inconclusive", "unmeasured")
+HARMLESS: tuple[Verdict, ...] = ("improved", "equivalent")
+_WORST_FIRST = ("broken", "regressed", *UNDECIDED, *HARMLESS)
+
+
+class Yardstick(NamedTuple):
+    """A kernel that later ones are held to, and the commit that chose it."""
+
+    commit: str
+    choice: Choice
+
+
+@dataclass(frozen=True, slots=True)
+class Baseline:
+    """The best kernel of a series so far, and the tip's time over its time, from direct pairs."""
+
+    commit: str
+    choice: Choice
+    tip_ratio: float | None = None
+    interval: tuple[float, float] | None = None
+    contenders: tuple[Yardstick, ...] = ()  # may be faster, but their pairs are missing
+    # The commits whose kernels the tip must match to fix an open loss, one for each such loss.
+    open_against: tuple[str, ...] = ()
+    held: bool = False  # pairs rule out that the tip loses more than the threshold and the acceptances
+
+    def to_json(self) -> dict[str, Any]:
+        interval = list(self.interval) if self.interval else None
+        return {"commit": self.commit, "tip_ratio": self.tip_ratio, "interval": interval}
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    commit: str  # a hash, or WORKING_TREE
+    scope: Scope
+    device: str
+    verdict: Verdict
+    layer: Layer | None = None  # None when the heuristics command itself failed
+    base: str | None = None  # the commit that it was compared with
+    before: Choice | None = None
+    after: Choice | None = None
+    time_ratio: float | None = None
+    interval: tuple[float, float] | None = None
+    before_seconds: float | None = None
+    reason: str = ""
+    blames: tuple[Blame, ...] = ()
+    status: Status = "open"
+    fixed_by: str | None = None
+    accepted_why: str | None = None
+    merged_by: str | None = None
+    commits: tuple[str, ...] = ()  # over which a loss arose that is no single step, oldest first
+    suspects: tuple[str, ...] = ()  # commits since `base` that did not run and may be to blame instead
+    proxy: bool = False
+    unread: tuple[str, ...] = ()  # those of `commits` that a search passed over
+    acceptances: tuple[Acceptance, ...] = ()  # those that cover it
+    baseline: Baseline | None = None  # of an open loss
+    undone_by: str | None = None  # the commit that lost the speed again, and has a finding of its own
+    retired_why: str | None = None
+    left_open: bool = False  # it would fail, had its layer not left the suite
+    unblamed: bool = False  # it is between two diverged revisions, and `commit` did not make this choice
+    loss_ruled_out: bool = False
+    awaits_recheck: bool = False  # it would blame its commit, were both sides asked again
+
+    @property
+    def id(self) -> str:
+        """The same for as long as the finding says the same."""
+        return digest(self.device, self.commit, self.base, self.series, self.change_key, self.verdict)
+
+    @property
+    def series(self) -> Series:
+        return Series(self.scope.target.key, self.layer.key) if self.layer else THE_COMMAND
+
+    @property
+    def change_key(self) -> ChangeKey:
+        if not self.layer or not self.after:
+            return ChangeKey("", "", "", self.commit)
+        before = self.before.identity if self.before else ""
+        return ChangeKey(self.layer.shape, self.scope.target.key, before, self.after.identity)
+
+    @property
+    def program_keys(self) -> tuple[str, str] | None:
+        """The keys of the programs before and after, if both exist."""
+        if self.before and self.after and self.before.program_key and self.after.program_key:
+            return self.before.program_key, self.after.program_key
+        return None
+
+    @property
+    def programs(self) -> tuple[Program, Program] | None:
+        before, after = (choice.program if choice else None for choice in (self.before, self.after))
+        return (before, after) if before and after else None
+
+    @property
+    def source_diff(self) -> str:
+        """Of a team's own kernels."""
+        return source_diff(*self.programs) if self.programs else ""
+
+    @property
+    def named_layers(self) -> list[Layer]:
+        """Every layer of the suite that has this shape."""
+        return [layer for layer in self.scope.layers if self.layer and layer.key == self.layer.key]
+
+    @property
+    def cause(self) -> list[str]:
+        """The changed fields, most to blame first where that was measured."""
+        changed = changed_fields(*self.programs) if self.programs else []
+        return list(dict.fromkeys([*(field for blame in self.blames for field in blame.fields), *changed]))
+
+    @property
+    def probe(self) -> bool:
+        """Whether its layer is one that `--probe` generated."""
+        return self.scope.suite.startswith(PROBE_PREFIX)
+
+    @property
+    def after_seconds(self) -> float | None:
+        return self.before_seconds * self.time_ratio if self.before_seconds and self.time_ratio else None
+
+    @property
+    def harmless(self) -> bool:
+        """An `inconclusive` finding is too, if its only doubt is about a gain."""
+        return self.verdict in HARMLESS or (self.verdict == "inconclusive" and self.loss_ruled_out)
+
+    @property
+    def failing(self) -> bool:
+        return self.status == "open" and self.verdict in FAILING
+
+    @property
+    def undecided(self) -> bool:
+        return self.status == "open" and self.verdict in UNDECIDED and self.scope.timed and not self.harmless
+
+    @property
+    def pressing(self) -> bool:
+        """Whether it keeps the project from being clean."""
+        return self.failing or self.undecided
+
+    @property
+    def reproduce(self) -> str:
+        """A command that measures this change again."""
+        words = ["tilewatch", "compare", self.base[:12] if self.base else f"{self.commit[:12]}^"]
+        if self.commit != WORKING_TREE:
+            words.append(self.commit[:12])
+        if self.layer:
+            words += [f"--suite={self.scope.suite}", f"--layer={self.layer.name}"]
+        words += [f"--target={self.scope.target.name}", f"--device={self.device.rpartition(' @ ')[0]}"]
+        return shlex.join(words)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "commit": None if self.commit == WORKING_TREE or self.unblamed else self.commit,
+            "layer": self.layer.name if self.layer else None,
+            "target": self.scope.target.name,
+            "device": self.device,
+            "verdict": self.verdict,
+            "time_ratio": self.time_ratio,
+            "interval": list(self.interval) if self.interval else None,
+            "before": self.before.to_json() if self.before else None,
+            "after": self.after.to_json() if self.after else None,
+            "cause": self.cause,
+            "status": self.status,
+            "base": self.base,
+            "shape": self.layer.shape if self.layer else None,
+            "target_overrides": self.scope.target.overrides,
+            "timed": self.scope.timed,
+            "proxy": self.proxy,
+            "reason": self.reason,
+            "before_seconds": self.before_seconds,
+            "after_seconds": self.after_seconds,
+            "why_before": self.before.why if self.before else None,
+            "why_after": self.after.why if self.after else None,
+            "shares": [{"fields": list(blame.fields), "share": blame.share} for blame in self.blames],
+            "fixed_by": self.fixed_by,
+            "merged_by": self.merged_by,
+            "accepted_why": self.accepted_why,
+            "commits": list(self.commits),
+            "suspects": list(self.suspects),
+            "unread": list(self.unread),
+            "reproduce": self.reproduce,
+            "probe": self.probe,
+            "baseline": self.baseline.to_json() if self.baseline else None,
+            "undone_by": self.undone_by,
+            "retired_why": self.retired_why,
+            "left_open": self.left_open,
+            "source_diff": self.source_diff or None,
+        }
+
+
+def severity(finding: Finding) -> tuple[int, int, float]:
+    """A sort key: what needs attention first, and within that the worst first."""
+    attention = 0 if finding.failing else 1 if finding.undecided else 2
+    return attention, _WORST_FIRST.index(finding.verdict), -(finding.time_ratio or 1.0)
+
+
+def by_commit(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
+    """Findings per commit, both in order of severity."""
+    groups: dict[str, list[Finding]] = {}
+    for finding in sorted(findings, key=severity):
+        groups.setdefault(finding.commit, []).append(finding)
+    return groups

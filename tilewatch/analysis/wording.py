@@ -1,0 +1,262 @@
+"""Findings in words, shared by every format and the dashboard. All of it is plain, unescaped text."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tilewatch.analysis.finding import Finding
+from tilewatch.model.commit import Commit, short
+from tilewatch.model.hardware import Target
+from tilewatch.model.measurements import Blame
+from tilewatch.model.text import csv_text
+from tilewatch.programs import Program, changed_fields, kind_of
+from tilewatch.programs.choices import Choice
+from tilewatch.programs.team import SOURCE
+
+PROXY_NOTE = "proxy: a rule written for other hardware, measured on this device"
+
+_COMMITS_LISTED = 12
+_CSV_COLUMNS = (
+    *("commit", "subject", "author", "version", "tags", "layer", "shape", "target", "device", "proxy"),
+    *("verdict", "status", "time_ratio", "interval_low", "interval_high", "before_seconds", "after_seconds"),
+    *("cause", "before", "after", "reason", "fixed_by", "merged_by", "accepted_why"),
+    *("baseline_commit", "tip_over_baseline"),
+)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def in_brief(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def time_change(ratio: float) -> str:
+    """New time over old, as in `+12%` or `31.0x`."""
+    if ratio >= 2:
+        return f"{ratio:.1f}x"
+    return f"{ratio - 1:+z.{1 if abs(ratio - 1) < 0.1 else 0}%}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1.0), ("ms", 1e-3)):
+        if seconds >= size:
+            return f"{figure(seconds / size)} {unit}"
+    return f"{figure(seconds * 1e6)} µs"
+
+
+def age(seconds: float) -> str:
+    for unit, size in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * size:
+            return f"{counted(int(seconds // size), unit)} ago"
+    return "just now"
+
+
+def figure(value: float) -> str:
+    """Three significant digits, without an exponent."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}" if value >= 0.001 else f"{value:.5f}"
+
+
+def target_label(target: Target, proxy: bool) -> str:
+    return f"{target.key} (proxy)" if proxy else target.key
+
+
+def layer_label(finding: Finding) -> str:
+    return finding.layer.name if finding.layer else "(the heuristics command)"
+
+
+def measured_change(finding: Finding) -> str:
+    """The change in time with its interval; empty if nothing was measured."""
+    if finding.time_ratio is None:
+        return ""
+    interval = f" ({' to '.join(map(time_change, finding.interval))})" if finding.interval else ""
+    return time_change(finding.time_ratio) + interval
+
+
+def throughput_change(finding: Finding) -> str:
+    if not (finding.layer and finding.before_seconds and finding.after_seconds):
+        return ""
+    before, after = (
+        figure(finding.layer.throughput(s)) for s in (finding.before_seconds, finding.after_seconds)
+    )
+    return f"{before} → {after} {finding.layer.throughput_unit}"
+
+
+def field_changes(before: Program, after: Program, fields: Sequence[str] | None = None) -> list[str]:
+    """Lines such as `thread_tile.m 4 → 1`, by default for every field that differs."""
+    old, new = before.flat(), after.flat()
+
+    def line(field: str) -> str:
+        if kind_of(before) is not kind_of(after):
+            return "source: another kind of program"
+        if field in old or field in new:
+            return f"{field} {field_value(old.get(field))} → {field_value(new.get(field))}"
+        return "source edited" if field == SOURCE else f"launch: {_first_difference(before, after)}"
+
+    return [line(field) for field in (changed_fields(before, after) if fields is None else fields)]
+
+
+def _first_difference(before: Program, after: Program) -> str:
+    """As in `launches.0.global [96,40] → [96,20]`, for what is neither a param nor code."""
+    old: Any = before.to_json()
+    new: Any = after.to_json()
+    path: list[str] = []
+    while isinstance(old, dict) and isinstance(new, dict):
+        names = (name for name in old | new if name not in ("params", "key") or path)
+        if (name := next((name for name in names if old.get(name) != new.get(name)), None)) is None:
+            return "changed"
+        path.append(str(name))
+        old, new = (
+            dict(enumerate(value)) if name in ("launches", "prepare") and value else value
+            for value in (old.get(name), new.get(name))
+        )
+    return f"{'.'.join(path)} {field_value(old)[:80]} → {field_value(new)[:80]}"
+
+
+def choice_change(before: Choice, after: Choice) -> str:
+    if before.program and after.program:
+        changes = "; ".join(field_changes(before.program, after.program))
+        return f"{changes}; illegal: {after.problem}" if after.problem else changes
+    return " → ".join(
+        ("a program" if choice.team_program else "a config")
+        if choice.program_key
+        else f"malformed ({choice.problem})"
+        if choice.problem
+        else "unsupported"
+        for choice in (before, after)
+    )
+
+
+def field_value(value: object) -> str:
+    return (
+        "default" if value is None else json.dumps(value, separators=(",", ":"), default=str).replace('"', "")
+    )
+
+
+def share(blame: Blame) -> str:
+    """Noise can put a measured share below nothing or above all."""
+    return f"{min(max(blame.share, 0), 1):z.0%}"
+
+
+def cause_lines(finding: Finding) -> list[str]:
+    """Most to blame first, with the share of the slowdown that putting it back wins."""
+    if not finding.programs:
+        return []
+    if len(finding.blames) < 2:
+        return field_changes(*finding.programs, finding.cause)
+    return [
+        f"{' with '.join(field_changes(*finding.programs, blame.fields))} ({share(blame)})"
+        for blame in finding.blames
+    ]
+
+
+def status_label(finding: Finding) -> str:
+    if finding.fixed_by:
+        return f"fixed by {short(finding.fixed_by)}"
+    if finding.status == "retired":
+        return f"retired: {finding.retired_why}"
+    if finding.left_open:
+        return "obsolete: the layer left the suite with this open"
+    return f"accepted: {finding.accepted_why}" if finding.accepted_why else finding.status
+
+
+def provenance(finding: Finding) -> list[str]:
+    """What a reader must know about which commit is to blame."""
+    notes = []
+    if finding.merged_by:
+        notes.append(f"merged by {short(finding.merged_by)}")
+    if finding.unread and finding.base:
+        notes.append(
+            f"somewhere in {short(finding.base)}..{short(finding.commit)}, where the search did not read "
+            f"{counted(len(finding.unread), 'commit')}"
+        )
+    elif len(finding.commits) > _COMMITS_LISTED:
+        first, last = short(finding.commits[0]), short(finding.commits[-1])
+        notes.append(f"cumulative over {counted(len(finding.commits), 'commit')}, from {first} to {last}")
+    elif len(finding.commits) > 1:
+        notes.append(f"cumulative over {', '.join(map(short, finding.commits))}")
+    if finding.undone_by:
+        notes.append(f"won back for a time, and lost again in {short(finding.undone_by)}")
+    if finding.suspects and finding.base and finding.verdict == "regressed" and not finding.unread:
+        notes.append(
+            f"{counted(len(finding.suspects), 'earlier commit')} did not run, so the change lies in "
+            f"{short(finding.base)}..{short(finding.commit)}"
+        )
+    return notes
+
+
+def baseline_note(finding: Finding) -> str:
+    """How far the tip is from the baseline; empty unless the finding is an open loss."""
+    if not (baseline := finding.baseline):
+        return ""
+    if baseline.tip_ratio is None:
+        return f"the tip is not paired with its baseline {short(baseline.commit)}"
+    return (
+        f"the tip takes {time_change(baseline.tip_ratio)} time against its baseline {short(baseline.commit)}"
+    )
+
+
+def finding_line(finding: Finding) -> str:
+    where = f"{layer_label(finding)} on {target_label(finding.scope.target, finding.proxy)}"
+    change = measured_change(finding)
+    details = [f"time {change}" if change else "", *cause_lines(finding)[:1], finding.reason]
+    details.append(baseline_note(finding))
+    return f"{where} {finding.verdict}: {'; '.join(filter(None, details))}"
+
+
+def tally(findings: Sequence[Finding]) -> str:
+    """As in `2 regressed, 1 improved`."""
+    return ", ".join(
+        f"{number} {verdict}" for verdict, number in Counter(f.verdict for f in findings).items()
+    )
+
+
+def findings_csv(findings: Sequence[Finding], commits: Mapping[str, Commit]) -> str:
+    """A row for each finding. New columns go at the end."""
+    rows: list[Sequence[object]] = [_CSV_COLUMNS]
+    for finding in findings:
+        commit = Commit("") if finding.unblamed else commits[finding.commit]
+        low, high = finding.interval or (None, None)
+        fields = finding.to_json() | {
+            "subject": commit.subject,
+            "author": commit.author,
+            "version": commit.version,
+            "tags": " ".join(commit.tags),
+            "target": finding.scope.target.key,
+            "baseline_commit": finding.baseline and finding.baseline.commit,
+            "tip_over_baseline": finding.baseline and finding.baseline.tip_ratio,
+            "interval_low": low,
+            "interval_high": high,
+            "cause": " ".join(finding.cause),
+            "before": finding.before and (finding.before.program_key or finding.before.malformed),
+            "after": finding.after and (finding.after.program_key or finding.after.malformed),
+        }
+        rows.append([fields[column] for column in _CSV_COLUMNS])
+    return csv_text(rows)
+
+
+def unread_note(count: int) -> str:
+    return (
+        f"The search did not read {counted(count, 'commit')}. A loss that came and went among them "
+        "is not shown. A gain that came and went is missed too, so the tip is not held to it."
+    )
+
+
+def out_of_scope_notes(unsupported: int, beyond_device: int) -> list[str]:
+    parts = [
+        *([f"{counted(unsupported, 'layer')} that the heuristics never supported"] if unsupported else []),
+        *([f"{counted(beyond_device, 'layer')} that the device could never run"] if beyond_device else []),
+    ]
+    return [f"Out of scope: {' and '.join(parts)}."] if parts else []
+
+
+def left_open_notes(findings: Sequence[Finding]) -> list[str]:
+    losses = dict.fromkeys(
+        f"{layer_label(finding)} on {finding.scope.target.key} ({finding.verdict} in {short(finding.commit)})"
+        for finding in findings
+        if finding.left_open
+    )
+    listed = in_brief([*losses], 5)
+    return [f"Left the suite with an open loss, which returns with the layer: {listed}."] if losses else []

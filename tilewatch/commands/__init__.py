@@ -1,0 +1,1 @@
+"""The work behind each command. Arguments and printing are in `cli`."""

@@ -1,0 +1,232 @@
+"""`tilewatch doctor`: checks the devices, and in a repository all else that a run needs. Writes no record."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from tilewatch.analysis.wording import counted
+from tilewatch.device.faults import BeyondDevice
+from tilewatch.device.runner import Runner
+from tilewatch.device.selection import install_pocl, opencl_runner
+from tilewatch.device.worker import rehearse
+from tilewatch.model.commit import WORKING_TREE
+from tilewatch.model.errors import IllegalProgram, TilewatchError
+from tilewatch.model.hardware import DeviceInfo
+from tilewatch.model.progress import Progress
+from tilewatch.model.settings import SETTINGS_FILE
+from tilewatch.programs import Program, kind_of
+from tilewatch.programs.choices import Scope
+from tilewatch.store.store import Store
+from tilewatch.tracking.project import Project
+from tilewatch.workloads.layer import Layer
+
+# A problem stops a run or makes it fail; a warning does not.
+Status = Literal["ok", "warning", "problem"]
+
+
+@dataclass(frozen=True)
+class Check:
+    subject: str
+    status: Status
+    detail: str
+
+
+@dataclass
+class Diagnosis:
+    devices: list[DeviceInfo] = field(default_factory=list)
+    selected: DeviceInfo | None = None
+    checks: list[Check] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return all(check.status != "problem" for check in self.checks)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "devices": [
+                {"index": index, "selected": device == self.selected, **asdict(device)}
+                for index, device in enumerate(self.devices)
+            ],
+            "checks": [asdict(check) for check in self.checks],
+        }
+
+
+def check_devices(runner: Runner, selector: str | None, *, own: bool = False) -> Diagnosis:
+    """A team's `own` runner has no test kernel. It is tried with the team's programs."""
+    diagnosis = Diagnosis()
+    try:
+        diagnosis.devices = runner.devices()
+        diagnosis.selected = runner.select_device(selector)
+    except TilewatchError as error:
+        diagnosis.checks.append(Check("runner" if own else "OpenCL", "problem", str(error)))
+    for index, device in enumerate([] if own else diagnosis.devices):
+        try:
+            runner.check_device_works(device)
+            check = Check(f"device {index}", "ok", "a test kernel builds and gives the right output")
+        except TilewatchError as error:
+            check = Check(
+                f"device {index}", "problem" if device == diagnosis.selected else "warning", str(error)
+            )
+        diagnosis.checks.append(check)
+    return diagnosis
+
+
+_MOST_REPLIES_SHOWN = 5
+
+
+def check_project(project: Project, device: DeviceInfo | None) -> Iterator[Check]:
+    present = (project.root / SETTINGS_FILE).exists()
+    yield Check("settings", "ok", SETTINGS_FILE if present else f"the defaults; there is no {SETTINGS_FILE}")
+    yield from _check_history(project)
+    yield from _check_records(project)
+    try:
+        scopes = project.timed_scopes(device)
+    except TilewatchError as error:
+        yield Check("layers", "problem", str(error))
+        return
+    for suite, layers in {scope.suite: scope.layers for scope in scopes}.items():
+        targets = ", ".join(scope.target.key for scope in scopes if scope.suite == suite)
+        yield Check("layers", "ok", f"{suite} has {counted(len(layers), 'layer')}, timed for {targets}")
+    yield from _check_replies(project, scopes, device)
+
+
+def _check_history(project: Project) -> Iterator[Check]:
+    try:
+        head = project.repository.resolve("HEAD")
+    except TilewatchError as error:
+        yield Check("history", "warning", str(error))
+        return
+    if not project.trees.versions.content_ids([head])[head]:
+        paths = ", ".join(project.settings.heuristics.paths)
+        yield Check("history", "warning", f"{paths} is not in HEAD. Commit it: a run reads commits only.")
+    try:
+        with project.trees.exported(head):
+            pass
+    except TilewatchError as error:
+        yield Check("history", "problem", str(error))
+    if project.repository.shallow:
+        yield Check("history", "warning", "This clone is shallow. `git fetch --unshallow` brings the rest.")
+
+
+def _check_records(project: Project) -> Iterator[Check]:
+    folders = project.folders
+    for folder in dict.fromkeys(map(_nearest_existing, (folders.results, folders.evidence))):
+        if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+            yield Check("records", "problem", f"{folder} must be a folder that this user can write to.")
+            return
+    try:
+        store = Store.open(folders)
+    except TilewatchError as error:
+        yield Check("records", "problem", str(error))
+        return
+    yield Check("records", "ok", f"{counted(len(store.commits), 'commit')} in {folders.results.parent}")
+    yield from (Check("records", "warning", warning) for warning in store.warnings)
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(candidate for candidate in (path, *path.parents) if os.path.lexists(candidate))
+
+
+def _check_replies(project: Project, scopes: Sequence[Scope], device: DeviceInfo | None) -> Iterator[Check]:
+    try:
+        snapshots = project.reader(device).read([WORKING_TREE], scopes)[WORKING_TREE]
+    except TilewatchError as error:
+        yield Check("heuristics", "problem", str(error))
+        return
+    if failed := next((snapshot for snapshot in snapshots.values() if snapshot.failure), None):
+        missing = (
+            f"git sees no file in {', '.join(project.settings.heuristics.paths)}. Name your heuristics under "
+            f"[heuristics] in {SETTINGS_FILE}, or let `tilewatch init` write a starter."
+        )
+        yield Check("heuristics", "problem", missing if failed.absent else failed.failure or "")
+        return
+    replies = [
+        (scope, layer, choice)
+        for scope in scopes
+        for layer, choice in zip(scope.shapes, snapshots[scope].choices, strict=True)
+    ]
+    remarks: dict[Status, list[str]] = {"problem": [], "warning": []}
+    for line, (scope, layer, choice) in enumerate(replies, 1):
+        where = f"line {line} of the output ({layer.name} on {scope.target.key})"
+        if choice.problem:
+            remarks["problem"].append(f"{where}: {choice.problem}")
+        elif not choice.program:
+            remarks["warning"].append(f"{where} is unsupported: {choice.unsupported}")
+        elif device:
+            try:
+                kind_of(choice.program).check_device(layer, choice.program, device)
+            except IllegalProgram as error:
+                remarks["warning"].append(f"{where} is beyond this device: {error}")
+    usable = len(replies) - sum(map(len, remarks.values()))
+    summary = f"{usable} of the working tree's {len(replies)} replies can be timed"
+    yield Check("heuristics", "ok" if usable and not remarks["problem"] else "problem", summary)
+    for status, texts in remarks.items():
+        yield from (Check("heuristics", status, text) for text in texts[:_MOST_REPLIES_SHOWN])
+        if rest := texts[_MOST_REPLIES_SHOWN:]:
+            yield Check("heuristics", status, f"and {len(rest)} more")
+    if device:
+        own = [(layer, c.team_program) for _, layer, c in replies if c.team_program and c.runnable]
+        yield from _check_programs(project, own, device)
+
+
+def _check_programs(
+    project: Project, own: Sequence[tuple[Layer, Program]], device: DeviceInfo
+) -> Iterator[Check]:
+    """Runs the cheapest of a team's programs for each op and dtype, up to the first that goes wrong."""
+    by_cost = sorted(own, key=lambda kernel: kernel[0].operations)
+    cheapest = {(layer.op, layer.dtype): (layer, program) for layer, program in reversed(by_cost)}
+    subject = "runner" if project.settings.runner else "kernels"
+    for layer, program in cheapest.values():
+        try:
+            rehearse(project.runner, device, layer, program)
+        except BeyondDevice as fault:
+            yield Check(subject, "warning", f"{layer.name} is beyond this device: {fault}")
+        except TilewatchError as fault:
+            yield Check(subject, "problem", f"{layer.name}: {fault}")
+            return
+        else:
+            yield Check(subject, "ok", f"{layer.name} loads, gives the right output and can be timed")
+
+
+def provide_pocl(selector: str | None, progress: Progress, *, if_needed: bool) -> None:
+    if not (if_needed and _has_working_device(selector)):
+        install_pocl(progress)
+
+
+def _has_working_device(selector: str | None) -> bool:
+    runner = opencl_runner()
+    try:
+        runner.check_device_works(runner.select_device(selector))
+    except TilewatchError:
+        return False
+    return True
+
+
+def diagnose(folder: Path, selector: str | None) -> Diagnosis:
+    if not shutil.which("git"):
+        return _devices_only(selector, Check("git", "problem", "git is not on PATH. Install it."))
+    if not any((parent / ".git").exists() for parent in (folder, *folder.parents)):
+        return _devices_only(selector, Check("repository", "ok", "none here, so only devices were checked"))
+
+    # GitPython cannot be imported without git.
+    from tilewatch.tracking.project import Overrides, Project
+
+    try:
+        project = Project(folder, Overrides(device=selector))
+    except TilewatchError as error:
+        return _devices_only(selector, Check("settings", "problem", str(error)))
+    with closing(project):
+        diagnosis = check_devices(project.runner, project.device_selector, own=bool(project.settings.runner))
+        diagnosis.checks += check_project(project, diagnosis.selected)
+    return diagnosis
+
+
+def _devices_only(selector: str | None, why: Check) -> Diagnosis:
+    diagnosis = check_devices(opencl_runner(), selector)
+    diagnosis.checks.append(why)
+    return diagnosis

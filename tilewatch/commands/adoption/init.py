@@ -1,0 +1,197 @@
+"""`tilewatch init`: adds what a repository lacks, and changes no file that exists."""
+
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tilewatch.history.repository import Repository
+from tilewatch.model.files import bundled, write_atomically
+from tilewatch.model.settings import SETTINGS_FILE, Settings, load_settings
+
+ASV_CONFIGURATION = "asv.conf.json"
+SUITE_FOLDER = "benchmarks"
+
+
+def asv_configuration(project: str, branch: str, suite_folder: str = SUITE_FOLDER) -> str:
+    settings = {
+        "version": 1,
+        "project": project,
+        "repo": ".",
+        "branches": [branch],
+        "benchmark_dir": suite_folder,
+        "plugins": [f".{suite_folder}.plugin"],
+        "environment_type": "tilewatch",
+        "env_dir": ".asv/env",
+        "results_dir": ".asv/results",
+        "html_dir": ".asv/html",
+    }
+    return json.dumps(settings, indent=2) + "\n"
+
+
+def suite_files(suite_folder: str = SUITE_FOLDER) -> dict[str, str]:
+    """Their text, by path from the repository's root."""
+    sources = sorted(bundled(SUITE_FOLDER).glob("*.py"))
+    return {f"{suite_folder}/{path.name}": path.read_text("utf-8") for path in sources}
+
+
+# For a repository whose own files have the usual names.
+_OTHER_CONFIGURATION, _OTHER_SUITE_FOLDER = "asv.tilewatch.json", "tilewatch_benchmarks"
+_OTHER_KERNEL_FOLDER = "tilewatch_kernels"
+
+_SETTINGS = """\
+# Every key is optional. `tilewatch doctor` checks this file and the heuristics' replies.
+
+# smoke, standard, large, or a .csv or .json file of your own layers (see `tilewatch layers --help`).
+suite = "smoke"
+
+# The targets to time. "auto" is `cpu` or `gpu`, whichever fits the device; any other name is yours to define.
+targets = ["auto"]
+
+# The smallest change in time that counts.
+threshold = 0.05
+
+# For heuristics in another place or language: what to export at each commit, and how to build and ask it.
+# [heuristics]
+# paths = ["src/tiling", "Makefile"]
+# build = ["make", "choose"]
+# command = ["./choose"]
+"""
+
+_KERNEL_SETTINGS = """\
+# `tilewatch doctor` checks this file, the replies and the kernels.
+suite = "kernels/layers.csv"
+threshold = 0.05
+
+# What to export at each commit, and the command that chooses a program for each layer.
+[heuristics]
+paths = ["kernels"]
+command = ["{python}", "kernels/choose.py"]
+
+# The values that `tilewatch tune` may try, by param.
+[tune]
+TM = [1, 2, 4, 8]
+TN = [4, 8, 16]
+threads = [4, 16]
+"""
+_KERNEL_STARTER = ("gemm.cl", "choose.py", "layers.csv")
+
+
+@dataclass
+class Setup:
+    root: Path
+    written: list[str] = field(default_factory=list)
+    left: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def has(self, name: str) -> bool:
+        return os.path.lexists(self.root / name)
+
+    def mentions(self, name: str, text: bytes) -> bool:
+        path = self.root / name
+        return path.is_file() and text in path.read_bytes()
+
+    def add(self, files: dict[str, str]) -> None:
+        for name, text in files.items():
+            if self.has(name):
+                self.left.append(name)
+            else:
+                write_atomically(self.root / name, text.encode())
+                self.written.append(name)
+
+
+def set_up(folder: Path, kernels: bool = False) -> Setup:
+    repository = Repository(folder)
+    settings, setup = load_settings(repository.root), Setup(repository.root)
+    if kernels:
+        _add_kernel_starter(setup, settings)
+    else:
+        setup.add({SETTINGS_FILE: _SETTINGS})
+        _add_starter(setup, settings)
+    _add_asv(setup, _main_branch(repository))
+    if not setup.has(".gitignore"):
+        setup.add({".gitignore": ".asv/\n__pycache__/\n"})
+    else:
+        setup.left.append(".gitignore")
+        _add_nested_ignore_rules(setup)
+    return setup
+
+
+def _add_starter(setup: Setup, settings: Settings) -> None:
+    if "heuristics" in settings.model_fields_set:
+        return
+    if setup.has("heuristics") or setup.has("heuristics.py"):
+        setup.left.append("heuristics" if setup.has("heuristics") else "heuristics.py")
+        if not setup.has("heuristics/__main__.py"):
+            setup.notes.append(
+                f"heuristics/__main__.py is missing. Give your command under [heuristics] in {SETTINGS_FILE}."
+            )
+        return
+    sources = sorted(Path(__file__).with_name("starter").glob("*.py"))
+    setup.add({f"heuristics/{path.name}": path.read_text("utf-8") for path in sources})
+    setup.notes.append(
+        "heuristics/ is a starter. If you have heuristics elsewhere, delete it and name yours under "
+        f"[heuristics] in {SETTINGS_FILE}."
+    )
+
+
+def _add_kernel_starter(setup: Setup, settings: Settings) -> None:
+    """Its files only work together, so it is not mixed with a team's own files of the same names."""
+    starter = Path(__file__).with_name("kernel_starter")
+    files = {f"kernels/{name}": (starter / name).read_text("utf-8") for name in _KERNEL_STARTER}
+    is_set_up = "kernels/choose.py" in settings.heuristics.command
+    taken = any(setup.has(name) and not setup.mentions(name, text.encode()) for name, text in files.items())
+    folder = (
+        _OTHER_KERNEL_FOLDER if (taken and not is_set_up) or setup.has(_OTHER_KERNEL_FOLDER) else "kernels"
+    )
+
+    def moved(text: str) -> str:
+        return re.sub(r'(^|")kernels(?=[/"])', rf"\1{folder}", text)
+
+    if setup.has(SETTINGS_FILE) and moved("kernels/choose.py") not in settings.heuristics.command:
+        setup.notes += [
+            f"To use the starter, put this in {SETTINGS_FILE}:",
+            *moved(_KERNEL_SETTINGS).splitlines()[1:],
+        ]
+    setup.add({moved(name): moved(text) for name, text in {SETTINGS_FILE: _KERNEL_SETTINGS, **files}.items()})
+
+
+def _add_asv(setup: Setup, branch: str) -> None:
+    folder, configuration = SUITE_FOLDER, ASV_CONFIGURATION
+    taken = setup.has(folder) and not setup.mentions(f"{folder}/plugin.py", b"stock_asv")
+    if taken or setup.has(f"{folder}.py") or setup.has(_OTHER_SUITE_FOLDER):
+        setup.left += [folder] if taken else []
+        folder = _OTHER_SUITE_FOLDER
+    theirs = [
+        name
+        for name in (configuration, f"{configuration}c")
+        if setup.has(name) and not setup.mentions(name, f'".{folder}.plugin"'.encode())
+    ]
+    if theirs:
+        setup.left += theirs
+        configuration = _OTHER_CONFIGURATION
+        setup.notes.append(
+            f"{theirs[0]} is your own. For tilewatch's suite, give asv `--config {configuration}`."
+        )
+    setup.add({configuration: asv_configuration(setup.root.name, branch, folder), **suite_files(folder)})
+
+
+def _add_nested_ignore_rules(setup: Setup) -> None:
+    """The root's file is the user's, so each new folder gets rules of its own."""
+    packages = [name.removesuffix("__init__.py") for name in setup.written if name.endswith("/__init__.py")]
+    setup.add({f"{package}.gitignore": "__pycache__/\n" for package in packages})
+    if not setup.has(".asv") and not setup.mentions(".gitignore", b".asv"):
+        setup.add({".asv/.gitignore": "*\n"})
+
+
+def _main_branch(repository: Repository) -> str:
+    """Not simply the current one: tilewatch is often adopted on a branch that is soon merged."""
+
+    def lines(*arguments: str) -> list[str]:
+        return os.fsdecode(repository.run_git(*arguments)).split()
+
+    local = lines("for-each-ref", "--format=%(refname:strip=2)", "refs/heads")
+    remote_default = lines("for-each-ref", "--format=%(symref:strip=3)", "refs/remotes/origin/HEAD")
+    usual = [name for name in (*remote_default, "main", "master") if name in local]
+    return next(iter([*usual, *lines("branch", "--show-current"), *local]), "HEAD")

@@ -1,0 +1,159 @@
+"""The programs that an experiment times: the heuristics' own choices, and those that a user writes."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from tilewatch.analysis.wording import target_label
+from tilewatch.model.commit import WORKING_TREE, short
+from tilewatch.model.errors import IllegalProgram, TilewatchError, suggestion
+from tilewatch.model.hardware import DeviceInfo
+from tilewatch.programs import CONFIG, Program, problem_with
+from tilewatch.programs.choices import Choice, Scope
+from tilewatch.tracking.project import Project, scope_of
+from tilewatch.workloads.layer import Layer
+
+Fields = str | Mapping[str, Any]  # an object, or its JSON text
+_LONGEST_JSON = 10_000
+
+
+@dataclass(frozen=True)
+class Written:
+    """A whole `config`, or `params` that replace some of what the heuristics chose."""
+
+    option: Literal["config", "params"]
+    fields: Mapping[str, Any]
+
+    @classmethod
+    def each_of(
+        cls, option: Literal["config", "params"], given: Fields | Sequence[Fields] | None
+    ) -> list[Self]:
+        listed = [given] if isinstance(given, str | Mapping) else given or ()
+        return [cls._of(option, fields) for fields in listed]
+
+    @classmethod
+    def _of(cls, option: Literal["config", "params"], given: Fields) -> Self:
+        text = given if isinstance(given, str) else json.dumps(dict(given))
+        if len(text) > _LONGEST_JSON:
+            raise TilewatchError(f"--{option} has over {_LONGEST_JSON:,} characters; give one choice in each")
+        try:
+            fields = json.loads(text)
+            json.dumps(fields, allow_nan=False)
+        except (ValueError, RecursionError):
+            fields = None
+        if not isinstance(fields, dict):
+            example = '"thread_tile.m": 4' if option == "params" else '"workgroup": [8, 8, 1], ...'
+            raise TilewatchError(
+                f"--{option} {text[:80]!r} is not a JSON object; write it like --{option} '{{{example}}}'"
+            )
+        return cls(option, fields)
+
+    def __str__(self) -> str:
+        return f"--{self.option} {json.dumps(self.fields)[:200]}"
+
+
+class Experiment:
+    """One layer, target and revision, on one device."""
+
+    def __init__(self, project: Project, name: str, revision: str | None, device: DeviceInfo) -> None:
+        self._project, self.device = project, device
+        self.commit = project.repository.resolve(revision) if revision else WORKING_TREE
+        self._scope: Scope = scope_of(project, name, device)
+        [self.layer], self.target = self._scope.layers, self._scope.target
+        self._reader = project.reader(device)
+        self.costly = self._reader.is_costly()
+
+    def __str__(self) -> str:
+        target = target_label(self.target, self.proxy)
+        return f"{self.layer.name} on {target}, at {short(self.commit)}, on {self.device.name}"
+
+    @property
+    def proxy(self) -> bool:
+        return self.target.is_proxy_on(self.device)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "layer": self.layer.name,
+            "shape": self.layer.key,
+            "target": self.target.name,
+            "proxy": self.proxy,
+            "commit": None if self.commit == WORKING_TREE else self.commit,
+            "device": self.device.name,
+            "unit": self.layer.throughput_unit,
+        }
+
+    def choices(self, layers: Sequence[Layer]) -> Sequence[Choice]:
+        """For layers of distinct shapes."""
+        scope = replace(self._scope, layers=tuple(layers), timed=False)
+        snapshot = self._reader.read([self.commit], [scope])[self.commit][scope]
+        if snapshot.failure:
+            raise TilewatchError(f"the heuristics do not run at {short(self.commit)}: {snapshot.failure}")
+        self.costly = self.costly or self._reader.is_costly([snapshot])
+        return snapshot.choices
+
+    def written(self, layer: Layer, chosen: Choice, written: Written) -> Choice:
+        """Malformed JSON is an error. What the target or the heuristics refuse is a choice with a reason."""
+        try:
+            if written.option == "config":
+                return self._legal(layer, self._config(layer, written.fields))
+            if chosen.program and not chosen.team_program:
+                values = _config_fields(chosen.program, written.fields)
+                return self._legal(layer, CONFIG.vary(layer, chosen.program, values))  # type: ignore[arg-type]
+            return self._with_params(layer, _all_params(chosen.program, written.fields))
+        except IllegalProgram as error:
+            raise TilewatchError(f"{written}: {error}") from None
+
+    def borrowed(self, layer: Layer, neighbour: Choice) -> Choice:
+        """What was chosen for another layer, for this one. A team's program is made anew from its params."""
+        if neighbour.team_program:
+            params = neighbour.team_program.flat()
+            return self._with_params(layer, params) if params else Choice(unsupported="it has no params")
+        try:
+            return self._legal(layer, CONFIG.parse(neighbour.to_json(), layer))
+        except IllegalProgram as error:
+            return Choice(problem=str(error))
+
+    def _config(self, layer: Layer, fields: Mapping[str, Any]) -> Program:
+        if self._project.settings.runner:
+            raise IllegalProgram("a runner runs only your own programs; use --params")
+        if not {"workgroup", "thread_tile"} <= fields.keys():
+            raise IllegalProgram(
+                "a whole config has workgroup and thread_tile; to change a few fields of the rule's choice, "
+                "use --params"
+            )
+        return CONFIG.parse(dict(fields), layer)
+
+    def _legal(self, layer: Layer, program: Program) -> Choice:
+        return Choice(program.key, problem=problem_with(program, layer, self.target.limits(self.device)))
+
+    def _with_params(self, layer: Layer, params: Mapping[str, Any]) -> Choice:
+        return self._project.ask_with_params(self.commit, self.target, self.device, layer, [params])[0]
+
+
+def refusal(choice: Choice) -> str | None:
+    """Why there is nothing to time."""
+    if choice.runnable:
+        return None
+    return f"illegal: {choice.problem}" if choice.problem else f"unsupported: {choice.unsupported}"
+
+
+def _all_params(chosen: Program | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    params = chosen.flat() if chosen else {}
+    if params and (unknown := given.keys() - params.keys()):
+        raise IllegalProgram(f"the program has no param {min(unknown)!r}; {suggestion(min(unknown), params)}")
+    return params | dict(given)
+
+
+def _config_fields(chosen: Program, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Under dotted names, so that `{"thread_tile": {"m": 4}}` leaves the other loops as they were."""
+    whole = chosen.to_json()
+    values: dict[str, Any] = {}
+    for name, value in given.items():
+        parts = {f"{name}.{key}": each for key, each in value.items()} if isinstance(value, dict) else {}
+        values |= parts or {name: value}
+    for name in values:
+        field, _, loop = name.partition(".")
+        if field not in whole or bool(loop) != isinstance(whole[field], dict):
+            raise IllegalProgram(f"a config has no field {name!r}; {suggestion(name, chosen.flat())}")
+    return values

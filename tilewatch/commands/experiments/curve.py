@@ -1,0 +1,124 @@
+"""The result of a sweep, as JSON, CSV and sentences."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilewatch.analysis.statistics import Estimate
+from tilewatch.analysis.wording import (
+    choice_change,
+    duration,
+    field_changes,
+    field_value,
+    figure,
+    time_change,
+)
+from tilewatch.commands.experiments.asking import Experiment
+from tilewatch.commands.experiments.cliffs import Jump
+from tilewatch.commands.experiments.timing import Timed
+from tilewatch.model.text import csv_text
+from tilewatch.programs.choices import Choice
+from tilewatch.workloads.layer import Layer
+
+_CSV_COLUMNS = ("value", "shape", "seconds", "throughput", "rule", "change", "cliff", "problem")
+
+
+def difference(before: Choice, after: Choice) -> str:
+    """Between the choices for two sizes. A team's grid and source follow the size, so they do not count."""
+    if before.team_program and after.team_program:
+        old, new = before.team_program.flat(), after.team_program.flat()
+        params = [name for name in old | new if field_value(old.get(name)) != field_value(new.get(name))]
+        rule = [f"rule {before.rule} → {after.rule}"] if before.rule != after.rule else []
+        return "; ".join([*field_changes(before.team_program, after.team_program, params), *rule])
+    return choice_change(before, after) if before.program_key or after.program_key else ""
+
+
+@dataclass(frozen=True)
+class Point:
+    value: int
+    layer: Layer
+    choice: Choice
+    change: str  # from the choice for the point before
+    seconds: float | None
+    problem: str | None
+
+    @property
+    def throughput(self) -> float | None:
+        return self.layer.throughput(self.seconds) if self.seconds else None
+
+
+@dataclass(frozen=True)
+class Cliff:
+    step: Jump
+    excess: Estimate
+    change: str  # from the fast side's choice to the slow side's
+    borrowed: Timed | None  # the fast side's choice on the slow side's layer, paired with that layer's own
+
+    def lines(self, axis: str) -> list[str]:
+        fast, slow = self.step.fast, self.step.slow
+        speeds = " → ".join(figure(side.layer.throughput(side.seconds)) for side in (fast, slow))
+        lines = [
+            f"From {axis}={fast.value} to {slow.value}: {speeds} {slow.layer.throughput_unit}, "
+            f"{duration(fast.seconds)} → {duration(slow.seconds)}. "
+            f"In pairs, and allowing for the work, the time is {time_change(self.excess.ratio)}.",
+            f"  The choice changes: {self.change}" if self.change else "  The choice is the same.",
+        ]
+        if (other := self.borrowed) and other.estimate:
+            doubt = " (inconclusive)" if other.verdict == "inconclusive" else ""
+            change = time_change(other.estimate.ratio)
+            lines.append(f"  With the choice for {fast.value}, the time at {slow.value} is {change}{doubt}.")
+        elif other and other.problem:
+            lines.append(f"  At {slow.value}, the choice for {fast.value} is {other.problem}")
+        return lines
+
+    def to_json(self) -> dict[str, Any]:
+        fast, slow = self.step.fast, self.step.slow
+        return {
+            "fast": fast.value,
+            "slow": slow.value,
+            "fast_seconds": fast.seconds,
+            "slow_seconds": slow.seconds,
+            "excess": self.excess.ratio,
+            "interval": self.excess.interval,
+            "change": self.change,
+            "with_fast_choice": self.borrowed.to_json(slow.layer) if self.borrowed else None,
+        }
+
+
+@dataclass(frozen=True)
+class Curve:
+    subject: Experiment
+    axis: str
+    points: Sequence[Point]  # every value that the heuristics were asked about
+    cliffs: Sequence[Cliff]
+    notes: Sequence[str]
+    complete: bool
+
+    def _rows(self) -> list[dict[str, Any]]:
+        slow = {cliff.step.slow.value for cliff in self.cliffs}
+        return [
+            {
+                "value": point.value,
+                "shape": point.layer.key,
+                "seconds": point.seconds,
+                "throughput": point.throughput,
+                "rule": point.choice.rule,
+                "change": point.change,
+                "cliff": point.value in slow,
+                "problem": point.problem,
+                "config": point.choice.to_json(),
+            }
+            for point in self.points
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        return self.subject.to_json() | {
+            "axis": self.axis,
+            "points": self._rows(),
+            "cliffs": [cliff.to_json() for cliff in self.cliffs],
+            "notes": list(self.notes),
+        }
+
+    def to_csv(self) -> str:
+        header = (self.axis, *_CSV_COLUMNS[1:])
+        return csv_text([header, *([row[column] for column in _CSV_COLUMNS] for row in self._rows())])

@@ -1,0 +1,92 @@
+"""`tilewatch explain`: what the heuristics choose for one layer, and the kernel that follows."""
+
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from tilewatch.device.faults import DeviceError
+from tilewatch.kernels.plan import Plan
+from tilewatch.model.commit import WORKING_TREE, short
+from tilewatch.model.errors import IllegalProgram, TilewatchError
+from tilewatch.model.hardware import STOCK_TARGETS, DeviceInfo, Target
+from tilewatch.programs import kind_of
+from tilewatch.programs.choices import Choice
+from tilewatch.tracking.project import Project, scope_of
+from tilewatch.workloads.layer import Layer
+
+_AMPLE = 1 << 40
+_NO_DEVICE = DeviceInfo(
+    name="",
+    vendor="",
+    platform="",
+    driver="",
+    kind="gpu",
+    compute_units=1,
+    vector_width=1,
+    subgroup_size=32,
+    max_workgroup_threads=STOCK_TARGETS["gpu"].max_workgroup_threads,
+    shared_memory_bytes=_AMPLE,
+    max_allocation_bytes=_AMPLE,
+    memory_bytes=_AMPLE,
+    max_image_width=_AMPLE,
+    max_image_height=_AMPLE,
+    native_half=False,
+    int8_dot="none",
+    timer_resolution_ns=1,
+)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    layer: Layer
+    target: Target
+    commit: str
+    device: DeviceInfo | None
+    choice: Choice
+    plan: Plan | None  # None without a legal config
+    notes: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        choice = self.choice
+        return {
+            "layer": self.layer.name,
+            "shape": self.layer.key,
+            "target": self.target.name,
+            "request": {"layer": self.layer.to_json(), "target": self.target.request(self.device)},
+            "commit": None if self.commit == WORKING_TREE else self.commit,
+            "device": self.device.name if self.device else None,
+            "config": choice.to_json(),
+            "rule": choice.rule,
+            "why": choice.why,
+            "unsupported": choice.unsupported,
+            "problem": choice.problem,
+            "launches": [asdict(launch) for launch in self.plan.launches] if self.plan else [],
+            "source": self.plan.source if self.plan else None,
+            "notes": self.notes,
+        }
+
+
+def explain(project: Project, name: str, revision: str | None) -> Explanation:
+    commit = project.repository.resolve(revision) if revision else WORKING_TREE
+    device = None
+    with suppress(DeviceError):
+        device = project.runner.select_device(project.device_selector)
+    scope = scope_of(project, name, device)
+    [layer], snapshot = scope.layers, project.reader(device).read([commit], [scope])[commit][scope]
+    if snapshot.failure:
+        raise TilewatchError(f"the heuristics do not run at {short(commit)}: {snapshot.failure}")
+    [choice], plan, notes = snapshot.choices, None, []
+    if not device:
+        missing = "device" if project.settings.runner else "OpenCL device"
+        notes.append(
+            f"No {missing} was found: the target has stock properties, and a config's source is portable."
+        )
+    if choice.runnable and (program := choice.program):
+        planned_for = device or replace(_NO_DEVICE, kind="cpu" if scope.target.name == "cpu" else "gpu")
+        plan = kind_of(program).plan(layer, program, planned_for)
+        try:
+            if device:
+                kind_of(program).check_device(layer, program, device)
+        except IllegalProgram as error:
+            notes.append(f"This kernel is beyond {planned_for.name}: {error}")
+    return Explanation(layer, scope.target, commit, device, choice, plan, notes)

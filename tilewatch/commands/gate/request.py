@@ -1,0 +1,158 @@
+"""What a pull request changes in the rules that judge it. The gate goes by both sides', and says so."""
+
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from tilewatch.analysis.wording import field_value, in_brief
+from tilewatch.history.export import TrackedPaths
+from tilewatch.history.trees import scratch_folder
+from tilewatch.model.acceptance import Retirement
+from tilewatch.model.commit import WORKING_TREE, short
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.settings import SETTINGS_FILE, Settings
+from tilewatch.store.acceptances import Decisions, parse_decisions
+from tilewatch.tracking.project import Project
+from tilewatch.workloads.layer import Layer, former_names
+from tilewatch.workloads.suites import BUILT_IN_SUITES, load_suite
+
+_MOST_LISTED = 8
+
+
+class _Side(NamedTuple):
+    table: dict[str, Any]  # the settings as written
+    settings: Settings | None  # None if it has none that work
+    suites: dict[str, str]  # by name, what names the content of each one that it times
+    decisions: Decisions
+
+
+class Request:
+    def __init__(self, project: Project, base: str, end: str) -> None:
+        self._project, self._ends = project, (base, end)
+        self._old, self._new = self._side(base), self._side(end)
+        self._layers: list[dict[tuple[str, str], None]] = []  # each side's names and shapes, if they differ
+
+    def widen_project(self) -> None:
+        """If the request edits its settings or its suites, the project comes to cover both sides'."""
+        if self._old[:3] == self._new[:3]:
+            return
+        for commit, side in zip(self._ends, (self._old, self._new), strict=True):
+            suites = {name: self._suite(commit, name, content) for name, content in side.suites.items()}
+            self._layers.append(
+                {(layer.name, layer.shape): None for layers in suites.values() for layer in layers}
+            )
+            # A side without settings names no layers, but its threshold is the default one.
+            defaults = self._project.settings.model_copy(update={"threshold": Settings().threshold})
+            self._project.also_cover(side.settings or defaults, suites)
+        self._project.former_names = former_names(*self._layers)
+
+    @property
+    def own_retirements(self) -> list[Retirement]:
+        """They count from the next request on, so that an acceptance is the one way to pass with a loss."""
+        earlier = {(entry.device, entry.target) for entry in self._old.decisions.retired}
+        return [entry for entry in self._new.decisions.retired if (entry.device, entry.target) not in earlier]
+
+    def notes(self) -> Iterator[str]:
+        old, new = _flat(self._old.table), _flat(self._new.table)
+        # The webhook's address is a secret.
+        edits = [
+            key if key == "webhook" else f"{key} {field_value(old.get(key))} → {field_value(new.get(key))}"
+            for key in old | new
+            if old.get(key) != new.get(key)
+        ]
+        before, after = map(set, self._layers or [{}, {}])
+        for (name, shape), former in self._project.former_names.items():
+            edits.append(f"renames {former} to {name}")
+            before, after = before - {(former, shape)}, after - {(name, shape)}
+        for verb, layers in (
+            ("drops", before - after),
+            ("adds", after - before if self._old.suites else set()),
+        ):
+            edits += [
+                f"{verb} the layers {in_brief(sorted(name for name, _ in layers), _MOST_LISTED)}"
+            ] * bool(layers)
+        if edits:
+            yield (
+                f"This change edits its own settings: {'; '.join(edits)}. The gate covers the layers and "
+                f"targets of both sides, at a threshold of {100 * self._project.threshold:g}%."
+            )
+        was, now = self._old.decisions, self._new.decisions
+        for verb, entries, others in (("accepts", now, was), ("no longer accepts", was, now)):
+            named = [
+                f"{e.layer or 'a failure'} in {short(e.commit)} ({e.why})"
+                for e in entries.accepted
+                if e not in others.accepted
+            ]
+            yield from _sentence(verb, named)
+        yield from _sentence(
+            "retires", _retired(self.own_retirements), " That does not count in its own gate."
+        )
+        yield from _sentence("no longer retires", _retired([e for e in was.retired if e not in now.retired]))
+
+    def _side(self, commit: str) -> _Side:
+        table, settings, decisions = {}, None, Decisions([], [])
+        with suppress(ValueError, RecursionError):  # what never worked has judged nothing
+            if (text := self._text(commit, SETTINGS_FILE)) is not None:
+                table = tomllib.loads(text)
+                settings = Settings.model_validate(table)
+        with suppress(ValueError):
+            decisions = parse_decisions(self._text(commit, self._project.folders.acceptances.name) or "")
+        names = self._project.suites_of(settings) if settings else []
+        return _Side(table, settings, {name: self._content(commit, name) for name in names}, decisions)
+
+    def _text(self, commit: str, name: str) -> str | None:
+        with suppress(TilewatchError, OSError):
+            if commit == WORKING_TREE:
+                return (self._project.root / name).read_text("utf-8-sig")
+            return self._project.repository.run_git("show", f"{commit}:{self._in_git(name)}").decode(
+                "utf-8-sig"
+            )
+        return None
+
+    def _in_git(self, name: str) -> str | None:
+        """The path from the root, with the working tree's links followed."""
+        root = self._project.root.resolve()
+        path = (root / name).resolve()
+        return path.relative_to(root).as_posix() if path.is_relative_to(root) and path != root else None
+
+    def _content(self, commit: str, suite: str) -> str:
+        """Empty for a suite that is built in, or that is not in that commit."""
+        if suite in BUILT_IN_SUITES or not (path := self._in_git(suite)):
+            return ""
+        if commit == WORKING_TREE:
+            with suppress(TilewatchError):
+                return self._project.repository.run_git("hash-object", "--", path).decode().strip()
+            return ""
+        return TrackedPaths(self._project.repository, [path]).object_ids([commit])[commit][0]
+
+    def _suite(self, commit: str, name: str, content: str) -> Sequence[Layer]:
+        project, path = self._project, self._in_git(name)
+        with scratch_folder() as scratch:
+            folder = project.root
+            if commit != WORKING_TREE and content and path:
+                (folder := scratch / "tree").mkdir()
+                TrackedPaths(project.repository, [name := path]).export(commit, folder)
+            # A suite that cannot be read has watched nothing, and the request may be what mends it.
+            with suppress(TilewatchError):
+                return load_suite(name, folder)
+        return ()
+
+
+def _flat(table: Mapping[str, Any]) -> dict[str, object]:
+    flat: dict[str, object] = {}
+    for key, value in table.items():
+        flat |= (
+            {f"{key}.{name}": each for name, each in value.items()}
+            if isinstance(value, dict)
+            else {key: value}
+        )
+    return flat
+
+
+def _retired(entries: Sequence[Retirement]) -> list[str]:
+    return [f"{' on '.join(filter(None, [each.target, each.device]))} ({each.why})" for each in entries]
+
+
+def _sentence(verb: str, things: Sequence[str], more: str = "") -> list[str]:
+    return [f"This change {verb} {in_brief(things, _MOST_LISTED)}.{more}"] if things else []

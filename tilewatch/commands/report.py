@@ -1,0 +1,165 @@
+"""What a command has to tell, before it is put into a format."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tilewatch.analysis.blame import unread_commits
+from tilewatch.analysis.environment import EnvironmentEvent
+from tilewatch.analysis.finding import Finding, by_commit
+from tilewatch.analysis.headroom import Headroom, network_headroom
+from tilewatch.analysis.networks import NetworkEffect
+from tilewatch.analysis.outcome import Outcome, everything
+from tilewatch.analysis.tip import TipLayer
+from tilewatch.analysis.wording import left_open_notes, out_of_scope_notes, unread_note
+from tilewatch.model.commit import Commit
+from tilewatch.model.errors import TilewatchError, suggestion
+from tilewatch.model.hardware import OWN_TARGETS, Target
+from tilewatch.model.settings import AUTO_TARGET
+from tilewatch.store.asv.results import write_results
+from tilewatch.store.device_record import Coverage, DeviceRecord
+from tilewatch.store.folders import Folders
+from tilewatch.store.store import Store, asv_environment_of
+from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.suites import load_suite
+
+if TYPE_CHECKING:  # it imports git, and `report` needs none
+    from tilewatch.commands.probe import Probe
+
+
+@dataclass
+class Report:
+    findings: list[Finding]
+    commits: Mapping[str, Commit]
+    patches: Mapping[str, str]
+    effects: Callable[[Sequence[Finding]], list[NetworkEffect]]  # from one commit's findings
+    outcome: Outcome
+    notes: list[str] = field(default_factory=list)
+    # Changes that `bisect` passed on its way and that are no culprits.
+    other_changes: list[Finding] = field(default_factory=list)
+    events: list[EnvironmentEvent] = field(default_factory=list)
+    coverage: list[Coverage] = field(default_factory=list)
+    tip_layers: list[TipLayer] = field(default_factory=list)
+    headroom: list[Headroom] = field(default_factory=list)
+    probe: "Probe | None" = None
+    unread_commits: int = 0  # that `--search` passed over
+    span: str | None = None  # what `compare` judged, if that is more than one commit
+
+    @property
+    def exit_status(self) -> int:
+        return self.outcome.exit_status
+
+    @property
+    def doubt(self) -> str | None:
+        """The first reason why it could not tell, if there is any."""
+        return next(iter(self.outcome.doubts), None)
+
+    def with_probe(self, probe: "Probe") -> "Report":
+        return replace(
+            self,
+            # Generated layers are in no network.
+            effects=lambda findings: self.effects([finding for finding in findings if not finding.probe]),
+            notes=[*self.notes, *probe.notes],
+            probe=probe,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        groups = by_commit([*self.findings, *self.other_changes])
+        return {
+            "findings": [finding.to_json() for finding in self.findings],
+            "other_changes": [finding.to_json() for finding in self.other_changes],
+            "commits": {commit: asdict(self.commits[commit]) for commit in groups},
+            "networks": [
+                effect.to_json() for findings in groups.values() for effect in self.effects(findings)
+            ],
+            "events": [event.to_json() for event in self.events],
+            "coverage": [asdict(coverage) for coverage in self.coverage],
+            "throughput": [row.to_json() for row in self.tip_layers],
+            "headroom": [row.to_json() for row in self.headroom],
+            "network_headroom": [row.to_json() for row in network_headroom(self.headroom)],
+            "probe": self.probe.to_json(self.findings) if self.probe else None,
+            "unread_commits": self.unread_commits,
+            "outcome": self.outcome.to_json(),
+            "doubt": self.doubt,
+            "notes": self.notes,
+        }
+
+
+def report_on(
+    store: Store, devices: Sequence[DeviceRecord], selects: Callable[[Target, Layer], bool] = everything
+) -> Report:
+    labels = {device.label for device in devices}
+    report = Report(
+        [
+            finding
+            for device in devices
+            for finding in device.findings
+            if not finding.layer or selects(finding.scope.target, finding.layer)
+        ],
+        store.commits,
+        store.patches,
+        store.effects,
+        store.outcome(devices, selects),
+        notes=list(store.warnings),
+        events=[event for event in store.events if event.device in labels],
+        coverage=[device.coverage for device in devices],
+        tip_layers=[
+            row for device in devices for row in device.tip_layers if selects(row.scope.target, row.layer)
+        ],
+        headroom=[
+            row for device in devices for row in device.headroom if selects(row.scope.target, row.layer)
+        ],
+    )
+    report.unread_commits = len({commit for device in devices for commit in unread_commits(device.history)})
+    if report.unread_commits:
+        report.notes.append(unread_note(report.unread_commits))
+    report.notes += out_of_scope_notes(*report.outcome.out_of_scope)
+    report.notes += left_open_notes(report.findings)
+    return report
+
+
+def recorded_report(
+    folder: Path, suite: str | None, targets: Sequence[str], device: str | None, threshold: float | None
+) -> Report:
+    """Needs no repository, so it also reads copied records. The arguments narrow what is shown."""
+    store = Store.open(Folders.around(folder), threshold)
+    wanted = (device or "").casefold()
+    devices = [
+        d for d in store.devices if wanted in d.label.casefold() or wanted == d.history.testbed.device.kind
+    ]
+    if store.devices and not devices:
+        raise TilewatchError(
+            f"no device {device!r} is on record; {suggestion(wanted, (d.label for d in store.devices))}"
+        )
+    on_record = {timeline.scope.target for record in devices for timeline in record.history.timelines}
+    chosen = (
+        {target for name in targets for target in _named(name, on_record)}
+        if targets and devices
+        else on_record
+    )
+    shapes = {layer.key for layer in load_suite(suite, folder)} if suite else None
+
+    report = report_on(
+        store, devices, lambda target, layer: target in chosen and (shapes is None or layer.shape in shapes)
+    )
+    _list_merged_results(store)
+    return report
+
+
+def _list_merged_results(store: Store) -> None:
+    """Copying folders together keeps one host's `benchmarks.json`, and `asv publish` shows what it lists."""
+    if len(store.devices) > 1:
+        newest = max(store.devices, key=lambda device: device.runs[-1].at)
+        with suppress(TilewatchError):  # records that are read-only can still be reported
+            write_results(store.folders.results, asv_environment_of(newest.history.testbed), [])
+
+
+def _named(name: str, on_record: set[Target]) -> list[Target]:
+    names = OWN_TARGETS if name == AUTO_TARGET else (name,)
+    if found := [target for target in on_record if target.name in names or target.key in names]:
+        return found
+    raise TilewatchError(
+        f"no target {name!r} is on record; {suggestion(name, {target.name for target in on_record})}"
+    )

@@ -1,0 +1,131 @@
+"""What a search may try for one layer, and the built-in rules' choices from which it starts."""
+
+import random
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
+from math import prod
+from typing import Any, Protocol
+
+from tilewatch.history.command import HeuristicsCommand
+from tilewatch.history.imports import ImportGuard
+from tilewatch.history.protocol import ReplyParser, requests_for
+from tilewatch.history.trees import scratch_folder
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.model.files import bundled
+from tilewatch.model.hardware import STOCK_TARGETS, DeviceInfo, Target
+from tilewatch.model.settings import SETTINGS_FILE, HeuristicsSettings
+from tilewatch.programs import CONFIG, Program, kind_of
+from tilewatch.programs.base import Space
+from tilewatch.programs.choices import Scope
+from tilewatch.tracking.variations import Params, Variations
+from tilewatch.workloads.layer import Layer
+
+# A grid of up to this many points is tried whole. A larger one starts from a sample.
+_WHOLE_GRID, _SAMPLE = 64, 24
+
+
+class Candidates(Protocol):
+    @property
+    def space(self) -> Space: ...
+
+    @property
+    def seeds(self) -> Sequence[str]:
+        """The keys of what the built-in rules choose, the device's own first."""
+
+    def legal(self, key: str) -> Program | None:
+        """The program of a key from the records, if it is among these."""
+
+
+class Configs:
+    space = CONFIG
+
+    def __init__(self, layer: Layer, device: DeviceInfo, rule_keys: Sequence[str]) -> None:
+        self._layer, self._device, self.seeds = layer, device, rule_keys
+
+    def legal(self, key: str) -> Program | None:
+        return _if_it_fits(self._layer, CONFIG.from_key(key), self._device) if CONFIG.owns(key) else None
+
+
+class TeamPrograms:
+    """Only what the working tree gives counts: a trial of an earlier kernel says nothing about today's."""
+
+    seeds = ()
+
+    def __init__(
+        self,
+        layer: Layer,
+        device: DeviceInfo,
+        chosen: Program,
+        declared: Mapping[str, Sequence[Any]],
+        variations: Variations,
+        earlier: Iterable[Program],
+    ) -> None:
+        """Raises `IllegalProgram`, with the fix, if there is nothing to search."""
+        self._layer, self._device, self._chosen, self._variations = layer, device, chosen, variations
+        self._values = {name: values for name, values in declared.items() if name in chosen.flat()}
+        if not self._values:
+            names = ", ".join(chosen.flat()) or "it has none"
+            raise IllegalProgram(
+                f"list the values to try for its params ({names}) under [tune] in {SETTINGS_FILE}"
+            )
+        self._start = self._programs([*self._grid(), *(self._declared_part(each) for each in earlier)])
+        if all(program.key == chosen.key for program in self._start):
+            why = variations.refusal or "they change nothing that runs"
+            raise IllegalProgram(f"the values under [tune] give no other program: {why}")
+
+    @property
+    def space(self) -> Space:
+        return self
+
+    def legal(self, key: str) -> Program | None:
+        program = self._chosen if key == self._chosen.key else self._variations.programs.get(key)
+        return program and _if_it_fits(self._layer, program, self._device)
+
+    def starting_points(self, layer: Layer, device: DeviceInfo) -> Sequence[Program]:
+        return self._start
+
+    def neighbours(self, layer: Layer, program: Program, device: DeviceInfo) -> Sequence[Program]:
+        here = self._declared_part(program)
+        return self._programs({**here, name: v} for name, values in self._values.items() for v in values)
+
+    def _declared_part(self, program: Program) -> Params:
+        return {name: value for name, value in program.flat().items() if value in self._values.get(name, ())}
+
+    def _grid(self) -> list[Params]:
+        if prod(map(len, self._values.values())) <= _WHOLE_GRID:
+            return [dict(zip(self._values, point, strict=True)) for point in product(*self._values.values())]
+        draw = random.Random(self._layer.key)
+        return [{name: draw.choice(values) for name, values in self._values.items()} for _ in range(_SAMPLE)]
+
+    def _programs(self, changes: Iterable[Params]) -> list[Program]:
+        programs = self._variations.of({**self._chosen.flat(), **change} for change in changes)
+        return [program for program in programs if self.legal(program.key)]
+
+
+def _if_it_fits(layer: Layer, program: Program, device: DeviceInfo) -> Program | None:
+    try:
+        kind_of(program).check(layer, program, device.limits)
+        kind_of(program).check_device(layer, program, device)
+    except IllegalProgram:
+        return None
+    return program
+
+
+def built_in_choices(layers: Sequence[Layer], device: DeviceInfo) -> dict[str, list[str]]:
+    """Config keys by layer key, the rule for this kind of device first. Some may be beyond the device."""
+    names = sorted(STOCK_TARGETS, key=lambda name: name != device.kind)
+    scopes = [Scope(Target(name), "", tuple(layers), timed=False) for name in names]
+    with scratch_folder() as scratch:
+        tree = scratch / "tree"
+        shutil.copytree(bundled("heuristics"), tree / "heuristics")
+        requests = [request for scope in scopes for request in requests_for(scope, device)]
+        replies = HeuristicsCommand(HeuristicsSettings(), ImportGuard(tree, ["heuristics"])).ask(
+            tree, requests
+        )
+    parser = ReplyParser()
+    choices: dict[str, list[str]] = {layer.key: [] for layer in layers}
+    for layer, reply in zip((layer for scope in scopes for layer in scope.asked), replies, strict=True):
+        if config := parser.parse(reply, layer, device.limits).runnable:
+            choices[layer.key].append(config)
+    return choices

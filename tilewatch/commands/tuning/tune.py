@@ -1,0 +1,136 @@
+"""`tilewatch tune`: how far the working tree's choices are from the best programs that a search finds."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tilewatch.analysis.evidence import Evidence
+from tilewatch.analysis.headroom import Headroom, network_headroom
+from tilewatch.analysis.levels import Levels
+from tilewatch.commands.nightly.recording import record_head
+from tilewatch.commands.tuning.tuner import Subject, Tuner, Winner
+from tilewatch.model.commit import WORKING_TREE
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.progress import Budget, Progress
+from tilewatch.programs.choices import Choice, Scope
+from tilewatch.tracking.history_reader import told_apart
+from tilewatch.tracking.project import Project
+from tilewatch.tracking.session import Session, open_session
+from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.suites import load_suite
+
+
+@dataclass(frozen=True)
+class TunedLayer:
+    headroom: Headroom
+    outcome: Winner
+
+    def to_json(self) -> dict[str, Any]:
+        return self.headroom.to_json() | {
+            "trials": self.outcome.trials,
+            "caveat": self.outcome.caveat or None,
+        }
+
+
+@dataclass(frozen=True)
+class Untuned:
+    scope: Scope
+    layer: Layer
+    reason: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {"layer": self.layer.name, "target": self.scope.target.name, "reason": self.reason}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    layers: list[TunedLayer]  # largest saving first
+    untuned: list[Untuned]
+    cut_short: bool  # by the budget
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "layers": [row.to_json() for row in self.layers],
+            "networks": [row.to_json() for row in network_headroom(row.headroom for row in self.layers)],
+            "untuned": [row.to_json() for row in self.untuned],
+            "cut_short": self.cut_short,
+        }
+
+
+def tune(project: Project, budget: Budget, progress: Progress) -> Tuning:
+    with open_session(project, budget, progress) as session:
+        testbed = session.testbed
+        scopes = _scopes(session)
+        choices = list(_working_choices(session, scopes))
+        evidence = session.store().evidence(testbed.device_label, project.threshold)
+        _introduce(session, scopes)
+
+        def is_timed(subject: Subject) -> bool:
+            kernel = (subject.layer.key, subject.chosen)
+            return bool(evidence.timings_on(testbed.id, *kernel)) and not evidence.failure(*kernel)
+
+        # Before any search, so that a short budget still gives each layer a row.
+        runnable = [Subject(scope, layer, c.runnable) for scope, layer, c in choices if c.runnable]
+        session.time_kernels(evidence, [(s.layer, s.chosen) for s in runnable if not is_timed(s)])
+        subjects = [subject for subject in runnable if is_timed(subject)]
+        tuner = Tuner(session, evidence, subjects)
+        converged = tuner.explore()
+        tuner.confirm()
+        outcomes = {subject: tuner.conclude(subject) for subject in subjects if subject not in tuner.refused}
+        return Tuning(
+            *_rows(session, evidence, choices, outcomes, tuner.refused), budget.spent or not converged
+        )
+
+
+def _scopes(session: Session) -> list[Scope]:
+    """Tuning a rule that was written for other hardware says little, so it takes --target."""
+    scopes = session.project.timed_scopes(session.testbed.device)
+    own = [scope for scope in scopes if scope.target.name == session.testbed.device.kind]
+    return own if own and not session.project.overrides.targets else scopes
+
+
+def _working_choices(session: Session, scopes: Sequence[Scope]) -> Iterator[tuple[Scope, Layer, Choice]]:
+    reader = session.project.reader(session.testbed.device)
+    scopes = [
+        told_apart(scope, [each]) for scope, each in reader.read([WORKING_TREE], scopes)[WORKING_TREE].items()
+    ]
+    for scope, snapshot in reader.read([WORKING_TREE], scopes)[WORKING_TREE].items():
+        if snapshot.failure:
+            raise TilewatchError(f"the heuristics do not run in the working tree: {snapshot.failure}")
+        for layer in scope.layers:
+            yield scope, layer, snapshot.choices[scope.columns[layer.key]]
+
+
+def _introduce(session: Session, scopes: Sequence[Scope]) -> None:
+    """`report` shows headroom against the choices on record. Before the first run there are none."""
+    project, store = session.project, session.store()
+    if not any(
+        timeline.covered for timeline in store.choices(session.testbed.device_label).timelines.values()
+    ):
+        whole = [replace(scope, layers=load_suite(scope.suite, project.root)) for scope in scopes]
+        with suppress(TilewatchError):  # there may be no commit yet
+            session.writer.write(record_head(project, store, session.testbed, whole, session.run_id))
+
+
+def _rows(
+    session: Session,
+    evidence: Evidence,
+    choices: Sequence[tuple[Scope, Layer, Choice]],
+    outcomes: dict[Subject, Winner],
+    refused: dict[Subject, str],
+) -> tuple[list[TunedLayer], list[Untuned]]:
+    testbed, levels = session.testbed, Levels(evidence, session.testbed.id)
+    tuned, untuned = [], []
+    for scope, layer, choice in choices:
+        chosen = choice.identity
+        if outcome := outcomes.get(Subject(scope, layer, chosen)):
+            row = Headroom.against(outcome.best, chosen, scope, layer, testbed, levels)
+            tuned.append(TunedLayer(row, outcome))
+        elif not choice.runnable:
+            untuned.append(Untuned(scope, layer, choice.problem or f"unsupported: {choice.unsupported}"))
+        else:
+            fault = evidence.failure(layer.key, chosen)
+            otherwise = refused.get(Subject(scope, layer, chosen), "the budget ended first")
+            untuned.append(Untuned(scope, layer, fault.reason if fault else otherwise))
+    return sorted(tuned, key=lambda row: -row.headroom.seconds_saved), untuned

@@ -1,0 +1,202 @@
+"""Searches on a device, and lets pairs decide whether a winner beats the chosen program."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilewatch.analysis.evidence import Evidence
+from tilewatch.analysis.statistics import COMMIT_ALPHA
+from tilewatch.analysis.verdicts import Question
+from tilewatch.commands.tuning import search
+from tilewatch.commands.tuning.candidates import Candidates, Configs, TeamPrograms, built_in_choices
+from tilewatch.device.precompile import CompilePool
+from tilewatch.device.worker import Worker
+from tilewatch.model.commit import WORKING_TREE
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.model.hardware import DeviceInfo
+from tilewatch.model.measurements import Best, Trial
+from tilewatch.programs import CONFIG
+from tilewatch.programs.choices import Scope
+from tilewatch.tracking.pairing import answer
+from tilewatch.tracking.session import Session, rounded
+from tilewatch.tracking.variations import Variations
+from tilewatch.workloads.layer import Layer
+
+# What is held back from the search for the final pairs: an estimate of their cost, within a share.
+_PAIRING_SECONDS, _PAIRING_SECONDS_PER_LAYER, _PAIRING_USES = 4.0, 1.0, 150
+_MOST_FOR_PAIRING = 0.4
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A series to tune, with the key of the program that the heuristics chose."""
+
+    scope: Scope
+    layer: Layer
+    chosen: str
+
+
+@dataclass(frozen=True)
+class Winner:
+    best: str
+    trials: int
+    caveat: str  # why `best` may understate the headroom
+
+
+class Tuner:
+    def __init__(self, session: Session, evidence: Evidence, subjects: Sequence[Subject]) -> None:
+        """The subjects' chosen programs have been timed on that device."""
+        self._session, self._evidence = session, evidence
+        self._testbed = session.testbed.id
+        self._candidates: dict[Subject, Candidates] = {}
+        self.refused: dict[Subject, str] = {}  # why there is nothing to search
+        with_configs = [subject.layer for subject in subjects if CONFIG.owns(subject.chosen)]
+        rule_keys = built_in_choices(with_configs, session.testbed.device) if with_configs else {}
+        for subject in subjects:
+            try:
+                self._candidates[subject] = self._candidates_for(
+                    subject, rule_keys.get(subject.layer.key, ())
+                )
+            except IllegalProgram as refusal:
+                self.refused[subject] = str(refusal)
+        self._subjects = [*self._candidates]
+
+    def _candidates_for(self, subject: Subject, rule_keys: Sequence[str]) -> Candidates:
+        session, layer, device = self._session, subject.layer, self._device_for(subject)
+        if CONFIG.owns(subject.chosen):
+            return Configs(layer, device, rule_keys)
+        if session.budget.spent:
+            raise IllegalProgram("the budget ended before its search")
+        project, trials = session.project, self._evidence.trials[self._testbed, layer.key]
+        variations = Variations(project, WORKING_TREE, subject.scope.target, session.testbed.device, layer)
+        earlier = [session.program(key) for key in (*self._earlier_bests(layer), *trials)]
+        chosen = session.program(subject.chosen)
+        return TeamPrograms(layer, device, chosen, project.settings.tune, variations, earlier)
+
+    def _earlier_bests(self, layer: Layer) -> list[str]:
+        """After a change of driver or kernels, what won before is the best guess."""
+        return [best.program for best in self._evidence.best.values() if best.layer == layer.key]
+
+    def explore(self) -> bool:
+        """Targets with the same limits share one search. Returns whether all ended before their time did."""
+        groups: dict[DeviceInfo, list[Subject]] = defaultdict(list)
+        for subject in self._subjects:
+            groups[self._device_for(subject)].append(subject)
+        if not groups or self._session.budget.spent:
+            return not groups
+        self._session.worker.restart()  # its buffers would only take memory from the search's own worker
+        end, waiting, converged = self._end_of_search(), len(self._subjects), True
+        for device, subjects in groups.items():
+            now = time.monotonic()
+            deadline = end and now + (end - now) * len(subjects) / waiting
+            self._search_on(device, self._tasks(subjects), deadline)
+            converged &= deadline is None or time.monotonic() < deadline
+            waiting -= len(subjects)
+        return converged
+
+    def _end_of_search(self) -> float | None:
+        budget = self._session.budget
+        end, earliest = budget.deadline(), budget.deadline(1 - _MOST_FOR_PAIRING)
+        uses = sum(
+            self._evidence.raw_seconds(self._testbed, s.layer.key, s.chosen) or 0 for s in self._subjects
+        )
+        pairing = _PAIRING_SECONDS + _PAIRING_SECONDS_PER_LAYER * len(self._subjects) + _PAIRING_USES * uses
+        return end and earliest and max(earliest, end - pairing)
+
+    def _tasks(self, subjects: Sequence[Subject]) -> list[search.Task]:
+        """Configs are the same for every target, but a team's programs need not be."""
+        groups: dict[object, list[Subject]] = defaultdict(list)
+        for subject in subjects:
+            groups[subject.layer.key if CONFIG.owns(subject.chosen) else subject].append(subject)
+        tasks = []
+        for sharing in groups.values():
+            layer, candidates = sharing[0].layer, self._candidates[sharing[0]]
+            rule_keys, chosen = candidates.seeds, [subject.chosen for subject in sharing]
+            # The device's own rule leads, so that even a short search is measured against it.
+            seeds = dict.fromkeys([*rule_keys[:1], *chosen, *self._earlier_bests(layer), *rule_keys])
+            known = [
+                search.Attempt(candidates.legal(trial.program), trial.seconds, trial.reason)
+                for trial in self._trials(sharing[0])
+            ]
+            legal = [program for seed in seeds if (program := candidates.legal(seed))]
+            tasks.append(search.Task(layer, legal, known, candidates.space))
+        return tasks
+
+    def _search_on(self, device: DeviceInfo, tasks: Sequence[search.Task], deadline: float | None) -> None:
+        progress, started, shown = self._session.progress, time.monotonic(), 0
+
+        def keep(layer: Layer, trial: search.Attempt) -> None:
+            nonlocal shown
+            seconds = trial.seconds and rounded(trial.seconds)
+            stored = Trial(self._testbed, time.time(), layer.key, trial.program.key, seconds, trial.fault)
+            self._session.record(self._evidence, stored)
+            elapsed = int(time.monotonic() - started)
+            progress.advance(elapsed - shown)
+            shown = elapsed
+
+        progress.stage("Searching, in seconds at most", max(0, round((deadline or started) - started)))
+        runner = self._session.project.runner
+        with Worker(device, runner=runner) as worker, CompilePool(device, runner=runner) as pool:
+            search.search(worker, pool, tasks, keep, deadline)
+
+    def confirm(self) -> None:
+        """The lowest of many noisy times flatters a program, so only new pairs speak for it."""
+        questions = [
+            Question(subject.layer, subject.chosen, rival, COMMIT_ALPHA)
+            for subject in self._subjects
+            for rival in self._rivals(subject)
+        ]
+        distinct = {question.key: question for question in questions}.values()
+        unpaired_first = sorted(distinct, key=lambda q: len(self._evidence.paired_runs(*q.key)))
+        answer(self._session, self._evidence, unpaired_first)
+
+    def conclude(self, subject: Subject) -> Winner:
+        """Puts the best program on record, unless the budget ended before anything was learnt."""
+        layer, evidence = subject.layer.key, self._evidence
+        paired = {
+            (j.paired_runs[0].before, j.paired_runs[0].after): j
+            for j in evidence.judgements_on(self._testbed, layer)
+        }
+        ratios, unclear = {subject.chosen: 1.0}, False
+        for rival in self._rivals(subject):
+            forwards, backwards = paired.get((subject.chosen, rival)), paired.get((rival, subject.chosen))
+            if forwards and forwards.estimate.high < 1:
+                ratios[rival] = forwards.estimate.ratio
+            elif backwards and backwards.estimate.low > 1:
+                ratios[rival] = 1 / backwards.estimate.ratio
+            elif not (judgement := forwards or backwards) or not judgement.estimate.interval:
+                unclear = True
+        best, trials = min(ratios, key=ratios.__getitem__), len(self._trials(subject))
+        if best == subject.chosen and trials < 2:
+            return Winner(best, trials, "the budget ended before its search")
+        if best == subject.chosen and unclear:
+            return Winner(best, trials, "the budget ended before the winner was paired")
+        self._session.record(
+            evidence, Best(self._testbed, time.time(), layer, subject.scope.target.key, best)
+        )
+        return Winner(best, trials, "")
+
+    def _rivals(self, subject: Subject) -> list[str]:
+        """The search's leader, or else the device's own rule; and the best on record, to defend it."""
+        key = subject.layer.key
+        ran = sorted((trial.seconds, trial.program) for trial in self._trials(subject) if trial.seconds)
+        recorded = self._evidence.best.get((self._testbed, subject.scope.target.key, key))
+        candidates = self._candidates[subject]
+        rule = [program for program in candidates.seeds[:1] if candidates.legal(program)]
+        programs = [*([program for _, program in ran[:1]] or rule), *([recorded.program] if recorded else [])]
+        return [
+            program
+            for program in dict.fromkeys(programs)
+            if program != subject.chosen
+            and candidates.legal(program)
+            and not self._evidence.failure(key, program)
+        ]
+
+    def _trials(self, subject: Subject) -> list[Trial]:
+        trials = self._evidence.trials[self._testbed, subject.layer.key].values()
+        return [trial for trial in trials if self._candidates[subject].legal(trial.program)]
+
+    def _device_for(self, subject: Subject) -> DeviceInfo:
+        """The measuring device, cut down to the target's limits."""
+        return subject.scope.target.view_of(self._session.testbed.device)

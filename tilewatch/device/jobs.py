@@ -1,0 +1,59 @@
+"""A program that is ready for a backend: its plan, its time limit, and whether it is compiled."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tilewatch.device.process import kernel_cache
+from tilewatch.kernels.plan import Plan
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.hardware import DeviceInfo
+from tilewatch.workloads.layer import Layer
+
+Planner = Callable[[Layer, Any, DeviceInfo], Plan]
+
+_BUILD_SECONDS = 180.0
+# About one GPU thread that waits for memory at every step.
+_SLOWEST_OPERATIONS_PER_SECOND = 1e7
+_MAX_LIMIT_SECONDS = 86400.0
+
+
+@dataclass(frozen=True)
+class Job:
+    layer: Layer
+    program: Any
+    plan: Any  # what the runner's backend loads
+    # Names what the driver compiles.
+    digest: str
+
+    @property
+    def limit(self) -> float:
+        """Seconds to build the kernel and run it once, after which it counts as hung."""
+        allowed = _BUILD_SECONDS + self.layer.operations / _SLOWEST_OPERATIONS_PER_SECOND
+        return min(_limit_from_environment() or allowed, _MAX_LIMIT_SECONDS)
+
+    @property
+    def _marker(self) -> Path:
+        """Inside the driver's cache, so that deleting one deletes the other."""
+        return kernel_cache() / "compiled" / self.digest
+
+    def is_compiled(self) -> bool:
+        return self._marker.exists()
+
+    def mark_compiled(self) -> None:
+        with suppress(OSError):  # it only saves time
+            self._marker.parent.mkdir(exist_ok=True)
+            self._marker.touch()
+
+
+def _limit_from_environment() -> float | None:
+    text = os.environ.get("TILEWATCH_KERNEL_TIMEOUT")
+    if not text:
+        return None
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise TilewatchError(f"TILEWATCH_KERNEL_TIMEOUT is {text!r}; set it to a positive number of seconds")

@@ -1,0 +1,60 @@
+"""The OpenCL runner, as tilewatch's own process sees it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import astuple
+from functools import lru_cache
+
+from tilewatch.device.faults import BeyondDevice
+from tilewatch.device.jobs import Job, Planner
+from tilewatch.device.opencl import diagnosis, discovery
+from tilewatch.device.process import DriverProcess
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.model.files import digest
+from tilewatch.model.hardware import DeviceInfo
+from tilewatch.programs import Program, kind_of
+from tilewatch.workloads.layer import Layer
+
+
+class OpenCLRunner:
+    backend = "tilewatch.device.opencl.backend:OpenCLBackend"
+    new_process = DriverProcess
+    # Both sides of a pair are given the same buffers, and the driver's cache the same code.
+    loads_vary = False
+    devices = staticmethod(discovery.list_devices)
+    check_device_works = staticmethod(discovery.check_device_works)
+    admit = staticmethod(discovery.admit)
+    unusable_device = staticmethod(diagnosis.unusable_device)
+
+    def __init__(
+        self, planner: Planner | None = None, on_record: Callable[[], Sequence[DeviceInfo]] = tuple
+    ) -> None:
+        self._planner, self._on_record = planner, on_record
+
+    def select_device(self, selector: str | None) -> DeviceInfo:
+        return discovery.pick_device(self.devices(), selector, self._on_record(), discovery.device_works)
+
+    def recall_device(self, selector: str | None) -> DeviceInfo:
+        return discovery.recall_device(selector, self._on_record())
+
+    def add_control(self, layer: Layer, program: Program) -> None:
+        """The test kernel is control enough."""
+
+    def controls(self, failed: Job, device: DeviceInfo) -> None:
+        return None
+
+    def job(self, layer: Layer, program: Program, device: DeviceInfo) -> Job:
+        return plan_job(layer, program, device, self._planner)
+
+
+@lru_cache(maxsize=256)
+def plan_job(layer: Layer, program: Program, device: DeviceInfo, planner: Planner | None = None) -> Job:
+    """Raises `BeyondDevice` before anything is allocated."""
+    kind = kind_of(program)
+    try:
+        kind.check_device(layer, program, device)
+        plan = (planner or kind.plan)(layer, program, device)
+    except IllegalProgram as error:
+        raise BeyondDevice(program, str(error)) from None
+    if not plan:
+        raise BeyondDevice(program, "it is for a runner, and the settings name none")
+    return Job(layer, program, plan, digest(astuple(plan), device.name, device.driver))

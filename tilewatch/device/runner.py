@@ -1,0 +1,101 @@
+"""What every runner provides. Operands, references, the order of turns and verdicts are not its business."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tilewatch.device.child import Failure
+from tilewatch.device.faults import DeviceError
+from tilewatch.device.jobs import Job
+from tilewatch.model.hardware import DeviceInfo
+from tilewatch.programs import Program
+from tilewatch.workloads.layer import Layer
+
+if TYPE_CHECKING:
+    from tilewatch.kernels.operands import Array, Operands
+
+
+class Process(Protocol):
+    """Where a backend runs. Calls raise `Failure`, after which it is good only for `close`."""
+
+    def call(self, method: str, *arguments: object, limit: float | None) -> Any: ...
+
+    def kill(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Runner(Protocol):
+    """The part in tilewatch's own process. Methods raise `DeviceError` if the device cannot be used."""
+
+    def devices(self) -> list[DeviceInfo]: ...
+
+    def select_device(self, selector: str | None) -> DeviceInfo:
+        """The one that `--device` names, or else the default."""
+
+    def recall_device(self, selector: str | None) -> DeviceInfo:
+        """Like `select_device`, but it may answer from memory. Never for measuring."""
+
+    def admit(self, device: DeviceInfo) -> None:
+        """Before measuring: refuses a device whose times could not be trusted."""
+
+    def check_device_works(self, device: DeviceInfo) -> None:
+        """Tells a device that cannot run anything from a program that is broken."""
+
+    def add_control(self, layer: Layer, program: Program) -> None:
+        """Notes a program that has run correctly on this device."""
+
+    def controls(self, failed: Job, device: DeviceInfo) -> Iterator[Job] | None:
+        """Other programs, of which one must work for `failed` to be blamed. None if none is needed."""
+
+    def unusable_device(self, device: DeviceInfo, failure: Failure) -> DeviceError:
+        """The error, with its fix, for a backend that does not start."""
+
+    def job(self, layer: Layer, program: Program, device: DeviceInfo) -> Job:
+        """All that the backend needs to load a program. Raises `BeyondDevice`."""
+
+    def new_process(self, cache: Path | None = None) -> Process:
+        """With `cache`, it keeps compiled kernels there instead of in the usual place."""
+
+    @property
+    def loads_vary(self) -> bool:
+        """Whether a program may settle at another speed each time that it is loaded."""
+
+    @property
+    def backend(self) -> str:
+        """The "module:name" of its `Backend`, which a worker process constructs from the device."""
+
+
+class Backend(Protocol):
+    """The part in a worker process, which may crash. Methods raise `Failure`."""
+
+    def open(self, layer: Layer, operands: "Operands") -> "OpenLayer": ...
+
+    def check_connection(self) -> None:
+        """After a failure on a remote device: raises unless the device still answers in the same session."""
+
+    def compile(self, job: Job) -> None:
+        """Does now, and caches, what would make a later `load` slow."""
+
+
+class OpenLayer(Protocol):
+    """A layer's operands on the device, and the programs that were loaded for it, by their keys."""
+
+    @property
+    def bytes(self) -> int:
+        """Held on the device."""
+
+    @property
+    def most_turns(self) -> int:
+        """How often, within one sample, it is worth changing between two programs."""
+
+    def holds(self, program: str) -> bool:
+        """False if it was never loaded, or has been let go."""
+
+    def load(self, job: Job) -> tuple["Array", float]:
+        """Runs the program once. Returns its output, in the layer's own layout, and roughly its seconds."""
+
+    def time(self, uses: Sequence[str]) -> list[float]:
+        """Runs these programs in this order. Returns the seconds of each use."""
+
+    def drop(self, program: str) -> None: ...

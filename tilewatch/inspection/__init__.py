@@ -1,1 +1,0 @@
-"""`tilewatch diff` and `tilewatch explain`, which show choices and time nothing."""

@@ -1,1 +1,0 @@
-"""What every measuring command shares: holding the device, taking pairs and finding causes."""

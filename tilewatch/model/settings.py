@@ -1,0 +1,260 @@
+"""`tilewatch.toml`, and the values that it shares with the command line."""
+
+import json
+import math
+import os
+import posixpath
+import re
+import tomllib
+from collections import Counter
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StrictBool,
+    StringConstraints,
+    ValidationError,
+)
+
+from tilewatch.model.errors import TilewatchError, describe_invalid
+from tilewatch.model.hardware import Target
+
+SETTINGS_FILE = "tilewatch.toml"
+# Stands for `cpu` or `gpu`, whichever fits the measuring device.
+AUTO_TARGET = "auto"
+
+MACHINE_VARIABLE = "TILEWATCH_MACHINE"
+_ENVIRONMENT = {"machine": MACHINE_VARIABLE, "webhook": "TILEWATCH_WEBHOOK"}
+_TARGET_LIMITS = (
+    "compute_units",
+    "max_workgroup_threads",
+    "shared_memory_bytes",
+    "subgroup_size",
+    "vector_width",
+)
+_DECIMAL = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
+_DURATION = re.compile("".join(rf"(?:({_DECIMAL})\s*(?:{unit})\s*)?" for unit in ("h", "m|min", "s|sec")))
+_MAX_TIMEOUT = 24 * 3600
+_MAX_PARAM_VALUES = 100
+
+
+@dataclass(frozen=True)
+class TargetEntry:
+    """A timed target. Without a suite of its own it takes the settings' suite."""
+
+    target: Target
+    suite: str | None = None
+
+
+def parse_threshold(text: str) -> float:
+    """The smallest change that counts, from a fraction such as `0.05` or a percentage such as `5%`."""
+    number = text.strip().removesuffix("%")
+    try:
+        value = float(number)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise TilewatchError(f"{text[:40]!r} is not a threshold; write a size above 0, such as 0.05 or '5%'")
+    if "%" in text:
+        return value / 100
+    if value >= 1:
+        raise TilewatchError(f"a threshold of {value:g} is ambiguous; write {value / 100:g} or '{value:g}%'")
+    return value
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from `90`, `90s`, `10m` or `1h30m`."""
+    spelt = text.strip().lower()
+    if re.fullmatch(_DECIMAL, spelt):
+        spelt += "s"
+    parts = _DURATION.fullmatch(spelt)
+    if not spelt or not parts:
+        raise TilewatchError(f"{text[:40]!r} is not a duration; write it like 90s, 10m or 1h30m")
+    hours, minutes, seconds = map(float, parts.groups("0"))
+    return 3600 * hours + 60 * minutes + seconds
+
+
+def _threshold(value: object) -> float:
+    try:
+        return parse_threshold(str(value))
+    except TilewatchError as error:
+        raise ValueError(str(error)) from None
+
+
+def _timeout(value: object) -> float:
+    try:
+        seconds = parse_duration(str(value))
+    except TilewatchError as error:
+        raise ValueError(str(error)) from None
+    if not 0 < seconds <= _MAX_TIMEOUT:
+        raise ValueError(f"{value!r} is out of range; give a time above 0 and up to 24h")
+    return seconds
+
+
+def _filled_list(value: object) -> object:
+    if isinstance(value, str):
+        example = ", ".join(f'"{word}"' for word in value.split())
+        raise ValueError(f"needs a list, such as [{example}]")
+    if not isinstance(value, list | tuple) or not value:
+        raise ValueError("needs a list with at least one entry, in square brackets")
+    if any(isinstance(entry, str) and "\0" in entry for entry in value):
+        raise ValueError("an entry holds a NUL character; remove it")
+    return value
+
+
+def _param_values(values: object) -> object:
+    if not isinstance(values, list | tuple) or not 0 < len(values) <= _MAX_PARAM_VALUES:
+        raise ValueError(f"needs a list of 1 to {_MAX_PARAM_VALUES} values to try, such as [16, 32, 64]")
+    try:
+        json.dumps(values, allow_nan=False)
+    except (TypeError, ValueError):
+        raise ValueError("the values must be finite numbers, strings, booleans or lists of those") from None
+    return values
+
+
+def _tracked_paths(paths: tuple[str, ...]) -> tuple[str, ...]:
+    normalized = [posixpath.normpath(path) for path in paths]
+    for path in normalized:
+        if posixpath.isabs(path) or path.split("/")[0] in ("..", "~"):
+            raise ValueError(f"{path!r} is not inside the repository; give a path relative to its root")
+        if "\\" in path:
+            raise ValueError(f"{path!r} has a backslash; separate folders with /")
+    return tuple(dict.fromkeys(normalized))
+
+
+def _webhook(address: str) -> str:
+    parts = urlsplit(address)
+    # The address is a secret, so the message leaves it out.
+    if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"[^!-~]", address):
+        raise ValueError("needs an http:// or https:// address, in ASCII and without spaces")
+    return address
+
+
+def _target_entry(value: object) -> TargetEntry:
+    if isinstance(value, TargetEntry):
+        return value
+    overrides: dict[str, Any] = {**value} if isinstance(value, dict) else {"name": value}
+    name, suite = overrides.pop("name", None), overrides.pop("suite", None)
+    for key, override in overrides.items():
+        _check_override(key, override)
+    if not isinstance(name, str) or not name.strip():
+        raise ValueError('a target needs a name; write "mali" or { name = "mali", suite = "smoke" }')
+    if suite is not None and not (isinstance(suite, str) and suite.strip()):
+        raise ValueError(f"the suite of {name!r} must be a suite's name or a file's path, in quotes")
+    return TargetEntry(Target(name.strip(), overrides), suite)
+
+
+def _check_override(key: str, value: object) -> None:
+    if key in Settings.model_fields:
+        raise ValueError(f"{key} is not a property of one target; move it to the top of the file")
+    if key in _TARGET_LIMITS:
+        if type(value) is not int or value < 1:
+            raise ValueError(f"{key} must be a whole number of at least 1, not {value!r}")
+    # A team's heuristics may read any property, so only a near miss is taken for a slip.
+    elif nearest := get_close_matches(key.lower(), ("name", "suite", *_TARGET_LIMITS), n=1, cutoff=0.88):
+        raise ValueError(f"unknown key {key!r}; did you mean {nearest[0]!r}?")
+    elif not isinstance(value, bool | int | str) and not (isinstance(value, float) and math.isfinite(value)):
+        raise ValueError(f"{key} must be a finite number, a string, true or false")
+
+
+def _distinct_targets(entries: tuple[TargetEntry, ...]) -> tuple[TargetEntry, ...]:
+    [(key, times)] = Counter(entry.target.key for entry in entries).most_common(1)
+    if times > 1:
+        raise ValueError(f"{key!r} is listed {times} times; keep one")
+    return entries
+
+
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+_Command = Annotated[tuple[str, ...], BeforeValidator(_filled_list)]
+_Paths = Annotated[tuple[_Text, ...], BeforeValidator(_filled_list), AfterValidator(_tracked_paths)]
+_Timeout = Annotated[float, PlainValidator(_timeout)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class HeuristicsSettings(_Table):
+    """What is exported at each commit, and how it is built and asked. Times are in seconds."""
+
+    paths: _Paths = ("heuristics",)
+    command: _Command = ("{python}", "-m", "heuristics")
+    build: _Command | None = None
+    timeout: _Timeout = 30.0
+    build_timeout: _Timeout = 600.0
+    adapter: _Paths = ()  # taken from the working tree, and laid over every commit's export
+    search: StrictBool = False
+
+
+class RunnerSettings(_Table):
+    """A team's own command that loads and times programs, in place of OpenCL."""
+
+    command: _Command
+    paths: _Paths = ()  # the runtime under test
+    timeout: _Timeout | None = None  # for one request. By default it grows with the layer
+    remote: _Command | None = None  # runs a line of shell on another machine, as ["ssh", "board"] does
+    remote_folder: _Text = "/tmp"
+
+
+class Settings(_Table):
+    suite: _Text = "standard"
+    targets: Annotated[
+        tuple[Annotated[TargetEntry, PlainValidator(_target_entry)], ...],
+        BeforeValidator(_filled_list),
+        AfterValidator(_distinct_targets),
+    ] = (TargetEntry(Target(AUTO_TARGET)),)
+    threshold: Annotated[float, PlainValidator(_threshold)] = 0.05
+    machine: _Text | None = None  # None is the host name
+    device: _Text | None = None
+    webhook: Annotated[_Text, AfterValidator(_webhook)] | None = Field(default=None, repr=False)
+    heuristics: HeuristicsSettings = Field(default_factory=HeuristicsSettings)
+    runner: RunnerSettings | None = None
+    # By param of a team's programs, the values that `tune` may try.
+    tune: dict[str, Annotated[tuple[Any, ...], BeforeValidator(_param_values)]] = {}
+
+
+_TABLES: dict[str, type[_Table]] = {"heuristics": HeuristicsSettings, "runner": RunnerSettings}
+
+
+def load_settings(root: Path) -> Settings:
+    """The settings of the repository at `root`, where the file and every key are optional."""
+    path = root / SETTINGS_FILE
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        table = {}
+    except UnicodeDecodeError:
+        raise TilewatchError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise TilewatchError(f"cannot read {path} as TOML: {error}") from None
+    environment = {key: value for key, name in _ENVIRONMENT.items() if (value := os.environ.get(name))}
+    try:
+        return Settings.model_validate(table | environment)
+    except ValidationError as error:
+        key = str(error.errors()[0]["loc"][0])
+        raise TilewatchError(
+            f"{_ENVIRONMENT[key] if key in environment else path}: {_describe(error)}"
+        ) from None
+
+
+def _describe(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    *tables, key = problem["loc"]
+    table = str(tables[0]) if tables else ""
+    if problem["type"] in ("model_type", "dict_type"):
+        return f"{key} must be a table; start it with the line [{key}]"
+    if problem["type"] == "extra_forbidden" or table == "tune":
+        if table and key in Settings.model_fields:
+            return f"{key} follows the line [{table}], which puts it in that table; move it above that line"
+        if table != "tune" and (home := next((n for n, t in _TABLES.items() if key in t.model_fields), None)):
+            return f"{key} belongs to the {home} table; move it below a line [{home}]"
+    return describe_invalid(error, _TABLES.get(table, Settings).model_fields)

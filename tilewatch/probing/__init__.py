@@ -1,1 +1,0 @@
-"""`--probe`: the choices that changed for generated layers, which no suite holds."""

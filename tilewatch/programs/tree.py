@@ -1,0 +1,97 @@
+"""The files of an exported commit, as far as its replies refer to them."""
+
+import hashlib
+import os
+import posixpath
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.model.files import digest
+
+MAX_SOURCE_BYTES = 4 << 20
+
+
+class TreeFiles:
+    """Notes all that is looked up in `seen`, which can answer again once `folder` is deleted."""
+
+    def __init__(self, folder: Path | None, seen: dict[str, str | None] | None = None) -> None:
+        self._folder = folder
+        self.seen = seen or {}
+
+    def text(self, path: str) -> str | None:
+        """None if there is no such file."""
+        return self._look_up("text", path)
+
+    def fingerprint(self, path: str) -> str | None:
+        """Of a file, or of a folder with all that is in it."""
+        return self._look_up("fingerprint", path)
+
+    def _look_up(self, what: str, path: str) -> str | None:
+        name, refusal = f"{what} {path}", f"refused {what} {path}"
+        if self._folder and name not in self.seen and refusal not in self.seen:
+            try:
+                found = _inside(self._folder, path)
+                self.seen[name] = _text(found, path) if what == "text" else self._fingerprint(found, path)
+            except IllegalProgram as error:
+                self.seen[refusal] = str(error)
+        if refusal in self.seen:
+            raise IllegalProgram(self.seen[refusal])
+        return self.seen.get(name)
+
+    def _fingerprint(self, found: Path, path: str) -> str | None:
+        exists = self._folder and os.path.exists(found)  # noqa: PTH110 (Path's raises for a long name)
+        return fingerprint_of(self._folder, [path]) if self._folder and exists else None
+
+
+def _inside(folder: Path, path: str) -> Path:
+    usable = path.isprintable() and len(path) < 1000 and not posixpath.isabs(path)
+    if usable and (found := Path(os.path.realpath(folder / path))).is_relative_to(folder):
+        return found
+    raise IllegalProgram(
+        f"{path[:200]!r} is not inside the exported tree; give a path from the repository's root, "
+        "and list it in `paths`"
+    )
+
+
+def _text(file: Path, path: str) -> str | None:
+    if not os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+        return None
+    if file.stat().st_size > MAX_SOURCE_BYTES:
+        raise IllegalProgram(f"{path} is larger than {MAX_SOURCE_BYTES >> 20} MiB, the limit for a source")
+    return file.read_text("utf-8-sig", errors="replace")
+
+
+def entries_under(folder: Path, paths: Iterable[str]) -> list[Path]:
+    """The files, folders and links at these paths, and whatever within `folder` those links lead to."""
+    found: set[Path] = set()
+    waiting = [folder / path for path in paths]
+    while waiting:
+        path = Path(os.path.normpath(waiting.pop()))
+        if path in found or not path.is_relative_to(folder) or path.name == "__pycache__":
+            continue
+        way = [folder / part for part in reversed(path.relative_to(folder).parents[:-1])]
+        if link := next((each for each in (*way, path) if os.path.islink(each)), None):  # noqa: PTH114
+            if link not in found:
+                found.add(link)
+                waiting.append(link.parent / link.readlink())
+        elif os.path.exists(path):  # noqa: PTH110
+            found.add(path)
+            waiting += path.iterdir() if path.is_dir() else ()
+    return sorted(found)
+
+
+def fingerprint_of(folder: Path, paths: Sequence[str]) -> str:
+    """Of the names, contents and modes of `entries_under`."""
+
+    def content(path: Path) -> object:
+        if path.is_symlink():
+            return str(path.readlink()).removeprefix(str(folder))
+        return (_sha256(path), os.access(path, os.X_OK)) if path.is_file() else None
+
+    return digest([(str(path.relative_to(folder)), content(path)) for path in entries_under(folder, paths)])
+
+
+def _sha256(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()

@@ -1,1 +1,0 @@
-"""A repository with its settings, and the choices along its history."""

@@ -1,0 +1,49 @@
+"""Turns findings on record into acceptances. Needs no git."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tilewatch.analysis.finding import Finding
+from tilewatch.model.acceptance import Acceptance
+from tilewatch.store.acceptances import accept, editing, reason
+from tilewatch.store.store import Store
+
+
+class Accepted(NamedTuple):
+    accepted: list[Acceptance]
+    changed: list[str]  # the ids that no longer name an open finding
+
+
+def accept_findings(store: Store, ids: Iterable[str], why: str, *, every_device: bool = True) -> Accepted:
+    """Accepts the findings of these `Finding.id`s that are still open, and no others."""
+    why, ids = reason(why, "an acceptance"), list(dict.fromkeys(ids))
+    with editing:
+        store.reread_acceptances()
+        pressing = {f.id: f for f in [*store.raised, *store.findings] if f.pressing}
+        entries = [entry_for(store, pressing[each], why, every_device) for each in ids if each in pressing]
+        return Accepted(accept(store.folders.acceptances, entries), [e for e in ids if e not in pressing])
+
+
+def entry_for(store: Store, finding: Finding, why: str, every_device: bool) -> Acceptance:
+    shape, target, before, after = finding.change_key
+    return Acceptance(
+        why=why,
+        commit=finding.commit,
+        layer=finding.layer.name if finding.layer else "",
+        device="" if every_device else finding.device,
+        shape=shape,
+        target=target,
+        before=before,
+        after=after,
+        base=(finding.base or "") if finding.layer else "",
+        patches=_patches(store, finding) if finding.layer and finding.base else (),
+        undone_by=finding.undone_by or "",
+    )
+
+
+def _patches(store: Store, finding: Finding) -> tuple[str, ...]:
+    for entry in reversed(store.stored.comparisons):
+        if entry.command == "compare" and (entry.base, entry.commits[0]) == (finding.base, finding.commit):
+            return entry.patch_ids
+    own = store.stored.patch_ids.get(finding.commit)
+    return (own, own) if own and not finding.commits else ()

@@ -1,0 +1,1 @@
+"""asv's results folder: writing ours, and browsing anyone's."""

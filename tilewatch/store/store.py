@@ -1,0 +1,269 @@
+"""Reads what is on record. Needs neither git nor OpenCL, and changes nothing."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, cached_property, partial
+from itertools import chain
+from operator import attrgetter
+
+from tilewatch.analysis.environment import EnvironmentEvent, new_device_event
+from tilewatch.analysis.evidence import Evidence, Measurement
+from tilewatch.analysis.finding import Finding
+from tilewatch.analysis.history import DeviceHistory
+from tilewatch.analysis.networks import NetworkEffect
+from tilewatch.analysis.outcome import Case, FailedRun, Outcome, everything, outcome_of
+from tilewatch.model.hardware import Target
+from tilewatch.model.measurements import Testbed, Timing
+from tilewatch.store.acceptances import read_decisions
+from tilewatch.store.asv.results import AsvEnvironment, case_name, read_results
+from tilewatch.store.comparisons import ComparisonRecord
+from tilewatch.store.device_record import DeviceRecord
+from tilewatch.store.evidence_files import collector_paused, read_store
+from tilewatch.store.folders import Folders
+from tilewatch.store.journal import failed_runs, is_running
+from tilewatch.store.programs import StoredPrograms
+from tilewatch.store.run_order import ages, in_order, measured_order
+from tilewatch.store.schema import Records, Run
+from tilewatch.store.timelines import ChoiceRecord, Restorer
+from tilewatch.workloads.layer import Layer
+
+_RECENT_COMPARISONS = 100
+
+
+def asv_environment_of(testbed: Testbed) -> AsvEnvironment:
+    driver = f"{testbed.device.driver}, {testbed.device.compute_units} units"
+    return AsvEnvironment(testbed.machine, testbed.device.label, driver, testbed.kernels)
+
+
+class Store:
+    """A view of `stored` as it is now. Without a `threshold`, each device keeps that of its last run."""
+
+    def __init__(
+        self,
+        folders: Folders,
+        stored: Records,
+        warnings: Sequence[str] = (),
+        threshold: float | None = None,
+        own_run: str | None = None,
+    ) -> None:
+        self.folders = folders
+        self.stored = stored
+        self.warnings = list(warnings)
+        self.commits = stored.commits
+        self.patches = stored.patches
+        self.acceptances, self.retirements = read_decisions(folders.acceptances)
+        self._threshold = threshold
+        self._own_run = own_run
+        self._restorer = Restorer(stored)
+        self._runs: dict[str, list[Run]] = defaultdict(list)
+        for run in stored.runs:
+            if run.testbed in stored.testbeds:
+                self._runs[stored.testbeds[run.testbed].device_label].append(run)
+        self._runs.update({label: in_order(runs) for label, runs in self._runs.items()})
+
+    @classmethod
+    def open(cls, folders: Folders, threshold: float | None = None) -> "Store":
+        return cls(folders, *read_store(folders.evidence), threshold)
+
+    @cached_property
+    def devices(self) -> list[DeviceRecord]:
+        """The devices that `run` or stock asv has covered."""
+        with collector_paused():
+            return [self.device(label) for label in sorted(self._runs) if self._runs[label]]
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        with collector_paused():
+            return [finding for device in self.devices for finding in device.findings]
+
+    @cached_property
+    def events(self) -> list[EnvironmentEvent]:
+        """Oldest first."""
+        events = [event for device in self.devices for event in device.events]
+        latest: dict[str, Testbed] = {}
+        for first in sorted((device.run_infos[0] for device in self.devices), key=attrgetter("at")):
+            if first.testbed.machine in latest:
+                events.append(new_device_event(first, latest[first.testbed.machine]))
+            latest[first.testbed.machine] = first.testbed
+        return sorted(events, key=attrgetter("at"))
+
+    @cached_property
+    def comparisons(self) -> list[ComparisonRecord]:
+        """Newest first, and of those that read the same, only the newest."""
+        evidence = cache(self.evidence)
+        found: dict[object, ComparisonRecord] = {}
+        for entry in reversed(self.stored.comparisons):
+            if entry.testbed in self.stored.testbeds and not self.commits.keys().isdisjoint(
+                entry.commits[:1]
+            ):
+                label = self.stored.testbeds[entry.testbed].device_label
+                record = ComparisonRecord(
+                    entry,
+                    self.stored,
+                    self._restorer,
+                    partial(evidence, label, self._threshold or entry.threshold),
+                    self.acceptances,
+                    self.retirements,
+                )
+                found.setdefault((label, entry.command, entry.base, entry.commits, entry.timelines), record)
+        return list(found.values())
+
+    @cached_property
+    def raised(self) -> list[Finding]:
+        """What needs attention or was accepted in the latest comparisons, and no nightly has judged."""
+        found = {
+            finding.id: finding
+            for record in self.recent_comparisons
+            for finding in record.findings
+            if finding.pressing or finding.status == "accepted"
+            if not any(device.has_judged(finding) for device in self.devices)
+        }
+        return list(found.values())
+
+    @property
+    def recent_comparisons(self) -> list[ComparisonRecord]:
+        return self.comparisons[:_RECENT_COMPARISONS]
+
+    def reread_acceptances(self) -> None:
+        """If the file has changed, findings are derived again, as an acceptance moves a baseline."""
+        decisions = read_decisions(self.folders.acceptances)
+        if decisions != (self.acceptances, self.retirements):
+            self.acceptances, self.retirements = decisions
+            for derived in ("findings", "events", "comparisons", "raised"):
+                vars(self).pop(derived, None)
+            for device in self.devices:
+                device.decide(*decisions)
+
+    def outcome(
+        self,
+        devices: Sequence[DeviceRecord] | None = None,
+        selects: Callable[[Target, Layer], bool] = everything,
+    ) -> Outcome:
+        """Of the nightlies of these devices, or of all. It is not cached: a run may die without a trace."""
+        failed = self.failed_runs()
+        cases = [
+            Case(
+                device.history,
+                device.findings,
+                device.baselines,
+                selects,
+                next((each for each in reversed(failed) if each.device == device.label), None),
+                device.runs[-1].too_shallow,
+                device.incomplete,
+            )
+            for device in (self.devices if devices is None else devices)
+        ]
+        return outcome_of(cases, damaged=bool(self.warnings))
+
+    def failed_runs(self) -> list[FailedRun]:
+        """Those that are over, and that no run of their device has followed."""
+        found = failed_runs(self.stored, self.nightly_testbeds)
+        return [each for each in found if each.error is not None or not is_running(self.folders, each.id)]
+
+    @property
+    def nightly_testbeds(self) -> list[Testbed]:
+        """The last of each device that has runs on record and is not retired, the longest known first."""
+        retired = {entry.device for entry in self.retirements if not entry.target}
+        targets = {(entry.device, entry.target) for entry in self.retirements}
+        return [
+            self.stored.testbeds[runs[-1].testbed]
+            for label, runs in self._runs.items()
+            if any(run.commits != run.context or run.by == "run" for run in runs) and label not in retired
+            if any(
+                t.timed and targets.isdisjoint({(label, t.target.key), ("", t.target.key)})
+                for t in runs[-1].timelines
+            )
+        ]
+
+    def effects(self, findings: Sequence[Finding]) -> list[NetworkEffect]:
+        """Per device and network, for the findings of one commit."""
+        return [effect for device in self.devices for effect in device.effects.of_commit(findings)]
+
+    def commit_url(self, commit: str) -> str | None:
+        prefix = next((v.commit_url_prefix for v in reversed(self.stored.runs) if v.commit_url_prefix), None)
+        return prefix + commit if prefix else None
+
+    def runs(self, label: str) -> Sequence[Run]:
+        """Oldest first."""
+        return self._runs[label]
+
+    def choices(self, label: str) -> ChoiceRecord:
+        return ChoiceRecord(self._runs[label], self._restorer, self._own_run)
+
+    def evidence(self, label: str, threshold: float, extra: Iterable[Measurement] = ()) -> Evidence:
+        stored, testbeds = self.stored, self._testbeds(label)
+        everything: Iterable[Measurement] = chain(
+            stored.timings,
+            stored.faults,
+            stored.paired_runs,
+            stored.causes,
+            stored.trials,
+            stored.bests,
+            extra,
+        )
+        distinct = {item: None for item in everything if item.testbed in testbeds}
+        evidence = Evidence(threshold, StoredPrograms(stored))
+        for item in sorted(distinct, key=measured_order):
+            evidence.add(item)
+        return evidence
+
+    def device(self, label: str, until: Run | None = None) -> DeviceRecord:
+        """With `until`, as that run left the tip and the choices, and with baselines whoever wrote it."""
+        runs, testbeds = self._runs[label], self._testbeds(label)
+        runs = runs[: runs.index(until) + 1] if until else runs
+        choices = ChoiceRecord(runs, self._restorer, self._own_run)
+        threshold = self._threshold or runs[-1].threshold
+        testbed_ages, commit_ages = ages(runs)
+        history = DeviceHistory(
+            testbeds[runs[-1].testbed],
+            self.commits,
+            runs[-1].tip,
+            list(reversed(choices.timelines.values())),
+            self.evidence(label, threshold, self._stock_timings(runs, choices)),
+            self.acceptances,
+            choices.removed_series(),
+            choices.unjudged,
+            retirements=self.retirements,
+            patch_ids=self.stored.patch_ids,
+            handovers=[handover for run in runs for handover in self._restorer.handovers(run)],
+            testbed_ages=testbed_ages,
+            commit_ages=commit_ages,
+            # A run that was told to leave series out does not answer for them.
+            expected=choices.last_timed | (set() if runs[-1].id == self._own_run else choices.configured),
+            rechecks=self._restorer.rechecks([run.id for run in runs]),
+            former_keys=choices.former_keys,
+        )
+        exported = [entry for entry in self.stored.exported if entry.testbed in testbeds]
+        current = {timeline.scope.key: timeline for timeline in history.current_timelines}
+        unread = (c for key, c in choices.lost if key in current and c not in current[key].snapshots)
+        incomplete = len(runs) <= runs[-1].predecessors or any(c in history.lineage.order for c in unread)
+        return DeviceRecord(history, testbeds, runs, exported, incomplete)
+
+    def _testbeds(self, label: str) -> dict[str, Testbed]:
+        return {
+            testbed_id: testbed
+            for testbed_id, testbed in self.stored.testbeds.items()
+            if testbed.device_label == label
+        }
+
+    def _stock_timings(self, runs: Sequence[Run], choices: ChoiceRecord) -> Iterator[Timing]:
+        """What stock asv measured at the commits that no run has judged."""
+        unjudged = choices.unjudged
+        stock = {
+            (commit, v.testbed): v.at
+            for v in runs
+            if v.by == "asv"
+            for commit in v.commits
+            if commit in unjudged
+        }
+        for (commit, testbed), at in stock.items():
+            results = read_results(
+                self.folders.results, asv_environment_of(self.stored.testbeds[testbed]), commit
+            )
+            for timeline in choices.timelines.values():
+                for series in timeline.scope.series:
+                    samples, choice = results.get(case_name(*series)), timeline.choice(commit, series.layer)
+                    if samples and choice and choice.runnable:
+                        yield Timing(
+                            testbed, f"asv {commit}", at, series.layer, choice.runnable, tuple(samples)
+                        )

@@ -1,0 +1,155 @@
+"""Finds which changed field costs the time, by putting the fields back one at a time."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
+from math import log
+from typing import NamedTuple
+
+from tilewatch.analysis.evidence import Evidence
+from tilewatch.analysis.finding import Finding
+from tilewatch.analysis.statistics import COMMIT_ALPHA, Estimate, Judgement, estimate
+from tilewatch.analysis.verdicts import Question
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.model.hardware import Limits
+from tilewatch.model.measurements import Blame, Cause, PairedRun
+from tilewatch.programs import Program, TeamProgram, changed_fields, kind_of
+from tilewatch.programs.base import Ask
+from tilewatch.tracking.pairing import Sampling
+from tilewatch.tracking.session import Session
+from tilewatch.tracking.variations import Params, Variations
+from tilewatch.workloads.layer import Layer
+
+_MOST_PROCESSES = 4
+# Sampling stops once a share is known to within this part of the slowdown.
+_SHARE_PRECISION = 0.3
+_LARGEST_GROUP = 4
+# Of a team's command, for groups of params.
+_MOST_ASKS = 16
+
+Variants = dict[tuple[str, ...], Program]
+Pairs = dict[tuple[str, ...], tuple[Program, Program]]
+_Loss = tuple[str, str, str]  # the keys of a layer and of two programs
+
+
+def _cannot_ask(params: object) -> Program:
+    raise IllegalProgram("the heuristics are not at hand")
+
+
+def variants_of(
+    layer: Layer,
+    before: Program,
+    after: Program,
+    limits: Limits,
+    ask: Ask = _cannot_ask,
+    only: Sequence[str] = (),
+) -> Variants:
+    """`after` with each changed field put back; with the fewest others, where one alone is illegal."""
+    fields, old = only or changed_fields(before, after), before.flat()
+    variants: Variants = {}
+    for field in fields:
+        others = [other for other in fields if other != field]
+        for extra in (extra for size in range(_LARGEST_GROUP) for extra in combinations(others, size)):
+            group = tuple(name for name in fields if name == field or name in extra)
+            try:
+                variant = kind_of(after).vary(layer, after, {name: old.get(name) for name in group}, ask)
+                kind_of(variant).check(layer, variant, limits)
+            except IllegalProgram:
+                continue
+            # Some fields mean nothing alone, such as `thread_tile.oh` where `pixels` took its place.
+            if variant.key != after.key:
+                variants[group] = variant
+            break
+    return variants
+
+
+class _Suspects(NamedTuple):
+    """For each group of fields, two programs that differ in just those: the earlier and the later."""
+
+    layer: Layer
+    ratio: float
+    pairs: Pairs
+
+
+def _suspects(session: Session, finding: Finding, layer: Layer, ratio: float) -> _Suspects:
+    before, after = (session.program(key) for key in finding.program_keys or ())
+    device, target = session.testbed.device, finding.scope.target
+    limits, fields = target.limits(device), changed_fields(before, after)
+    if kind_of(before) is not kind_of(after) or len(fields) == 1:
+        return _Suspects(layer, ratio, {tuple(fields): (before, after)})
+    if not isinstance(after, TeamProgram):
+        variants = variants_of(layer, before, after, limits) or {tuple(fields): before}
+        return _Suspects(layer, ratio, {group: (variant, after) for group, variant in variants.items()})
+
+    old, new = before.flat(), after.flat()
+    put_back = {name: old[name] for name in fields if name in old}
+    variations = Variations(session.project, finding.commit, target, device, layer)
+    variations.of(new | values for values in [put_back, *({name: old[name]} for name in put_back)] if values)
+    if not variations.programs:
+        return _Suspects(layer, ratio, {tuple(fields): (before, after)})
+
+    def ask(params: Params) -> Program:
+        if len(variations) > _MOST_ASKS + len(put_back):
+            raise IllegalProgram("the command has been asked enough")
+        return variations.one(params)
+
+    variants = variants_of(layer, before, after, limits, ask, [*put_back])
+    pairs: Pairs = {group: (variant, after) for group, variant in variants.items()}
+    # What is still lost with every param put back is the doing of the code, or of the launch.
+    for remainder in variations.of([new | put_back]):
+        if remainder.key != before.key:
+            pairs[tuple(changed_fields(before, remainder))] = before, remainder
+    return _Suspects(layer, ratio, pairs or {tuple(fields): (before, after)})
+
+
+def measure_causes(session: Session, evidence: Evidence, findings: Iterable[Finding]) -> None:
+    """For the regressions that have no cause yet, open ones first."""
+    pending: dict[_Loss, _Suspects] = {}
+    for finding in sorted(findings, key=lambda finding: not finding.failing):
+        layer, programs, ratio = finding.layer, finding.program_keys, finding.time_ratio
+        regressed = finding.verdict == "regressed" and finding.status != "obsolete"
+        if regressed and layer and programs and ratio and not session.budget.spent:
+            key = (layer.key, *programs)
+            if key not in pending and not evidence.cause(*key):
+                pending[key] = _suspects(session, finding, layer, ratio)
+    session.compile([(s.layer, side) for s in pending.values() for pair in s.pairs.values() for side in pair])
+    shares = _shares(session, pending)
+    for key, suspects in pending.items():
+        # What the budget cut short is left to the next run.
+        if not session.budget.spent or len(shares[key]) == len(suspects.pairs):
+            blames = sorted((Blame(*each) for each in shares[key].items()), key=lambda blame: -blame.share)
+            session.record(evidence, Cause(session.testbed.id, time.time(), *key, tuple(blames)))
+
+
+def _shares(
+    session: Session, pending: Mapping[_Loss, _Suspects]
+) -> dict[_Loss, dict[tuple[str, ...], float]]:
+    """The part of each slowdown, in log time, that each group of fields accounts for, if its variant runs."""
+    trials = Evidence(session.project.threshold)
+    questions = {
+        (loss, fields): Question(suspects.layer, earlier.key, later.key, COMMIT_ALPHA)
+        for loss, suspects in pending.items()
+        for fields, (earlier, later) in suspects.pairs.items()
+        if (earlier.key, later.key) != loss[1:]
+    }
+    slowdowns = {question.key: pending[loss].ratio for (loss, _), question in questions.items()}
+
+    def pooled(paired_runs: Sequence[PairedRun]) -> Estimate:
+        return estimate([pair for taken in paired_runs for pair in taken.pairs], COMMIT_ALPHA)
+
+    def is_precise(judgement: Judgement) -> bool:
+        first, shown = judgement.paired_runs[0], pooled(judgement.paired_runs)
+        slowdown = slowdowns[first.layer, *sorted((first.before, first.after))]
+        precise = shown.high <= shown.low * slowdown**_SHARE_PRECISION
+        return precise or len(judgement.paired_runs) >= _MOST_PROCESSES
+
+    session.progress.stage("Finding causes", len(questions))
+    Sampling(session, trials, is_precise, stores=False).run([*questions.values()])
+    shares: dict[_Loss, dict[tuple[str, ...], float]] = {loss: {} for loss in pending}
+    for loss, suspects in pending.items():
+        for fields, (earlier, later) in suspects.pairs.items():
+            if (loss, fields) not in questions:
+                shares[loss][fields] = 1.0
+            elif taken := trials.paired_runs(suspects.layer.key, earlier.key, later.key):
+                shares[loss][fields] = round(log(pooled(taken).ratio) / log(suspects.ratio), 3)
+    return shares

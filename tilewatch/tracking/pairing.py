@@ -1,0 +1,179 @@
+"""Takes pairs until each question has a verdict or the time ends."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import log, sqrt
+
+from tilewatch.analysis.evidence import Evidence
+from tilewatch.analysis.history import DeviceHistory
+from tilewatch.analysis.review import review
+from tilewatch.analysis.statistics import SMALL_CHANGE, Judgement, judge
+from tilewatch.analysis.verdicts import Question
+from tilewatch.device.faults import KernelFault
+from tilewatch.model.measurements import PairedRun, Spread
+from tilewatch.tracking.rechecking import Edge, Rechecker
+from tilewatch.tracking.session import Session, rounded
+
+# A batch is confirmed before the next begins, so that a budget leaves verdicts and not half-verdicts.
+_QUESTIONS_PER_BATCH = 32
+# A change that looks harmless gets more, since it only has to outlast the noise to be cleared.
+_PROCESSES_PER_ATTEMPT, _PROCESSES_IF_HARMLESS = 16, 32
+# A verdict with a wider interval than this gets more processes, up to that many. A large change
+# is known well enough once its interval spans half of it, in log time.
+_WIDE, _PROCESSES_IF_WIDE = 1.2, 8
+_PAIRS_PER_STEP = 8
+# For each process that a question has had, the next one may take one more step and this much longer.
+_SECONDS_PER_STEP = 0.15
+_MOST_STEPS = 8
+# Some devices settle at one of a few speeds in each process. Three processes can agree on such a step by
+# luck, so a small change needs more of them.
+_PROCESSES_IF_SMALL = 5
+# Programs that took longer than this to load and sample are not loaded again in the same process.
+_SECONDS_FOR_A_LOAD = 2.0
+# With a budget, what is still unclear after everything else gets this many more attempts.
+_FURTHER_ATTEMPTS = 10
+
+Pairs = Sequence[tuple[float, float]]
+
+
+class Pairer:
+    """Answers a history's questions, and those that the answers raise, each once."""
+
+    def __init__(
+        self,
+        session: Session,
+        history: DeviceHistory,
+        rechecker: Rechecker,
+        wanted: Callable[[Question], bool] = lambda _: True,
+    ) -> None:
+        self._session, self._history, self._rechecker, self._wanted = session, history, rechecker, wanted
+        self._attempted: set[tuple[str, ...]] = set()
+
+    def settle(self) -> None:
+        """Takes pairs while the budget lasts. Whoever they would blame is asked again in any case."""
+        while True:
+            done, budget = review(self._history), self._session.budget
+            questions = [q for q in done.questions if q.key not in self._attempted and self._wanted(q)]
+            if questions and not budget.spent:
+                answer(self._session, self._history.evidence, questions)
+                self._attempted.update(() if budget.spent else (question.key for question in questions))
+                continue
+            edges = (Edge(f.series, f.commit, f.base or "") for f in done.findings if f.awaits_recheck)
+            if not self._rechecker.recheck(self._history, edges):
+                return
+
+    def use_remaining_budget(self) -> None:
+        for _ in range(_FURTHER_ATTEMPTS if self._session.budget.to_be_used_up else 0):
+            self._attempted.clear()
+            self.settle()
+            if not self._attempted:
+                return
+
+
+def answer(session: Session, evidence: Evidence, questions: Sequence[Question]) -> None:
+    for start in range(0, len(questions), _QUESTIONS_PER_BATCH):
+        batch = list(questions[start : start + _QUESTIONS_PER_BATCH])
+        kernels = {
+            (q.layer.key, key): (q.layer, session.program(key)) for q in batch for key in (q.before, q.after)
+        }
+        session.compile(list(kernels.values()))
+        session.progress.stage(
+            f"Pairing changes {start + 1} to {start + len(batch)} of {len(questions)}", len(batch)
+        )
+        batch = session.grouped(batch, lambda question: (question.layer, question.after))
+        Sampling(session, evidence).run(batch)
+
+
+def _is_enough(judgement: Judgement) -> bool:
+    shown, processes = judgement.estimate, len(judgement.paired_runs)
+    wide = shown.high > shown.low * max(_WIDE, sqrt(shown.ratio), sqrt(1 / shown.ratio))
+    small = judgement.verdict != "equivalent" and abs(log(shown.ratio)) < log(SMALL_CHANGE)
+    return judgement.settled and processes >= (_PROCESSES_IF_WIDE if wide else _PROCESSES_IF_SMALL * small)
+
+
+@dataclass
+class Sampling:
+    """The one loop that takes pairs: a few for each open question, and then the same in a fresh process."""
+
+    session: Session
+    evidence: Evidence
+    is_enough: Callable[[Judgement], bool] = _is_enough
+    stores: bool = True  # or else the pairs go only to `evidence`
+
+    def run(self, questions: Sequence[Question]) -> None:
+        for processes in range(1, _PROCESSES_IF_HARMLESS + 1):
+            if not questions:
+                return
+            spread = self.session.usual_spread()
+            still_open = [question for question in questions if not self._closes(question, spread)]
+            if processes >= _PROCESSES_PER_ATTEMPT:
+                still_open = [*filter(self._looks_harmless, still_open)]
+            self.session.progress.advance(len(questions) - len(still_open))
+            questions = [] if self.session.budget.spent else still_open
+            if questions:
+                self.session.worker.restart()
+
+    def pairs(self, question: Question, count: int) -> Pairs:
+        """Raises `KernelFault`."""
+        before, after = self.session.program(question.before), self.session.program(question.after)
+        return self.session.worker.pairs(question.layer, before, after, count)
+
+    def unload(self, question: Question) -> None:
+        self.session.worker.unload(question.layer)
+
+    def _looks_harmless(self, question: Question) -> bool:
+        judgement = self.evidence.judgement(question.layer.key, question.before, question.after)
+        return bool(judgement and judgement.estimate.ratio <= 1 + self.evidence.threshold)
+
+    def _closes(self, question: Question, spread: Spread | None) -> bool:
+        """Samples in the current process."""
+        session, evidence, layer = self.session, self.evidence, question.layer
+        testbed, programs = session.testbed, (question.before, question.after)
+        if not all(session.may_try(evidence, layer, program) for program in programs):
+            return True
+        if session.budget.spent:
+            return False
+        earlier = [
+            taken for taken in evidence.paired_runs(layer.key, *programs) if taken.testbed == testbed.id
+        ]
+        try:
+            pairs, loads = self._sample(question, steps=min(len(earlier) + 2, _MOST_STEPS))
+        except KernelFault as fault:
+            if self.stores:
+                session.record_fault(evidence, layer, fault)
+            return True
+        taken = PairedRun(
+            testbed.id,
+            time.time(),
+            layer.key,
+            *programs,
+            question.alpha,
+            tuple((rounded(old), rounded(new)) for old, new in pairs),
+            sampling_version=2,
+            on_cpu=testbed.device.kind == "cpu",
+            loads=loads,
+            usual_spread=spread,
+        )
+        if self.stores:
+            session.record(evidence, taken)
+        else:
+            evidence.add(taken)
+        return self.is_enough(judge([*earlier, taken], evidence.threshold))
+
+    def _sample(self, question: Question, steps: int) -> tuple[Pairs, int]:
+        """The pairs of one process, and the number of loads that they come from.
+
+        It takes few at first: a clear change needs no more, and another process tells more than another pair.
+        """
+        started = time.monotonic()
+        pairs = [*self.pairs(question, _PAIRS_PER_STEP)]
+        reloads = self.session.project.runner.loads_vary and time.monotonic() - started < _SECONDS_FOR_A_LOAD
+        end = (time.monotonic() if reloads else started) + steps * _SECONDS_PER_STEP
+        for _ in range(steps - 1):
+            if time.monotonic() > end or self.session.budget.spent:
+                break
+            if reloads:
+                self.unload(question)
+            pairs += self.pairs(question, _PAIRS_PER_STEP)
+        return pairs, len(pairs) // _PAIRS_PER_STEP if reloads else 1

@@ -1,0 +1,221 @@
+"""A repository, its settings, and what the command line overrides."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from tilewatch.device.command.runner import CommandRunner
+from tilewatch.device.runner import Runner
+from tilewatch.device.selection import opencl_runner
+from tilewatch.history.command import CommandFailure
+from tilewatch.history.protocol import Replier, ReplyParser, ask_where_known, request_with_params
+from tilewatch.history.reader import ChoiceReader
+from tilewatch.history.repository import Repository
+from tilewatch.history.trees import LostTree, Trees
+from tilewatch.model.commit import short
+from tilewatch.model.errors import TilewatchError, suggestion
+from tilewatch.model.hardware import STOCK_TARGETS, DeviceInfo, Target
+from tilewatch.model.settings import AUTO_TARGET, Settings, TargetEntry, load_settings
+from tilewatch.programs import TeamProgram
+from tilewatch.programs.choices import Choice, Scope, Snapshot
+from tilewatch.programs.team import has_params
+from tilewatch.programs.tree import TreeFiles
+from tilewatch.store.evidence_files import devices_on_record
+from tilewatch.store.folders import Folders
+from tilewatch.workloads.fields import is_shape
+from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.suites import BUILT_IN_SUITES, load_suite
+
+
+@dataclass(frozen=True)
+class Overrides:
+    suite: str | None = None
+    targets: Sequence[str] = ()
+    device: str | None = None
+    threshold: float | None = None
+    layers: Sequence[str] = ()  # names, or patterns with * and ?
+    search: bool = False
+
+
+def matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern.replace("[", "[[]"))
+
+
+class Project:
+    def __init__(self, folder: Path, overrides: Overrides | None = None) -> None:
+        self.repository = Repository(folder)
+        self.root = self.repository.root
+        self.settings = load_settings(self.root)
+        self.programs: dict[str, TeamProgram] = {}  # by key, all that its readers have met
+        self.folders = Folders.of_project(self.root)
+        self.overrides = overrides or Overrides()
+        self.searches = self.overrides.search or self.settings.heuristics.search
+        heuristics = self.settings.heuristics.model_copy(update={"search": self.searches})
+        self.trees = Trees(self.repository, heuristics, self.settings.runner)
+        self.runner: Runner = (
+            CommandRunner(self.settings.runner, self.trees)
+            if self.settings.runner
+            else opencl_runner(on_record=lambda: devices_on_record(self.folders.evidence))
+        )
+        self.threshold = self.overrides.threshold or self.settings.threshold
+        self.device_selector = self.overrides.device or self.settings.device
+        self._given_suite = self._suite_from(folder, self.overrides.suite) if self.overrides.suite else None
+        self.suite = self._given_suite or self.settings.suite
+        self.former_names: dict[tuple[str, str], str] = {}  # by name and shape, for the base of a gate
+        self._other_targets: list[TargetEntry] = []
+        self._suites: dict[str, tuple[Layer, ...]] = {}
+
+    @property
+    def overridden(self) -> bool:
+        return bool(self.overrides.suite or self.overrides.targets or self.overrides.layers)
+
+    def close(self) -> None:
+        """Deletes the trees that were kept for runners and for requests with params."""
+        self.trees.close()
+
+    def reader(self, device: DeviceInfo | None, check: bool = True, ends: Sequence[str] = ()) -> ChoiceReader:
+        return ChoiceReader(self.trees, device, self.programs, check, ends, self.former_names)
+
+    def also_cover(self, settings: Settings, suites: Mapping[str, Sequence[Layer]]) -> None:
+        """Adds the targets and layers of other settings, whose threshold counts if it is the stricter."""
+        self._other_targets += [
+            replace(each, suite=each.suite or settings.suite) for each in settings.targets
+        ]
+        self.threshold = self.overrides.threshold or min(self.threshold, settings.threshold)
+        for name, layers in suites.items():
+            own = self._suites.get(name, ())
+            if name in self.suites_of(self.settings) and (not layers or (self.root / name).exists()):
+                own = self._suite(name)
+            known = {(layer.name, layer.key) for layer in own}
+            self._suites[name] = (*own, *(layer for layer in layers if (layer.name, layer.key) not in known))
+
+    def suites_of(self, settings: Settings) -> list[str]:
+        """The names of those that it times."""
+        return [
+            *dict.fromkeys(self._given_suite or each.suite or settings.suite for each in settings.targets)
+        ]
+
+    def ask_with_params(
+        self,
+        commit: str,
+        target: Target,
+        device: DeviceInfo | None,
+        layer: Layer,
+        wanted: Sequence[Mapping[str, Any]],
+    ) -> list[Choice]:
+        """A commit's choice for each set of params. A command that ignores them counts as `unsupported`."""
+        requests = [request_with_params(layer, target, device, params) for params in wanted]
+        parser, limits = ReplyParser(runner=self.settings.runner), target.limits(device)
+        try:
+            version = self.trees.version_of(commit)
+            tree = self.trees.kept(version)
+            replier = Replier(TreeFiles(tree.folder), commit, version.content or "", tree.runtime)
+            replies = ask_where_known(tree.ask, [layer] * len(requests), requests)
+            choices = [
+                parser.parse(reply, layer, limits, replier, request)
+                for reply, request in zip(replies, requests, strict=True)
+            ]
+        except LostTree:
+            return [Choice(unsupported=f"{short(commit)} has no heuristics in this clone")] * len(wanted)
+        except CommandFailure as failure:
+            return [Choice(unsupported=str(failure))] * len(wanted)
+        for program in Snapshot(tuple(choices)).team_programs:
+            self.programs.setdefault(program.key, program)
+        ignored = Choice(unsupported="the command does not answer for the params in a request")
+        return [
+            choice if not choice.program or has_params(choice.program, params) else ignored
+            for choice, params in zip(choices, wanted, strict=True)
+        ]
+
+    def timed_scopes(self, device: DeviceInfo | None) -> list[Scope]:
+        """Without a device, "auto" stands for `cpu`."""
+        entries = self._configured(device)
+        if self.overrides.targets:
+            names = [_resolved(name, device) for name in self.overrides.targets]
+            entries = [
+                entry
+                for name in dict.fromkeys(names)
+                for entry in [e for e in entries if name in (e.target.name, e.target.key)]
+                or [TargetEntry(Target(name))]
+            ]
+        scopes = self._scopes(entries, timed=True)
+        names = [layer.name for entry in entries for layer in self._suite(self._suite_of(entry))]
+        for pattern in self.overrides.layers:
+            if not any(matches(name, pattern) for name in names):
+                raise TilewatchError(f"no layer {pattern!r} in the suite; {suggestion(pattern, set(names))}")
+        return scopes
+
+    def untimed_scopes(self, device: DeviceInfo | None) -> list[Scope]:
+        """The settings' other targets, and then the built-in ones."""
+        configured = self._configured(device)
+        timed = {scope.target for scope in self.timed_scopes(device)}
+        named = {target.name for target in [*timed, *(entry.target for entry in configured)]}
+        built_in = [TargetEntry(Target(name)) for name in STOCK_TARGETS if name not in named]
+        return self._scopes(
+            [*(entry for entry in configured if entry.target not in timed), *built_in], timed=False
+        )
+
+    def layers(self, suite: str) -> tuple[Layer, ...]:
+        """The suite's layers that `--layer` selects."""
+        patterns = self.overrides.layers
+        renamed = {(name, shape) for (_, shape), name in self.former_names.items()}
+        return tuple(
+            layer
+            for layer in self._suite(suite)
+            if (layer.name, layer.shape) not in renamed
+            if not patterns or any(matches(layer.name, pattern) for pattern in patterns)
+        )
+
+    def _configured(self, device: DeviceInfo | None) -> list[TargetEntry]:
+        def resolved(entry: TargetEntry) -> TargetEntry:
+            target = Target(_resolved(entry.target.name, device), entry.target.overrides)
+            return TargetEntry(target, self._suite_of(entry))
+
+        own = {entry.target: entry for entry in map(resolved, self.settings.targets)}
+        return [*dict.fromkeys([*own.values(), *map(resolved, self._other_targets)])]
+
+    def _scopes(self, entries: Sequence[TargetEntry], *, timed: bool) -> list[Scope]:
+        suites = [(entry.target, self._suite_of(entry)) for entry in entries]
+        return [
+            Scope(target, suite, layers, timed) for target, suite in suites if (layers := self.layers(suite))
+        ]
+
+    def _suite_of(self, entry: TargetEntry) -> str:
+        return self._given_suite or entry.suite or self.suite
+
+    def _suite(self, name: str) -> tuple[Layer, ...]:
+        if name not in self._suites:
+            self._suites[name] = load_suite(name, self.root)
+        return self._suites[name]
+
+    def _suite_from(self, folder: Path, given: str) -> str:
+        """A path on the command line starts at the current folder; records name it from the root."""
+        path = (folder / given).resolve()
+        if given in BUILT_IN_SUITES or not path.is_file():
+            return given
+        root = self.root.resolve()
+        return str(path.relative_to(root) if path.is_relative_to(root) else path)
+
+
+def _resolved(name: str, device: DeviceInfo | None) -> str:
+    return name if name != AUTO_TARGET else device.kind if device else "cpu"
+
+
+def scope_of(project: Project, name: str, device: DeviceInfo | None) -> Scope:
+    """The first target that is timed on the layer; else the first, with a layer of any suite, or a shape."""
+    scopes = project.timed_scopes(device)
+    candidates = [(scope, layer) for scope in scopes for layer in scope.layers]
+    if not project.overrides.suite:
+        suites = [project.suite, *(entry.suite for entry in project.settings.targets if entry.suite)]
+        candidates += [
+            (scopes[0], layer) for suite in (*suites, *BUILT_IN_SUITES) for layer in project.layers(suite)
+        ]
+    for scope, layer in candidates:
+        if name in (layer.name, layer.key):
+            return replace(scope, layers=(layer,))
+    if is_shape(name):
+        return replace(scopes[0], suite=name, layers=project.layers(name))
+    known = {layer.name for _, layer in candidates}
+    raise TilewatchError(f"no layer {name!r}; {suggestion(name, known)} (`tilewatch layers` lists them)")

@@ -1,0 +1,255 @@
+"""A device held for one command, with the writer that its measurements go to."""
+
+import platform
+import shlex
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
+from typing import TypeVar
+
+from tilewatch.analysis.evidence import Evidence, Measurement
+from tilewatch.analysis.history import DeviceHistory
+from tilewatch.analysis.statistics import usual_spread
+from tilewatch.device.faults import BeyondDevice, DeviceError, KernelFault
+from tilewatch.device.identity import harness_digest
+from tilewatch.device.lock import device_lock
+from tilewatch.device.precompile import precompile
+from tilewatch.device.worker import Worker
+from tilewatch.model.hardware import DeviceInfo
+from tilewatch.model.measurements import Fault, PairedRun, Spread, Testbed, Timing
+from tilewatch.model.progress import Budget, Progress
+from tilewatch.programs import CONFIG, Program, tree_of
+from tilewatch.programs.choices import Series
+from tilewatch.store.evidence_files import StoreWriter
+from tilewatch.store.journal import matching, on_this_machine
+from tilewatch.store.programs import StoredPrograms, store_program
+from tilewatch.store.run_order import last_number, new_run_id
+from tilewatch.store.schema import Records
+from tilewatch.store.store import Store
+from tilewatch.tracking.project import Project
+from tilewatch.workloads.layer import Layer
+
+SAMPLES_PER_TIMING = 11
+_CONTROLS = 3
+_PAIRED_RUNS_FOR_SPREAD = 600
+
+Kernel = tuple[Layer, str]
+Work = TypeVar("Work")
+
+
+@dataclass
+class Session:
+    project: Project
+    testbed: Testbed
+    writer: StoreWriter
+    worker: Worker
+    budget: Budget
+    progress: Progress
+    run_id: str
+    nightly: bool
+    failed: set[tuple[str, str]] = field(default_factory=set)  # kernels that this command tries no more
+
+    def store(self) -> Store:
+        """What is on record now, this command's work included."""
+        return Store(
+            self.project.folders,
+            self.writer.on_record,
+            self.writer.warnings,
+            self.project.threshold,
+            self.run_id,
+        )
+
+    def program(self, key: str) -> Program:
+        """One that this command has read comes first, since a runner's needs a commit that still exists."""
+        return self.project.programs.get(key) or self._stored_programs.get(key) or CONFIG.from_key(key)
+
+    @cached_property
+    def _stored_programs(self) -> StoredPrograms:
+        return StoredPrograms(self.writer.on_record)
+
+    def prefer_programs_of(self, history: DeviceHistory) -> None:
+        """Equal programs may have been stored from commits that are gone. Those of the mainline are not."""
+        for step in (step for steps in history.steps.values() for step in steps):
+            if program := step.choice.team_program:
+                self.project.programs.setdefault(program.key, program)
+
+    def try_faulty_again(self, history: DeviceHistory, series: Iterable[Series]) -> None:
+        """Those kernels of the mainline that have never run, and whose fault may have been a bad night's."""
+        evidence, now = history.evidence, (self.testbed.id, self.last_run_number())
+        kernels = [
+            (history.owners[each].scope.shape(each.layer), key)
+            for each in sorted(series)
+            for step in history.line(each)
+            if (key := step.choice.runnable) and evidence.deserves_another_try(*now, each.layer, key)
+        ]
+        self.time_kernels(evidence, kernels)
+
+    def recall_controls(self) -> None:
+        """Tells the runner which programs ran last time. If they fail too, no commit is to blame."""
+        layers = {
+            layer.key: layer
+            for scope in self.project.timed_scopes(self.testbed.device)
+            for layer in scope.shapes
+        }
+        timings = [timing for timing in self.writer.on_record.timings if timing.testbed == self.testbed.id]
+        for timing in timings[-_CONTROLS:]:
+            if timing.layer in layers and (program := self._stored_programs.get(timing.program)):
+                self.project.runner.add_control(layers[timing.layer], program)
+
+    def record(self, evidence: Evidence, measurement: Measurement) -> None:
+        """With any of the team's programs that it speaks of, which then outlive their commits."""
+        if isinstance(measurement, Timing | Fault | PairedRun):
+            measurement = replace(measurement, run_number=self.last_run_number())
+        news = Records.of(measurement)
+        for field_name in ("program", "before", "after"):
+            if program := self.project.programs.get(getattr(measurement, field_name, "")):
+                store_program(program, self.writer.on_record, news)
+        self.writer.write(news)
+        evidence.add(measurement)
+
+    def last_run_number(self) -> int:
+        stored, label = self.writer.on_record, self.testbed.device_label
+        testbeds = {key for key, testbed in stored.testbeds.items() if testbed.device_label == label}
+        return last_number([run for run in stored.runs if run.testbed in testbeds])
+
+    def record_fault(self, evidence: Evidence, layer: Layer, fault: KernelFault) -> None:
+        kernel, beyond = (layer.key, fault.program.key), isinstance(fault, BeyondDevice)
+        self.failed.add(kernel)
+        self.record(
+            evidence,
+            Fault(self.testbed.id, time.time(), *kernel, fault.reason, beyond, by_nightly=self.nightly),
+        )
+
+    def may_try(self, evidence: Evidence, layer: Layer, key: str) -> bool:
+        failed = (layer.key, key) in self.failed
+        return not failed and not evidence.is_wrong_on(self.testbed.id, layer.key, key)
+
+    def usual_spread(self) -> Spread | None:
+        """From the latest pairs on this testbed, those of this command included."""
+        latest = (
+            taken for taken in reversed(self.writer.on_record.paired_runs) if taken.testbed == self.testbed.id
+        )
+        return usual_spread(islice(latest, _PAIRED_RUNS_FOR_SPREAD))
+
+    def compile(self, kernels: Sequence[tuple[Layer, Program]]) -> None:
+        """On all cores, before any of them is timed. Half of the remaining budget is left for timing."""
+        if kernels and not self.budget.spent:
+            self.progress.stage("Compiling", len(kernels))
+            precompile(
+                self.testbed.device,
+                kernels,
+                self.budget.deadline(0.5),
+                self.progress.advance,
+                self.project.runner,
+            )
+
+    def grouped(self, work: Iterable[Work], kernel_of: Callable[[Work], Kernel]) -> list[Work]:
+        """Keeps together what shares a runner's process, and then a layer's buffers and reference."""
+        groups: dict[str | None, dict[str, list[Work]]] = {}
+        for each in work:
+            layer, key = kernel_of(each)
+            groups.setdefault(tree_of(self.program(key)), {}).setdefault(layer.key, []).append(each)
+        return [each for layers in groups.values() for same in layers.values() for each in same]
+
+    def time_kernels(self, evidence: Evidence, kernels: Sequence[Kernel]) -> None:
+        """Checks and times each distinct kernel once."""
+        once = {
+            (layer.key, key): (layer, key) for layer, key in kernels if self.may_try(evidence, layer, key)
+        }.values()
+        distinct = [(layer, self.program(key)) for layer, key in self.grouped(once, lambda kernel: kernel)]
+        self.compile(distinct)
+        self.progress.stage("Timing kernels", len(distinct))
+        for layer, parsed in distinct:
+            if self.budget.spent:
+                return
+            try:
+                samples = tuple(map(rounded, self.worker.time(layer, parsed, SAMPLES_PER_TIMING)))
+            except KernelFault as fault:
+                self.record_fault(evidence, layer, fault)
+            else:
+                self.record(
+                    evidence,
+                    Timing(self.testbed.id, self.run_id, time.time(), layer.key, parsed.key, samples),
+                )
+            self.progress.advance()
+
+
+def rounded(seconds: float) -> float:
+    """Digits beyond these are noise, and would double the size of the records."""
+    return float(f"{seconds:.5g}")
+
+
+def testbed_for(project: Project, device: DeviceInfo, stored: Records, progress: Progress) -> Testbed:
+    """A host that has a new name each night keeps the name under which its device is on record."""
+    if project.settings.machine:
+        return Testbed(project.settings.machine, device, harness_digest())
+    machine = platform.node() or "unnamed"
+    earlier = [
+        testbed.machine
+        for testbed in stored.testbeds.values()
+        if testbed.named_by_host and testbed.device.name == device.name
+    ]
+    if earlier and machine not in earlier:
+        progress.note(
+            f"This host is named {machine}, but its device is on record under {earlier[-1]}: continuing that "
+            "history. If this is another machine, set `machine` in tilewatch.toml, or TILEWATCH_MACHINE."
+        )
+        machine = earlier[-1]
+    return Testbed(machine, device, harness_digest(), named_by_host=True)
+
+
+@contextmanager
+def open_session(
+    project: Project,
+    budget: Budget,
+    progress: Progress,
+    *,
+    to_disk: bool = True,
+    nightly_id: str | None = None,
+) -> Iterator[Session]:
+    device = project.runner.select_device(project.device_selector)
+    project.timed_scopes(device)  # a bad suite or layer name is refused before anything is written
+    with (
+        closing(project),
+        device_lock(device),
+        StoreWriter(project.folders.evidence, to_disk=to_disk) as writer,
+        Worker(device, runner=project.runner) as worker,
+    ):
+        if to_disk:
+            project.folders.prepare()
+        project.runner.admit(device)
+        testbed = testbed_for(project, device, writer.on_record, progress)
+        if testbed.id not in writer.on_record.testbeds:
+            writer.write(Records(testbeds={testbed.id: testbed}))
+        session = Session(
+            project, testbed, writer, worker, budget, progress, nightly_id or new_run_id(), bool(nightly_id)
+        )
+        session.recall_controls()
+        yield session
+
+
+class MissingGPU(DeviceError):
+    def __init__(self, gone: Testbed, substitute: str) -> None:
+        super().__init__(
+            f"{gone.device.label} is on record for this machine, but is missing or does not work; `tilewatch "
+            f"doctor` checks it. To measure on {substitute} instead, name that with --device. If the GPU is "
+            f"gone for good, run `tilewatch retire {shlex.quote(gone.device_label)} --why REASON`."
+        )
+        self.testbed = gone
+
+
+def refuse_substitute_for_gpu(session: Session) -> None:
+    """If a GPU that this machine's nightly measures is gone, whatever else works must not pass for it."""
+    project, chosen = session.project, session.testbed.device
+    own = on_this_machine(session.store().nightly_testbeds, project.settings.machine, platform.node())
+    gpus = [each for each in matching(own, project.device_selector) if each.device.listed_kind == "gpu"]
+    if all(each.device.label == chosen.label for each in gpus):
+        return
+    usable = {device.label for device in project.runner.devices()} if chosen.listed_kind == "gpu" else set()
+    # Text that names the chosen device in full names no other, even if it is part of another's name.
+    named = (project.device_selector or "").strip().casefold() == chosen.label.casefold()
+    if not named and (gone := next((each for each in gpus if each.device.label not in usable), None)):
+        raise MissingGPU(gone, chosen.label)

@@ -1,1 +1,0 @@
-"""The search for the fastest config of each layer."""

@@ -1,0 +1,1 @@
+"""What is timed: layers, their operands and right outputs, and the lists and models that they come from."""

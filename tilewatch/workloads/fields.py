@@ -1,0 +1,248 @@
+"""From the fields of one layer, as people spell them, to a `Layer`. Raises ValueError with the fix."""
+
+import re
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from functools import lru_cache
+from typing import Any
+
+from pydantic import ValidationError
+
+from tilewatch.model.errors import describe_invalid
+from tilewatch.workloads.layer import PROBE_PREFIX, Layer
+from tilewatch.workloads.model_layers import NoLayer
+
+FIELDS = tuple(Layer.model_fields)
+_SHORTHANDS = {
+    "padding": ("pad_top", "pad_bottom", "pad_left", "pad_right"),
+    "pad_height": ("pad_top", "pad_bottom"),
+    "pad_width": ("pad_left", "pad_right"),
+    "filter_size": ("filter_height", "filter_width"),
+}
+_OTHER_LABELS = {
+    "name": ("layer", "layer_name"),
+    "batch": ("batch_count", "batch_size"),
+    "dtype": ("data_type",),
+    "channels": ("in_channels", "input_channels"),
+    "filters": ("out_channels", "output_channels", "num_filters"),
+    "filter_size": ("kernel_size",),
+    "filter_height": ("kernel_height", "kernel_h", "kh"),
+    "filter_width": ("kernel_width", "kernel_w", "kw"),
+    "stride": ("strides",),
+    "stride_height": ("stride_h",),
+    "stride_width": ("stride_w",),
+    "dilation": ("dilations",),
+    "dilation_height": ("dilation_h",),
+    "dilation_width": ("dilation_w",),
+    "padding": ("pad",),
+    "pad_height": ("pad_h",),
+    "pad_width": ("pad_w",),
+    "groups": ("group",),
+    "transpose_a": ("trans_a", "ta"),
+    "transpose_b": ("trans_b", "tb"),
+}
+_REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
+_SPELLINGS = {
+    "op": {
+        "matmul": ("gemm", "batch_matmul", "bmm"),
+        "conv2d": ("conv", "convolution"),
+        "depthwise": ("dw", "dwconv", "depthwise_conv", "depthwise_conv2d"),
+        "add": ("residual_add",),
+    },
+    "dtype": {
+        "f32": ("fp32", "float32", "float", "torch.float32"),
+        "f16": ("fp16", "float16", "half", "torch.float16"),
+        "bf16": ("bfloat16", "torch.bfloat16"),
+        "i8": ("int8", "s8", "torch.int8"),
+    },
+}
+_FLAGS = ("transposed", "transpose_a", "transpose_b")
+_TRUTH = dict.fromkeys(("t", "true", "yes", "1", "1.0"), True) | dict.fromkeys(
+    ("n", "f", "false", "no", "0", "0.0"), False
+)
+_NO_NUMBER = ("", "-", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "nan", "null", "none")
+_WHOLE = re.compile(r"\+?([0-9]+)(?:[.,]0+)?")
+_SCIENTIFIC = re.compile(r"([0-9])[.,]([0-9]+)[eE]\+?([0-9]+)")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:[\s'\N{RIGHT SINGLE QUOTATION MARK}_][0-9]{3})+(?:[.,]0+)?")
+_GROUPED_BY_COMMAS = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.0+)?")
+_DECIMALS_OR_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+
+
+@lru_cache(maxsize=256)
+def plain(word: str) -> str:
+    """The same for `Filter Height`, `filterHeight` and `filter_height`."""
+    return re.sub(r"[\s_-]", "", word).lower()
+
+
+_FIELD_BY_PLAIN = {
+    plain(label): field
+    for field in (*FIELDS, *_SHORTHANDS)
+    for label in (field, *_OTHER_LABELS.get(field, ()))
+}
+_WORD_BY_PLAIN = {
+    field: {plain(spelling): word for word, others in words.items() for spelling in (word, *others)}
+    for field, words in _SPELLINGS.items()
+}
+
+
+def field_named(label: str) -> str | None:
+    """The field, or the shorthand for several, that a column's header stands for."""
+    return _FIELD_BY_PLAIN.get(plain(label))
+
+
+def is_field(label: str) -> bool:
+    return field_named(label) is not None
+
+
+def is_remark(label: str) -> bool:
+    return plain(label) in ("", *_REMARKS) or label.startswith("#")
+
+
+def parts_of(field: str) -> tuple[str, ...]:
+    """The fields that a shorthand such as `padding` sets, or else the field itself."""
+    return _SHORTHANDS.get(field, (field,))
+
+
+def fields_of(labels: Iterable[str], kind: str) -> list[str | None]:
+    """The field that each column or key names; None for one that is blank or holds remarks."""
+    fields: list[str | None] = []
+    for label in labels:
+        field = field_named(label)
+        # Passing over a label such as `layout` would time another layer than the one meant.
+        if not field and not is_remark(label):
+            near = get_close_matches(label.lower(), FIELDS, n=1, cutoff=0.75)
+            hint = f"did you mean {near[0]!r}?" if near else "it might change the layer."
+            raise ValueError(f"unknown {kind} {label[:60]!r}; {hint}")
+        if field and field in fields:
+            raise ValueError(f"the {kind} {field!r} appears twice; keep one.")
+        fields.append(field)
+    return fields
+
+
+def build_layer(values: Mapping[str, object], *, commas_group_digits: bool = False) -> Layer:
+    """Without a name, the layer is named after its shape."""
+    return layer_of(read_values(values, commas_group_digits=commas_group_digits))
+
+
+def read_values(values: Mapping[str, object], *, commas_group_digits: bool = False) -> dict[str, Any]:
+    """Words, flags and numbers as `Layer` has them, with shorthands spelt out and blanks left out."""
+    given: dict[str, Any] = {}
+    for field, value in values.items():
+        if (meant := _meant(field, value, commas_group_digits)) is None:
+            continue
+        for part in parts_of(field):
+            if given.setdefault(part, meant) != meant:
+                raise ValueError(f"{part} is given as both {given[part]} and {meant}; keep one")
+    return given
+
+
+def layer_of(values: Mapping[str, Any]) -> Layer:
+    """The layer of what `read_values` returned."""
+    given = dict(values)
+    channels = given.get("channels")
+    # Frameworks write a depthwise convolution as one with a group for each channel.
+    if given.get("op") == "conv2d" and given.get("groups") == given.get("filters") == channels != 1:
+        given["op"] = "depthwise" if channels else "conv2d"
+    if given.get("op") == "depthwise":
+        given = {
+            key: given[key] for key in given if key not in ("groups", "filters") or given[key] != channels
+        }
+    try:
+        layer = Layer.model_validate({"name": "unnamed", **given})
+    except ValidationError as error:
+        raise ValueError(describe_invalid(error)) from None
+    return layer if "name" in given else layer.model_copy(update={"name": shape_name(layer)})
+
+
+def shape_name(layer: Layer) -> str:
+    """Its key as one word, without what is usual: `conv2d_f32_56x56x64_f3x3x64_p1.1.1.1`."""
+    words = [word for word in layer.key.split() if word not in ("1x", "s1", "d1", "p0.0.0.0")]
+    return "_".join(word.removeprefix("1x") for word in words)
+
+
+def _meant(field: str, value: object, commas_group_digits: bool) -> object:
+    if value is None or value == "":
+        return None
+    if field in ("name", "network"):
+        if isinstance(value, str) and re.search(r"[\ud800-\udfff]", value):
+            raise ValueError(f"{field} holds half of a UTF-16 surrogate pair; remove it")
+        return value
+    if field in _SPELLINGS:
+        if word := _WORD_BY_PLAIN[field].get(plain(str(value))):
+            return word
+        # No nearest word: f64 or u8 is another type, not a slip.
+        raise NoLayer(f"unknown {field} {str(value)[:40]!r}; use one of {', '.join(_SPELLINGS[field])}")
+    if field in _FLAGS:
+        text = str(value).strip().lower()
+        if text not in (*_TRUTH, *_NO_NUMBER):
+            raise ValueError(f"{field} is {str(value)[:40]!r}; write T or N, or true or false")
+        return _TRUTH.get(text)
+    if isinstance(value, str):
+        return _whole_number(field, value.strip(), commas_group_digits)
+    if isinstance(value, bool):
+        raise ValueError(f"{field} is {str(value).lower()}; write a whole number")
+    return value
+
+
+def _whole_number(field: str, text: str, commas_group_digits: bool) -> int | None:
+    if text.lower() in _NO_NUMBER:
+        return None
+    if len(text) > 30:
+        raise ValueError(f"{field} is {text[:20]!r}..., which is too long; write a whole number")
+    if _GROUPED.fullmatch(text):
+        return int(re.sub(r"[.,]0+$|[^0-9]", "", text))
+    if commas_group_digits and _GROUPED_BY_COMMAS.fullmatch(text):
+        return int(text.partition(".")[0].replace(",", ""))
+    if _DECIMALS_OR_THOUSANDS.fullmatch(text):
+        raise ValueError(
+            f"{field} is {text!r}, whose mark could set off decimals or thousands; "
+            f"write digits only, such as {text[:-4]}{text[-3:]}"
+        )
+    if whole := _WHOLE.fullmatch(text):
+        return int(whole[1])
+    # With fewer digits than its exponent asks for, as in 1.28E+05, a spreadsheet may have rounded it.
+    if (power := _SCIENTIFIC.fullmatch(text)) and len(power[2]) >= int(power[3]):
+        digits, point = power[1] + power[2], int(power[3]) + 1
+        if not digits[point:].strip("0"):
+            return int(digits[:point])
+    raise ValueError(f"{field} is {text!r}; write a whole number in digits only")
+
+
+_SHAPE = re.compile(rf"(?:{PROBE_PREFIX})?(matmul|conv2d|depthwise|add)[ _](\w+?\d+)[ _]([\w .]+)")
+_WORDS = {
+    r"(\d+)x": ("batch",),
+    r"m(\d+)": ("m",),
+    r"n(\d+)": ("n",),
+    r"k(\d+)": ("k",),
+    r"(t)a": ("transpose_a",),
+    r"(t)b": ("transpose_b",),
+    r"(?:(\d+)x)?(\d+)x(\d+)x(\d+)": ("batch", "height", "width", "channels"),
+    r"f(\d+)x(\d+)(?:x(\d+))?": ("filter_height", "filter_width", "filters"),
+    r"s(\d+)(?:x(\d+))?": ("stride", "stride_width"),
+    r"d(\d+)(?:x(\d+))?": ("dilation", "dilation_width"),
+    r"p(\d+)": ("padding",),
+    r"p(\d+)\.(\d+)\.(\d+)\.(\d+)": ("pad_top", "pad_bottom", "pad_left", "pad_right"),
+    r"g(\d+)": ("groups",),
+    r"(t)ransposed(?:(\d+)\.(\d+))?": ("transposed", "output_pad_height", "output_pad_width"),
+}
+
+
+def is_shape(text: str) -> bool:
+    return _SHAPE.fullmatch(text) is not None
+
+
+def layer_from_shape(text: str) -> Layer:
+    """From `matmul f32 m64 n128 k256` or `conv2d_i8_56x56x64_f3x3x64_p1`. Raises ValueError with the fix."""
+    if not (shape := _SHAPE.fullmatch(text)):
+        raise ValueError("write a shape like 'matmul f32 m64 n128 k256'")
+    values: dict[str, object] = {"name": text, "op": shape[1], "dtype": shape[2]}
+    for word in shape[3].replace("_", " ").split():
+        pattern = next((pattern for pattern in _WORDS if re.fullmatch(pattern, word)), None)
+        if not pattern or not (found := re.fullmatch(pattern, word)):
+            raise ValueError(
+                f"{word[:40]!r} is no part of a shape such as 'conv2d f32 56x56x64 f3x3x64 s2 p1'"
+            )
+        for field, value in zip(_WORDS[pattern], found.groups(), strict=True):
+            if value and values.setdefault(field, value) != value:
+                raise ValueError(f"it gives {field} twice; keep one")
+    return build_layer(values)

@@ -1,0 +1,76 @@
+"""What reading a model or a list gives: its layers, and the work that is not among them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from math import prod
+from typing import Any
+
+from tilewatch.workloads.layer import Layer
+
+ROW = "row"  # the `op` of what was skipped in a list
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A node of a model, or a row of a published list. `macs` is None where its work is unknown."""
+
+    node: str
+    op: str
+    reason: str
+    macs: int | None = 0
+
+    def to_json(self) -> dict[str, Any]:
+        work = {} if self.macs == 0 else {"macs": self.macs}
+        return {"node": self.node, "op": self.op, "reason": self.reason, **work}
+
+
+class NoLayer(ValueError):
+    """Valid work that no `Layer` describes. The message is the reason."""
+
+    def __init__(self, reason: str, macs: int | None = None) -> None:
+        super().__init__(reason)
+        self.macs = macs
+
+
+@dataclass(frozen=True)
+class ModelLayers:
+    layers: tuple[Layer, ...]
+    skipped: tuple[Skipped, ...] = ()
+    # What the reader assumed, or could not keep.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def left_out_share(self) -> float | None:
+        """The skipped part of all multiply-accumulates, or None if that is unknown."""
+        if any(node.macs is None for node in self.skipped):
+            return None
+        left_out = sum(node.macs or 0 for node in self.skipped)
+        return left_out / (left_out + sum(layer.count * layer.macs for layer in self.layers) or 1)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "layers": [layer.to_json() for layer in self.layers],
+            "skipped": [node.to_json() for node in self.skipped],
+            "left_out_share": self.left_out_share,
+            "notes": list(self.notes),
+        }
+
+
+def matmul_fields(
+    left: Sequence[int], right: Sequence[int], transpose_a: bool = False, transpose_b: bool = False
+) -> dict[str, Any]:
+    """The shapes are those after any transposition, and broadcast as in NumPy."""
+    *left_batch, m, k = left if len(left) > 1 else (1, *left)
+    *right_batch, right_k, n = right if len(right) > 1 else (*right, 1)
+    pairs = list(zip_longest(reversed(left_batch), reversed(right_batch), fillvalue=1))
+    if k != right_k or any(a != b and min(a, b) != 1 for a, b in pairs):
+        raise ValueError(f"its operands {tuple(left)} and {tuple(right)} do not fit each other")
+    batch = prod(map(max, pairs))
+    if prod(right_batch) == 1 and not transpose_a:
+        # Every row meets the same matrix, so a runtime launches one tall product.
+        batch, m = 1, batch * m
+    flags = {"transpose_a": transpose_a, "transpose_b": transpose_b}
+    return {"op": "matmul", "batch": batch, "m": m, "n": n, "k": k} | {
+        flag: True for flag in flags if flags[flag]
+    }

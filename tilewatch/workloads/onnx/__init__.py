@@ -1,0 +1,1 @@
+"""Reads the layers of an ONNX model."""

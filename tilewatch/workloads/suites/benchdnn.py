@@ -1,0 +1,235 @@
+"""Batch files of oneDNN's benchdnn: problem descriptors, and the options that stand between them."""
+
+import csv
+import re
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from tilewatch.workloads.fields import read_values
+from tilewatch.workloads.model_layers import ModelLayers, NoLayer, matmul_fields
+from tilewatch.workloads.suites.listing import Entry, ListOptions, Row, collect, padding_after
+from tilewatch.workloads.suites.published import NO_DTYPE
+
+_SIZE = r"(g|mb|[io]c|[ioksdp][dhw])(\d{1,10})"
+_NAME = r"""(?:_?n"?(?P<name>.*?)(?:\*(?P<count>\d{1,9}))?"?)?"""
+_CONVOLUTION = re.compile(rf"(?P<sizes>(?:{_SIZE}_*){{2,}}){_NAME}")
+_MATMUL = re.compile(rf"(?P<sizes>\d{{1,10}}(?:x\d{{1,10}})+(?::\d{{1,10}}(?:x\d{{1,10}})+){{1,2}}){_NAME}")
+_DRIVERS = ("conv", "deconv", "matmul", "ip")
+_READ_OPTIONS = ("dt", "cfg", "dir", "mb", "stag", "wtag")
+# How benchdnn runs a problem, and what it fuses into it.
+_OTHER_OPTIONS = re.compile(
+    r"attr-.*|bia[-_].*|dtag|alg|engine|mode.*|(skip-)?impl|runtime_dims_masks|allow-.*|check-ref-impl"
+)
+_DEFAULT_BATCH = 2
+_MAX_FILES = 500
+_MAX_FILE_BYTES = 4 * 2**20
+
+
+def is_benchdnn(text: str) -> bool:
+    """Whether a line near the start holds nothing but descriptors and options."""
+    lines = filter(None, map(_words, text[: 2**16].splitlines()))
+    return any(all(re.match("--[a-z]", word) or _descriptor(word) for word in words) for words in lines)
+
+
+def read_benchdnn(text: str, path: Path, options: ListOptions) -> ModelLayers:
+    if options.columns:
+        raise ValueError("a benchdnn file has no columns; leave --column out")
+    # The descriptors of a deconvolution look like any others. benchdnn keeps them in a folder of that name.
+    is_deconv = "deconv" in path.name or path.resolve().parent.name == "deconv"
+    state = {"driver": "deconv"} if is_deconv else {}
+    return collect(_entries(text, path, "", state, options, []), published=True)
+
+
+def _words(line: str) -> list[str]:
+    line = line.strip().rstrip(",;")
+    if line.startswith('"'):  # as a spreadsheet saves a cell that holds quotes
+        line = next(csv.reader([line[: csv.field_size_limit()]]))[0]
+    words = re.findall(r'(?:"[^"]*"|\S)+', line)
+    comment = next((index for index, word in enumerate(words) if word.startswith("#")), None)
+    return [word for word in words[:comment] if word != "\\"]
+
+
+def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
+    """A line that ends in a backslash goes on in the next."""
+    lines = enumerate(text.splitlines(), 1)
+    for number, line in lines:
+        while line.rstrip().endswith("\\") and not line.lstrip().startswith("#"):
+            line = line.rstrip()[:-1] + next(lines, (0, ""))[1].lstrip()
+        yield number, line
+
+
+def _descriptor(word: str) -> re.Match[str] | None:
+    return _MATMUL.fullmatch(word) or _CONVOLUTION.fullmatch(word)
+
+
+def _entries(
+    text: str, path: Path, prefix: str, state: dict[str, str], options: ListOptions, opened: list[Path]
+) -> Iterator[Entry]:
+    """`state` holds the options in force, which outlast the file that set them."""
+    has_begun = False
+    for number, line in _joined_lines(text):
+        place, words = f"{prefix}line {number}", _words(line)
+        if not has_begun and not any(
+            word.startswith("--") or re.search(r"\d[a-z]+\d", word) for word in words
+        ):
+            continue  # a title
+        has_begun = True
+        for word in words:
+            option, _, value = word.removeprefix("--").partition("=")
+            if not word.startswith("--"):
+                names = [name for name in state if name in _READ_OPTIONS]
+                for values in product(*(state[name].split(",") for name in names)):
+                    chosen = state | dict(zip(names, values, strict=True))
+                    yield place, partial(_row, word, chosen, options)
+            elif option == "batch":
+                included = path.parent / value
+                yield from _entries(
+                    _read(included, place, opened), included, f"{value} ", state, options, opened
+                )
+            elif option == "reset":
+                for name in set(state) - {"driver"}:
+                    del state[name]
+            elif option in _DRIVERS:
+                state["driver"] = option
+            elif options.names(option) or _OTHER_OPTIONS.fullmatch(option):
+                continue
+            elif option in _READ_OPTIONS:
+                state[option] = value
+            else:
+                raise ValueError(
+                    f"{place}: unknown option --{option[:40]}; it might change the layer. "
+                    f"If not, add --ignore {option[:40]} to `tilewatch layers`"
+                )
+
+
+def _read(path: Path, place: str, opened: list[Path]) -> str:
+    opened.append(path)
+    if len(opened) > _MAX_FILES:
+        raise ValueError(f"{place}: --batch is followed more than {_MAX_FILES} times; look for a loop")
+    if not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES:
+        raise ValueError(f"{place}: --batch needs {path}, a file of at most 4 MiB; put it there")
+    return path.read_text(encoding="utf-8-sig")
+
+
+def _row(word: str, state: Mapping[str, str], options: ListOptions) -> Row:
+    if not (found := _descriptor(word)):
+        raise ValueError(
+            f"{word[:60]!r} is no descriptor; write one like mb1ic3ih224oc64kh7sh2ph3 or 128x768:768x3072"
+        )
+    row = Row({}, options.values)
+    row.values |= read_values({"name": found["name"], "count": found["count"], "dtype": _dtype(state)})
+    row.assume(NO_DTYPE, dtype="f32")
+    if state.get("dir", "").upper().startswith("BWD"):
+        raise NoLayer("no kernel for a backward pass")
+    if found.re is _MATMUL:
+        row.values |= _matmul(found["sizes"], state)
+        return row
+    sizes = {key: int(size) for key, size in re.findall(_SIZE, found["sizes"])}
+    sizes = {key: size for key, size in sizes.items() if key != "mb" or not options.names(key)}
+    if batch := read_values({"mb": state.get("mb")}).get("mb") or sizes.get("mb"):
+        row.values["batch"] = batch
+    row.assume("Where a descriptor has no mb, the batch is 2, as in benchdnn.", batch=_DEFAULT_BATCH)
+    if "ic" not in sizes or "oc" not in sizes:
+        raise ValueError(f"{word[:60]!r} needs both ic and oc")
+    if set(sizes) <= {"mb", "ic", "oc", "id", "ih", "iw"} and state.get("driver", "ip") == "ip":
+        row.values |= _inner_product(sizes, row.get("batch")) | {"batch": 1}
+        row.notes.append("Descriptors without a kernel size are read as inner products.")
+        return row
+    if state.get("driver") == "deconv":
+        row.assume(
+            "The descriptors are read as deconvolutions. If not, add --set transposed=no.", transposed=True
+        )
+    row.values |= _convolution(sizes, bool(row.get("transposed")), row.get("batch") * row.get("count", 1))
+    return row
+
+
+def _dtype(state: Mapping[str, str]) -> str | None:
+    operands = (
+        re.findall(r"[^:]+", state["dt"]) if "dt" in state else re.findall(r"[a-z]+\d+", state.get("cfg", ""))
+    )
+    # As in models, 8-bit operands are i8, signed or not.
+    types = sorted({"s8" if name == "u8" else name for name in operands[:2]})
+    if len(types) > 1:
+        raise NoLayer(f"no kernel for operands of two types, {' and '.join(types)[:40]}")
+    return next(iter(types), None)
+
+
+def _matmul(sizes: str, state: Mapping[str, str]) -> dict[str, Any]:
+    left, right, *_ = ([int(extent) for extent in operand.split("x")] for operand in sizes.split(":"))
+    if 0 in (*left, *right):
+        raise NoLayer("an operand is empty", 0)
+    usual = "abcdefghijkl"[: len(left)]
+    swapped = usual[:-2] + usual[:-3:-1]
+    tags = [state.get(option) or "any" for option in ("stag", "wtag")]
+    if others := [tag for tag in tags if tag not in ("any", "abx", usual, swapped)]:
+        raise NoLayer(f"no kernel for the layout {others[0][:40]!r}")
+    return matmul_fields(left, right, *(tag == swapped for tag in tags))
+
+
+def _inner_product(sizes: Mapping[str, int], batch: int) -> dict[str, Any]:
+    return {
+        "op": "matmul",
+        "m": batch,
+        "n": sizes["oc"],
+        "k": sizes["ic"] * prod(a.get("i", 1) for a in _axes(sizes)),
+    }
+
+
+def _axes(sizes: Mapping[str, int]) -> list[dict[str, int]]:
+    """The sizes along the depth, height and width. An axis that is left out repeats the one before it."""
+    axes: list[dict[str, int]] = []
+    for letter in "dhw":
+        given = {key[0]: size for key, size in sizes.items() if key[1:] == letter}
+        axes.append(given if "i" in given or "k" in given or not axes else axes[-1])
+    return axes
+
+
+def _convolution(sizes: Mapping[str, int], transposed: bool, uses: int) -> dict[str, Any]:
+    axes = [_completed(axis or {"i": 1, "k": 1}, transposed) for axis in _axes(sizes)]
+    groups = sizes.get("g") or 1
+    if axes[0]["i"] * axes[0]["k"] * axes[0]["o"] > 1:
+        pixels = prod(axis["i" if transposed else "o"] * axis["k"] for axis in axes)
+        raise NoLayer(
+            "no kernel for a convolution over 3 axes", uses * pixels * sizes["ic"] * sizes["oc"] // groups
+        )
+    fields = {"op": "conv2d", "channels": sizes["ic"], "filters": sizes["oc"], "groups": groups}
+    for axis, name, sides in zip(
+        axes[1:], ("height", "width"), (("top", "bottom"), ("left", "right")), strict=True
+    ):
+        if axis["p"] < 0:
+            raise NoLayer("no kernel for a convolution that reads only part of its input")
+        if transposed:
+            after = (axis["i"] - 1) * axis["s"] + axis["window"] - axis["p"] - axis["o"]
+            fields[f"output_pad_{name}"] = max(-after, 0)
+        else:
+            after = padding_after(axis["i"], axis["o"], axis["window"], axis["s"], axis["p"])
+        fields |= {name: axis["i"], f"filter_{name}": axis["k"], f"stride_{name}": axis["s"]}
+        fields |= {
+            f"dilation_{name}": axis["d"] + 1,
+            f"pad_{sides[0]}": axis["p"],
+            f"pad_{sides[1]}": max(after, 0),
+        }
+    return fields
+
+
+def _completed(given: Mapping[str, int], transposed: bool) -> dict[str, int]:
+    """With the output size or the padding that benchdnn would deduce. Its dilation counts from 0."""
+    axis = {"s": 1, "d": 0, **given}
+    if not all(axis.get(key) for key in "iks"):
+        raise ValueError(
+            "each axis needs an input size, a kernel size and a stride of at least 1, as in ih56kh3"
+        )
+    inputs, stride, window = axis["i"], axis["s"], (axis["k"] - 1) * (axis["d"] + 1) + 1
+    if not axis.get("o"):
+        padding = 2 * axis.setdefault("p", 0)
+        axis["o"] = (
+            (inputs - 1) * stride + window - padding
+            if transposed
+            else (inputs + padding - window) // stride + 1
+        )
+    narrow, wide = (inputs, axis["o"]) if transposed else (axis["o"], inputs)
+    return {"p": int(((narrow - 1) * stride + window - wide) / 2), **axis, "window": window}

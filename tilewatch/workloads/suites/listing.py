@@ -1,0 +1,198 @@
+"""From the rows of any list to its layers: supplied fields, names, repeats, and rows that are left out."""
+
+import shlex
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from itertools import islice
+from typing import Any, Self
+
+from tilewatch.model.errors import TilewatchError, suggestion
+from tilewatch.workloads.fields import FIELDS, field_named, is_remark, layer_of, parts_of, plain, read_values
+from tilewatch.workloads.layer import REQUIRED_FIELDS, Layer
+from tilewatch.workloads.model_layers import ROW, ModelLayers, NoLayer, Skipped
+
+
+@dataclass(frozen=True)
+class ListOptions:
+    values: Mapping[str, Any] = field(default_factory=dict)  # by field, for rows that lack it
+    columns: Mapping[str, str] = field(default_factory=dict)  # headers, by the field that each holds
+    ignored: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, values: Mapping[str, object], columns: Mapping[str, str], ignored: Iterable[str]) -> Self:
+        """From fields and values in any usual spelling."""
+        try:
+            read = read_values(_by_field(values, "--set"))
+        except ValueError as error:
+            raise TilewatchError(f"--set: {error}") from None
+        return cls(read, _by_field(columns, "--column"), tuple(ignored))
+
+    def __bool__(self) -> bool:
+        return bool(self.values or self.columns or self.ignored)
+
+    def names(self, label: str) -> bool:
+        return plain(label) in map(plain, (*self.columns.values(), *self.ignored))
+
+    def check_headers(self, labels: Collection[str]) -> None:
+        known = set(map(plain, labels))
+        for header in (*self.columns.values(), *self.ignored):
+            if plain(header) not in known:
+                raise ValueError(f"the file has no column {header[:60]!r}; {suggestion(header, labels)}")
+
+    def that_would_load(self, labels: Sequence[str], present: Iterable[str], implied: Iterable[str]) -> str:
+        """These options, and those that would settle the `labels` not yet read, as a command line.
+
+        The `implied` fields need no column, but may have one.
+        """
+        have = {part for name in (*present, *self.values) for part in parts_of(name)}
+        unknown = []
+        for label in labels:
+            if (name := field_named(label)) and name not in have:
+                have.update(parts_of(name))
+            elif not is_remark(label):
+                unknown.append(label)
+        columns = dict(self.columns)
+        for label in tuple(unknown):
+            if near := get_close_matches(label.lower(), set(FIELDS) - have, n=1, cutoff=0.75):
+                columns[near[0]] = label
+                have.add(near[0])
+                unknown.remove(label)
+        have.update(implied)
+        op = self.values.get("op") or _likely_op(have)
+        if "op" in self.values or "op" not in have:
+            columns |= {name: "HEADER" for name in REQUIRED_FIELDS[op] if name not in have}
+        guesses = {name: word for name, word in {"op": op, "dtype": "f32"}.items() if name not in have}
+        return shlex.join(
+            [
+                *(word for pair in {**self.values, **guesses}.items() for word in _option("--set", *pair)),
+                *(word for pair in columns.items() for word in _option("--column", *pair)),
+                *(word for label in (*self.ignored, *unknown) for word in ("--ignore", label)),
+            ]
+        )
+
+
+def _by_field(given: Mapping[str, Any], option: str) -> dict[str, Any]:
+    for label in given:
+        if not field_named(label):
+            raise TilewatchError(
+                f"{option} names the unknown field {label[:60]!r}; {suggestion(label, FIELDS)}"
+            )
+    return {field_named(label) or label: value for label, value in given.items()}
+
+
+def _likely_op(fields: Collection[str]) -> Any:
+    if "filters" in fields:
+        return "conv2d"
+    return "depthwise" if "filter_height" in fields else "add" if "height" in fields else "matmul"
+
+
+def _option(flag: str, name: str, value: object) -> tuple[str, str]:
+    return flag, f"{name}={value}"
+
+
+MAX_LAYERS = 50_000
+
+
+@dataclass
+class Row:
+    """The fields of one layer as its file gives them, while a reader works on them."""
+
+    values: dict[str, Any]
+    supplied: Mapping[str, Any]  # by --set
+    notes: list[str] = field(default_factory=list)
+    # Whether the file lists the layer once for each kernel that ran it, so that repeats are not uses.
+    is_measurement: bool = False
+
+    def assume(self, note: str, **values: object) -> None:
+        """Fills fields that neither the file nor --set gives, and tells the user."""
+        if lacking := [name for name in values if name not in self.values and name not in self.supplied]:
+            self.values |= {name: values[name] for name in lacking}
+            self.notes.append(note)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.values.get(name, self.supplied.get(name, default))
+
+    def need(self, name: str) -> int:
+        if not isinstance(value := self.get(name), int) or value < 1:
+            raise ValueError(f"the row needs {name}, a whole number of at least 1")
+        return value
+
+
+# Where a row stands in its file, and how to read it once the file is known to be within the limit.
+Entry = tuple[str, Callable[[], Row]]
+
+
+def collect(entries: Iterable[Entry], *, published: bool) -> ModelLayers:
+    """A published list is not the user's to mend: its names may repeat, and some rows may have no kernel."""
+    listed = list(islice(entries, MAX_LAYERS + 1))
+    if not listed:
+        raise ValueError("the file has no layers; add at least one")
+    if len(listed) > MAX_LAYERS:
+        raise ValueError(f"the file passes the limit of {MAX_LAYERS:,} layers; split it")
+    rows, skipped = [], []
+    for place, read in listed:
+        try:
+            row = read()
+            rows.append((place, row, layer_of({**row.supplied, **row.values})))
+        except ValueError as error:
+            if not (published and isinstance(error, NoLayer)):
+                raise ValueError(f"{place}: {error}") from None
+            skipped.append(Skipped(place, ROW, str(error), error.macs))
+    if not rows:
+        raise ValueError(f"no row can be timed; {skipped[0].node}: {skipped[0].reason}")
+    _check_supplied([row for _, row, _ in rows])
+    if not published:
+        _check_names((place, layer.name) for place, row, layer in rows if row.get("name"))
+    notes = dict.fromkeys(note for _, row, _ in rows for note in row.notes)
+    return ModelLayers(_merged((row, layer) for _, row, layer in rows), tuple(skipped), tuple(notes))
+
+
+def _check_supplied(rows: list[Row]) -> None:
+    for name, value in rows[0].supplied.items():
+        if all(name in row.values for row in rows) and any(row.values[name] != value for row in rows):
+            raise ValueError(
+                f"--set supplies what a file lacks, and every row has its own {name}; "
+                "to replace it, also drop its column with --ignore HEADER"
+            )
+
+
+def _check_names(names: Iterable[tuple[str, str]]) -> None:
+    places: dict[str, str] = {}
+    for place, name in names:
+        if places.setdefault(name, place) != place:
+            raise ValueError(f"{place}: duplicate name {name!r}, as in {places[name]}; rename one")
+
+
+def _merged(rows: Iterable[tuple[Row, Layer]]) -> tuple[Layer, ...]:
+    """Repeats of a layer add to its count. Other layers of the same name get a number."""
+    layers: dict[tuple[str, str, str], Layer] = {}
+    for row, layer in rows:
+        first = layers.setdefault(identity := (layer.name, layer.network, layer.key), layer)
+        if first is not layer and not row.is_measurement:
+            layers[identity] = layer_of(first.to_json() | {"count": first.count + layer.count})
+    return with_unique_names(layers.values())
+
+
+def with_unique_names(layers: Iterable[Layer]) -> tuple[Layer, ...]:
+    layers = list(layers)
+    taken, seen = {layer.name for layer in layers}, Counter[str]()
+    for position, layer in enumerate(layers):
+        seen[name := layer.name] += 1
+        if seen[name] > 1:
+            while (numbered := f"{name[:480]}#{seen[name]}") in taken:
+                seen[name] += 1
+            taken.add(numbered)
+            layers[position] = layer_of(layer.to_json() | {"name": numbered})
+    return tuple(layers)
+
+
+def padding_after(inputs: int, outputs: int, window: int, stride: int, before: int) -> int:
+    """The padding after an axis that gives it `outputs` positions: as much as `before`, if that does."""
+    if (inputs + 2 * before - window) // stride + 1 == outputs:
+        return before
+    after = (outputs - 1) * stride + window - inputs - before
+    if after <= -stride:
+        raise NoLayer("no kernel for a convolution that reads only part of its input")
+    return max(after, 0)
