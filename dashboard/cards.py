@@ -11,13 +11,14 @@ from dashboard.view import View
 from tilewatch.analysis import wording
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.networks import NetworkEffect
+from tilewatch.store.device_record import effects_on
 
 _NETWORKS_SHOWN = 4
 
 
 def network_effects(view: View, commit: str) -> tuple[list[NetworkEffect], int]:
     """Worst first, and how many the filters hide. A network's time is always that of all its layers."""
-    effects = view.store.effects(view.catalog.by_commit.get(commit, []))
+    effects = effects_on(view.store.devices, view.catalog.by_commit.get(commit, []))
     shown = [e for e in effects if view.admits_network(e.device, e.scope, e.network)]
     return sorted(shown, key=lambda effect: -effect.time_ratio), len(effects) - len(shown)
 

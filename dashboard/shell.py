@@ -2,12 +2,14 @@
 
 import contextlib
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import streamlit as st
 from streamlit.navigation.page import StreamlitPage
 
 from dashboard import parts, url
+from dashboard.catalog import Catalog
 from dashboard.commands import show_commands
 from dashboard.markup import Html, note, separated, show, tag
 from dashboard.source import Source, edits_allowed
@@ -48,18 +50,17 @@ def show_dashboard() -> None:
         source = Source.now()
         if source.is_plain_asv:
             _show_plain_asv(source)
-        elif source.catalog().shown_commits:
-            _show_records(source, pages, page)
+        elif (catalog := source.catalog()).shown_commits:
+            _show_records(catalog, pages, page)
         else:
-            _warn(source.catalog().store.warnings)
+            _warn(catalog.store.warnings)
             _show_empty(source)
     except TilewatchError as error:
         st.error(markdown_text(str(error)), icon=":material/error:")
     _poll(source, time.time())
 
 
-def _show_records(source: Source, pages: list[StreamlitPage], page: StreamlitPage) -> None:
-    catalog = source.catalog()
+def _show_records(catalog: Catalog, pages: list[StreamlitPage], page: StreamlitPage) -> None:
     filters = url.read_filters(catalog.filter_options)
     view = View(catalog, filters, editable=edits_allowed())
     with st.sidebar:
@@ -126,7 +127,7 @@ def _show_empty(source: Source) -> None:
     st.markdown("`--results DIR` shows results from elsewhere.")
 
 
-def _warn(warnings: list[str]) -> None:
+def _warn(warnings: Sequence[str]) -> None:
     for warning in warnings[:_WARNINGS_SHOWN]:
         st.warning(markdown_text(warning), icon=":material/warning:")
     if others := warnings[_WARNINGS_SHOWN:]:

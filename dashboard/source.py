@@ -13,7 +13,6 @@ from tilewatch.store.asv.format import result_paths
 from tilewatch.store.asv.nearby_git import NearbyGit
 from tilewatch.store.evidence_files import evidence_files
 from tilewatch.store.folders import Folders
-from tilewatch.store.latest import latest_store, records_stamp, stamp
 
 
 @dataclass(frozen=True)
@@ -22,25 +21,24 @@ class Source:
 
     root: Path
     folders: Folders
-    records: int
-    acceptances: int
+    stamp: location.Stamp
 
     @classmethod
     def now(cls) -> "Source":
         results = os.environ.get(location.RESULTS_VARIABLE)
         root = Path(os.environ.get(location.ROOT_VARIABLE) or Path.cwd())
         folders = location.locate(root, Path(results) if results else None)
-        return cls(root, folders, records_stamp(folders), stamp([folders.acceptances]))
+        return cls(root, folders, location.Stamp.of(folders))
 
     @property
     def is_plain_asv(self) -> bool:
         return any(result_paths(self.folders.results)) and not evidence_files(self.folders.evidence)
 
     def catalog(self) -> Catalog:
-        return _catalog(self.root, self.folders, self.records, self.acceptances)
+        return _catalog(self.root, self.folders, self.stamp)
 
     def asv_folder(self) -> AsvFolder:
-        return _asv_folder(self.root, self.folders.results, self.records)
+        return _asv_folder(self.root, self.folders.results, self.stamp.records)
 
 
 def edits_allowed() -> bool:
@@ -50,10 +48,8 @@ def edits_allowed() -> bool:
 
 
 @st.cache_resource(max_entries=1, show_spinner="Reading the records")
-def _catalog(root: Path, folders: Folders, records: int, acceptances: int) -> Catalog:
-    store = latest_store(folders, records)
-    store.reread_acceptances()
-    return Catalog(store, NearbyGit(root, folders.results))
+def _catalog(root: Path, folders: Folders, stamp: location.Stamp) -> Catalog:
+    return Catalog(location.latest_store(folders, stamp), NearbyGit(root, folders.results))
 
 
 @st.cache_resource(max_entries=1, show_spinner="Reading the results")

@@ -1,6 +1,6 @@
 """One device's measurements, indexed by kernel."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from statistics import median
@@ -36,16 +36,17 @@ class Evidence:
         self._programs = {} if programs is None else programs
         self.threshold = threshold
         self.timings: dict[str, dict[str, list[Timing]]] = defaultdict(dict)  # by layer, then program
-        self.trials: dict[tuple[str, str], dict[str, Trial]] = defaultdict(
-            dict
-        )  # by testbed and layer, then program
+        # By testbed and layer, then program.
+        self.trials: dict[tuple[str, str], dict[str, Trial]] = defaultdict(dict)
         self.best: dict[tuple[str, str, str], Best] = {}  # by testbed, target and layer
+        self.additions: Counter[str] = Counter()  # by layer
         self._paired_runs: dict[str, dict[tuple[str, str], list[PairedRun]]] = defaultdict(dict)
         self._records: dict[str, dict[str, _TrackRecord]] = defaultdict(dict)  # by layer, then program
         self._causes: dict[tuple[str, str, str], Cause] = {}
         self._judgements: dict[tuple[str, str, str], list[Judgement]] = {}
 
     def add(self, item: Measurement) -> None:
+        self.additions[item.layer] += 1
         match item:
             case Timing():
                 self.timings[item.layer].setdefault(item.program, []).append(item)
@@ -69,6 +70,7 @@ class Evidence:
 
     def add_success(self, item: Timing | PairedRun) -> None:
         """Notes only that its kernels gave the right output, and not how long they took."""
+        self.additions[item.layer] += 1
         for program in (item.program,) if isinstance(item, Timing) else (item.before, item.after):
             record = self._record(item.layer, program)
             record.successes.add((item.testbed, item.run_number))
@@ -92,9 +94,8 @@ class Evidence:
 
     def failure(self, layer: str, program: str) -> Fault | None:
         """Its `fault`, or else what went wrong when it was last tried, although it has run before."""
-        return self.fault(layer, program) or next(
-            reversed(self._failures_since_success(layer, program)), None
-        )
+        latest = next(reversed(self._failures_since_success(layer, program)), None)
+        return self.fault(layer, program) or latest
 
     def nightly_failure(self, layer: str, program: str) -> Fault | None:
         """Like `failure`, but what went wrong in another command leaves the nightly's answer alone."""

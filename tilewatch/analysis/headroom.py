@@ -118,8 +118,9 @@ def _not_shown_faster(levels: Levels, layer: Layer, chosen: str, winner: str) ->
     """Rivals that were paired with the choice. As in `tune`, a lead that may be noise is none."""
     for judgement in levels.evidence.judgements_on(levels.testbed, layer.key):
         taken, estimate = judgement.paired_runs[0], judgement.estimate
-        if {taken.before, taken.after} == {chosen, winner} and not estimate.interval:
-            continue  # the first release confirmed its winners with too few processes for an interval
+        of_winner = {taken.before, taken.after} == {chosen, winner}
+        if of_winner and taken.sampling_version == 1 and not estimate.interval:
+            continue  # that version confirmed its winners with too few processes for an interval
         if taken.before == chosen and estimate.high >= 1:
             yield taken.after
         elif taken.after == chosen and estimate.low <= 1:

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from tilewatch.analysis.changes import Change, Step, changes_in, mainline_readings, mainline_steps
 from tilewatch.analysis.evidence import Evidence
@@ -31,7 +32,7 @@ class Handover(NamedTuple):
 
 @dataclass(eq=False)
 class DeviceHistory:
-    """Once it is in use, only `evidence` and `rechecks` may grow, and only the decisions be replaced."""
+    """Once it is in use, nothing changes but `evidence` and `rechecks`, which may grow."""
 
     testbed: Testbed  # the newest
     commits: Mapping[str, Commit]
@@ -60,6 +61,12 @@ class DeviceHistory:
     @property
     def device(self) -> str:
         return self.testbed.device_label
+
+    def with_decisions(self, acceptances: Sequence[Acceptance], retirements: Sequence[Retirement]) -> Self:
+        """It shares what was worked out so far, since none of that depends on a decision."""
+        decided = copy(self)
+        decided.acceptances, decided.retirements = acceptances, retirements
+        return decided
 
     @cached_property
     def lineage(self) -> Lineage:

@@ -1,8 +1,10 @@
 """Derives a device's findings. They are never stored, so copied and resumed records give the same ones."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 from tilewatch.analysis.accepted import with_acceptances
 from tilewatch.analysis.baselines import Walk, follow, is_walked
@@ -13,8 +15,17 @@ from tilewatch.analysis.finding import FAILING, Baseline, Finding, Status
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.line import Line
 from tilewatch.analysis.verdicts import Question, confirm_blame, finding_for, merged, questions_about
-from tilewatch.model.acceptance import Acceptance
+from tilewatch.model.acceptance import Acceptance, Retirement
 from tilewatch.programs.choices import THE_COMMAND, Series, Timeline
+
+
+class _Basis(NamedTuple):
+    """All that can change the review of one series while its history is in use."""
+
+    measurements: int
+    rechecks: int
+    acceptances: Sequence[Acceptance]
+    retirements: Sequence[Retirement]
 
 
 @dataclass(frozen=True)
@@ -29,12 +40,13 @@ class SeriesReview:
 class Review:
     series: Mapping[Series, SeriesReview]
     findings: list[Finding]  # newest commit first
+    bases: Mapping[Series, _Basis]
 
     @property
     def questions(self) -> list[Question]:
         return merged(question for each in self.series.values() for question in each.questions)
 
-    @property
+    @cached_property
     def baselines(self) -> dict[Series, Baseline]:
         return {series: each.baseline for series, each in self.series.items() if each.baseline}
 
@@ -43,8 +55,8 @@ class Review:
         return [loss for each in self.series.values() for loss in each.outside_losses]
 
 
-def review(history: DeviceHistory, earlier: Review | None = None, stale: Set[Series] = frozenset()) -> Review:
-    """With an `earlier` review of the same measurements, only the shapes in `stale` are followed again."""
+def review(history: DeviceHistory, earlier: Review | None = None) -> Review:
+    """With an `earlier` review of this history, only the series with news since then are followed again."""
     entries: dict[Series, list[Acceptance]] = defaultdict(list)
     for entry in history.acceptances:
         if entry.device in ("", history.device):
@@ -57,13 +69,16 @@ def review(history: DeviceHistory, earlier: Review | None = None, stale: Set[Ser
     )
     failures = (_finished(history, each) for each in _command_failures(history, entries[THE_COMMAND]))
     done = {THE_COMMAND: SeriesReview([*failures])}
+    bases = {}
     for series, timeline in history.owners.items():
-        shape = Series(series.target, timeline.scope.shape(series.layer).shape)
-        unchanged = earlier.series[series] if earlier and shape not in stale else None
-        done[series] = unchanged or _review_series(history, series, entries[shape], family)
+        own = entries[Series(series.target, timeline.scope.shape(series.layer).shape)]
+        measurements, rechecks = history.evidence.additions[series.layer], history.rechecks.get(series, ())
+        bases[series] = _Basis(measurements, len(rechecks), own, history.retirements)
+        unchanged = earlier.series[series] if earlier and earlier.bases[series] == bases[series] else None
+        done[series] = unchanged or _review_series(history, series, own, family)
     order = history.lineage.order
     findings = (finding for each in done.values() for finding in each.findings)
-    return Review(done, sorted(findings, key=lambda f: (-order.get(f.commit, -1), f.commit, f.series)))
+    return Review(done, sorted(findings, key=lambda f: (-order.get(f.commit, -1), f.commit, f.series)), bases)
 
 
 def _review_series(

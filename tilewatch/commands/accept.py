@@ -8,7 +8,7 @@ from tilewatch.model.acceptance import Acceptance
 from tilewatch.model.commit import short
 from tilewatch.model.errors import TilewatchError
 from tilewatch.store import acceptances
-from tilewatch.store.accepting import entry_for
+from tilewatch.store.accepting import entries_for_format_1, entry_for
 from tilewatch.store.store import Store
 from tilewatch.tracking.project import Project, matches
 
@@ -31,7 +31,7 @@ def accept_commit(project: Project, selection: Selection, why: str) -> list[Acce
         (_names(finding), finding.device, entry_for(store, finding, why, not selection.device))
         for finding in _findings(store, commit)
         if finding.pressing or finding.status == "accepted"
-    ] or _released_flags(store, commit, why, not selection.device)
+    ] or entries_for_format_1(store, commit, why, not selection.device)
     if not found:
         raise TilewatchError(
             f"{short(commit)} has no open finding on record. `tilewatch report` lists those that do; "
@@ -75,17 +75,3 @@ def _findings(store: Store, commit: str) -> list[Finding]:
 
 def _names(finding: Finding) -> list[str]:
     return [layer.name for layer in finding.named_layers]
-
-
-def _released_flags(
-    store: Store, commit: str, why: str, every_device: bool
-) -> list[tuple[list[str], str, Acceptance]]:
-    """The first release kept no more of a comparison than its programs."""
-    found = []
-    for flag in store.stored.flags:
-        if flag.commit == commit:
-            where = {"layer": "".join(flag.layers[:1]), "device": "" if every_device else flag.device}
-            change = dict(zip(("shape", "target", "before", "after"), flag.key, strict=True))
-            entry = Acceptance.model_validate({"why": why, "commit": commit, **where, **change})
-            found.append(([*flag.layers], flag.device, entry))
-    return found

@@ -14,8 +14,15 @@ from tilewatch.model.errors import TilewatchError
 from tilewatch.model.files import bundled
 from tilewatch.model.text import terminal_text
 from tilewatch.store.folders import Folders
-from tilewatch.store.latest import latest_store, records_stamp
-from tilewatch.store.location import EDITS_VARIABLE, RESULTS_VARIABLE, ROOT_VARIABLE, is_loopback, locate
+from tilewatch.store.location import (
+    EDITS_VARIABLE,
+    RESULTS_VARIABLE,
+    ROOT_VARIABLE,
+    Stamp,
+    is_loopback,
+    latest_store,
+    locate,
+)
 
 LOOPBACK = "127.0.0.1"
 _USUAL_PORTS = range(8501, 8601)
@@ -80,12 +87,12 @@ def _read_ahead(folders: Folders) -> None:
     while True:
         # A failure is left for the page to meet and explain.
         with contextlib.suppress(TilewatchError, OSError):
-            records = records_stamp(folders)
+            stamp = Stamp.of(folders)
             # While files keep changing, a run is timing kernels, perhaps on these cores.
-            if previous in (None, records):
-                for device in latest_store(folders, records).devices:
-                    _ = device.coverage, device.trends
-            previous = records
+            if previous in (None, stamp):
+                for device in latest_store(folders, stamp).devices:
+                    _ = device.tip_layers, device.trends
+            previous = stamp
         time.sleep(_QUIET_SECONDS)
 
 

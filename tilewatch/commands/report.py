@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +19,9 @@ from tilewatch.model.commit import Commit
 from tilewatch.model.errors import TilewatchError, suggestion
 from tilewatch.model.hardware import OWN_TARGETS, Target
 from tilewatch.model.settings import AUTO_TARGET
-from tilewatch.store.asv.results import write_results
-from tilewatch.store.device_record import Coverage, DeviceRecord
+from tilewatch.store.asv.names import case_name
+from tilewatch.store.asv.results import is_listed, write_results
+from tilewatch.store.device_record import Coverage, DeviceRecord, effects_on
 from tilewatch.store.folders import Folders
 from tilewatch.store.store import Store, asv_environment_of
 from tilewatch.workloads.layer import Layer
@@ -90,7 +92,6 @@ class Report:
 def report_on(
     store: Store, devices: Sequence[DeviceRecord], selects: Callable[[Target, Layer], bool] = everything
 ) -> Report:
-    labels = {device.label for device in devices}
     report = Report(
         [
             finding
@@ -100,10 +101,10 @@ def report_on(
         ],
         store.commits,
         store.patches,
-        store.effects,
+        partial(effects_on, devices),
         store.outcome(devices, selects),
         notes=list(store.warnings),
-        events=[event for event in store.events if event.device in labels],
+        events=store.events_of(devices),
         coverage=[device.coverage for device in devices],
         tip_layers=[
             row for device in devices for row in device.tip_layers if selects(row.scope.target, row.layer)
@@ -150,10 +151,20 @@ def recorded_report(
 
 def _list_merged_results(store: Store) -> None:
     """Copying folders together keeps one host's `benchmarks.json`, and `asv publish` shows what it lists."""
-    if len(store.devices) > 1:
-        newest = max(store.devices, key=lambda device: device.runs[-1].at)
+    if len(store.devices) < 2:
+        return
+    newest = max(store.devices, key=lambda device: device.runs[-1].at).history.testbed
+    histories = [device.history for device in store.devices]
+    timed = {
+        case_name(*series)
+        for history in histories
+        for series, steps in history.steps.items()
+        if history.owners[series].timed
+        if any(step.choice.runnable in history.evidence.timings[series.layer] for step in steps)
+    }
+    if not is_listed(store.folders.results, timed, {history.testbed.kernels for history in histories}):
         with suppress(TilewatchError):  # records that are read-only can still be reported
-            write_results(store.folders.results, asv_environment_of(newest.history.testbed), [])
+            write_results(store.folders.results, asv_environment_of(newest), [])
 
 
 def _named(name: str, on_record: set[Target]) -> list[Target]:

@@ -146,13 +146,10 @@ class AsvSession:
                 faults=faults,
             )
         )
-
-        def store() -> Store:
-            return Store(project.folders, writer.on_record, threshold=project.threshold)
-
-        for window in windows_around(project.repository, store(), testbed, self._saved):
+        store = Store(project.folders, writer.on_record, threshold=project.threshold)
+        for window in windows_around(project.repository, store, testbed, self._saved):
             run_id = new_run_id()
             writer.write(
-                record_window(project, store(), testbed, window, Progress(), run_id=run_id, by="asv").news
+                record_window(project, store, testbed, window, Progress(), run_id=run_id, by="asv").news
             )
         self._recorded_at = time.monotonic()

@@ -18,7 +18,7 @@ def accept_findings(store: Store, ids: Iterable[str], why: str, *, every_device:
     """Accepts the findings of these `Finding.id`s that are still open, and no others."""
     why, ids = reason(why, "an acceptance"), list(dict.fromkeys(ids))
     with editing:
-        store.reread_acceptances()
+        store = store.with_current_decisions()
         pressing = {f.id: f for f in [*store.raised, *store.findings] if f.pressing}
         entries = [entry_for(store, pressing[each], why, every_device) for each in ids if each in pressing]
         return Accepted(accept(store.folders.acceptances, entries), [e for e in ids if e not in pressing])
@@ -47,3 +47,17 @@ def _patches(store: Store, finding: Finding) -> tuple[str, ...]:
             return entry.patch_ids
     own = store.stored.patch_ids.get(finding.commit)
     return (own, own) if own and not finding.commits else ()
+
+
+def entries_for_format_1(
+    store: Store, commit: str, why: str, every_device: bool
+) -> list[tuple[list[str], str, Acceptance]]:
+    """With their layers and device. Format 1 kept no more of a comparison than the keys of its programs."""
+    found = []
+    for flag in store.stored.flags:
+        if flag.commit == commit:
+            where = {"layer": "".join(flag.layers[:1]), "device": "" if every_device else flag.device}
+            change = dict(zip(("shape", "target", "before", "after"), flag.key, strict=True))
+            entry = Acceptance.model_validate({"why": why, "commit": commit, **where, **change})
+            found.append(([*flag.layers], flag.device, entry))
+    return found

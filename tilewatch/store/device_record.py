@@ -1,17 +1,19 @@
 """Everything on record for one device, with what follows from it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
+from typing import Self
 
 from tilewatch.analysis.environment import EnvironmentEvent, RunInfo, environment_events, outside_loss_event
 from tilewatch.analysis.finding import Baseline, Finding
 from tilewatch.analysis.headroom import Headroom, headroom_of
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.levels import Trend, trend_of
-from tilewatch.analysis.networks import NetworkEffects
+from tilewatch.analysis.networks import NetworkEffect, NetworkEffects
 from tilewatch.analysis.review import Review, review
 from tilewatch.analysis.tip import TipLayer, tip_layers
 from tilewatch.model.acceptance import Acceptance, Retirement
@@ -72,7 +74,7 @@ class DeviceRecord:
             if timeline.scope.timed
         )
 
-    @cached_property
+    @property
     def baselines(self) -> dict[Series, Baseline]:
         return self._review.baselines
 
@@ -81,14 +83,17 @@ class DeviceRecord:
         """Why, if the device is, or every target that it times."""
         return self.history.wholly_retired_why
 
-    def decide(self, acceptances: Sequence[Acceptance], retirements: Sequence[Retirement]) -> None:
-        history = self.history
-        stale = {Series(entry.target, entry.shape) for entry in {*acceptances} ^ {*history.acceptances}}
-        earlier = self._review if retirements == history.retirements else None
-        history.acceptances, history.retirements = acceptances, retirements
-        self._review = review(history, earlier, stale)
-        for derived in ("events", "coverage", "baselines"):
-            vars(self).pop(derived, None)
+    def revised(
+        self,
+        acceptances: Sequence[Acceptance],
+        retirements: Sequence[Retirement],
+        earlier: Review | None = None,
+    ) -> Self:
+        """With these decisions. What still holds of the `earlier` review, by default its own, is kept."""
+        revised = copy(self)
+        revised.history = self.history.with_decisions(acceptances, retirements)
+        revised._review = review(revised.history, earlier or self._review)
+        return revised
 
     @cached_property
     def effects(self) -> NetworkEffects:
@@ -98,7 +103,7 @@ class DeviceRecord:
     def run_infos(self) -> list[RunInfo]:
         return [RunInfo(run.id, run.at, self.testbeds[run.testbed], run.tip) for run in self.runs]
 
-    @cached_property
+    @property
     def events(self) -> list[EnvironmentEvent]:
         losses = [outside_loss_event(self.run_infos, loss) for loss in self._review.outside_losses]
         return [*self._environment_events, *losses]
@@ -116,7 +121,7 @@ class DeviceRecord:
     def headroom(self) -> list[Headroom]:
         return headroom_of(self.history, self.effects.levels(self.history.testbed.id))
 
-    @cached_property
+    @property
     def coverage(self) -> Coverage:
         nightlies = [run for run in self.runs if run.by == "run"]
         last = (nightlies or self.runs)[-1]
@@ -186,3 +191,8 @@ def raw_times(device: DeviceRecord, series: Series) -> Iterator[tuple[str, Timin
             tip = lineage.landing.get(tips.get(timing.run, timing.run.removeprefix("asv ")), -1)
             if held := [span for span in spans.get(program, ()) if span.start <= tip]:
                 yield lineage.mainline[min(held[-1][-1], tip)], timing
+
+
+def effects_on(devices: Iterable[DeviceRecord], findings: Sequence[Finding]) -> list[NetworkEffect]:
+    """Per device and network, for the findings of one commit."""
+    return [effect for device in devices for effect in device.effects.of_commit(findings)]

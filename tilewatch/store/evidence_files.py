@@ -1,12 +1,11 @@
 """The evidence store: a folder of immutable, uniquely named files, which merges by copying."""
 
-import contextlib
 import gc
 import json
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
@@ -34,7 +33,7 @@ def _codec() -> TypeAdapter[Records]:
     return TypeAdapter(Records)
 
 
-@contextlib.contextmanager
+@contextmanager
 def collector_paused() -> Iterator[None]:
     """Records are millions of objects without cycles; scanning them as they load costs more than loading."""
     was_enabled = gc.isenabled()
@@ -72,10 +71,9 @@ def _read_unseen(folder: Path, whole: Records, seen: set[Path]) -> list[str]:
 def refuse_newer(folder: Path) -> None:
     """Looks only at the start of each file, where its format stands."""
     for path in evidence_files(folder):
-        with contextlib.suppress(OSError), path.open("rb") as file:
-            if (stated := re.match(rb'\s*{\s*"format"\s*:\s*(\d+)', file.read(32))) and int(
-                stated[1]
-            ) > FORMAT:
+        with suppress(OSError), path.open("rb") as file:
+            stated = re.match(rb'\s*{\s*"format"\s*:\s*(\d+)', file.read(32))
+            if stated and int(stated[1]) > FORMAT:
                 raise NewerStore(path, int(stated[1]))
 
 
@@ -88,7 +86,7 @@ def _read_into(whole: Records, path: Path) -> str | None:
     except OSError as error:
         return f"Skipped {path}: {error.strerror}."
     except ValidationError as error:
-        with contextlib.suppress(ValueError, TypeError, LookupError):
+        with suppress(ValueError, TypeError, LookupError):
             if (found := json.loads(content)["format"]) > FORMAT:
                 raise NewerStore(path, found) from None
         cause = "cut short" if error.errors()[0]["type"] == "json_invalid" else describe_invalid(error)
@@ -124,7 +122,7 @@ class StoreWriter:
 
     def __exit__(self, *_: object) -> None:
         # Joining only makes reading quicker: on a full disk the pieces stay as they are.
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             if len(self._pieces) > 1:
                 write_records(self._folder, self._written, durable=True)
                 for piece in self._pieces:

@@ -1,15 +1,69 @@
-"""Which records a dashboard shows, and whether it may edit them. The command tells the pages by variables."""
+"""The records that a dashboard serves: where they are, and the one reading that all its visitors share."""
 
+import gc
 import ipaddress
+import threading
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from tilewatch.model.errors import TilewatchError
 from tilewatch.store.asv.format import result_paths
+from tilewatch.store.evidence_files import collector_paused, evidence_files
 from tilewatch.store.folders import Folders
+from tilewatch.store.store import Store
 
+# How the command tells the pages what to show, and whether they may edit it.
 ROOT_VARIABLE = "TILEWATCH_DASHBOARD_ROOT"
 RESULTS_VARIABLE = "TILEWATCH_DASHBOARD_RESULTS"
 EDITS_VARIABLE = "TILEWATCH_DASHBOARD_EDITS"
+
+_reading = threading.Lock()
+_latest: dict[tuple[Folders, int], Store] = {}  # one at most
+
+
+class Stamp(NamedTuple):
+    """Each part changes when one of its files does."""
+
+    records: int
+    decisions: int
+
+    @classmethod
+    def of(cls, folders: Folders) -> "Stamp":
+        evidence = evidence_files(folders.evidence)
+        # Beside evidence, asv's files matter only as stock asv adds them, which touches their folder.
+        results = folders.results.glob("*" if evidence else "*/*.json")
+        return cls(_stamp([*evidence, *results]), _stamp([folders.acceptances]))
+
+
+def _stamp(paths: list[Path]) -> int:
+    seen = []
+    for path in paths:
+        with suppress(OSError):  # a run replaces its files as it ends
+            status = path.stat()
+            seen.append((path.name, status.st_size, status.st_mtime_ns))
+    return hash(tuple(seen))
+
+
+def latest_store(folders: Folders, stamp: Stamp) -> Store:
+    """The records are read again only if they have changed. Threads that ask together share one reading."""
+    with _reading:
+        key = folders, stamp.records
+        store = _latest[key].with_current_decisions() if key in _latest else _read(folders)
+        _latest.clear()
+        _latest[key] = store
+        return store
+
+
+def _read(folders: Folders) -> Store:
+    if _latest:
+        gc.collect()  # what visitors left behind would otherwise be frozen for good
+    with collector_paused():
+        store = Store.open(folders)
+        _ = store.findings, store.events
+        # The records hold no cycles, so they are still freed; the collector just stops scanning them.
+        gc.freeze()
+    return store
 
 
 def locate(root: Path, results: Path | None) -> Folders:

@@ -1,16 +1,14 @@
 """Reads what is on record. Needs neither git nor OpenCL, and changes nothing."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property, partial
 from itertools import chain
 from operator import attrgetter
 
-from tilewatch.analysis.environment import EnvironmentEvent, new_device_event
+from tilewatch.analysis.environment import EnvironmentEvent, RunInfo, new_device_event
 from tilewatch.analysis.evidence import Evidence, Measurement
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.history import DeviceHistory
-from tilewatch.analysis.networks import NetworkEffect
 from tilewatch.analysis.outcome import Case, FailedRun, Outcome, everything, outcome_of
 from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Testbed, Timing
@@ -36,7 +34,11 @@ def asv_environment_of(testbed: Testbed) -> AsvEnvironment:
 
 
 class Store:
-    """A view of `stored` as it is now. Without a `threshold`, each device keeps that of its last run."""
+    """Without a `threshold`, each device keeps that of its last run.
+
+    A command that measures adds to `stored` as it goes. The methods see that; the cached properties are for
+    those who only read.
+    """
 
     def __init__(
         self,
@@ -48,43 +50,51 @@ class Store:
     ) -> None:
         self.folders = folders
         self.stored = stored
-        self.warnings = list(warnings)
+        self.warnings = warnings
         self.commits = stored.commits
         self.patches = stored.patches
         self.acceptances, self.retirements = read_decisions(folders.acceptances)
         self._threshold = threshold
         self._own_run = own_run
         self._restorer = Restorer(stored)
-        self._runs: dict[str, list[Run]] = defaultdict(list)
-        for run in stored.runs:
-            if run.testbed in stored.testbeds:
-                self._runs[stored.testbeds[run.testbed].device_label].append(run)
-        self._runs.update({label: in_order(runs) for label, runs in self._runs.items()})
 
     @classmethod
     def open(cls, folders: Folders, threshold: float | None = None) -> "Store":
         return cls(folders, *read_store(folders.evidence), threshold)
 
+    def with_current_decisions(self) -> "Store":
+        """Itself, unless the acceptances file has changed."""
+        if read_decisions(self.folders.acceptances) == (self.acceptances, self.retirements):
+            return self
+        store = Store(self.folders, self.stored, self.warnings, self._threshold, self._own_run)
+        store.devices = [each.revised(store.acceptances, store.retirements) for each in self.devices]
+        return store
+
     @cached_property
     def devices(self) -> list[DeviceRecord]:
         """The devices that `run` or stock asv has covered."""
         with collector_paused():
-            return [self.device(label) for label in sorted(self._runs) if self._runs[label]]
+            return [self.device(label) for label in sorted(self._runs_by_device())]
 
-    @cached_property
+    @property
     def findings(self) -> list[Finding]:
         with collector_paused():
             return [finding for device in self.devices for finding in device.findings]
 
     @cached_property
     def events(self) -> list[EnvironmentEvent]:
+        return self.events_of(self.devices)
+
+    def events_of(self, devices: Sequence[DeviceRecord]) -> list[EnvironmentEvent]:
         """Oldest first."""
-        events = [event for device in self.devices for event in device.events]
+        events, labels = [event for each in devices for event in each.events], {d.label for d in devices}
         latest: dict[str, Testbed] = {}
-        for first in sorted((device.run_infos[0] for device in self.devices), key=attrgetter("at")):
-            if first.testbed.machine in latest:
-                events.append(new_device_event(first, latest[first.testbed.machine]))
-            latest[first.testbed.machine] = first.testbed
+        for first in sorted((runs[0] for runs in self._runs_by_device().values()), key=attrgetter("at")):
+            testbed = self.stored.testbeds[first.testbed]
+            if testbed.machine in latest and testbed.device_label in labels:
+                arrival = RunInfo(first.id, first.at, testbed, first.tip)
+                events.append(new_device_event(arrival, latest[testbed.machine]))
+            latest[testbed.machine] = testbed
         return sorted(events, key=attrgetter("at"))
 
     @cached_property
@@ -93,9 +103,7 @@ class Store:
         evidence = cache(self.evidence)
         found: dict[object, ComparisonRecord] = {}
         for entry in reversed(self.stored.comparisons):
-            if entry.testbed in self.stored.testbeds and not self.commits.keys().isdisjoint(
-                entry.commits[:1]
-            ):
+            if entry.testbed in self.stored.testbeds and entry.commits and entry.commits[0] in self.commits:
                 label = self.stored.testbeds[entry.testbed].device_label
                 record = ComparisonRecord(
                     entry,
@@ -123,16 +131,6 @@ class Store:
     @property
     def recent_comparisons(self) -> list[ComparisonRecord]:
         return self.comparisons[:_RECENT_COMPARISONS]
-
-    def reread_acceptances(self) -> None:
-        """If the file has changed, findings are derived again, as an acceptance moves a baseline."""
-        decisions = read_decisions(self.folders.acceptances)
-        if decisions != (self.acceptances, self.retirements):
-            self.acceptances, self.retirements = decisions
-            for derived in ("findings", "events", "comparisons", "raised"):
-                vars(self).pop(derived, None)
-            for device in self.devices:
-                device.decide(*decisions)
 
     def outcome(
         self,
@@ -167,7 +165,7 @@ class Store:
         targets = {(entry.device, entry.target) for entry in self.retirements}
         return [
             self.stored.testbeds[runs[-1].testbed]
-            for label, runs in self._runs.items()
+            for label, runs in self._runs_by_device().items()
             if any(run.commits != run.context or run.by == "run" for run in runs) and label not in retired
             if any(
                 t.timed and targets.isdisjoint({(label, t.target.key), ("", t.target.key)})
@@ -175,22 +173,26 @@ class Store:
             )
         ]
 
-    def effects(self, findings: Sequence[Finding]) -> list[NetworkEffect]:
-        """Per device and network, for the findings of one commit."""
-        return [effect for device in self.devices for effect in device.effects.of_commit(findings)]
-
     def commit_url(self, commit: str) -> str | None:
         prefix = next((v.commit_url_prefix for v in reversed(self.stored.runs) if v.commit_url_prefix), None)
         return prefix + commit if prefix else None
 
     def runs(self, label: str) -> Sequence[Run]:
         """Oldest first."""
-        return self._runs[label]
+        testbeds = self._testbeds(label)
+        return in_order(run for run in self.stored.runs if run.testbed in testbeds)
+
+    def _runs_by_device(self) -> dict[str, Sequence[Run]]:
+        """The longest known first."""
+        testbeds = self.stored.testbeds
+        labels = (testbeds[run.testbed].device_label for run in self.stored.runs if run.testbed in testbeds)
+        return {label: self.runs(label) for label in dict.fromkeys(labels)}
 
     def choices(self, label: str) -> ChoiceRecord:
-        return ChoiceRecord(self._runs[label], self._restorer, self._own_run)
+        return ChoiceRecord(self.runs(label), self._restorer, self._own_run)
 
-    def evidence(self, label: str, threshold: float, extra: Iterable[Measurement] = ()) -> Evidence:
+    def measurements(self, label: str, extra: Iterable[Measurement] = ()) -> list[Measurement]:
+        """Oldest first, and each once."""
         stored, testbeds = self.stored, self._testbeds(label)
         everything: Iterable[Measurement] = chain(
             stored.timings,
@@ -201,15 +203,17 @@ class Store:
             stored.bests,
             extra,
         )
-        distinct = {item: None for item in everything if item.testbed in testbeds}
-        evidence = Evidence(threshold, StoredPrograms(stored))
-        for item in sorted(distinct, key=measured_order):
+        return sorted({item: None for item in everything if item.testbed in testbeds}, key=measured_order)
+
+    def evidence(self, label: str, threshold: float, extra: Iterable[Measurement] = ()) -> Evidence:
+        evidence = Evidence(threshold, StoredPrograms(self.stored))
+        for item in self.measurements(label, extra):
             evidence.add(item)
         return evidence
 
     def device(self, label: str, until: Run | None = None) -> DeviceRecord:
         """With `until`, as that run left the tip and the choices, and with baselines whoever wrote it."""
-        runs, testbeds = self._runs[label], self._testbeds(label)
+        runs, testbeds = self.runs(label), self._testbeds(label)
         runs = runs[: runs.index(until) + 1] if until else runs
         choices = ChoiceRecord(runs, self._restorer, self._own_run)
         threshold = self._threshold or runs[-1].threshold

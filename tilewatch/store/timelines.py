@@ -73,19 +73,17 @@ class Restorer:
 
     def __init__(self, stored: Records) -> None:
         self._stored = stored
-        self._snapshots: dict[str, Snapshot | None] = {}
+        self._snapshots: dict[str, Snapshot] = {}
         self._choices: dict[str, Choice] = {}
         self._layers: dict[str, tuple[Layer, ...]] = {}
 
     def snapshot(self, snapshot_id: str) -> Snapshot | None:
         if snapshot_id not in self._snapshots:
-            try:
+            with suppress(KeyError):
                 stored = self._stored.snapshots[snapshot_id]
                 choices = tuple(map(self.choice, stored.choices))
                 self._snapshots[snapshot_id] = Snapshot(choices, stored.failure, stored.absent, stored.unread)
-            except KeyError:
-                self._snapshots[snapshot_id] = None
-        return self._snapshots[snapshot_id]
+        return self._snapshots.get(snapshot_id)
 
     def choice(self, choice_id: str) -> Choice:
         if choice_id not in self._choices:
@@ -157,9 +155,8 @@ class ChoiceRecord:
         self.read_with: dict[str, set[str]] = defaultdict(set)  # commits, by `StoredTimeline.asked`
         self.covered_by: dict[str, set[str]] = {"run": set(), "asv": set()}
         self.former_keys: dict[tuple[str, str], set[str]] = defaultdict(set)  # by layer and program
-        self.lost: set[tuple[tuple[str, str], str]] = (
-            set()
-        )  # scopes and commits whose snapshot's file is gone
+        # Scopes and commits whose snapshot's file is gone.
+        self.lost: set[tuple[tuple[str, str], str]] = set()
         self.last_timed: set[Series] = set()  # by the last `run`, or else by stock asv
         # By target and suite name. For those of the settings, the first is the whole suite's.
         self._in_use: dict[tuple[str, str], list[Timeline]] = {}

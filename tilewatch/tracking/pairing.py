@@ -7,7 +7,7 @@ from math import log, sqrt
 
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.history import DeviceHistory
-from tilewatch.analysis.review import review
+from tilewatch.analysis.review import Review, review
 from tilewatch.analysis.statistics import SMALL_CHANGE, Judgement, judge
 from tilewatch.analysis.verdicts import Question
 from tilewatch.device.faults import KernelFault
@@ -49,11 +49,17 @@ class Pairer:
     ) -> None:
         self._session, self._history, self._rechecker, self._wanted = session, history, rechecker, wanted
         self._attempted: set[tuple[str, ...]] = set()
+        self._review: Review | None = None
+
+    def review(self) -> Review:
+        """Of all that is known by now."""
+        self._review = review(self._history, self._review)
+        return self._review
 
     def settle(self) -> None:
         """Takes pairs while the budget lasts. Whoever they would blame is asked again in any case."""
         while True:
-            done, budget = review(self._history), self._session.budget
+            done, budget = self.review(), self._session.budget
             questions = [q for q in done.questions if q.key not in self._attempted and self._wanted(q)]
             if questions and not budget.spent:
                 answer(self._session, self._history.evidence, questions)

@@ -22,7 +22,6 @@ from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.measurements import Fault, PairedRun, Spread, Testbed, Timing
 from tilewatch.model.progress import Budget, Progress
 from tilewatch.programs import CONFIG, Program, tree_of
-from tilewatch.programs.choices import Series
 from tilewatch.store.evidence_files import StoreWriter
 from tilewatch.store.journal import matching, on_this_machine
 from tilewatch.store.programs import StoredPrograms, store_program
@@ -53,14 +52,13 @@ class Session:
     failed: set[tuple[str, str]] = field(default_factory=set)  # kernels that this command tries no more
 
     def store(self) -> Store:
-        """What is on record now, this command's work included."""
-        return Store(
-            self.project.folders,
-            self.writer.on_record,
-            self.writer.warnings,
-            self.project.threshold,
-            self.run_id,
-        )
+        return self._store
+
+    @cached_property
+    def _store(self) -> Store:
+        """What is on record, this command's work included."""
+        project, writer = self.project, self.writer
+        return Store(project.folders, writer.on_record, writer.warnings, project.threshold, self.run_id)
 
     def program(self, key: str) -> Program:
         """One that this command has read comes first, since a runner's needs a commit that still exists."""
@@ -75,17 +73,6 @@ class Session:
         for step in (step for steps in history.steps.values() for step in steps):
             if program := step.choice.team_program:
                 self.project.programs.setdefault(program.key, program)
-
-    def try_faulty_again(self, history: DeviceHistory, series: Iterable[Series]) -> None:
-        """Those kernels of the mainline that have never run, and whose fault may have been a bad night's."""
-        evidence, now = history.evidence, (self.testbed.id, self.last_run_number())
-        kernels = [
-            (history.owners[each].scope.shape(each.layer), key)
-            for each in sorted(series)
-            for step in history.line(each)
-            if (key := step.choice.runnable) and evidence.deserves_another_try(*now, each.layer, key)
-        ]
-        self.time_kernels(evidence, kernels)
 
     def recall_controls(self) -> None:
         """Tells the runner which programs ran last time. If they fail too, no commit is to blame."""
@@ -111,9 +98,7 @@ class Session:
         evidence.add(measurement)
 
     def last_run_number(self) -> int:
-        stored, label = self.writer.on_record, self.testbed.device_label
-        testbeds = {key for key, testbed in stored.testbeds.items() if testbed.device_label == label}
-        return last_number([run for run in stored.runs if run.testbed in testbeds])
+        return last_number(self.store().runs(self.testbed.device_label))
 
     def record_fault(self, evidence: Evidence, layer: Layer, fault: KernelFault) -> None:
         kernel, beyond = (layer.key, fault.program.key), isinstance(fault, BeyondDevice)

@@ -12,7 +12,6 @@ from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.networks import NetworkEffects, network_of
 from tilewatch.analysis.outcome import Case, Outcome, outcome_of
-from tilewatch.analysis.review import review
 from tilewatch.analysis.verdicts import compare_with_last_that_worked
 from tilewatch.analysis.wording import counted, in_brief, out_of_scope_notes, unread_note
 from tilewatch.commands.gate.request import Request
@@ -26,9 +25,9 @@ from tilewatch.model.measurements import Fault, PairedRun, Timing
 from tilewatch.model.progress import Budget, Progress
 from tilewatch.programs.choices import Choice, Scope, Series
 from tilewatch.store.comparisons import counting, gate_commits, store_comparison, unspent, with_unblamed
-from tilewatch.store.run_order import measured_order
 from tilewatch.store.schema import Comparison
 from tilewatch.tracking.causes import measure_causes
+from tilewatch.tracking.checking import check_faulty_again
 from tilewatch.tracking.history_reader import HistoryReader, told_apart
 from tilewatch.tracking.pairing import Pairer
 from tilewatch.tracking.project import Project
@@ -114,15 +113,11 @@ def _is_culprit(finding: Finding) -> bool:
 
 def _without_pairs(session: Session) -> Evidence:
     """What is on record tells which kernels work, and weighs a network's layers. It decides no verdict."""
-    evidence, stored = Evidence(session.project.threshold), session.writer.on_record
-    items: list[Timing | Fault | PairedRun] = [*stored.timings, *stored.faults, *stored.paired_runs]
-    testbeds = {
-        key for key, each in stored.testbeds.items() if each.device_label == session.testbed.device_label
-    }
-    for item in sorted((item for item in items if item.testbed in testbeds), key=measured_order):
+    evidence = Evidence(session.project.threshold)
+    for item in session.store().measurements(session.testbed.device_label):
         if isinstance(item, PairedRun):
             evidence.add_success(item)
-        else:
+        elif isinstance(item, Timing | Fault):
             evidence.add(item)
     return evidence
 
@@ -143,7 +138,7 @@ class _Gate:
         history = self._read(scopes)
         while True:
             pairer = Pairer(session, history, rechecker)
-            session.try_faulty_again(history, _changed(history))
+            check_faulty_again(session, history, _changed(history))
             pairer.settle()
             session.time_kernels(self.evidence, _unchecked(history))
             pairer.settle()
@@ -155,9 +150,9 @@ class _Gate:
                 break
             history = replace(deeper, rechecks=history.rechecks)
         pairer.use_remaining_budget()
-        measure_causes(session, self.evidence, review(history).findings)
-        session.time_kernels(self.evidence, _missing_weights(history, review(history).findings))
-        done = review(history)
+        measure_causes(session, self.evidence, pairer.review().findings)
+        session.time_kernels(self.evidence, _missing_weights(history, pairer.review().findings))
+        done = pairer.review()
         unblamed = span.unblamed([timeline.scope for timeline in history.timelines]) if self._base else ()
         findings = with_unblamed(done.findings, unblamed)
         bases = {f.commit: f.base for f in findings if f.base and not f.harmless and not f.unblamed}

@@ -10,6 +10,7 @@ from tilewatch.model.commit import Commit
 from tilewatch.programs.choices import Recheck, Series, Timeline
 from tilewatch.store.schema import Run, StoredBaseline, StoredHandover
 from tilewatch.store.store import Store
+from tilewatch.store.timelines import ChoiceRecord
 from tilewatch.workloads.layer import former_names
 
 
@@ -26,7 +27,7 @@ class Succession:
         self.branch = next((name for name, commit in self._branches.items() if commit == tip), None)
 
     def handovers(
-        self, timelines: Sequence[Timeline], setup: str
+        self, timelines: Sequence[Timeline], known: ChoiceRecord, setup: str
     ) -> tuple[list[StoredHandover], list[Recheck]]:
         """The baselines to keep, and those whose commits reply otherwise because of a change outside git.
 
@@ -34,7 +35,7 @@ class Succession:
         """
         found = [_handover(run, [*self._baselines(run, timelines)]) for run in self._ended_lines()]
         last = next((run for run in reversed(self._runs) if run.tip in self._mainline), None)
-        if not last or not self._answers_differ(timelines):
+        if not last or not _answers_differ(timelines, known):
             return found, []
         owners = {series: timeline for timeline in timelines for series in timeline.scope.series}
         earlier = self._store.device(self._label, until=last).history
@@ -70,17 +71,6 @@ class Succession:
                 ended += [] if is_on_a_branch(self._repository, last.tip) else [last]
         return [run for run in ended if run.tip not in taken]
 
-    def _answers_differ(self, timelines: Sequence[Timeline]) -> bool:
-        """Whether the settings may have made a commit on record choose otherwise."""
-        known = self._store.choices(self._label).timelines
-        for timeline in timelines:
-            if not (recorded := known.get(timeline.scope.key)):
-                return True
-            both = timeline.snapshots.keys() & recorded.snapshots.keys()
-            if any(timeline.snapshots[commit].id != recorded.snapshots[commit].id for commit in both):
-                return True
-        return False
-
     def _baselines(self, run: Run, timelines: Sequence[Timeline]) -> Iterator[tuple[Series, Yardstick]]:
         """They follow a layer that was renamed, or that has just got a series of its own."""
         record = self._store.device(self._label, until=run)
@@ -102,6 +92,17 @@ class Succession:
         for series, baseline in found:
             for yardstick in (Yardstick(baseline.commit, baseline.choice), *baseline.contenders):
                 yield series, yardstick
+
+
+def _answers_differ(timelines: Sequence[Timeline], known: ChoiceRecord) -> bool:
+    """Whether the settings may have made a commit on record choose otherwise."""
+    for timeline in timelines:
+        if not (recorded := known.timelines.get(timeline.scope.key)):
+            return True
+        both = timeline.snapshots.keys() & recorded.snapshots.keys()
+        if any(timeline.snapshots[commit].id != recorded.snapshots[commit].id for commit in both):
+            return True
+    return False
 
 
 def _handover(run: Run, baselines: Sequence[tuple[Series, Yardstick]]) -> StoredHandover:

@@ -125,7 +125,7 @@ def record_window(
     )
     if by == "run":
         succession = Succession(project.repository, store, testbed.device_label, window.tip, commits)
-        handovers, new_replies = succession.handovers(timelines, project.trees.setup)
+        handovers, new_replies = succession.handovers(timelines, known, project.trees.setup)
         news.absorb(store_rechecks(run_id, new_replies, store.stored))
         run = replace(
             run,

@@ -73,8 +73,8 @@ class ResultsIndex:
                 self.damaged[path] = damage
             except (OtherFormat, OSError):
                 continue  # an error only for whoever needs that very file
-        if known.keys() != set(self._stamps.values()):
-            self._remember()
+        self._remembered = set(known)
+        self._remember()
 
     def save_result(self, path: Path, file: ResultFile, summary: Summary) -> None:
         file.save(path)
@@ -115,13 +115,16 @@ class ResultsIndex:
         return known
 
     def _remember(self) -> None:
+        if self._remembered == (stamps := set(self._stamps.values())):
+            return
+        self._remembered = stamps
         commits: dict[tuple[AsvEnvironment | None, str | None, tuple[str, ...]], dict[str, str]] = {}
         for path, summary in self.summaries.items():
             group = commits.setdefault((summary.environment, summary.version, summary.cases), {})
             group[self._stamps[path]] = summary.commit
         groups = [
-            (environment and astuple(environment), *rest, stamps)
-            for (environment, *rest), stamps in commits.items()
+            (environment and astuple(environment), *rest, group)
+            for (environment, *rest), group in commits.items()
         ]
         with suppress(OSError):  # it only saves time
             save_json(self._cache, {"groups": groups}, _CACHE_FORMAT)

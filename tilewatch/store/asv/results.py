@@ -1,7 +1,7 @@
 """Writes and reads times in asv's own format, so that `asv compare` and `asv publish` work on them."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,10 +11,12 @@ from typing import Any
 from tilewatch.model.errors import TilewatchError
 from tilewatch.store.asv.catalog import ResultsIndex, case_of, summarize
 from tilewatch.store.asv.format import (
+    BENCHMARKS_FILE,
     MACHINE_FILE,
     MACHINE_FORMAT,
     Damaged,
     Measured,
+    OtherFormat,
     ResultFile,
     load_json,
     load_result,
@@ -48,10 +50,10 @@ def write_results(folder: Path, environment: AsvEnvironment, commits: Iterable[C
     Also brings `benchmarks.json` up to date with the whole folder, even if there are no commits.
     """
     with _explaining_errors(folder):
-        catalog = ResultsIndex(folder)
+        index = ResultsIndex(folder)
         warnings = [
             set_aside(path, damage)
-            for path, damage in catalog.damaged.items()
+            for path, damage in index.damaged.items()
             if path == environment.result_path(folder, path.name)
         ]
         machine = None
@@ -59,9 +61,18 @@ def write_results(folder: Path, environment: AsvEnvironment, commits: Iterable[C
             if commit.cases:
                 machine = machine or _machine(folder, environment, warnings)
                 warnings += _write_commit(
-                    catalog, environment.result_path(folder, commit.hash), environment, machine, commit
+                    index, environment.result_path(folder, commit.hash), environment, machine, commit
                 )
-        return warnings + catalog.publish(environment.kernels)
+        return warnings + index.publish(environment.kernels)
+
+
+def is_listed(folder: Path, cases: Set[str], versions: Set[str]) -> bool:
+    """Whether `benchmarks.json` shows these cases, as timed by these versions of the kernels."""
+    try:
+        listed = load_json(folder / BENCHMARKS_FILE)[BENCHMARK]
+        return {listed["version"]} == versions and {*map(repr, cases)} <= {*listed["params"][0]}
+    except (OSError, Damaged, OtherFormat, LookupError, TypeError):
+        return False
 
 
 def read_results(folder: Path, environment: AsvEnvironment, commit: str) -> dict[str, list[float] | None]:
@@ -122,7 +133,7 @@ def _machine(folder: Path, environment: AsvEnvironment, warnings: list[str]) -> 
 
 
 def _write_commit(
-    catalog: ResultsIndex,
+    index: ResultsIndex,
     path: Path,
     environment: AsvEnvironment,
     machine: dict[str, Any],
@@ -140,7 +151,7 @@ def _write_commit(
         row.set_cases(cases)
         update = {"version": environment.kernels, "started_at": round(time.time() * 1000)}
         file.set_row(BENCHMARK, row.model_copy(update=update))
-        catalog.save_result(path, file, summarize(file))
+        index.save_result(path, file, summarize(file))
     return []
 
 
