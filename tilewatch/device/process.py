@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -14,9 +13,10 @@ from typing import Any, Self
 from tilewatch.device.child import Exhausted, Failure
 from tilewatch.device.faults import DeviceError
 from tilewatch.model.files import cache_folder
+from tilewatch.model.processes import Child, tail
 
 STARTUP_SECONDS = 120.0
-_CHATTER_BYTES = 600
+_LAST_WORDS_BYTES = 600
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[3:]; from tilewatch.device.child import serve; "
     "serve(int(sys.argv[1]), int(sys.argv[2]))"
@@ -54,20 +54,18 @@ class DriverProcess:
         cache = cache or kernel_cache()
         try:
             cache.mkdir(parents=True, exist_ok=True)
-            self._chatter = tempfile.TemporaryFile(dir=cache)  # noqa: SIM115 (closed in `close`)
+            self._log = tempfile.TemporaryFile(dir=cache)  # noqa: SIM115 (closed in `close`)
         except OSError as error:
             raise unusable_cache(error) from None
         self._connection, theirs = Pipe()
         with theirs:
-            self._process = subprocess.Popen(
+            # Its input stays open and silent: PoCL 7.1's remote driver reconnects for ever if it can read.
+            self._process = Child(
                 [sys.executable, "-P", "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *_import_path()],
-                # Open and silent: PoCL 7.1's remote driver reconnects for ever if it can read from here.
-                stdin=subprocess.PIPE,
-                stdout=self._chatter,
-                stderr=self._chatter,
+                self._log,
+                process_group=0,  # out of reach of Ctrl-C: the parent ends it
                 pass_fds=[theirs.fileno()],
                 env=_environment(cache),
-                process_group=0,  # out of reach of Ctrl-C: the parent ends it
             )
 
     def __enter__(self) -> Self:
@@ -94,22 +92,17 @@ class DriverProcess:
         status = self._process.wait()
         if status == -signal.SIGKILL:
             return Exhausted("the system killed the worker, as it does when memory runs out")
-        size = os.fstat(self._chatter.fileno()).st_size
-        tail = os.pread(self._chatter.fileno(), _CHATTER_BYTES, max(0, size - _CHATTER_BYTES))
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        return Failure(" ".join([f"crashed ({cause})", *tail.decode(errors="replace").split()]))
+        return Failure(" ".join([f"crashed ({cause})", *tail(self._log, _LAST_WORDS_BYTES).split()]))
 
     def kill(self) -> None:
         """Makes a call in another thread fail at once."""
-        if self._process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
 
     def close(self) -> None:
-        self.kill()
-        with self._process:  # closes its input, and waits for it
+        with self._process:  # kills it, and waits for it
             self._connection.close()
-        self._chatter.close()
+        self._log.close()
 
 
 def _import_path() -> list[str]:

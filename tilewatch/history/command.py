@@ -1,26 +1,21 @@
 """Runs the heuristics' build and protocol commands in an exported tree."""
 
-import contextlib
 import os
 import resource
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from pathlib import Path
 
 from tilewatch.history.imports import ImportGuard
 from tilewatch.model.errors import TilewatchError
+from tilewatch.model.processes import Child, ending, tail, watchdog
 from tilewatch.model.settings import HeuristicsSettings
 
-MAX_OUTPUT_BYTES = 64 << 20
-
-# Reads a pipe that closes when tilewatch dies, however it dies, and then ends its process group.
-_WATCHDOG = ("/bin/sh", "-c", "read line; kill -9 0")
+_MAX_OUTPUT_BYTES = 64 << 20
+_LAST_WORDS_BYTES = 4000
 
 
 class CommandFailure(TilewatchError):
@@ -30,7 +25,7 @@ class CommandFailure(TilewatchError):
 class HeuristicsCommand:
     def __init__(self, settings: HeuristicsSettings, imports: ImportGuard) -> None:
         self._settings, self._imports = settings, imports
-        self._groups: set[int] = set()
+        self._running: set[Child] = set()
         self._stopped = False
 
     def build(self, tree: Path) -> None:
@@ -56,16 +51,18 @@ class HeuristicsCommand:
     def stop(self) -> None:
         """Ends the commands that other threads are waiting for, and starts no more."""
         self._stopped = True
-        for group in list(self._groups):
-            _kill(group)
+        for child in list(self._running):
+            child.kill()
 
     def _execute(self, tree: Path, requests: Sequence[str] | None) -> str:
         """The protocol command's output for `requests`; with None, the build's."""
+        if self._stopped:
+            raise CancelledError
         settings = self._settings
         if requests is None:
             name, words, limit_key, output_limit = "build", settings.build or (), "build_timeout", 0
         else:
-            name, words, limit_key, output_limit = "command", settings.command, "timeout", MAX_OUTPUT_BYTES
+            name, words, limit_key, output_limit = "command", settings.command, "timeout", _MAX_OUTPUT_BYTES
         time_limit = getattr(settings, limit_key)
         command = [word.replace("{python}", sys.executable) for word in words]
         # Files, not pipes: the system bounds their size, and a stray grandchild cannot hold them open.
@@ -73,24 +70,22 @@ class HeuristicsCommand:
             tempfile.TemporaryFile() as stdin,
             tempfile.TemporaryFile() as stdout,
             tempfile.TemporaryFile() as log,
-            self._process_group() as group,
+            watchdog("kill -9 0") as leader,
         ):
             stdin.write("".join(f"{request}\n" for request in requests or ()).encode())
             stdin.seek(0)
             if not shutil.which(tree / command[0] if os.sep in command[0] else command[0]):
                 raise CommandFailure(f"cannot start {command[0]!r} for the {name}: there is no such program.")
-            process = subprocess.Popen(
+            with Child(
                 _limiting_files(command, output_limit),
+                log,
+                process_group=leader.pid,
                 stdin=stdin,
                 stdout=log if requests is None else stdout,
-                stderr=log,
                 cwd=tree,
                 env=self._imports.environment(tree),
-                process_group=group,
-            )
-            if self._stopped:  # `stop` may have come before the process joined
-                _kill(group)
-            status = _status(process, group, time_limit)
+            ) as child:
+                status = self._status(child, time_limit)
             if status is None:
                 raise CommandFailure(
                     f"the {name} timed out after {time_limit:g} s. "
@@ -101,24 +96,20 @@ class HeuristicsCommand:
             # Raises on a full disk, which is no fault of the commit.
             os.pwrite(stdout.fileno(), b"\n", stdout.seek(0, os.SEEK_END))
             if status:
-                log.seek(max(0, log.seek(0, os.SEEK_END) - 4000))
-                complaint = _last_words(log.read().decode(errors="replace").replace(f"{tree}{os.sep}", ""))
-                raise CommandFailure(f"the {name} {_ending(status)}{complaint}")
+                complaint = _last_words(tail(log, _LAST_WORDS_BYTES).replace(f"{tree}{os.sep}", ""))
+                raise CommandFailure(f"the {name} {ending(status, 'was killed')}{complaint}")
             stdout.seek(0)
             return stdout.read().decode(errors="replace")
 
-    @contextlib.contextmanager
-    def _process_group(self) -> Iterator[int]:
-        """Nothing that joins it outlives the block, or tilewatch."""
-        with subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, process_group=0) as watchdog:
-            self._groups.add(watchdog.pid)
-            try:
-                if self._stopped:
-                    raise CancelledError
-                yield watchdog.pid
-            finally:
-                self._groups.remove(watchdog.pid)
-                _kill(watchdog.pid)
+    def _status(self, child: Child, time_limit: float) -> int | None:
+        """None if the time ran out."""
+        self._running.add(child)
+        try:
+            if self._stopped:  # `stop` may have come while it was starting
+                child.kill()
+            return child.status_within(time_limit)
+        finally:
+            self._running.remove(child)
 
 
 def _limiting_files(command: list[str], most_bytes: int) -> list[str]:
@@ -127,29 +118,6 @@ def _limiting_files(command: list[str], most_bytes: int) -> list[str]:
     if not most_bytes or 0 <= allowed < most_bytes:
         return command
     return ["/bin/sh", "-c", f'ulimit -f {most_bytes // 512}; exec "$@"', "sh", *command]
-
-
-def _status(process: subprocess.Popen[bytes], group: int, time_limit: float) -> int | None:
-    """None if the time ran out."""
-    # With a time limit, `wait` polls, and notices the end of a short command up to 50 ms late.
-    waiting = threading.Thread(target=process.wait, daemon=True)
-    try:
-        waiting.start()
-        waiting.join(min(time_limit, threading.TIMEOUT_MAX))
-        return process.returncode
-    finally:
-        _kill(group)
-        process.kill()  # it may have left the group
-        process.wait()
-
-
-def _kill(group: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, signal.SIGKILL)
-
-
-def _ending(status: int) -> str:
-    return f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
 
 
 def _last_words(log: str) -> str:

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -19,12 +18,12 @@ from tilewatch.history.versions import Recipe, Version, Versions
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.files import digest
+from tilewatch.model.processes import watchdog
 from tilewatch.model.settings import SETTINGS_FILE, HeuristicsSettings, RunnerSettings
 from tilewatch.programs.tree import entries_under, fingerprint_of
 
-# Reads a pipe that closes when tilewatch dies, however it dies, and then deletes a folder. It tries again,
-# since a command that is being killed may still write there.
-_JANITOR = ("/bin/sh", "-c", 'read line; rm -rf "$1" || { sleep 1; chmod -R u+w "$1"; rm -rf "$1"; }', "sh")
+# It tries again, since a command that is being killed may still write there.
+_DELETE_FOLDER = 'rm -rf "$1" || { sleep 1; chmod -R u+w "$1"; rm -rf "$1"; }'
 # Commits are read newest first, and the newest are the likeliest to be needed again.
 _KEPT_AFTER_READING = 8
 
@@ -238,8 +237,6 @@ def scratch_folder() -> Iterator[Path]:
     """It outlives neither the block nor tilewatch."""
     with (
         tempfile.TemporaryDirectory(prefix="tilewatch-", ignore_cleanup_errors=True) as name,
-        subprocess.Popen(
-            [*_JANITOR, name], stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd="/", process_group=0
-        ),
+        watchdog(_DELETE_FOLDER, name),
     ):
         yield Path(name).resolve()

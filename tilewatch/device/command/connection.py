@@ -5,7 +5,6 @@ import os
 import re
 import select
 import shlex
-import signal
 import subprocess
 import tarfile
 import tempfile
@@ -17,6 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, cast
 
 from tilewatch.device.child import Failure
+from tilewatch.model.processes import Child, ending, tail
 
 _MAX_REPLY_BYTES = 1 << 20
 _LAST_LINES = 4
@@ -62,11 +62,11 @@ class Connection:
                 f"trap {tidy} EXIT; trap exit HUP TERM PIPE; cd {home} && {shlex.join(command)}",
             ]
         try:
-            self._process = subprocess.Popen(
+            self._process = Child(
                 command,
-                stdin=subprocess.PIPE,
+                self._log,
+                process_group=None,  # the worker's, which is killed as a whole
                 stdout=subprocess.PIPE,
-                stderr=self._log,
                 cwd=launcher.tree,
                 env=launcher.environment,
             )
@@ -105,22 +105,14 @@ class Connection:
                     "slow, raise `timeout` under [runner]",
                 )
             if not (chunk := os.read(self._replies, 1 << 16)):
-                raise self.failure(name, self._ending())
+                status = self._process.status_within(_SECONDS_TO_END)
+                raise self.failure(name, "closed its output" if status is None else ending(status))
             self._unread += chunk
         line, _, self._unread = unread.partition(b"\n")
         return line.decode(errors="replace")
 
-    def _ending(self) -> str:
-        try:
-            status = self._process.wait(_SECONDS_TO_END)
-        except subprocess.TimeoutExpired:
-            return "closed its output"
-        return f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
-
     def failure(self, request: str, what: str) -> Failure:
-        size = os.fstat(self._log.fileno()).st_size
-        tail = os.pread(self._log.fileno(), _LAST_WORDS_BYTES, max(0, size - _LAST_WORDS_BYTES))
-        last_lines = b" ".join(tail.strip().splitlines()[-_LAST_LINES:]).decode(errors="replace")
+        last_lines = " ".join(tail(self._log, _LAST_WORDS_BYTES).strip().splitlines()[-_LAST_LINES:])
         words = " ".join(last_lines.replace(f"{self._launcher.tree}/", "").split())
         told = f"at `{request}`, the runner {what}" + (f". Its last words: {words}" if words else "")
         return Failure(f"{told.rstrip('.')}. {_ONLY_WHAT_COUNTS}" if _LACKS_A_FILE.search(told) else told)
@@ -171,7 +163,6 @@ class Connection:
     def close(self) -> None:
         with suppress(OSError):
             self._requests.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_SECONDS_TO_END)
+        self._process.status_within(_SECONDS_TO_END)
         self._process.kill()
         self._log.close()
