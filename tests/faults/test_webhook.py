@@ -1,9 +1,11 @@
 """The webhook, against a server on loopback."""
 
 import json
+import os
 import re
 import threading
 import time
+from base64 import b64encode
 from dataclasses import replace
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -22,11 +24,12 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         reply = self.server.replies.pop(0) if self.server.replies else 200
-        if self.headers["User-Agent"].startswith("Python-urllib"):
+        if self.headers["User-Agent"].lower().startswith("python-urllib"):
             reply = 403  # as Discord does
         if reply == 200 and self.server.now < self.server.free_at:
             reply = 429
         self.server.statuses.append(reply)
+        self.server.asked.append((self.path, self.headers["Proxy-Authorization"]))
         if reply == 200:
             self.server.messages.append(body["text"])
             self.server.free_at = self.server.now + 1  # Slack's limit
@@ -51,7 +54,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.messages, server.replies, server.closing = [], [], threading.Event()
+        server.messages, server.replies, server.asked, server.closing = [], [], [], threading.Event()
         server.statuses, server.retry_after, server.now, server.free_at = [], "1", int(time.time()), 0
 
         def sleep(seconds):
@@ -59,6 +62,7 @@ def server(monkeypatch):
 
         clock = SimpleNamespace(sleep=sleep, time=lambda: server.now)
         monkeypatch.setattr("tilewatch.commands.nightly.webhook.time", clock)
+        monkeypatch.setattr("urllib3.util.retry.time", clock)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         monkeypatch.setenv("TILEWATCH_WEBHOOK", f"http://127.0.0.1:{server.server_port}/{SECRET}")
         monkeypatch.setenv("no_proxy", "*")
@@ -84,7 +88,7 @@ def test_each_new_regression_is_announced_once(lab, server):
     assert len(server.messages) == 2 and second[:8] in server.messages[1] and "broken" in server.messages[1]
 
 
-@pytest.mark.parametrize("failure", [500, 404, 302, "junk", "silence"])
+@pytest.mark.parametrize("failure", [500, 503, 404, 302, 307, "junk", "silence"])
 def test_a_failure_loses_nothing_and_never_shows_the_address(lab, server, monkeypatch, failure):
     commits = [lab.choose(a=SLOW), lab.choose(b=SLOW)]
     server.replies = [failure]
@@ -120,6 +124,20 @@ def test_a_service_that_stays_busy_is_left_for_the_next_run(lab, server, retry_a
     server.free_at, server.retry_after = server.now + 3600, retry_after
     assert "HTTP status 429" in lab("run", "--json").err
     assert server.statuses == [429] * tries
+
+
+@pytest.mark.parametrize("scheme", ["http://", ""])
+def test_the_environment_s_proxy_is_used_with_its_login_unless_the_host_is_exempt(
+    lab, server, monkeypatch, scheme
+):
+    monkeypatch.setenv("http_proxy", f"{scheme}me:p%40ss@127.0.0.1:{server.server_port}")
+    for exempt, cost in (("other.invalid", 200), ("127.0.0.1", 300)):
+        monkeypatch.setenv("no_proxy", exempt)
+        lab.choose(a=costing(cost))
+        lab("run")
+        server.now += 1
+    login = f"Basic {b64encode(b'me:p@ss').decode()}"
+    assert server.asked == [(os.environ["TILEWATCH_WEBHOOK"], login), (f"/{SECRET}", None)]
 
 
 def test_users_text_mentions_nobody(lab, server):

@@ -1,17 +1,18 @@
 """Tells a Slack-compatible webhook about each new regression, loss without a culprit, and doubt."""
 
 import html
-import json
 import re
 import time
-import urllib.request
 from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from http import HTTPStatus
-from http.client import HTTPException
 from itertools import product
-from urllib.error import HTTPError, URLError
+from urllib.parse import unquote
+from urllib.request import getproxies, proxy_bypass
+
+import urllib3
+from urllib3.exceptions import HTTPError, InvalidHeader, MaxRetryError, ResponseError
+from urllib3.util import parse_url
 
 from tilewatch.analysis.finding import Finding, by_commit
 from tilewatch.analysis.history import DeviceHistory
@@ -31,8 +32,9 @@ _LAYERS_PER_MESSAGE = 10
 _SECONDS_BETWEEN_POSTS = 1.0  # Slack's limit
 _LONGEST_WAIT_SECONDS = 60
 _TRIES = 5
-# Discord refuses urllib's own User-Agent.
-_HEADERS = {"Content-Type": "application/json", "User-Agent": f"tilewatch/{__version__}"}
+_BUSY = HTTPStatus.TOO_MANY_REQUESTS
+# Discord refuses some libraries' own User-Agent.
+_HEADERS = {"User-Agent": f"tilewatch/{__version__}"}
 
 
 def announce(address: str, report: Report, store: Store, device: DeviceRecord, writer: StoreWriter) -> None:
@@ -87,32 +89,52 @@ def _listed(items: Iterable[str]) -> list[str]:
     return [*lines[:_LAYERS_PER_MESSAGE], *([f"and {more} more"] if more > 0 else [])]
 
 
-def _post(address: str, text: str, tries: int = _TRIES) -> str | None:
+def _post(address: str, text: str) -> str | None:
     """Why it failed, if it did. The address is a secret, so nothing is quoted that may repeat it."""
-    body = json.dumps({"text": text, "mrkdwn": False}).encode()
-    request = urllib.request.Request(address, body, _HEADERS)
+    retries = _WhileBusy(_TRIES - 1, connect=0, read=0, other=0)
     try:
-        with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
-            # A redirect is followed without the message.
-            return None if response.url == request.full_url else "it redirects"
-    except HTTPError as error:
-        wait = _retry_after(error.headers.get("Retry-After", ""))
-        if error.code != HTTPStatus.TOO_MANY_REQUESTS or tries == 1 or wait > _LONGEST_WAIT_SECONDS:
-            return f"HTTP status {error.code}"
-    except (OSError, HTTPException, ValueError) as error:
-        cause = error.reason if isinstance(error, URLError) else error
-        return type(cause).__name__
-    time.sleep(max(_SECONDS_BETWEEN_POSTS, wait))
-    return _post(address, text, tries - 1)
+        with _pool_for(address) as pool:
+            response = pool.request(
+                "POST",
+                address,
+                json={"text": text, "mrkdwn": False},
+                headers=_HEADERS,
+                timeout=_TIMEOUT_SECONDS,
+                retries=retries,
+                redirect=False,  # it would be followed without the message
+                preload_content=False,
+            )
+            response.close()
+    except (HTTPError, ValueError) as error:
+        cause = error.reason if isinstance(error, MaxRetryError) else error
+        return f"HTTP status {_BUSY}" if isinstance(cause, ResponseError) else type(cause).__name__
+    if response.get_redirect_location():
+        return "it redirects"
+    return None if response.status < HTTPStatus.MULTIPLE_CHOICES else f"HTTP status {response.status}"
 
 
-def _retry_after(header: str) -> float:
-    """It gives seconds or a date."""
-    with suppress(ValueError):
-        return float(header)
-    with suppress(ValueError, OverflowError):
-        return parsedate_to_datetime(header).timestamp() - time.time()
-    return 0
+class _WhileBusy(urllib3.Retry):
+    def is_retry(self, method: str, status_code: int, has_retry_after: bool = False) -> bool:
+        return status_code == _BUSY
+
+    def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float:
+        """A long wait is left to the next run."""
+        asked = 0.0
+        with suppress(InvalidHeader):
+            asked = super().get_retry_after(response) or 0
+        if asked > _LONGEST_WAIT_SECONDS:
+            raise ResponseError
+        return max(asked, _SECONDS_BETWEEN_POSTS)
+
+
+def _pool_for(address: str) -> urllib3.PoolManager:
+    """urllib3 itself does not look for a proxy in the environment."""
+    url = parse_url(address)
+    if not (proxy := getproxies().get(url.scheme or "")) or proxy_bypass(url.netloc or ""):
+        return urllib3.PoolManager()
+    via = parse_url(proxy if "://" in proxy else f"http://{proxy}")
+    login = urllib3.make_headers(proxy_basic_auth=via.auth and unquote(via.auth))
+    return urllib3.ProxyManager(via.url, proxy_headers=login)
 
 
 def _names(history: DeviceHistory, finding: Finding) -> set[str]:
