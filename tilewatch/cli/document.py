@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 from tilewatch.model.text import markdown_text, terminal_text
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
+    from rich.console import Console, RenderableType
 
 _WIDTH_IN_A_PIPE = 200
-_GAP = 2  # between columns
 _NESTED = "  "  # starts a line that belongs to the one above
 _STYLES = {"regressed": "red", "broken": "red", "improved": "cyan"} | dict.fromkeys(
     ("inconclusive", "suspected", "unmeasured"), "yellow"
@@ -38,10 +37,14 @@ class Table:
     numeric: Sequence[str] = ()  # headers of the columns to align on the right
     optional: Sequence[str] = ()  # those that a narrow terminal leaves out, in this order
 
+    def without(self, *headers: str) -> "Table":
+        kept = [index for index, header in enumerate(self.headers) if header not in headers]
+        rows = [[row[index] for index in kept] for row in self.rows]
+        return replace(self, headers=[self.headers[index] for index in kept], rows=rows)
+
     def without_empty_columns(self) -> "Table":
-        used = [index for index in range(len(self.headers)) if any(row[index] for row in self.rows)]
-        rows = [[row[index] for index in used] for row in self.rows]
-        return replace(self, headers=[self.headers[index] for index in used], rows=rows)
+        columns = zip(self.headers, *self.rows, strict=False)
+        return self.without(*(header for header, *cells in columns if not any(cells)))
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ def print_blocks(blocks: Iterable[Block]) -> None:
         for block in filter(_has_content, blocks):
             if parted:
                 screen.print()
-            screen.print(_for_terminal(block, screen.width), soft_wrap=not isinstance(block, Table))
+            screen.print(_for_terminal(block, screen), soft_wrap=not isinstance(block, Table))
             parted = not _introduces(block)
     sys.stdout.write(re.sub(r" +\n", "\n", output.get()))
 
@@ -101,19 +104,19 @@ def _introduces(block: Block) -> bool:
     return isinstance(block, Heading) or (isinstance(block, Lines) and block.lines[-1].endswith(":"))
 
 
-def _for_terminal(block: Block, width: int) -> "RenderableType":
+def _for_terminal(block: Block, screen: "Console") -> "RenderableType":
     from rich.text import Text
 
     match block:
         case Heading(text, colour):
-            return Text(_wrapped(text, width), f"bold {colour}")
+            return Text(_wrapped(text, screen.width), f"bold {colour}")
         case Lines(lines):
-            return Text("\n".join(_wrapped(line, width) for line in lines))
+            return Text("\n".join(_wrapped(line, screen.width) for line in lines))
         case Code(text, language):
             colours = {"+": "cyan", "-": "red"} if language == "diff" else {}
             return Text("\n").join(Text(f"  {line}", colours.get(line[:1], "")) for line in _code_lines(text))
         case Table():
-            return _grid(block.without_empty_columns(), width)
+            return _grid(block.without_empty_columns(), screen)
 
 
 def _wrapped(line: str, width: int) -> str:
@@ -124,44 +127,22 @@ def _wrapped(line: str, width: int) -> str:
     )
 
 
-def _grid(table: Table, width: int) -> "RenderableType":
+def _grid(table: Table, screen: "Console") -> "RenderableType":
+    """Optional columns go first, then text wraps. A word is broken only as a last resort."""
     from rich import box
-    from rich.cells import cell_len
     from rich.table import Table as Grid
     from rich.text import Text
 
-    columns = {
-        header: [terminal_text(row[index]) for row in table.rows]
-        for index, header in enumerate(table.headers)
-    }
-    widths = {header: max(map(cell_len, [header, *cells])) for header, cells in columns.items()}
-    words = {
-        header: max(map(cell_len, " ".join([header, *cells]).split())) for header, cells in columns.items()
-    }
-    widths = _fitted(widths, words, table.optional, width)
-    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
-    for header, size in widths.items():
-        grid.add_column(
-            header, justify="right" if header in table.numeric else "left", overflow="fold", width=size
-        )
-    for row in zip(*(columns[header] for header in widths), strict=True):
-        grid.add_row(*(Text(cell, _STYLES.get(cell, "")) for cell in row))
+    grid = Grid(*table.headers, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
+    for row in table.rows:
+        grid.add_row(*(Text(terminal_text(cell), _STYLES.get(cell, "")) for cell in row))
+    needed = screen.measure(grid, options=screen.options.update_width(sys.maxsize))
+    if needed.maximum > screen.width and (
+        spare := [each for each in table.optional if each in table.headers]
+    ):
+        return _grid(table.without(spare[0]), screen)
+    for column in grid.columns:
+        column.justify = "right" if column.header in table.numeric else "left"
+        column.overflow = "fold"
+        column.no_wrap = needed.minimum <= screen.width and " " not in max(map(str, column.cells), key=len)
     return grid
-
-
-def _fitted(
-    widths: dict[str, int], words: dict[str, int], optional: Sequence[str], room: int
-) -> dict[str, int]:
-    """Optional columns go first, then the widest text wraps. A word is broken only as a last resort."""
-
-    def too_wide() -> bool:
-        return sum(widths.values()) + _GAP * (len(widths) - 1) > room
-
-    widths = {header: min(size, room) for header, size in widths.items()}
-    for header in optional:
-        if too_wide():
-            widths.pop(header, None)
-    while too_wide() and max(widths.values()) > 1:
-        wrapping = [header for header in widths if widths[header] > words[header]]
-        widths[max(wrapping or widths, key=widths.__getitem__)] -= 1
-    return widths
