@@ -5,11 +5,11 @@ Run as `python -m scripts.planted_cliffs`. Exits 1 under nine in ten, or if it f
 
 import argparse
 import shutil
-import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import tilewatch
+from scripts.planted_history import start_repository
 
 PROBED = 6
 TARGET = 0.9
@@ -53,12 +53,7 @@ def make_repository(root: Path) -> None:
         Path(__file__).parents[1] / "heuristics", root / "heuristics", ignore=shutil.ignore_patterns("*.pyc")
     )
     (root / "tilewatch.toml").write_text('suite = "standard"\ntargets = ["cpu"]\n')
-    for words in (
-        "init -q",
-        "add .",
-        "-c user.name=Cliffs -c user.email=cliffs@example.com commit -qm Start",
-    ):
-        subprocess.run(["git", *words.split()], cwd=root, check=True)
+    start_repository(root)
 
 
 def is_found(root: Path, name: str, condition: str, effect: str) -> bool:

@@ -5,11 +5,13 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import git
 from platformdirs import user_data_path
 
 from tilewatch.kernels.config import Config
@@ -46,8 +48,7 @@ class PlantedHistory:
         self.root = root
         self._stream: list[bytes] = []
         self._count = 0
-        root.mkdir(parents=True)
-        self._git("init", "--quiet", "--initial-branch=main")
+        self._git = git.Repo.init(root, initial_branch="main").git
         write_layer_file(root / "layers.csv", layers)
         self._first_files = {
             f"heuristics/{p.relative_to(_PACKAGE)}": p.read_text() for p in _PACKAGE.rglob("*.py")
@@ -85,8 +86,11 @@ class PlantedHistory:
 
     def write(self) -> list[str]:
         marks = self.root / ".git" / "marks"
-        self._git("fast-import", "--quiet", "--force", f"--export-marks={marks}", feed=b"".join(self._stream))
-        self._git("reset", "--quiet", "--hard")
+        with tempfile.TemporaryFile() as feed:
+            feed.writelines(self._stream)
+            feed.seek(0)
+            self._git.fast_import(force=True, export_marks=marks, istream=feed)
+        self._git.reset(hard=True)
         hashes = dict(line.split() for line in marks.read_text().splitlines())
         return [hashes[f":{number + 1}"] for number in range(self._count)]
 
@@ -129,8 +133,12 @@ class PlantedHistory:
             sys.exit(f"{module} {' '.join(arguments)} failed:\n{out}{log.read_text()}")
         return Finished(out, time.perf_counter() - started, usage.ru_maxrss << 10)
 
-    def _git(self, *arguments: str, feed: bytes = b"") -> None:
-        subprocess.run(["git", *arguments], cwd=self.root, input=feed, check=True)
+
+def start_repository(root: Path) -> None:
+    """With one commit, of all that is in the folder."""
+    repository = git.Repo.init(root)
+    repository.git.add(all=True)
+    repository.git(c=["user.name=B", "user.email=b@b"]).commit(message="Start")
 
 
 def _data(text: str) -> str:

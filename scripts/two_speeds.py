@@ -5,10 +5,11 @@ Each commit is judged as the first on its device, so no earlier night helps.
 """
 
 import random
-import subprocess
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+
+import git
 
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.statistics import COMMIT_ALPHA, Judgement
@@ -46,8 +47,7 @@ class _TwoSpeeds(Sampling):
 
 def two_speed_verdicts(root: Path, commits: int, layers: int, *, by_load: bool) -> Iterator[Counter[str]]:
     """Of each commit. Without `by_load`, a speed holds for all that one process runs."""
-    root.mkdir()
-    subprocess.run(["git", "init", "--quiet"], cwd=root, check=True)
+    git.Repo.init(root)
     (root / "tilewatch.toml").write_text(_SETTINGS)
     (root / "runner.py").write_text(_RUNNER)
     shapes = [Layer(name=f"layer{m}", op="matmul", dtype="f32", m=m, n=8, k=8) for m in range(1, layers + 1)]

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import tomllib
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ from tilewatch.history.export import TrackedPaths, is_within
 from tilewatch.history.repository import Repository
 from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.files import digest
-from tilewatch.model.settings import SETTINGS_FILE, HeuristicsSettings, RunnerSettings
+from tilewatch.model.settings import SETTINGS_FILE, HeuristicsSettings, RunnerSettings, parse_toml
 
 _MODULE = re.compile(r"(?:^|\s)-m\s*(\w+)")
 _PATH = re.compile(r"[\w.+@/-]+")
@@ -185,8 +184,8 @@ def _how(settings: HeuristicsSettings) -> dict[str, object]:
 
 
 def _recipe_in(settings_file: bytes) -> Recipe | None:
-    with suppress(ValueError, RecursionError):
-        tables = tomllib.loads(settings_file.decode("utf-8-sig"))
+    with suppress(ValueError):
+        tables = parse_toml(settings_file.decode("utf-8-sig"))
         runner = RunnerSettings.model_validate(tables["runner"]) if "runner" in tables else None
         return Recipe(HeuristicsSettings.model_validate(tables.get("heuristics", {})), runner)
     return None

@@ -5,7 +5,6 @@ import math
 import os
 import posixpath
 import re
-import tomllib
 from collections import Counter
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
+import tomlkit
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -24,6 +24,7 @@ from pydantic import (
     StringConstraints,
     ValidationError,
 )
+from tomlkit.exceptions import TOMLKitError
 
 from tilewatch.model.errors import TilewatchError, describe_invalid
 from tilewatch.model.hardware import Target
@@ -225,16 +226,25 @@ class Settings(_Table):
 _TABLES: dict[str, type[_Table]] = {"heuristics": HeuristicsSettings, "runner": RunnerSettings}
 
 
+def parse_toml(text: str) -> dict[str, Any]:
+    """Raises `ValueError`, which not all of tomlkit's errors are."""
+    try:
+        # Otherwise a string of several lines would differ between checkouts.
+        return tomlkit.parse(text.replace("\r\n", "\n")).unwrap()
+    except (TOMLKitError, RecursionError) as error:
+        raise ValueError(error) from None
+
+
 def load_settings(root: Path) -> Settings:
     """The settings of the repository at `root`, where the file and every key are optional."""
     path = root / SETTINGS_FILE
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = parse_toml(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         table = {}
     except UnicodeDecodeError:
         raise TilewatchError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (OSError, ValueError, RecursionError) as error:
+    except (OSError, ValueError) as error:
         raise TilewatchError(f"cannot read {path} as TOML: {error}") from None
     environment = {key: value for key, name in _ENVIRONMENT.items() if (value := os.environ.get(name))}
     try:

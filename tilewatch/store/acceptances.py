@@ -2,7 +2,6 @@
 
 import re
 import threading
-import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,16 +11,16 @@ import tomlkit
 from pydantic import BaseModel, ConfigDict, ValidationError
 from tomlkit.items import AoT, Whitespace
 
-from tilewatch.model.acceptance import Acceptance as Acceptance
-from tilewatch.model.acceptance import Retirement
+from tilewatch.model.acceptance import Acceptance, Retirement
 from tilewatch.model.errors import TilewatchError, describe_invalid
 from tilewatch.model.files import write_atomically
+from tilewatch.model.settings import parse_toml
 
 _HEADER = "# Change this file with `tilewatch accept` and `tilewatch retire`, and commit it.\n"
 # The dashboard's visitors share a process, and each edit rewrites the whole file.
 editing = threading.RLock()
 
-Entry = TypeVar("Entry", Acceptance, Retirement)
+_Entry = TypeVar("_Entry", Acceptance, Retirement)
 
 
 class Decisions(NamedTuple):
@@ -29,7 +28,7 @@ class Decisions(NamedTuple):
     retired: list[Retirement]
 
 
-class _File(BaseModel):
+class _Tables(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     accepted: list[Acceptance] = []
@@ -38,7 +37,7 @@ class _File(BaseModel):
 
 def parse_decisions(text: str) -> Decisions:
     """Raises `ValueError`."""
-    content = _File.model_validate(tomllib.loads(text))
+    content = _Tables.model_validate(parse_toml(text))
     return Decisions(content.accepted, content.retired)
 
 
@@ -48,7 +47,7 @@ def read_decisions(path: Path) -> Decisions:
     except FileNotFoundError:
         return Decisions([], [])
     except ValidationError as error:
-        cause = describe_invalid(error, [*_File.model_fields, *Acceptance.model_fields])
+        cause = describe_invalid(error, [*_Tables.model_fields, *Acceptance.model_fields])
     except (OSError, ValueError) as error:
         cause = str(error)
     raise TilewatchError(f"cannot read {path}: {cause}. Mend it, or restore it from git.")
@@ -92,17 +91,17 @@ def unretire(path: Path, selected: Callable[[Retirement], bool]) -> list[Retirem
 
 
 def _edit(
-    path: Path, name: str, old: Sequence[Entry], goes: Callable[[Entry], bool], new: Sequence[Entry]
-) -> list[Entry]:
+    path: Path, name: str, old: Sequence[_Entry], goes: Callable[[_Entry], bool], new: Sequence[_Entry]
+) -> list[_Entry]:
     gone = [index for index, entry in enumerate(old) if goes(entry)]
     if gone or new:
         text = path.read_bytes().decode("utf-8-sig") if path.exists() else _HEADER
         tables = [entry.model_dump(mode="json", exclude_defaults=True) for entry in new]
-        write_atomically(path.resolve(), edit_tables(text, name, gone, tables).encode(), durable=True)
+        write_atomically(path.resolve(), _edit_tables(text, name, gone, tables).encode(), durable=True)
     return [old[index] for index in gone]
 
 
-def edit_tables(text: str, name: str, gone: Sequence[int], new: Sequence[Mapping[str, Any]]) -> str:
+def _edit_tables(text: str, name: str, gone: Sequence[int], new: Sequence[Mapping[str, Any]]) -> str:
     """Without the tables at the indices `gone`, and with the `new` ones at the end."""
     ending = "\r\n" if "\r\n" in text else "\n"
     text = text.replace(ending, "\n")
@@ -113,9 +112,9 @@ def edit_tables(text: str, name: str, gone: Sequence[int], new: Sequence[Mapping
         document[name].extend(new)
         return tomlkit.dumps(document).replace("\n", ending)
     sections = list(_sections(text))
-    named = [at for at, section in enumerate(sections) if name in tomllib.loads(section)]
+    named = [at for at, section in enumerate(sections) if name in parse_toml(section)]
     for index in gone:
-        sections[named[index]] = _comments(tomlkit.parse(sections[named[index]]), name)
+        sections[named[index]] = _comments(sections[named[index]], name)
     parts = ["".join(sections), *(tomlkit.dumps({name: [table]}) for table in new)]
     return "\n".join(part.rstrip("\n") + "\n" for part in parts if part).replace("\n", ending)
 
@@ -125,13 +124,14 @@ def _sections(text: str) -> Iterator[str]:
     section = ""
     for piece in re.split(r"(?m)^(?=[ \t]*\[\[)", text):
         section += piece
-        with suppress(tomllib.TOMLDecodeError):  # the cut fell inside a string
-            tomllib.loads(section)
+        with suppress(ValueError):  # the cut fell inside a string
+            parse_toml(section)
             yield section
             section = ""
 
 
-def _comments(section: Any, name: str) -> str:
-    [table] = section[name]
+def _comments(section: str, name: str) -> str:
+    document: Any = tomlkit.parse(section)
+    [table] = document[name]
     items = [table, *(item for _, item in table.value.body if not isinstance(item, Whitespace))]
     return "".join(f"{item.trivia.comment}\n" for item in items if item.trivia.comment)

@@ -2,14 +2,13 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-import tomli_w
+import tomlkit
 
 from tilewatch.commands.adoption.init import ASV_CONFIGURATION, asv_configuration, suite_files
 from tilewatch.commands.demo.story import STORY, Chapter, Kind
@@ -22,6 +21,20 @@ _LAYERS = Path(__file__).with_name("layers")
 _AUTHOR = {"NAME": "Robin Okafor", "EMAIL": "robin@example.com"}
 _BETWEEN_COMMITS = timedelta(days=2, minutes=17)
 _VERSION = re.compile(r'(?<=^__version__ = ")[^"]+', re.MULTILINE)
+# Git must find none of the user's settings, hooks or ignore rules, nor a repository that a hook names.
+_ON_ITS_OWN = {
+    "HOME": os.devnull,
+    "XDG_CONFIG_HOME": os.devnull,
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_COUNT": "0",
+    "GIT_CONFIG_PARAMETERS": "",
+    "GIT_WORK_TREE": ".",
+    "GIT_DIR": ".git",
+    "GIT_COMMON_DIR": ".git",
+    "GIT_INDEX_FILE": ".git/index",
+    "GIT_OBJECT_DIRECTORY": ".git/objects",
+}
 
 
 class DemoCommit(NamedTuple):
@@ -100,7 +113,7 @@ def _write_settings(folder: Path, full: bool) -> None:
         write_layer_file(folder / "layers" / f"{target}.csv", layers)
     own, *published = [{"name": target, "suite": f"layers/{target}.csv"} for target in targets]
     settings = {"suite": own["suite"], "targets": [AUTO_TARGET, *published]}
-    (folder / SETTINGS_FILE).write_text(tomli_w.dumps(settings), "utf-8")
+    (folder / SETTINGS_FILE).write_text(tomlkit.dumps(settings), "utf-8")
     (folder / ".gitignore").write_text(".asv/\n__pycache__/\n", "utf-8")
 
 
@@ -126,11 +139,9 @@ def _commit(folder: Path, step: Chapter, files: dict[str, str], date: datetime) 
 
 
 def _git(folder: Path, *arguments: str, **variables: str) -> str:
-    # Without a home, git finds none of the user's settings, hooks or ignore rules.
-    hidden = ("GIT_", "HOME", "XDG_CONFIG_HOME")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
-    environment |= {"GIT_CONFIG_NOSYSTEM": "1", **variables}
-    done = subprocess.run(["git", *arguments], cwd=folder, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        raise TilewatchError(f"git {arguments[0]} failed in {folder}: {done.stderr.strip()}")
-    return done.stdout.strip()
+    import git  # not at the top, where it would fail before `Repository` can say that git is missing
+
+    try:
+        return str(git.Git(folder).execute(["git", *arguments], env=_ON_ITS_OWN | variables))
+    except git.GitCommandError as error:
+        raise TilewatchError(f"git {arguments[0]} failed in {folder}: {error.stderr.strip()}") from None

@@ -1,6 +1,5 @@
 """What a pull request changes in the rules that judge it. The gate goes by both sides', and says so."""
 
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from tilewatch.history.trees import scratch_folder
 from tilewatch.model.acceptance import Retirement
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.errors import TilewatchError
-from tilewatch.model.settings import SETTINGS_FILE, Settings
+from tilewatch.model.settings import SETTINGS_FILE, Settings, parse_toml
 from tilewatch.store.acceptances import Decisions, parse_decisions
 from tilewatch.tracking.project import Project
 from tilewatch.workloads.layer import Layer, former_names
@@ -92,9 +91,9 @@ class Request:
 
     def _side(self, commit: str) -> _Side:
         table, settings, decisions = {}, None, Decisions([], [])
-        with suppress(ValueError, RecursionError):  # what never worked has judged nothing
+        with suppress(ValueError):  # what never worked has judged nothing
             if (text := self._text(commit, SETTINGS_FILE)) is not None:
-                table = tomllib.loads(text)
+                table = parse_toml(text)
                 settings = Settings.model_validate(table)
         with suppress(ValueError):
             decisions = parse_decisions(self._text(commit, self._project.folders.acceptances.name) or "")

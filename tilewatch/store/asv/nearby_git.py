@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import subprocess
 from collections.abc import Iterator, Sequence, Set
 from pathlib import Path
 
@@ -40,13 +39,14 @@ def _commit(folder: Path, revision: str) -> str | None:
 
 
 def _git(folder: Path, *arguments: str) -> list[str]:
-    try:
-        done = subprocess.run(
-            ["git", *arguments], cwd=folder, capture_output=True, check=True, timeout=_SECONDS
-        )
-    except (OSError, ValueError, subprocess.SubprocessError):
-        return []
-    return done.stdout.decode().split()
+    with contextlib.suppress(ImportError, OSError, ValueError):
+        import git  # fails on a machine without the program
+
+        # With -C, as GitPython would take the current folder for one that is missing.
+        command = ["git", "-C", str(folder), *arguments]
+        with contextlib.suppress(git.GitError):
+            return str(git.Git().execute(command, kill_after_timeout=_SECONDS)).split()
+    return []
 
 
 def _named_in_asv_conf(folders: Sequence[Path]) -> Iterator[Path]:
