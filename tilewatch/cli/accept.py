@@ -37,12 +37,8 @@ def accept(
         return
     rows = [(entry.layer or "(the heuristics command)", entry.target, entry.device) for entry in entries]
     advice = f"Commit {project.folders.acceptances.name} to share that."
-    print_blocks(
-        [
-            Table(("Layer", "Target", "Device"), rows),
-            Heading(f"{counted(len(entries), 'finding')} {done}. {advice}"),
-        ]
-    )
+    summary = Heading(f"{counted(len(entries), 'finding')} {done}. {advice}")
+    print_blocks([Table(("Layer", "Target", "Device"), rows), summary])
 
 
 def retire(
@@ -68,11 +64,6 @@ def retire(
     if as_json:
         print(json.dumps({done: [entry.model_dump() for entry in entries]}))
         return
-    print_blocks(
-        [
-            Table(
-                ("Device", "Target", "Why"), [(entry.device, entry.target, entry.why) for entry in entries]
-            ),
-            Heading(f"{done.capitalize()}. Commit {folders.acceptances.name} to share that."),
-        ]
-    )
+    rows = [(entry.device, entry.target, entry.why) for entry in entries]
+    summary = Heading(f"{done.capitalize()}. Commit {folders.acceptances.name} to share that.")
+    print_blocks([Table(("Device", "Target", "Why"), rows), summary])

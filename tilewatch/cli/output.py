@@ -9,7 +9,6 @@ from xml.etree import ElementTree
 
 from tilewatch.analysis import wording
 from tilewatch.analysis.finding import Finding
-from tilewatch.analysis.wording import findings_csv
 from tilewatch.cli.document import Block, Code, Lines, as_markdown, print_blocks
 from tilewatch.cli.options import Format
 from tilewatch.cli.progress import print_note
@@ -19,16 +18,18 @@ from tilewatch.model.commit import short
 from tilewatch.model.text import terminal_text
 from tilewatch.workloads.suites import BUILT_IN_SUITES
 
+_COUNTED_AS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
 
 def print_report(report: Report, form: Format, *, as_json: bool, everything: bool) -> None:
     if as_json:
         print(json.dumps(report.to_json()))
     elif form in (Format.TABLE, Format.MARKDOWN):
         _print_document(report, form, everything=everything)
+    elif form == Format.JUNIT:
+        sys.stdout.write(_as_junit(report))
     else:
-        sys.stdout.write(
-            as_junit(report) if form == Format.JUNIT else findings_csv(report.findings, report.commits)
-        )
+        sys.stdout.write(wording.findings_csv(report.findings, report.commits))
     if as_json or form in (Format.CSV, Format.JUNIT):
         for note in (*report.notes, *report.outcome.doubts):
             print_note(note)
@@ -57,10 +58,7 @@ def _rows_to_add(report: Report) -> Iterator[Block]:
         yield Code("\n".join(dict.fromkeys("\n".join(rows).split("\n"))), "")
 
 
-_COUNTED_AS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
-
-
-def as_junit(report: Report) -> str:
+def _as_junit(report: Report) -> str:
     cases: dict[str, list[ElementTree.Element]] = defaultdict(list)
     for finding in report.findings:
         cases[finding.device].append(_finding_case(report, finding))

@@ -30,7 +30,7 @@ _LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\r?\n")
 _LFS_POINTER_BYTES = 1024  # at most
 
 
-class _File(NamedTuple):
+class _WorkingFile(NamedTuple):
     path: str
     mode: bytes
     content: bytes
@@ -174,15 +174,15 @@ class TrackedPaths:
         listing = self._repository.run_git("ls-files", "-z", "-co", "--exclude-standard", "--", *self._paths)
         return sorted({os.fsdecode(entry) for entry in listing.split(b"\0") if entry})
 
-    def _working_files(self) -> list[_File]:
+    def _working_files(self) -> list[_WorkingFile]:
         files = []
         for name in self.working_names():
             path = self._repository.root / name
             if path.is_symlink():
-                files.append(_File(name, _SYMLINK, os.fsencode(path.readlink())))
+                files.append(_WorkingFile(name, _SYMLINK, os.fsencode(path.readlink())))
             elif path.is_file() and "__pycache__" not in Path(name).parts:
                 mode = _EXECUTABLE if path.stat().st_mode & 0o100 else _PLAIN
-                files.append(_File(name, mode, path.read_bytes()))
+                files.append(_WorkingFile(name, mode, path.read_bytes()))
             elif inner := self._repository.submodule(name):
                 files += (
                     f._replace(path=f"{name}/{f.path}") for f in TrackedPaths(inner, ["."])._working_files()

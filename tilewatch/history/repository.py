@@ -1,4 +1,4 @@
-"""Read-only access to a git repository: revisions, ancestry, branches and commit details."""
+"""What git is asked about a repository: revisions, ancestry, branches, patches and commit pages."""
 
 import os
 import re
@@ -13,57 +13,25 @@ from pathlib import Path
 from tilewatch.model.commit import WORKING_TREE, Commit
 from tilewatch.model.errors import TilewatchError
 
-_PATH = r"(?P<path>[\w./-]+?)(?:\.git)?/?"
-_HOST = r"(?:[^/]+@)?(?P<host>\w[\w.-]*)"
-_WEB = re.compile(rf"(?P<scheme>https?)://{_HOST}(?P<port>:\d+)?/{_PATH}")
-_OTHERS = (
-    re.compile(rf"(?:ssh|git|git\+ssh|ssh\+git)://{_HOST}(?::\d+)?/{_PATH}"),
-    re.compile(rf"{_HOST}:(?!//)/?{_PATH}"),
-)
-# Not an alias such as github-work or github.com-work.
-_DOMAIN = re.compile(r"[\w.-]+\.[a-z]+")
-_SSH_OVER_PORT_443 = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
-
-
-def commit_pages(remote: str) -> str | None:
-    """What a hash is appended to. Credentials are dropped."""
-    if match := _WEB.fullmatch(remote):
-        return _pages(match["scheme"], match["host"], match["port"] or "", match["path"])
-    if match := _OTHERS[0].fullmatch(remote) or _OTHERS[1].fullmatch(remote):
-        for host in (_behind_alias(match["host"]), match["host"].lower()):
-            host = _SSH_OVER_PORT_443.get(host, host)
-            if _DOMAIN.fullmatch(host) and (pages := _pages("https", host, "", match["path"])):
-                return pages
-    return None
-
-
-def _pages(scheme: str, host: str, port: str, path: str) -> str | None:
-    for service, page in (("github", "commit"), ("gitlab", "-/commit")):
-        if service in host.lower():
-            return f"{scheme}://{host}{port}/{path}/{page}/"
-    return None
-
-
-def _behind_alias(host: str) -> str:
-    """`ssh -G` prints its settings for a host, and connects to nothing."""
-    with suppress(OSError, subprocess.SubprocessError):
-        command = ["ssh", "-G", "-o", "CanonicalizeHostname=no", host]
-        settings = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10).stdout
-        if named := re.search(r"^hostname (\S+)", settings.decode(errors="replace"), re.MULTILINE):
-            return named[1].lower()
-    return ""
-
-
 try:
     import git
 except ImportError:  # GitPython looks for the program as it loads
     raise TilewatchError("this command needs git, which is not on PATH. Install git.") from None
 
-MAX_PATCH_CHARACTERS = 20_000
+_PATCH_CHARACTERS = 20_000
 # Git accepts author dates that no calendar library does.
 _LAST_DATE = 2**32
 # A single-branch clone fetches no other unless they are named.
 _EVERY_BRANCH = "--tags origin '+refs/heads/*:refs/remotes/origin/*'"
+
+_PATH = r"(?P<path>[\w./-]+?)(?:\.git)?/?"
+_HOST = r"(?:[^/]+@)?(?P<host>\w[\w.-]*)"
+_WEB = re.compile(rf"(?P<scheme>https?)://{_HOST}(?P<port>:\d+)?/{_PATH}")
+_SSH = re.compile(rf"(?:ssh|git|git\+ssh|ssh\+git)://{_HOST}(?::\d+)?/{_PATH}")
+_SCP = re.compile(rf"{_HOST}:(?!//)/?{_PATH}")
+# Not an alias such as github-work or github.com-work.
+_DOMAIN = re.compile(r"[\w.-]+\.[a-z]+")
+_SSH_OVER_PORT_443 = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
 
 # Parents by commit, newest first: every commit comes before its parents.
 Ancestry = dict[str, tuple[str, ...]]
@@ -211,17 +179,13 @@ class Repository:
             text = self._text("diff-index", "--patch", base, "--", *paths)
         else:
             text = self._text("diff-tree", "--patch", base, commit, "--", *paths)
-        return text if len(text) <= MAX_PATCH_CHARACTERS else f"{text[:MAX_PATCH_CHARACTERS]}\n[cut short]\n"
+        return text if len(text) <= _PATCH_CHARACTERS else f"{text[:_PATCH_CHARACTERS]}\n[cut short]\n"
 
     def commit_url_prefix(self) -> str | None:
         """What a hash is appended to for a commit's page on GitHub or GitLab. Credentials are dropped."""
         listing = self._text("remote", "--verbose")
         remotes = dict(re.findall(r"^(\S+)\t(\S+) \(fetch\)", listing, re.MULTILINE))
-        return commit_pages(remotes.get("origin") or next(iter(remotes.values()), ""))
-
-
-def _date(text: str) -> int:
-    return min(int(text or 0), _LAST_DATE)
+        return _commit_pages(remotes.get("origin") or next(iter(remotes.values()), ""))
 
 
 def resolve_ends(repository: Repository, first: str, second: str | None) -> tuple[str, str]:
@@ -277,3 +241,35 @@ def _patch_id(diff: bytes, ignoring: str) -> str:
             # Of a binary file, git shows only the ids of its contents.
             changed += re.findall(rb"(?m)^[-+].*", file) or [file]
     return sha256(b"\n".join(changed)).hexdigest()[:16] if changed else ""
+
+
+def _date(text: str) -> int:
+    return min(int(text or 0), _LAST_DATE)
+
+
+def _commit_pages(remote: str) -> str | None:
+    if match := _WEB.fullmatch(remote):
+        return _pages(match["scheme"], match["host"], match["port"] or "", match["path"])
+    if match := _SSH.fullmatch(remote) or _SCP.fullmatch(remote):
+        for host in (_behind_alias(match["host"]), match["host"].lower()):
+            host = _SSH_OVER_PORT_443.get(host, host)
+            if _DOMAIN.fullmatch(host) and (pages := _pages("https", host, "", match["path"])):
+                return pages
+    return None
+
+
+def _pages(scheme: str, host: str, port: str, path: str) -> str | None:
+    for service, page in (("github", "commit"), ("gitlab", "-/commit")):
+        if service in host.lower():
+            return f"{scheme}://{host}{port}/{path}/{page}/"
+    return None
+
+
+def _behind_alias(host: str) -> str:
+    """`ssh -G` prints its settings for a host, and connects to nothing."""
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["ssh", "-G", "-o", "CanonicalizeHostname=no", host]
+        settings = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10).stdout
+        if named := re.search(r"^hostname (\S+)", settings.decode(errors="replace"), re.MULTILINE):
+            return named[1].lower()
+    return ""

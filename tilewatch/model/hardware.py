@@ -7,7 +7,42 @@ from typing import Any, Literal, NamedTuple, cast, get_args
 Int8Dot = Literal["none", "nvidia", "khronos", "arm"]
 # The newest intrinsic that a device can run. One that has wgmma has mma too.
 TensorCores = Literal["none", "mma", "wgmma"]
+_Property = bool | int | float | str
+
 RUNNER_PLATFORM = "runner"
+OWN_TARGETS = ("cpu", "gpu")
+_DEVICE_PROPERTIES = (
+    "compute_units",
+    "vector_width",
+    "subgroup_size",
+    "max_workgroup_threads",
+    "shared_memory_bytes",
+    "native_half",
+)
+
+
+class _Stock(NamedTuple):
+    max_workgroup_threads: int
+    shared_memory_bytes: int
+    # A word in the name or vendor of the devices that the rule was written for.
+    written_for: str
+
+
+STOCK_TARGETS = {
+    "cpu": _Stock(4096, 524288, ""),
+    "gpu": _Stock(1024, 49152, ""),
+    "amd": _Stock(1024, 65536, "advanced micro devices"),
+    "adreno": _Stock(1024, 32768, "adreno"),
+    "apple": _Stock(1024, 32768, "apple"),
+    "mali": _Stock(512, 32768, "mali"),
+    "nvidia": _Stock(1024, 49152, "nvidia"),
+    "generic": _Stock(128, 16384, ""),
+    "mali-2021": _Stock(512, 32768, "mali"),
+    "adreno-2021": _Stock(1024, 32768, "adreno"),
+    "valhall-g78": _Stock(512, 32768, "mali-g7"),
+    "valhall-g57": _Stock(512, 32768, "mali-g57"),
+    "intel": _Stock(1024, 65536, "intel"),
+}
 
 
 @dataclass(frozen=True)
@@ -71,47 +106,10 @@ class DeviceInfo:
         return Limits(self.max_workgroup_threads, self.shared_memory_bytes, self.tensor_shared_bytes)
 
 
-Property = bool | int | float | str
-
-OWN_TARGETS = ("cpu", "gpu")
-_DEVICE_PROPERTIES = (
-    "compute_units",
-    "vector_width",
-    "subgroup_size",
-    "max_workgroup_threads",
-    "shared_memory_bytes",
-    "native_half",
-)
-
-
-class _Stock(NamedTuple):
-    max_workgroup_threads: int
-    shared_memory_bytes: int
-    # A word in the name or vendor of the devices that the rule was written for.
-    written_for: str
-
-
-STOCK_TARGETS = {
-    "cpu": _Stock(4096, 524288, ""),
-    "gpu": _Stock(1024, 49152, ""),
-    "amd": _Stock(1024, 65536, "advanced micro devices"),
-    "adreno": _Stock(1024, 32768, "adreno"),
-    "apple": _Stock(1024, 32768, "apple"),
-    "mali": _Stock(512, 32768, "mali"),
-    "nvidia": _Stock(1024, 49152, "nvidia"),
-    "generic": _Stock(128, 16384, ""),
-    "mali-2021": _Stock(512, 32768, "mali"),
-    "adreno-2021": _Stock(1024, 32768, "adreno"),
-    "valhall-g78": _Stock(512, 32768, "mali-g7"),
-    "valhall-g57": _Stock(512, 32768, "mali-g57"),
-    "intel": _Stock(1024, 65536, "intel"),
-}
-
-
 @dataclass(frozen=True)
 class Target:
     name: str
-    overrides: dict[str, Property] = field(default_factory=dict)
+    overrides: dict[str, _Property] = field(default_factory=dict)
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -122,9 +120,9 @@ class Target:
         overrides = ", ".join(f"{name}={value}" for name, value in sorted(self.overrides.items()))
         return f"{self.name}({overrides})" if overrides else self.name
 
-    def request(self, device: DeviceInfo | None) -> dict[str, Property]:
+    def request(self, device: DeviceInfo | None) -> dict[str, _Property]:
         """The protocol's form. `cpu` and `gpu` carry the measuring device's properties."""
-        measured: dict[str, Property] = {}
+        measured: dict[str, _Property] = {}
         if device and self.name in OWN_TARGETS and not device.is_described_by_runner:
             measured = {name: getattr(device, name) for name in _DEVICE_PROPERTIES}
             measured["int8_dot"] = device.int8_dot != "none"

@@ -1,4 +1,4 @@
-"""How long work may take, and how it reports on its way."""
+"""How work reports on its way, how long it may take, and how it is waited for."""
 
 import math
 import time
@@ -6,6 +6,12 @@ from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import TypeVar
+
+_Result = TypeVar("_Result")
+
+# A thread that is starting a process can take a signal. That does not wake the main thread, which alone
+# runs the handler, so it wakes by itself.
+_WAKE_SECONDS = 0.1
 
 
 class Progress:
@@ -48,13 +54,6 @@ class Budget:
             yield
         finally:
             self._end = end
-
-
-_Result = TypeVar("_Result")
-
-# A thread that is starting a process can take a signal. That does not wake the main thread, which alone
-# runs the handler, so it wakes by itself.
-_WAKE_SECONDS = 0.1
 
 
 def result_of(future: Future[_Result], deadline: float | None = None) -> _Result:

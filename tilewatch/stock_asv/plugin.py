@@ -41,6 +41,38 @@ from tilewatch.store.asv.format import (
 from tilewatch.store.asv.names import BENCHMARK, PYTHON, AsvEnvironment
 from tilewatch.store.asv.results import recorded_environments, write_results
 
+# asv's own, which the hooks replace and call.
+_run_benchmark, _add_result, _save_results = runner.run_benchmark, Results.add_result, Results.save
+
+
+def setup() -> None:
+    """asv calls this once it has read its configuration, just before it runs the command."""
+    os.environ["ASV_CONF_DIR"] = str(Path.cwd())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for command in util.iter_subclasses(Command):
+        command.run_from_conf_args = _hooked(command)
+
+
+def _hooked(command: Any) -> Any:
+    run_command = command.run_from_conf_args
+
+    def run_with_hooks(conf: Any, arguments: Any) -> Any:
+        try:
+            with ExitStack() as at_end:
+                hooks = _Hooks(Path(conf.results_dir), at_end)
+                Machine.load = hooks.load_machine
+                runner.run_benchmark = hooks.run_benchmark
+                Results.add_result = _add_fresh_result
+                Results.save = lambda results, _: hooks.save_results(results)
+                Benchmarks.save = lambda benchmarks: hooks.save_benchmarks(benchmarks)
+                if command is Publish:
+                    _list_merged_results(Path(conf.results_dir))
+                return run_command(conf, arguments)
+        except (TilewatchError, OSError) as error:
+            raise util.UserError(f"tilewatch: {error}") from None
+
+    return run_with_hooks
+
 
 class DeviceEnvironment(environment.Environment):  # type: ignore[misc]
     """Named as `tilewatch run` names its results: after the device, the driver and the kernels.
@@ -77,7 +109,7 @@ class DeviceEnvironment(environment.Environment):  # type: ignore[misc]
         return util.check_output([sys.executable, *args], env=variables, **options)
 
 
-class InProcess(runner.Spawner):  # type: ignore[misc]
+class _InProcess(runner.Spawner):  # type: ignore[misc]
     def run(
         self, name: str, params_str: str, profile_path: str, result_file_name: str, **_: object
     ) -> tuple[str, int]:
@@ -87,36 +119,6 @@ class InProcess(runner.Spawner):  # type: ignore[misc]
         except BrokenCase as failure:
             return str(failure), 1
         return "", 0
-
-
-def merge_result(fresh: ResultFile, measured: Collection[str], path: Path) -> None:
-    """Only the `measured` cases, given as asv spells them, replace those in the file at `path`."""
-    if BENCHMARK in fresh.results and path.exists():
-        row, recorded = fresh.row(BENCHMARK), load_result(path).row(BENCHMARK).cases()
-        row.set_cases(
-            row.cases() | {case: value for case, value in recorded.items() if case[0] not in measured}
-        )
-        fresh.set_row(BENCHMARK, row)
-    fresh.save(path)
-
-
-def merge_benchmarks(discovered: dict[str, Any], folder: Path) -> None:
-    """Another asv suite of the repository may share the folder."""
-    path = folder / BENCHMARKS_FILE
-    listed = {}
-    with suppress(FileNotFoundError, Damaged):
-        listed = load_json(path)
-    save_json(path, listed | discovered, FORMAT)
-
-
-def recorded_machine(folder: Path, environment: AsvEnvironment) -> dict[str, Any]:
-    """Empty if there is none."""
-    with suppress(FileNotFoundError, Damaged):
-        return load_json(folder / environment.machine_name / MACHINE_FILE, MACHINE_FORMAT)
-    return {}
-
-
-_run_benchmark, _add_result, _save_results = runner.run_benchmark, Results.add_result, Results.save
 
 
 class _Log(Progress):
@@ -143,7 +145,7 @@ class _Hooks:
         if self._results.resolve() != (shared := session.suite.project.folders.results.resolve()):
             log.warning(f"tilewatch reads results from {shared} only; set results_dir to that folder")
         environment, machine = session.suite.environment(session.testbed.machine), Machine()
-        description = recorded_machine(self._results, environment) or Machine.get_defaults() | known
+        description = _recorded_machine(self._results, environment) or Machine.get_defaults() | known
         vars(machine).update(description, machine=environment.machine_name)
         return machine
 
@@ -161,20 +163,20 @@ class _Hooks:
             commit = spawner.env.installed_commit_hash or WORKING_TREE  # with --python=same
             AsvSession.current().turn_to(commit, [case_of((case,)) for case in selected])
             self._measured.update(selected)
-            spawner = InProcess(spawner.env, spawner.benchmark_dir)
+            spawner = _InProcess(spawner.env, spawner.benchmark_dir)
         return _run_benchmark(benchmark, spawner, selected_idx=selected_idx, **options)
 
     def save_results(self, results: Results) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             _save_results(results, scratch)
             fresh = load_result(Path(scratch, results._filename))
-        merge_result(fresh, self._measured, self._results / results._filename)
+        _merge_result(fresh, self._measured, self._results / results._filename)
         self._measured.clear()
         if results.env_name == current_suite().environment().env_name:
             AsvSession.current().note_saved(results.commit_hash)
 
     def save_benchmarks(self, benchmarks: Benchmarks) -> None:
-        merge_benchmarks(benchmarks._all_benchmarks, self._results)
+        _merge_benchmarks(benchmarks._all_benchmarks, self._results)
         self._tidy()
 
 
@@ -185,12 +187,31 @@ def _add_fresh_result(results: Results, benchmark: dict[str, Any], result: Any, 
     _add_result(results, benchmark, result, **options)
 
 
-def setup() -> None:
-    """asv calls this once it has read its configuration, just before it runs the command."""
-    os.environ["ASV_CONF_DIR"] = str(Path.cwd())
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    for command in util.iter_subclasses(Command):
-        command.run_from_conf_args = _hooked(command)
+def _merge_result(fresh: ResultFile, measured: Collection[str], path: Path) -> None:
+    """Only the `measured` cases, given as asv spells them, replace those in the file at `path`."""
+    if BENCHMARK in fresh.results and path.exists():
+        row, recorded = fresh.row(BENCHMARK), load_result(path).row(BENCHMARK).cases()
+        row.set_cases(
+            row.cases() | {case: value for case, value in recorded.items() if case[0] not in measured}
+        )
+        fresh.set_row(BENCHMARK, row)
+    fresh.save(path)
+
+
+def _merge_benchmarks(discovered: dict[str, Any], folder: Path) -> None:
+    """Another asv suite of the repository may share the folder."""
+    path = folder / BENCHMARKS_FILE
+    listed = {}
+    with suppress(FileNotFoundError, Damaged):
+        listed = load_json(path)
+    save_json(path, listed | discovered, FORMAT)
+
+
+def _recorded_machine(folder: Path, environment: AsvEnvironment) -> dict[str, Any]:
+    """Empty if there is none."""
+    with suppress(FileNotFoundError, Damaged):
+        return load_json(folder / environment.machine_name / MACHINE_FILE, MACHINE_FORMAT)
+    return {}
 
 
 def _list_merged_results(results: Path) -> None:
@@ -199,24 +220,3 @@ def _list_merged_results(results: Path) -> None:
         current = max(environments, key=lambda environment: environment.kernels == harness_digest())
         for warning in write_results(results, current, ()):
             log.warning(warning)
-
-
-def _hooked(command: Any) -> Any:
-    run_command = command.run_from_conf_args
-
-    def run_with_hooks(conf: Any, arguments: Any) -> Any:
-        try:
-            with ExitStack() as at_end:
-                hooks = _Hooks(Path(conf.results_dir), at_end)
-                Machine.load = hooks.load_machine
-                runner.run_benchmark = hooks.run_benchmark
-                Results.add_result = _add_fresh_result
-                Results.save = lambda results, _: hooks.save_results(results)
-                Benchmarks.save = lambda benchmarks: hooks.save_benchmarks(benchmarks)
-                if command is Publish:
-                    _list_merged_results(Path(conf.results_dir))
-                return run_command(conf, arguments)
-        except (TilewatchError, OSError) as error:
-            raise util.UserError(f"tilewatch: {error}") from None
-
-    return run_with_hooks

@@ -1,4 +1,4 @@
-"""From the fields of one layer, as people spell them, to a `Layer`. Raises ValueError with the fix."""
+"""From one layer's fields or shape, as people spell them, to a `Layer`. Raises ValueError with the fix."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -66,6 +66,23 @@ _SCIENTIFIC = re.compile(r"([0-9])[.,]([0-9]+)[eE]\+?([0-9]+)")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:[\s'\N{RIGHT SINGLE QUOTATION MARK}_][0-9]{3})+(?:[.,]0+)?")
 _GROUPED_BY_COMMAS = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.0+)?")
 _DECIMALS_OR_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_SHAPE = re.compile(rf"(?:{PROBE_PREFIX})?(matmul|conv2d|depthwise|add)[ _](\w+?\d+)[ _]([\w .]+)")
+_SHAPE_WORDS = {
+    r"(\d+)x": ("batch",),
+    r"m(\d+)": ("m",),
+    r"n(\d+)": ("n",),
+    r"k(\d+)": ("k",),
+    r"(t)a": ("transpose_a",),
+    r"(t)b": ("transpose_b",),
+    r"(?:(\d+)x)?(\d+)x(\d+)x(\d+)": ("batch", "height", "width", "channels"),
+    r"f(\d+)x(\d+)(?:x(\d+))?": ("filter_height", "filter_width", "filters"),
+    r"s(\d+)(?:x(\d+))?": ("stride", "stride_width"),
+    r"d(\d+)(?:x(\d+))?": ("dilation", "dilation_width"),
+    r"p(\d+)": ("padding",),
+    r"p(\d+)\.(\d+)\.(\d+)\.(\d+)": ("pad_top", "pad_bottom", "pad_left", "pad_right"),
+    r"g(\d+)": ("groups",),
+    r"(t)ransposed(?:(\d+)\.(\d+))?": ("transposed", "output_pad_height", "output_pad_width"),
+}
 
 
 @lru_cache(maxsize=256)
@@ -119,9 +136,9 @@ def fields_of(labels: Iterable[str], kind: str) -> list[str | None]:
     return fields
 
 
-def build_layer(values: Mapping[str, object], *, commas_group_digits: bool = False) -> Layer:
+def build_layer(values: Mapping[str, object]) -> Layer:
     """Without a name, the layer is named after its shape."""
-    return layer_of(read_values(values, commas_group_digits=commas_group_digits))
+    return layer_of(read_values(values))
 
 
 def read_values(values: Mapping[str, object], *, commas_group_digits: bool = False) -> dict[str, Any]:
@@ -152,6 +169,27 @@ def layer_of(values: Mapping[str, Any]) -> Layer:
     except ValidationError as error:
         raise ValueError(describe_invalid(error)) from None
     return layer if "name" in given else layer.model_copy(update={"name": shape_name(layer)})
+
+
+def is_shape(text: str) -> bool:
+    return _SHAPE.fullmatch(text) is not None
+
+
+def layer_from_shape(text: str) -> Layer:
+    """From `matmul f32 m64 n128 k256` or `conv2d_i8_56x56x64_f3x3x64_p1`."""
+    if not (shape := _SHAPE.fullmatch(text)):
+        raise ValueError("write a shape like 'matmul f32 m64 n128 k256'")
+    values: dict[str, object] = {"name": text, "op": shape[1], "dtype": shape[2]}
+    for word in shape[3].replace("_", " ").split():
+        pattern = next((pattern for pattern in _SHAPE_WORDS if re.fullmatch(pattern, word)), None)
+        if not pattern or not (found := re.fullmatch(pattern, word)):
+            raise ValueError(
+                f"{word[:40]!r} is no part of a shape such as 'conv2d f32 56x56x64 f3x3x64 s2 p1'"
+            )
+        for field, value in zip(_SHAPE_WORDS[pattern], found.groups(), strict=True):
+            if value and values.setdefault(field, value) != value:
+                raise ValueError(f"it gives {field} twice; keep one")
+    return build_layer(values)
 
 
 def shape_name(layer: Layer) -> str:
@@ -206,43 +244,3 @@ def _whole_number(field: str, text: str, commas_group_digits: bool) -> int | Non
         if not digits[point:].strip("0"):
             return int(digits[:point])
     raise ValueError(f"{field} is {text!r}; write a whole number in digits only")
-
-
-_SHAPE = re.compile(rf"(?:{PROBE_PREFIX})?(matmul|conv2d|depthwise|add)[ _](\w+?\d+)[ _]([\w .]+)")
-_WORDS = {
-    r"(\d+)x": ("batch",),
-    r"m(\d+)": ("m",),
-    r"n(\d+)": ("n",),
-    r"k(\d+)": ("k",),
-    r"(t)a": ("transpose_a",),
-    r"(t)b": ("transpose_b",),
-    r"(?:(\d+)x)?(\d+)x(\d+)x(\d+)": ("batch", "height", "width", "channels"),
-    r"f(\d+)x(\d+)(?:x(\d+))?": ("filter_height", "filter_width", "filters"),
-    r"s(\d+)(?:x(\d+))?": ("stride", "stride_width"),
-    r"d(\d+)(?:x(\d+))?": ("dilation", "dilation_width"),
-    r"p(\d+)": ("padding",),
-    r"p(\d+)\.(\d+)\.(\d+)\.(\d+)": ("pad_top", "pad_bottom", "pad_left", "pad_right"),
-    r"g(\d+)": ("groups",),
-    r"(t)ransposed(?:(\d+)\.(\d+))?": ("transposed", "output_pad_height", "output_pad_width"),
-}
-
-
-def is_shape(text: str) -> bool:
-    return _SHAPE.fullmatch(text) is not None
-
-
-def layer_from_shape(text: str) -> Layer:
-    """From `matmul f32 m64 n128 k256` or `conv2d_i8_56x56x64_f3x3x64_p1`. Raises ValueError with the fix."""
-    if not (shape := _SHAPE.fullmatch(text)):
-        raise ValueError("write a shape like 'matmul f32 m64 n128 k256'")
-    values: dict[str, object] = {"name": text, "op": shape[1], "dtype": shape[2]}
-    for word in shape[3].replace("_", " ").split():
-        pattern = next((pattern for pattern in _WORDS if re.fullmatch(pattern, word)), None)
-        if not pattern or not (found := re.fullmatch(pattern, word)):
-            raise ValueError(
-                f"{word[:40]!r} is no part of a shape such as 'conv2d f32 56x56x64 f3x3x64 s2 p1'"
-            )
-        for field, value in zip(_WORDS[pattern], found.groups(), strict=True):
-            if value and values.setdefault(field, value) != value:
-                raise ValueError(f"it gives {field} twice; keep one")
-    return build_layer(values)

@@ -16,8 +16,8 @@ Dtype = Literal["f32", "f16", "bf16", "i8"]
 # Starts the name of a layer that `--probe` generated.
 PROBE_PREFIX = "probe:"
 MAX_EXTENT = 2**31 - 1
-Extent = Annotated[int, Field(ge=0, le=MAX_EXTENT)]
-Positive = Annotated[int, Field(ge=1, le=MAX_EXTENT)]
+_Extent = Annotated[int, Field(ge=0, le=MAX_EXTENT)]
+_Positive = Annotated[int, Field(ge=1, le=MAX_EXTENT)]
 
 _IMAGE = ("height", "width", "channels")
 _FILTER = ("filter_height", "filter_width")
@@ -66,35 +66,35 @@ class Layer(BaseModel):
     name: Annotated[str, Field(min_length=1, max_length=500)]
     op: Op
     dtype: Dtype
-    batch: Positive = 1
+    batch: _Positive = 1
     network: Annotated[str, Field(max_length=500)] = ""
-    count: Positive = 1
-    m: Extent = 0
-    n: Extent = 0
-    k: Extent = 0
-    height: Extent = 0
-    width: Extent = 0
-    channels: Extent = 0
-    filters: Extent = 0
-    filter_height: Extent = 0
-    filter_width: Extent = 0
-    stride: Positive = 1
-    dilation: Positive = 1
-    pad_top: Extent = 0
-    pad_bottom: Extent = 0
-    pad_left: Extent = 0
-    pad_right: Extent = 0
+    count: _Positive = 1
+    m: _Extent = 0
+    n: _Extent = 0
+    k: _Extent = 0
+    height: _Extent = 0
+    width: _Extent = 0
+    channels: _Extent = 0
+    filters: _Extent = 0
+    filter_height: _Extent = 0
+    filter_width: _Extent = 0
+    stride: _Positive = 1
+    dilation: _Positive = 1
+    pad_top: _Extent = 0
+    pad_bottom: _Extent = 0
+    pad_left: _Extent = 0
+    pad_right: _Extent = 0
     # Each group of filters sees only its own share of the channels.
-    groups: Positive = 1
+    groups: _Positive = 1
     # Each overrides `stride` or `dilation` on one axis. Read them through `strides` and `dilations`.
-    stride_height: Extent = 0
-    stride_width: Extent = 0
-    dilation_height: Extent = 0
-    dilation_width: Extent = 0
+    stride_height: _Extent = 0
+    stride_width: _Extent = 0
+    dilation_height: _Extent = 0
+    dilation_width: _Extent = 0
     # As ONNX's ConvTranspose: strides spread the input, pads crop the output, and output pads extend it.
     transposed: bool = False
-    output_pad_height: Extent = 0
-    output_pad_width: Extent = 0
+    output_pad_height: _Extent = 0
+    output_pad_width: _Extent = 0
     # The first operand is stored as k x m, and the second as n x k.
     transpose_a: bool = False
     transpose_b: bool = False

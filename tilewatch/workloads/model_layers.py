@@ -1,4 +1,4 @@
-"""What reading a model or a list gives: its layers, and the work that is not among them."""
+"""What the readers of models and of lists share: their result, what they skip, and a matmul's fields."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

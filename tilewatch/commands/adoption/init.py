@@ -11,31 +11,7 @@ from tilewatch.model.files import bundled, write_atomically
 from tilewatch.model.settings import SETTINGS_FILE, Settings, load_settings
 
 ASV_CONFIGURATION = "asv.conf.json"
-SUITE_FOLDER = "benchmarks"
-
-
-def asv_configuration(project: str, branch: str, suite_folder: str = SUITE_FOLDER) -> str:
-    settings = {
-        "version": 1,
-        "project": project,
-        "repo": ".",
-        "branches": [branch],
-        "benchmark_dir": suite_folder,
-        "plugins": [f".{suite_folder}.plugin"],
-        "environment_type": "tilewatch",
-        "env_dir": ".asv/env",
-        "results_dir": ".asv/results",
-        "html_dir": ".asv/html",
-    }
-    return json.dumps(settings, indent=2) + "\n"
-
-
-def suite_files(suite_folder: str = SUITE_FOLDER) -> dict[str, str]:
-    """Their text, by path from the repository's root."""
-    sources = sorted(bundled(SUITE_FOLDER).glob("*.py"))
-    return {f"{suite_folder}/{path.name}": path.read_text("utf-8") for path in sources}
-
-
+_SUITE_FOLDER = "benchmarks"
 # For a repository whose own files have the usual names.
 _OTHER_CONFIGURATION, _OTHER_SUITE_FOLDER = "asv.tilewatch.json", "tilewatch_benchmarks"
 _OTHER_KERNEL_FOLDER = "tilewatch_kernels"
@@ -118,6 +94,28 @@ def set_up(folder: Path, kernels: bool = False) -> Setup:
     return setup
 
 
+def asv_configuration(project: str, branch: str, suite_folder: str = _SUITE_FOLDER) -> str:
+    settings = {
+        "version": 1,
+        "project": project,
+        "repo": ".",
+        "branches": [branch],
+        "benchmark_dir": suite_folder,
+        "plugins": [f".{suite_folder}.plugin"],
+        "environment_type": "tilewatch",
+        "env_dir": ".asv/env",
+        "results_dir": ".asv/results",
+        "html_dir": ".asv/html",
+    }
+    return json.dumps(settings, indent=2) + "\n"
+
+
+def suite_files(suite_folder: str = _SUITE_FOLDER) -> dict[str, str]:
+    """Their text, by path from the repository's root."""
+    sources = sorted(bundled(_SUITE_FOLDER).glob("*.py"))
+    return {f"{suite_folder}/{path.name}": path.read_text("utf-8") for path in sources}
+
+
 def _add_starter(setup: Setup, settings: Settings) -> None:
     if "heuristics" in settings.model_fields_set:
         return
@@ -158,7 +156,7 @@ def _add_kernel_starter(setup: Setup, settings: Settings) -> None:
 
 
 def _add_asv(setup: Setup, branch: str) -> None:
-    folder, configuration = SUITE_FOLDER, ASV_CONFIGURATION
+    folder, configuration = _SUITE_FOLDER, ASV_CONFIGURATION
     taken = setup.has(folder) and not setup.mentions(f"{folder}/plugin.py", b"stock_asv")
     if taken or setup.has(f"{folder}.py") or setup.has(_OTHER_SUITE_FOLDER):
         setup.left += [folder] if taken else []

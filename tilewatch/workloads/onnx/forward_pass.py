@@ -20,11 +20,11 @@ _MAX_INPUT_ELEMENTS = 2**28
 _MAX_SETTINGS = 8  # a float input this small holds settings such as a speed, not data
 _PROFILE_TYPES = {name.lower(): number for name, number in onnx.TensorProto.DataType.items()}
 
-Arrays = dict[str, NDArray[Any]]
+_Arrays = dict[str, NDArray[Any]]
 
 
-def read_inputs(path: Path, model: onnx.ModelProto) -> Arrays:
-    """Arrays by input name, from an .npz file or a JSON object, in the types that the model takes."""
+def read_inputs(path: Path, model: onnx.ModelProto) -> _Arrays:
+    """_Arrays by input name, from an .npz file or a JSON object, in the types that the model takes."""
     inputs = {info.name: info for info in model_inputs(model)}
     try:
         if path.suffix.lower() == ".npz":
@@ -50,7 +50,7 @@ def read_inputs(path: Path, model: onnx.ModelProto) -> Arrays:
     return arrays
 
 
-def dimensions_of(arrays: Arrays, model: onnx.ModelProto, given: Mapping[str, int]) -> dict[str, int]:
+def dimensions_of(arrays: _Arrays, model: onnx.ModelProto, given: Mapping[str, int]) -> dict[str, int]:
     """The `given` sizes of symbolic dimensions, and those that the arrays imply."""
     dimensions = dict(given)
     for info in model_inputs(model):
@@ -65,7 +65,7 @@ def dimensions_of(arrays: Arrays, model: onnx.ModelProto, given: Mapping[str, in
 
 
 def observe(
-    model: onnx.ModelProto, folder: Path, tensors: Mapping[str, Tensor], arrays: Arrays
+    model: onnx.ModelProto, folder: Path, tensors: Mapping[str, Tensor], arrays: _Arrays
 ) -> dict[str, Tensor]:
     """The nodes' results in ONNX Runtime's profile. Raises ValueError if the model does not run."""
     try:

@@ -40,15 +40,15 @@ def may_multiply(node: onnx.NodeProto) -> bool:
 
 
 def node_layers(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> dict[str, Layer]:
-    """Each layer by its role in the node, or by "" if it is the only one. Raises as `node_layer` does."""
+    """Each layer by its role in the node, or by "" if it is the only one. Raises as `_node_layer` does."""
     if not (fused := unfuse(node, tensors)):
-        return {"": node_layer(node, tensors)}
+        return {"": _node_layer(node, tensors)}
     if any(0 in (part["m"], part["n"], part["k"]) for part in fused.parts.values()):
         raise NoLayer("an operand is a scalar or empty", 0)
     return _typed(node, fused.parts, tensors[node.input[0]], tensors.get("".join(node.input[1:2]), Tensor()))
 
 
-def node_layer(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> Layer:
+def _node_layer(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> Layer:
     """A layer named after the node's op. Raises ValueError with the reason why the node is none."""
     plain = plain_form(node)
     if has_subgraph(node):
@@ -140,7 +140,7 @@ def _conv_transpose(image: _Shape, weights: _Shape, attributes: dict[str, Any]) 
 
 
 @dataclass
-class _Axis:
+class _ImageAxis:
     inputs: int = 1
     taps: int = 1
     stride: int = 1
@@ -153,25 +153,25 @@ class _Axis:
         return (self.taps - 1) * self.dilation + 1
 
 
-def _axes(image: _Shape, weights: _Shape, attributes: dict[str, Any]) -> list[_Axis]:
+def _axes(image: _Shape, weights: _Shape, attributes: dict[str, Any]) -> list[_ImageAxis]:
     rank = len(image) - 2
     strides, dilations = (attributes.get(name) or [1] * rank for name in ("strides", "dilations"))
     pads = attributes.get("pads") or [0, 0] * rank
     columns = zip(image[2:], weights[2:], strides, dilations, pads[:rank], pads[rank:], strict=True)
-    return [_Axis(*column) for column in columns]
+    return [_ImageAxis(*column) for column in columns]
 
 
-def _split(axis: _Axis, padding: int, attributes: dict[str, Any]) -> None:
+def _split(axis: _ImageAxis, padding: int, attributes: dict[str, Any]) -> None:
     axis.before = padding // 2 if attributes.get("auto_pad") == b"SAME_UPPER" else padding - padding // 2
     axis.after = padding - axis.before
 
 
-def _window_fields(image: _Shape, axes: list[_Axis], spans: list[int], macs: int) -> _Fields:
+def _window_fields(image: _Shape, axes: list[_ImageAxis], spans: list[int], macs: int) -> _Fields:
     """`spans` are the extents that the strides walk along."""
     if len(axes) > 2:
         raise NoLayer(f"no kernel for a convolution over {len(axes)} axes", macs)
     # A convolution over one axis is one over an image of one row.
-    down, across = [_Axis(), *axes][-2:]
+    down, across = [_ImageAxis(), *axes][-2:]
     fields = {"op": "conv2d", "batch": image[0], "channels": image[1]}
     fields |= {
         "height": down.inputs,

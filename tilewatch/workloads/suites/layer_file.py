@@ -13,24 +13,12 @@ from tilewatch.workloads.fields import FIELDS, field_named, is_field, layer_of, 
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import ModelLayers
 from tilewatch.workloads.suites.benchdnn import is_benchdnn, read_benchdnn
-from tilewatch.workloads.suites.listing import MAX_LAYERS, ListOptions
+from tilewatch.workloads.suites.listing import MAX_LAYERS as MAX_LAYERS
+from tilewatch.workloads.suites.listing import ListOptions
 from tilewatch.workloads.suites.table import find_header, read_json, read_sheet
-
-__all__ = [
-    "LAYER_FILE_SUFFIXES",
-    "MAX_LAYERS",
-    "layers_as_csv",
-    "read_layer_file",
-    "read_list",
-    "write_layer_file",
-]
 
 LAYER_FILE_SUFFIXES = (".csv", ".tsv", ".json")
 MAX_FILE_BYTES = 32 * 2**20
-
-
-def read_layer_file(path: Path) -> tuple[Layer, ...]:
-    return read_list(path, ListOptions()).layers
 
 
 def read_list(path: Path, options: ListOptions) -> ModelLayers:
@@ -52,19 +40,10 @@ def read_list(path: Path, options: ListOptions) -> ModelLayers:
         raise TilewatchError(f"{path}: {error}") from None
 
 
-def layers_as_csv(layers: Sequence[Layer]) -> str:
-    records = [layer.to_json() for layer in layers]
-    for record in records:
-        # An apostrophe keeps a name that starts with # from making its row a comment.
-        record |= {label: re.sub("^(?='*#)", "'", record[label]) for label in ("name", "network")}
-    columns = [field for field in FIELDS if any(field in record for record in records)]
-    return csv_text([columns, *([record.get(field) for field in columns] for record in records)])
-
-
 def write_layer_file(path: Path, layers: Sequence[Layer]) -> None:
     """Writes CSV or JSON, as the name ends, that reads back as the same layers."""
     if path.suffix.lower() == ".csv":
-        text = layers_as_csv(layers)
+        text = _as_csv(layers)
     elif path.suffix.lower() == ".json":
         text = "[\n" + ",\n".join(f"  {json.dumps(layer.to_json())}" for layer in layers) + "\n]\n"
     else:
@@ -85,4 +64,13 @@ def suite_row(layer: Layer, suite: str, root: Path) -> str:
         fields = [field_named(label) or "" for label in sheet.header]
         if layer_of({field: record[field] for field in fields if field in record}).key == layer.key:
             return sheet.separator.join(str(record.get(field, "")) for field in fields)
-    return layers_as_csv([layer_of(record)]).replace("\r\n", "\n").strip()
+    return _as_csv([layer_of(record)]).replace("\r\n", "\n").strip()
+
+
+def _as_csv(layers: Sequence[Layer]) -> str:
+    records = [layer.to_json() for layer in layers]
+    for record in records:
+        # An apostrophe keeps a name that starts with # from making its row a comment.
+        record |= {label: re.sub("^(?='*#)", "'", record[label]) for label in ("name", "network")}
+    columns = [field for field in FIELDS if any(field in record for record in records)]
+    return csv_text([columns, *([record.get(field) for field in columns] for record in records)])

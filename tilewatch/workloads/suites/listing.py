@@ -13,6 +13,8 @@ from tilewatch.workloads.fields import FIELDS, field_named, is_remark, layer_of,
 from tilewatch.workloads.layer import REQUIRED_FIELDS, Layer
 from tilewatch.workloads.model_layers import ROW, ModelLayers, NoLayer, Skipped
 
+MAX_LAYERS = 50_000
+
 
 @dataclass(frozen=True)
 class ListOptions:
@@ -92,9 +94,6 @@ def _option(flag: str, name: str, value: object) -> tuple[str, str]:
     return flag, f"{name}={value}"
 
 
-MAX_LAYERS = 50_000
-
-
 @dataclass
 class Row:
     """The fields of one layer as its file gives them, while a reader works on them."""
@@ -172,10 +171,10 @@ def _merged(rows: Iterable[tuple[Row, Layer]]) -> tuple[Layer, ...]:
         first = layers.setdefault(identity := (layer.name, layer.network, layer.key), layer)
         if first is not layer and not row.is_measurement:
             layers[identity] = layer_of(first.to_json() | {"count": first.count + layer.count})
-    return with_unique_names(layers.values())
+    return _with_unique_names(layers.values())
 
 
-def with_unique_names(layers: Iterable[Layer]) -> tuple[Layer, ...]:
+def _with_unique_names(layers: Iterable[Layer]) -> tuple[Layer, ...]:
     layers = list(layers)
     taken, seen = {layer.name for layer in layers}, Counter[str]()
     for position, layer in enumerate(layers):

@@ -37,7 +37,7 @@ class Sheet:
         lines = islice(enumerate(io.StringIO(self.text, newline=""), 1), self.line, None)
         for number, line in lines:
             # Checked before parsing too, so that a quote in a comment cannot swallow the rows below.
-            if is_comment(line.lstrip()):
+            if _is_comment(line.lstrip()):
                 continue
             try:
                 cells = _cells(chain([line], (more for _, more in lines)), self.separator)
@@ -47,14 +47,9 @@ class Sheet:
             if (
                 any(trimmed)
                 and trimmed != self.header
-                and not is_comment("".join(trimmed[: self.margin + 1]))
+                and not _is_comment("".join(trimmed[: self.margin + 1]))
             ):
                 yield number, cells
-
-
-def is_comment(text: str) -> bool:
-    """A spreadsheet's error, such as #REF!, is none: its row would vanish unnoticed."""
-    return text.startswith("#") and not re.match(r"#(N/A|[A-Z/0]+[!?])", text)
 
 
 def find_header(text: str, is_known: Callable[[str], bool]) -> Sheet:
@@ -74,6 +69,11 @@ def find_header(text: str, is_known: Callable[[str], bool]) -> Sheet:
     if not first_data:
         raise ValueError("found no header; start the file with a line such as name,op,dtype,m,n,k")
     return sheets[first_data - 1]
+
+
+def _is_comment(text: str) -> bool:
+    """A spreadsheet's error, such as #REF!, is none: its row would vanish unnoticed."""
+    return text.startswith("#") and not re.match(r"#(N/A|[A-Z/0]+[!?])", text)
 
 
 def _cells(lines: Iterator[str], separator: str) -> list[str]:
@@ -123,29 +123,6 @@ class _Columns:
         return row
 
 
-def read_json(text: str, file_name: str, options: ListOptions) -> ModelLayers:
-    try:
-        # Objects stay as pairs, so that a repeated key is seen.
-        document = json.loads(text, object_pairs_hook=tuple)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"not valid JSON: {error}") from None
-    records = dict(document).get("layers") if isinstance(document, tuple) else document
-    if not isinstance(records, list):
-        raise ValueError('expected a list of layers, or {"layers": [...]}')
-    keys = list(dict.fromkeys(key for pairs in records if isinstance(pairs, tuple) for key, _ in pairs))
-    options.check_headers(keys)
-    dialect = dialect_of(keys, file_name)
-    columns_for = cache(partial(_Columns, kind="key", dialect=dialect, options=options))
-
-    def read(pairs: object) -> Row:
-        if not isinstance(pairs, tuple):
-            raise ValueError('expected an object such as {"name": ..., "op": ..., "dtype": ...}')
-        return columns_for(tuple(key for key, _ in pairs)).read([value for _, value in pairs])
-
-    entries = ((f"layer {number}", partial(read, pairs)) for number, pairs in enumerate(records, 1))
-    return collect(entries, published=dialect is not None)
-
-
 def read_sheet(text: str, file_name: str, options: ListOptions) -> ModelLayers:
     sheet = find_header(
         text, lambda label: is_field(label) or is_published_label(label) or options.names(label)
@@ -175,10 +152,33 @@ def _sheet_entries(sheet: Sheet, columns: _Columns) -> Iterator[Entry]:
 
 def _sheet_row(cells: list[str], sheet: Sheet, columns: _Columns) -> Row:
     for column, (label, cell) in enumerate(zip_longest(sheet.header, cells)):
-        is_remark = cell and (is_comment(cell) or (columns.dialect and not re.search("[0-9]", cell)))
+        is_remark = cell and (_is_comment(cell) or (columns.dialect and not re.search("[0-9]", cell)))
         if cell and not label and column > sheet.margin and not is_remark:
             raise ValueError(
                 f"{cell[:40]!r} is in column {column + 1}, which has no name; "
                 f"name the column, or put quotes around a value that holds {sheet.separator!r}"
             )
     return columns.read(cells, commas_group_digits=sheet.separator == ",")
+
+
+def read_json(text: str, file_name: str, options: ListOptions) -> ModelLayers:
+    try:
+        # Objects stay as pairs, so that a repeated key is seen.
+        document = json.loads(text, object_pairs_hook=tuple)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"not valid JSON: {error}") from None
+    records = dict(document).get("layers") if isinstance(document, tuple) else document
+    if not isinstance(records, list):
+        raise ValueError('expected a list of layers, or {"layers": [...]}')
+    keys = list(dict.fromkeys(key for pairs in records if isinstance(pairs, tuple) for key, _ in pairs))
+    options.check_headers(keys)
+    dialect = dialect_of(keys, file_name)
+    columns_for = cache(partial(_Columns, kind="key", dialect=dialect, options=options))
+
+    def read(pairs: object) -> Row:
+        if not isinstance(pairs, tuple):
+            raise ValueError('expected an object such as {"name": ..., "op": ..., "dtype": ...}')
+        return columns_for(tuple(key for key, _ in pairs)).read([value for _, value in pairs])
+
+    entries = ((f"layer {number}", partial(read, pairs)) for number, pairs in enumerate(records, 1))
+    return collect(entries, published=dialect is not None)
