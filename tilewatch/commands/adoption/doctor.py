@@ -1,12 +1,13 @@
 """`tilewatch doctor`: checks the devices, and in a repository all else that a run needs. Writes no record."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from tilewatch.analysis.wording import counted
 from tilewatch.device.faults import BeyondDevice
@@ -21,8 +22,13 @@ from tilewatch.model.settings import SETTINGS_FILE
 from tilewatch.programs import Program, kind_of
 from tilewatch.programs.choices import Scope
 from tilewatch.store.store import Store
-from tilewatch.tracking.project import Project
 from tilewatch.workloads.layer import Layer
+
+if TYPE_CHECKING:
+    from tilewatch.tracking.project import Project
+
+_MOST_REPLIES_SHOWN = 5
+_FIRST_RELEASE_IMPORT = re.compile(rb"^from tilewatch\.(workflows\.|stock_asv\.session import Session)", re.M)
 
 # A problem stops a run or makes it fail; a warning does not.
 Status = Literal["ok", "warning", "problem"]
@@ -56,7 +62,32 @@ class Diagnosis:
         }
 
 
-def check_devices(runner: Runner, selector: str | None, *, own: bool = False) -> Diagnosis:
+def diagnose(folder: Path, selector: str | None) -> Diagnosis:
+    if not shutil.which("git"):
+        return _devices_only(selector, Check("git", "problem", "git is not on PATH. Install it."))
+    if not any((parent / ".git").exists() for parent in (folder, *folder.parents)):
+        return _devices_only(selector, Check("repository", "ok", "none here, so only devices were checked"))
+
+    # GitPython cannot be imported without git.
+    from tilewatch.tracking.project import Overrides, Project
+
+    try:
+        project = Project(folder, Overrides(device=selector))
+    except TilewatchError as error:
+        return _devices_only(selector, Check("settings", "problem", str(error)))
+    with closing(project):
+        diagnosis = _check_devices(project.runner, project.device_selector, own=bool(project.settings.runner))
+        diagnosis.checks += _check_project(project, diagnosis.selected)
+    return diagnosis
+
+
+def _devices_only(selector: str | None, why: Check) -> Diagnosis:
+    diagnosis = _check_devices(opencl_runner(), selector)
+    diagnosis.checks.append(why)
+    return diagnosis
+
+
+def _check_devices(runner: Runner, selector: str | None, *, own: bool = False) -> Diagnosis:
     """A team's `own` runner has no test kernel. It is tried with the team's programs."""
     diagnosis = Diagnosis()
     try:
@@ -76,14 +107,12 @@ def check_devices(runner: Runner, selector: str | None, *, own: bool = False) ->
     return diagnosis
 
 
-_MOST_REPLIES_SHOWN = 5
-
-
-def check_project(project: Project, device: DeviceInfo | None) -> Iterator[Check]:
+def _check_project(project: "Project", device: DeviceInfo | None) -> Iterator[Check]:
     present = (project.root / SETTINGS_FILE).exists()
     yield Check("settings", "ok", SETTINGS_FILE if present else f"the defaults; there is no {SETTINGS_FILE}")
     yield from _check_history(project)
     yield from _check_records(project)
+    yield from _check_asv_suite(project.root)
     try:
         scopes = project.timed_scopes(device)
     except TilewatchError as error:
@@ -95,7 +124,7 @@ def check_project(project: Project, device: DeviceInfo | None) -> Iterator[Check
     yield from _check_replies(project, scopes, device)
 
 
-def _check_history(project: Project) -> Iterator[Check]:
+def _check_history(project: "Project") -> Iterator[Check]:
     try:
         head = project.repository.resolve("HEAD")
     except TilewatchError as error:
@@ -113,7 +142,7 @@ def _check_history(project: Project) -> Iterator[Check]:
         yield Check("history", "warning", "This clone is shallow. `git fetch --unshallow` brings the rest.")
 
 
-def _check_records(project: Project) -> Iterator[Check]:
+def _check_records(project: "Project") -> Iterator[Check]:
     folders = project.folders
     for folder in dict.fromkeys(map(_nearest_existing, (folders.results, folders.evidence))):
         if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
@@ -132,7 +161,21 @@ def _nearest_existing(path: Path) -> Path:
     return next(candidate for candidate in (path, *path.parents) if os.path.lexists(candidate))
 
 
-def _check_replies(project: Project, scopes: Sequence[Scope], device: DeviceInfo | None) -> Iterator[Check]:
+def _check_asv_suite(root: Path) -> Iterator[Check]:
+    """Only stock asv imports the suite, and `init` may have given its folder another name."""
+    files = [*root.glob("*/layers.py"), *root.glob("*/plugin.py")]
+    readable = (file for file in files if file.is_file() and os.access(file, os.R_OK))
+    if old := [file for file in readable if _FIRST_RELEASE_IMPORT.search(file.read_bytes())]:
+        names = ", ".join(sorted(str(file.relative_to(root)) for file in old))
+        yield Check(
+            "asv",
+            "warning",
+            f"stock asv cannot load what the first release wrote. In {names}, replace "
+            "`tilewatch.workflows.stock_asv` by `tilewatch.stock_asv`, and `Session` by `AsvSession`.",
+        )
+
+
+def _check_replies(project: "Project", scopes: Sequence[Scope], device: DeviceInfo | None) -> Iterator[Check]:
     try:
         snapshots = project.reader(device).read([WORKING_TREE], scopes)[WORKING_TREE]
     except TilewatchError as error:
@@ -175,7 +218,7 @@ def _check_replies(project: Project, scopes: Sequence[Scope], device: DeviceInfo
 
 
 def _check_programs(
-    project: Project, own: Sequence[tuple[Layer, Program]], device: DeviceInfo
+    project: "Project", own: Sequence[tuple[Layer, Program]], device: DeviceInfo
 ) -> Iterator[Check]:
     """Runs the cheapest of a team's programs for each op and dtype, up to the first that goes wrong."""
     by_cost = sorted(own, key=lambda kernel: kernel[0].operations)
@@ -205,28 +248,3 @@ def _has_working_device(selector: str | None) -> bool:
     except TilewatchError:
         return False
     return True
-
-
-def diagnose(folder: Path, selector: str | None) -> Diagnosis:
-    if not shutil.which("git"):
-        return _devices_only(selector, Check("git", "problem", "git is not on PATH. Install it."))
-    if not any((parent / ".git").exists() for parent in (folder, *folder.parents)):
-        return _devices_only(selector, Check("repository", "ok", "none here, so only devices were checked"))
-
-    # GitPython cannot be imported without git.
-    from tilewatch.tracking.project import Overrides, Project
-
-    try:
-        project = Project(folder, Overrides(device=selector))
-    except TilewatchError as error:
-        return _devices_only(selector, Check("settings", "problem", str(error)))
-    with closing(project):
-        diagnosis = check_devices(project.runner, project.device_selector, own=bool(project.settings.runner))
-        diagnosis.checks += check_project(project, diagnosis.selected)
-    return diagnosis
-
-
-def _devices_only(selector: str | None, why: Check) -> Diagnosis:
-    diagnosis = check_devices(opencl_runner(), selector)
-    diagnosis.checks.append(why)
-    return diagnosis
