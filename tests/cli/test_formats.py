@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.lab import HEURISTICS, SLOW, costing
+from tests.fake_runner import FakeRunner
+from tests.lab import HEURISTICS, SLOW, Lab, costing
 from tilewatch.cli import document
 from tilewatch.model.text import csv_text
 
@@ -18,9 +19,10 @@ HOSTILE = '=cmd|"a",b <img src=x> [l](http://x.invalid) **b** ``` @team #12 [red
 ESCAPE = "\x1b[2J"
 
 
-@pytest.fixture
-def hostile(lab):
+@pytest.fixture(scope="module")
+def hostile_records(tmp_path_factory):
     """The text is a subject, a layer, a network, and every kind of reason."""
+    lab = Lab(tmp_path_factory.mktemp("hostile") / "repo")
     header = ["name", "op", "dtype", "m", "n", "k", "network"]
     rows = [
         [name, "matmul", "f32", 128, 128, k, HOSTILE] for name, k in ((HOSTILE, 64), ("b", 96), ("c", 128))
@@ -30,9 +32,17 @@ def hostile(lab):
     lab.write("heuristics/__main__.py", HEURISTICS.replace('"listed"', repr(why)) + "'''\n```\n<b>\n'''")
     lab.choose(HOSTILE + ESCAPE, a=SLOW, b=SLOW, c={"unsupported": why})
     lab.git("tag", "<b>|`x`")
-    lab("run")
-    assert lab("accept", "HEAD", "--layer=b", f"--why={why}").status == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILEWATCH_CACHE", str(lab.root.with_name("cache")))
+        patch.setattr("tilewatch.device.selection.OpenCLRunner", FakeRunner().as_opencl)
+        lab("run")
+        assert lab("accept", "HEAD", "--layer=b", f"--why={why}").status == 0
     return lab
+
+
+@pytest.fixture
+def hostile(hostile_records, tmp_path):
+    return hostile_records.copy(tmp_path / "repo")
 
 
 @pytest.mark.parametrize("command", [["report"], ["compare", "HEAD^!"]], ids=" ".join)
@@ -99,6 +109,21 @@ def test_the_terminal_s_text_fits_and_ends_with_the_verdict(lab, monkeypatch, wi
     rules = [index for index, line in enumerate(lines) if line.startswith("─")]
     above_tables = {lines[index - 2] for index in rules}
     assert above_tables == {"", "Throughput at the tip", "Other commits that changed a choice"}
+
+
+@pytest.mark.parametrize(("width", "lines"), [(80, 1), (60, 1), (45, 2), (24, 3)])
+def test_a_table_drops_optional_columns_then_wraps_text_and_loses_no_letter(
+    monkeypatch, capsys, width, lines
+):
+    monkeypatch.setattr(document, "_WIDTH_IN_A_PIPE", width)
+    name = "x" * 30
+    table = document.Table(
+        ("Layer", "Spare", "Why"), [(name, "z" * 20, "yyyy yyyy yyyy yyyy")], optional=["Spare"]
+    )
+    document.print_blocks([table])
+    header, _, *rows = capsys.readouterr().out.splitlines()
+    assert ("Spare" in header, len(rows), name in rows[0]) == (width == 80, lines, width > 30)
+    assert max(map(len, rows)) <= width and ["".join(rows).count(letter) for letter in "xy"] == [30, 16]
 
 
 def test_bisect_leads_with_its_culprits(lab):

@@ -88,16 +88,16 @@ def test_each_new_regression_is_announced_once(lab, server):
     assert len(server.messages) == 2 and second[:8] in server.messages[1] and "broken" in server.messages[1]
 
 
-@pytest.mark.parametrize("failure", [500, 503, 404, 302, 307, "junk", "silence"])
-def test_a_failure_loses_nothing_and_never_shows_the_address(lab, server, monkeypatch, failure):
+def test_a_failure_loses_nothing_and_never_shows_the_address(lab, server, monkeypatch):
     commits = [lab.choose(a=SLOW), lab.choose(b=SLOW)]
-    server.replies = [failure]
-    with monkeypatch.context() as impatient:
-        if failure == "silence":
-            impatient.setattr("tilewatch.commands.nightly.webhook._TIMEOUT_SECONDS", 0.5)
-        result = lab("run", "--json")
-    assert (result.status, len(result.findings)) == (1, 2)
-    assert "The webhook failed" in result.err and SECRET not in result.out + result.err
+    for failure in (500, 503, 404, 302, 307, "junk", "silence"):
+        server.replies = [failure]
+        with monkeypatch.context() as impatient:
+            if failure == "silence":
+                impatient.setattr("tilewatch.commands.nightly.webhook._TIMEOUT_SECONDS", 0.5)
+            result = lab("run", "--json")
+        assert (result.status, len(result.findings)) == (1, 2), failure
+        assert "The webhook failed" in result.err and SECRET not in result.out + result.err, failure
     lab("run")
     assert [sum(commit[:8] in message[:60] for message in server.messages) for commit in commits] == [1, 1]
 
@@ -118,26 +118,23 @@ def test_a_busy_service_is_tried_again_when_it_says(lab, server, as_date):
     assert server.statuses == [429, 200]
 
 
-@pytest.mark.parametrize(("retry_after", "tries"), [("3600", 1), ("soon", 5), ("-1", 5), ("nan", 5)])
-def test_a_service_that_stays_busy_is_left_for_the_next_run(lab, server, retry_after, tries):
+def test_a_service_that_stays_busy_is_left_for_the_next_run(lab, server):
     lab.choose(a=SLOW)
-    server.free_at, server.retry_after = server.now + 3600, retry_after
-    assert "HTTP status 429" in lab("run", "--json").err
-    assert server.statuses == [429] * tries
+    for retry_after, tries in {"3600": 1, "soon": 5, "-1": 5, "nan": 5}.items():
+        server.free_at, server.retry_after, server.statuses = server.now + 3600, retry_after, []
+        assert "HTTP status 429" in lab("run", "--json").err, retry_after
+        assert server.statuses == [429] * tries, retry_after
 
 
-@pytest.mark.parametrize("scheme", ["http://", ""])
-def test_the_environment_s_proxy_is_used_with_its_login_unless_the_host_is_exempt(
-    lab, server, monkeypatch, scheme
-):
-    monkeypatch.setenv("http_proxy", f"{scheme}me:p%40ss@127.0.0.1:{server.server_port}")
-    for exempt, cost in (("other.invalid", 200), ("127.0.0.1", 300)):
+def test_the_environment_s_proxy_is_used_with_its_login_unless_the_host_is_exempt(lab, server, monkeypatch):
+    lab.choose(a=SLOW)
+    server.replies = [500, 500]
+    for scheme, exempt in (("http://", "other.invalid"), ("", "other.invalid"), ("http://", "127.0.0.1")):
+        monkeypatch.setenv("http_proxy", f"{scheme}me:p%40ss@127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", exempt)
-        lab.choose(a=costing(cost))
         lab("run")
-        server.now += 1
-    login = f"Basic {b64encode(b'me:p@ss').decode()}"
-    assert server.asked == [(os.environ["TILEWATCH_WEBHOOK"], login), (f"/{SECRET}", None)]
+    by_proxy = (os.environ["TILEWATCH_WEBHOOK"], f"Basic {b64encode(b'me:p@ss').decode()}")
+    assert server.asked == [by_proxy, by_proxy, (f"/{SECRET}", None)]
 
 
 def test_users_text_mentions_nobody(lab, server):
