@@ -137,9 +137,8 @@ def _grid(table: Table, screen: "Console") -> "RenderableType":
     for row in table.rows:
         grid.add_row(*(Text(terminal_text(cell), _STYLES.get(cell, "")) for cell in row))
     needed = screen.measure(grid, options=screen.options.update_width(sys.maxsize))
-    if needed.maximum > screen.width and (
-        spare := [each for each in table.optional if each in table.headers]
-    ):
+    spare = [header for header in table.optional if header in table.headers]
+    if spare and needed.maximum > screen.width:
         return _grid(table.without(spare[0]), screen)
     for column in grid.columns:
         column.justify = "right" if column.header in table.numeric else "left"

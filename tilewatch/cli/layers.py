@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from tilewatch import api
+from tilewatch.cli import options
 from tilewatch.cli.document import Block, Lines, Table, print_blocks
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.settings import load_settings
@@ -52,7 +53,7 @@ def layers(
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Also write the layers to a .csv or .json file."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: options.Json = False,
 ) -> None:
     """List the layers of a suite, a layer file or an ONNX model."""
     suite = suite or _configured_suite()

@@ -51,11 +51,11 @@ class ChoiceReader:
         trees: Trees,
         device: DeviceInfo | None,
         programs: dict[str, TeamProgram],
-        check: bool = True,
-        ends: Sequence[str] = (),
-        former_names: Mapping[tuple[str, str], str] | None = None,
+        check: bool,
+        ends: Sequence[str],
+        former_names: Mapping[tuple[str, str], str],
     ) -> None:
-        self._former_names, self._formerly = former_names or {}, dict[Scope, Scope]()
+        self._former_names, self._formerly = former_names, dict[Scope, Scope]()
         self._trees, self._device, self._programs, self._ends = trees, device, programs, ends
         self._parser = ReplyParser(check, trees.runner)
         self._absent = Snapshot(

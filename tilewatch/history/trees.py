@@ -74,7 +74,7 @@ class Tree:
     def has(self, file: str) -> bool:
         return (self.folder / file).exists() or (self._view / file).exists()
 
-    def for_runner(self, files: Sequence[str] = ()) -> Path:
+    def for_runner(self, files: Sequence[str]) -> Path:
         """A folder with only what counts for a program's identity, so that a runner can read nothing else."""
         view = self._view
         shown = [*(() if view.exists() else self._for_runner), *entries_under(self.folder, files)]
@@ -92,7 +92,7 @@ class Tree:
 
 class Trees:
     def __init__(
-        self, repository: Repository, settings: HeuristicsSettings, runner: RunnerSettings | None = None
+        self, repository: Repository, settings: HeuristicsSettings, runner: RunnerSettings | None
     ) -> None:
         self.root, self.settings, self.runner = repository.root, settings, runner
         self._repository = repository

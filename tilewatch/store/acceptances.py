@@ -66,38 +66,32 @@ def reason(why: str, what: str) -> str:
 def accept(path: Path, entries: Iterable[Acceptance]) -> list[Acceptance]:
     """Each replaces an earlier entry for the same change. Returns those written."""
     added = {(entry.key, entry.device, entry.base): entry for entry in entries}
-    with editing:
-        old = read_acceptances(path)
-        _edit(path, "accepted", old, lambda e: (e.key, e.device, e.base) in added, [*added.values()])
+    _edit(path, "accepted", lambda e: (e.key, e.device, e.base) in added, [*added.values()])
     return [*added.values()]
 
 
 def reopen(path: Path, selected: Callable[[Acceptance], bool]) -> list[Acceptance]:
     """Returns the entries removed."""
-    with editing:
-        return _edit(path, "accepted", read_acceptances(path), selected, [])
+    return _edit(path, "accepted", selected, [])
 
 
 def retire(path: Path, entry: Retirement) -> None:
-    with editing:
-        old = read_decisions(path).retired
-        _edit(path, "retired", old, lambda e: (e.device, e.target) == (entry.device, entry.target), [entry])
+    _edit(path, "retired", lambda e: (e.device, e.target) == (entry.device, entry.target), [entry])
 
 
 def unretire(path: Path, selected: Callable[[Retirement], bool]) -> list[Retirement]:
     """Returns the entries removed."""
+    return _edit(path, "retired", selected, [])
+
+
+def _edit(path: Path, name: str, goes: Callable[[_Entry], bool], new: Sequence[_Entry]) -> list[_Entry]:
     with editing:
-        return _edit(path, "retired", read_decisions(path).retired, selected, [])
-
-
-def _edit(
-    path: Path, name: str, old: Sequence[_Entry], goes: Callable[[_Entry], bool], new: Sequence[_Entry]
-) -> list[_Entry]:
-    gone = [index for index, entry in enumerate(old) if goes(entry)]
-    if gone or new:
-        text = path.read_bytes().decode("utf-8-sig") if path.exists() else _HEADER
-        tables = [entry.model_dump(mode="json", exclude_defaults=True) for entry in new]
-        write_atomically(path.resolve(), _edit_tables(text, name, gone, tables).encode(), durable=True)
+        old: list[_Entry] = getattr(read_decisions(path), name)
+        gone = [index for index, entry in enumerate(old) if goes(entry)]
+        if gone or new:
+            text = path.read_bytes().decode("utf-8-sig") if path.exists() else _HEADER
+            tables = [entry.model_dump(mode="json", exclude_defaults=True) for entry in new]
+            write_atomically(path.resolve(), _edit_tables(text, name, gone, tables).encode(), durable=True)
     return [old[index] for index in gone]
 
 

@@ -77,7 +77,7 @@ class Setup:
                 self.written.append(name)
 
 
-def set_up(folder: Path, kernels: bool = False) -> Setup:
+def set_up(folder: Path, kernels: bool) -> Setup:
     repository = Repository(folder)
     settings, setup = load_settings(repository.root), Setup(repository.root)
     if kernels:

@@ -105,7 +105,7 @@ def _post(address: str, text: str) -> str | None:
                 preload_content=False,
             )
             response.close()
-    except (HTTPError, ValueError) as error:
+    except (HTTPError, OSError, ValueError) as error:
         cause = error.reason if isinstance(error, MaxRetryError) else error
         return f"HTTP status {_BUSY}" if isinstance(cause, ResponseError) else type(cause).__name__
     if response.get_redirect_location():

@@ -24,7 +24,7 @@ _Arrays = dict[str, NDArray[Any]]
 
 
 def read_inputs(path: Path, model: onnx.ModelProto) -> _Arrays:
-    """_Arrays by input name, from an .npz file or a JSON object, in the types that the model takes."""
+    """Arrays by input name, from an .npz file or a JSON object, in the types that the model takes."""
     inputs = {info.name: info for info in model_inputs(model)}
     try:
         if path.suffix.lower() == ".npz":
