@@ -112,8 +112,7 @@ def _write_settings(folder: Path, full: bool) -> None:
         layers = [layer for name in files for layer in load_suite(name, _LAYERS)]
         write_layer_file(folder / "layers" / f"{target}.csv", layers)
     own, *published = [{"name": target, "suite": f"layers/{target}.csv"} for target in targets]
-    listed = tomlkit.array().multiline(True)
-    listed.extend([AUTO_TARGET, *published])
+    listed = tomlkit.item([AUTO_TARGET, *published]).multiline(True)
     settings = {"suite": own["suite"], "targets": listed}
     (folder / SETTINGS_FILE).write_text(tomlkit.dumps(settings), "utf-8")
     (folder / ".gitignore").write_text(".asv/\n__pycache__/\n", "utf-8")
