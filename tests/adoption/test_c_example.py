@@ -6,7 +6,7 @@ from tests.tools import need
 EXAMPLE = Path(__file__).parents[2] / "examples/c-heuristics"
 
 
-def test_heuristics_in_c_are_built_and_judged_at_each_commit(lab):
+def test_heuristics_in_c_are_built_and_judged_at_each_commit(lab, fake):
     need("cc")
     shutil.rmtree(lab.root / ".git")
     shutil.rmtree(lab.root / "heuristics")
@@ -25,7 +25,7 @@ def test_heuristics_in_c_are_built_and_judged_at_each_commit(lab):
     commit(source)
     untiled = commit(source.replace("PER_THREAD = 4", "PER_THREAD = 1").replace("THREAD = 8", "THREAD = 1"))
 
-    done = lab.spawn("run", "--suite", "layers.csv", "--device", "cpu", "--json")
+    done = lab("run", "--suite", "layers.csv", "--device", "cpu", "--json")
 
     assert done.status == 1
     assert set(done.rows("commit", "layer", "verdict", "status")) == {
