@@ -11,7 +11,10 @@ ENSURE_DEVICE = cd / && "$(abspath $(BIN))/tilewatch" doctor --install-pocl --if
 # The tests of logic, which need no device.
 QUICK = analysis fixtures heuristics records settings suites verdicts programs/test_replies.py
 
-.PHONY: demo test quick lint
+# Whole files go to each worker, in the order that tests/conftest.py gives, so that they share their fixtures.
+PARALLEL = --numprocesses=auto --maxprocesses=8 --dist=loadfile --no-loadscope-reorder
+
+.PHONY: demo test test-examples quick lint
 
 demo: $(VENV)/.installed
 	$(ENSURE_DEVICE)
@@ -21,10 +24,15 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q tilewatch heuristics scripts
 	$(ENSURE_DEVICE) --device pocl
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) -m "not installs_projects" $(ARGS)
+
+# These download tinygrad and IREE. They run alone, since they also hold equal kernels to be equally fast.
+test-examples: $(VENV)/.installed-dev
+	$(ENSURE_DEVICE) --device pocl
+	$(BIN)/python -m pytest tests/examples -m installs_projects $(ARGS)
 
 quick: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(addprefix tests/,$(QUICK)) $(ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) $(addprefix tests/,$(QUICK)) $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -17,7 +17,7 @@ assert "fails" not in number
 
 
 @pytest.fixture
-def history(lab, fake, tmp_path, monkeypatch):
+def history(lab, heuristics_here, tmp_path, monkeypatch):
     """Appends commits that all touch the heuristics. `costs` sets layer a's from a commit on."""
     log = tmp_path / "asked"
     monkeypatch.setenv("ASKED", str(log))

@@ -46,6 +46,7 @@ def test_numpy(lab):
     assert (result.status, result.rows("verdict", "cause")) == (1, [("regressed", ["rows"])])
 
 
+@pytest.mark.installs_projects
 def test_tinygrad(lab):
     for release in ("0.11.0", "0.12.0", "0.14.0"):
         shutil.rmtree(lab.root / "tinygrad", ignore_errors=True)
@@ -65,6 +66,7 @@ def test_tinygrad(lab):
         assert len(result.findings) == 4
 
 
+@pytest.mark.installs_projects
 def test_iree(lab):
     copy_example(lab, "iree")
     use_small_layers(lab, "layers.csv")
@@ -86,6 +88,7 @@ def test_iree(lab):
     assert "tile_sizes" in stem["fields"] and matmul["fields"] == ["source"]
 
 
+@pytest.mark.installs_projects
 def test_iree_on_vulkan_gives_right_outputs_and_one_device_across_its_upgrades(lab, monkeypatch):
     drivers = list(Path(sys.prefix).glob("mesa/share/vulkan/icd.d/lvp_icd*.json"))
     if not drivers:

@@ -29,7 +29,7 @@ def comment(lab):
 
 
 @pytest.fixture
-def toolchain(lab, monkeypatch):
+def toolchain(lab, monkeypatch, heuristics_here):
     amend(lab, WITH_TOOLCHAIN)
     monkeypatch.setenv("FACTOR", "1")
     comment(lab)
@@ -120,6 +120,7 @@ def in_turns(tmp_path, picks):
 
 @pytest.mark.parametrize("settings", ["", "[heuristics]\nsearch = true"], ids=["cheap", "costly"])
 @pytest.mark.parametrize("picks", [[FAST, SLOW], [FAST, FAST, SLOW, SLOW], [FAST, FAST, FAST, SLOW]])
+@pytest.mark.usefixtures("heuristics_here")
 def test_unstable_replies_are_called_that_and_blame_no_comment(tmp_path, monkeypatch, settings, picks):
     monkeypatch.setattr("os.cpu_count", lambda: 1)
     lab = Lab(tmp_path / "r", settings)

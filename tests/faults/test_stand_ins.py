@@ -7,6 +7,8 @@ import pytest
 
 from tests.lab import FAST, HEURISTICS, SLOW
 
+pytestmark = pytest.mark.heuristics_in_a_process
+
 
 def move_rules_into(lab, package, paths):
     """The command, outside the package, imports it by name, as it would an installed library."""

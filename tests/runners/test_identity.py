@@ -6,8 +6,9 @@ import shutil
 
 import pytest
 
-from tests.faults.processes import completed
 from tests.lab import Lab
+
+pytestmark = pytest.mark.usefixtures("worker_here")
 
 CHOOSE = """\
 import json, sys
@@ -64,7 +65,7 @@ def start(lab):
 
 def assert_caught(lab, command=("compare", "HEAD^!")):
     bad = lab.commit("Slow down")
-    result = completed(lab, *command, "--json")
+    result = lab(*command, "--json")
     found = [(f["commit"], f["verdict"], round(f["time_ratio"])) for f in result.json.get("findings", ())]
     assert (result.status, found) == (1, [(bad, "regressed", 5)]), result.out + result.err
 
@@ -97,12 +98,12 @@ def test_params_count_without_a_spec(lab):
 def test_each_side_runs_its_own_command_also_in_a_nightly(lab):
     settings(lab, runner=["runner.py"])
     start(lab)
-    assert completed(lab, "run").status == 0
+    assert lab("run").status == 0
     settings(lab, runner=["runner.py"], flags=["--slow"])
     assert_caught(lab, ["run"])
-    assert completed(lab, "accept", "HEAD", "--why=intended").status == 0
+    assert lab("accept", "HEAD", "--why=intended").status == 0
     lab.git("commit", "--amend", "--message=Reworded")
-    assert completed(lab, "run").status == 0
+    assert lab("run").status == 0
 
 
 def test_without_paths_the_whole_export_counts(lab):
@@ -120,10 +121,10 @@ def test_a_runner_that_reads_what_does_not_count_fails_and_the_fix_works(lab):
     lab.write("runtime/cost", "5")
     lab.commit()
     for command in (["run"], ["compare", "HEAD^!"]):
-        result = completed(lab, *command)
+        result = lab(*command)
         assert result.status == 2 and "runtime/cost" in result.err and "`paths` under [runner]" in result.err
     settings(lab, heuristics=["runtime"], runner=["runner.py", "runtime"])
-    assert completed(lab, "run").status == 1
+    assert lab("run").status == 1
 
 
 @pytest.mark.parametrize("link", ["runtime", "runtime/cost"])
@@ -158,11 +159,11 @@ def test_a_submodule_is_exported_or_else_refused(lab, path):
     settings(lab, runner=[path])
     start(lab)
     lab.write("runtime/cost", "5")
-    assert completed(lab, "compare", "HEAD").status == 1
+    assert lab("compare", "HEAD").status == 1
     lab.git("-C", "runtime", "commit", "--all", "--message=Slow down")
     assert_caught(lab)
     lab.git("submodule", "deinit", "--force", "runtime")
-    result = completed(lab, "compare", "HEAD^!")
+    result = lab("compare", "HEAD^!")
     assert result.status == 2 and "git submodule update --init" in result.err
 
 
@@ -175,7 +176,7 @@ def test_the_working_tree_s_runner_stands_in_for_commits_that_have_none(lab):
     bad = lab.commit()
     lab.write("runner.py", RUNNER.replace("COST", "1"))
     settings(lab, runner=["runner.py"])
-    assert completed(lab, "run", "--json").rows("commit", "verdict") == [(bad, "regressed")]
+    assert lab("run", "--json").rows("commit", "verdict") == [(bad, "regressed")]
 
 
 def test_a_command_that_names_the_working_tree_is_refused(lab):
@@ -183,7 +184,7 @@ def test_a_command_that_names_the_working_tree_is_refused(lab):
     path = lab.root / "tilewatch.toml"
     path.write_text(path.read_text().replace('}", "runner.py"', f'}}", "{lab.root.resolve()}/runner.py"'))
     start(lab)
-    result = completed(lab, "run")
+    result = lab("run")
     assert result.status == 2 and "Write runner.py instead" in result.err
 
 
@@ -192,13 +193,13 @@ def test_a_gate_notices_a_runner_that_reads_what_is_not_even_exported(lab):
     lab.write("runner.py", RUNNER.replace("COST", FROM_FILE))
     start(lab)
     lab.write("runtime/cost", "5")
-    assert completed(lab, "compare", "HEAD").status == 2
+    assert lab("compare", "HEAD").status == 2
 
 
 def test_an_edit_to_the_adapter_keeps_the_baseline(lab):
     settings(lab, adapter=["choose.py"], runner=["runner.py"])
     start(lab)
-    assert completed(lab, "run").status == 0
+    assert lab("run").status == 0
     lab.write("choose.py", CHOOSE.replace('json.load(open("params.json"))', '{"cost": 5}'))
     assert_caught(lab, ["run"])
 
@@ -210,13 +211,13 @@ def test_series_and_acceptances_go_on_when_every_program_gets_a_new_key(lab):
     intended = lab.commit()
     lab.write("params.json", '{"cost": 4}')
     bad = lab.commit()
-    before = completed(lab, "run", "--json")
-    completed(lab, "accept", intended, "--why=intended")
+    before = lab("run", "--json")
+    lab("accept", intended, "--why=intended")
     # Without its patches and its commit, only the keys of its programs are left to know it by.
     path = lab.root / "tilewatch-accepted.toml"
     path.write_text(re.sub(r"(?s)patches = \[.*?\]", "", path.read_text()).replace(intended, "0" * 40))
     settings(lab, runner=["runner.py", "runtime"])
-    after = completed(lab, "run", "--json")
+    after = lab("run", "--json")
     assert set(after.rows("commit", "status")) == {(intended, "accepted"), (bad, "open")}
     assert after.findings[0]["after"]["key"] != before.findings[0]["after"]["key"]
     assert not after.json["events"]
