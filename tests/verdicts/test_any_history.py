@@ -100,7 +100,7 @@ class History:
     def set_the_clock(self):
         offset = self.draw.uniform(-1e8, 1e8)
         clock = SimpleNamespace(time=lambda: time.time() + offset, monotonic=time.monotonic)
-        for module in ("nightly.recording", "measuring.session", "measuring.pairing"):
+        for module in ("commands.nightly.recording", "tracking.session", "tracking.pairing"):
             self.monkeypatch.setattr(f"tilewatch.{module}.time", clock)
 
     def interrupt_a_run(self):
