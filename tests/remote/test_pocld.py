@@ -17,6 +17,8 @@ from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.opencl.pocl_install import pocl_folder
 from tilewatch.device.worker import Worker
 
+OVERRUN = "row >= m || column >= n) return; c[m * n] = 0"
+
 
 @pytest.fixture
 def start_server(tmp_path_factory):
@@ -52,6 +54,16 @@ def test_doctor_selects_it_beside_the_same_model_in_this_host(network, lab, monk
     (selected,) = filter(devices.get, devices)
     assert result.status == 0 and selected.endswith(" (remote)")
     assert selected.removesuffix(" (remote)") in devices
+
+
+def test_the_kernel_starter_runs_and_is_guarded(network, lab):
+    lab.git("rm", "-r", ".")
+    assert lab("init", "--kernels").status == 0
+    lab.commit()
+    assert "odd_sizes loads, gives the right output" in lab("doctor").out
+    source = lab.root / "kernels/gemm.cl"
+    source.write_text(source.read_text().replace("row >= m || column >= n) return", OVERRUN))
+    assert "1 or more elements past the end" in " ".join(lab("doctor").out.split())
 
 
 def test_the_network_s_delay_is_in_no_time(network):

@@ -30,10 +30,12 @@ class TeamLoader:
         driver, output = self._driver, poisoned_output(self._layer)
         stored = in_layout(self._layer, "output", output, plan.layouts.get("output"))
         guard = min(max(output.nbytes // _LEAST_GUARD_BYTES, 1) * _LEAST_GUARD_BYTES, _MOST_GUARD_BYTES)
-        guarded = np.full(guard + output.nbytes + guard, _GUARD_FILL, np.uint8)
-        guarded[guard:-guard] = output.ravel().view(np.uint8)
+        # A guard in front takes a sub-buffer, on which PoCL 7.1's remote client crashes.
+        front = 0 if driver.device.is_remote else guard
+        guarded = np.full(front + output.nbytes + guard, _GUARD_FILL, np.uint8)
+        guarded[front:-guard] = output.ravel().view(np.uint8)
         whole = driver.upload(guarded)
-        inner = whole.get_sub_region(guard, output.nbytes)
+        inner = whole.get_sub_region(front, output.nbytes) if front else whole
 
         memory = {name: self._upload(name, plan) for name in ("input", "weights")}
         memory |= {name: driver.upload(np.zeros(size, np.uint8)) for name, size in plan.scratch_bytes.items()}
@@ -44,7 +46,7 @@ class TeamLoader:
         kernel.set_memory(memory | {"output": shared_output})
 
         cl.enqueue_copy(driver.queue, guarded, whole)
-        for side, margin in (("before", guarded[:guard][::-1]), ("past the end of", guarded[-guard:])):
+        for side, margin in (("before", guarded[:front][::-1]), ("past the end of", guarded[-guard:])):
             if (spoilt := margin != _GUARD_FILL).any():
                 raise Failure(
                     f"it wrote outside the output buffer, {spoilt.argmax() // output.itemsize + 1} or more "
@@ -56,7 +58,7 @@ class TeamLoader:
             cl.enqueue_copy(driver.queue, found, memory[name])
             if found.tobytes() != expected.tobytes():
                 raise Failure(f"it overwrote its {name}; write to `output` or a scratch buffer instead")
-        stored[...] = guarded[guard:-guard].view(output.dtype).reshape(stored.shape)
+        stored[...] = guarded[front:-guard].view(output.dtype).reshape(stored.shape)
         return kernel, output, seconds
 
     def _arranged(self, name: str, plan: TeamPlan) -> Array:
