@@ -8,12 +8,11 @@ from dashboard import parts, tables
 from dashboard.charts import show_pairs
 from dashboard.commands import show_commands
 from dashboard.markup import Content, Html, note, section, separated, show, tag
-from dashboard.program_view import fields_table, guilty_fields, launches, show_code
+from dashboard.program_view import fields_table, guilty_fields, show_code, what_runs
 from dashboard.tiling_picture import tiling_pictures
 from dashboard.view import View
 from tilewatch.analysis import wording
 from tilewatch.analysis.finding import Finding
-from tilewatch.programs import TeamProgram
 from tilewatch.workloads.layer import Layer
 
 
@@ -57,19 +56,17 @@ def _show_choices(view: View, finding: Finding, layer: Layer) -> None:
     unknown = finding.verdict == "regressed" and not guilty_fields(finding)
     doubt = "Which of the changed fields is most to blame was not measured." if unknown else ""
     show(fields_table(programs, finding), note(doubt))
-    own = {title: program for title, program in programs.items() if isinstance(program, TeamProgram)}
-    if len(own) < len(programs):
+    if pictures := tiling_pictures(layer, programs):
         section(
             "Tiling",
             "A corner of the output, parted into workgroups by the heavy lines. The first workgroup is "
             "tinted and split among its threads; the solid part is one thread's share, or with an "
             "intrinsic one subgroup's.",
         )
-        show(tiling_pictures(layer, programs))
-    if own:
-        device = view.catalog.history_of(finding).testbed.device
+        show(pictures)
+    if outlines := {title: outline for title, program in programs.items() if (outline := program.outline())}:
         section("What runs")
-        show(_side_by_side({title: launches(layer, program, device) for title, program in own.items()}))
+        show(_side_by_side({title: what_runs(outline) for title, outline in outlines.items()}))
     if diff := finding.source_diff:
         section("Diff of the kernel")
         show_code(diff, "diff")

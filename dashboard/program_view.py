@@ -9,11 +9,12 @@ from dashboard import url
 from dashboard.markup import Content, Html, note, separated, show, tag
 from tilewatch.analysis import wording
 from tilewatch.analysis.finding import Finding
-from tilewatch.kernels.plan import TeamLaunch, TeamPlan
 from tilewatch.model.hardware import DeviceInfo
-from tilewatch.programs import Program, TeamProgram, kind_of
+from tilewatch.programs import Program
+from tilewatch.programs.program import Outline
 from tilewatch.programs.team import LAUNCH, SOURCE
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.plan import Launch
 
 _LANGUAGES = {"py": "python", "cl": "c", "c": "c", "h": "c", "cu": "cpp", "cpp": "cpp", "json": "json"}
 # Highlighting makes an element of every word, and a generated kernel can be megabytes long.
@@ -24,7 +25,7 @@ _UNBOXED_LINES = 150
 def fields_table(programs: Mapping[str, Program], finding: Finding | None = None) -> Html:
     """Changed fields first, then the others that some program sets. `programs` are keyed by their titles."""
     flats = [program.flat() for program in programs.values()]
-    stated = {field for program in programs.values() for field in kind_of(program).stated_fields(program)}
+    stated = {field for program in programs.values() for field in program.stated_fields()}
     changed = finding.cause if finding else []
     fields = dict.fromkeys([*changed, *(f for flat in flats for f in flat if f in stated)])
     guilty = guilty_fields(finding) if finding else ()
@@ -38,8 +39,8 @@ def fields_table(programs: Mapping[str, Program], finding: Finding | None = None
         cells = [*(tag("td", tag("code", text)) for text in [field, *values]), tag("td.remark", remark)]
         return tag("tr.guilty" if field in guilty else "tr.same" if same else "tr", cells)
 
-    own = any(isinstance(program, TeamProgram) for program in programs.values())
-    header = tag("tr", (tag("th", title) for title in ["Param" if own else "Config", *programs, ""]))
+    heading = max(program.words.fields for program in programs.values())  # "Param", if kinds are mixed
+    header = tag("tr", (tag("th", title) for title in [heading, *programs, ""]))
     return tag("table.config", header, map(row, fields), style=f"--sides:{len(flats)}") if fields else Html()
 
 
@@ -65,44 +66,32 @@ def _share(finding: Finding | None, field: str) -> Content:
     return None
 
 
-def launches(layer: Layer, program: TeamProgram, device: DeviceInfo) -> Content:
-    """Under a team's own runner there are none, but a spec and files."""
-    plan = kind_of(program).plan(layer, program, device)
-    if not isinstance(plan, TeamPlan):
-        given = {name: program.definition.get(name) for name in ("spec", "files")}
-        return [_fact(name, value) for name, value in given.items() if value] or note("No spec or files.")
-    extras = {"layouts": plan.layouts, "scratch bytes": plan.scratch_bytes}
+def what_runs(outline: Outline) -> Content:
     return [
-        [_launch(launch, "once, untimed") for launch in plan.prepare],
-        [_launch(launch) for launch in plan.launches],
-        [_fact(name, value) for name, value in extras.items() if value],
-    ]
+        *(_launch(launch, "once, untimed") for launch in outline.prepare),
+        *(_launch(launch) for launch in outline.launches),
+        *(_fact(name, value) for name, value in outline.facts.items() if value),
+    ] or note("No spec or files.")
 
 
 def _fact(name: str, value: object) -> Html:
     return note(f"{name} ", tag("code", wording.field_value(value)[:2000]))
 
 
-def _launch(launch: TeamLaunch, remark: str = "") -> Html:
+def _launch(launch: Launch, remark: str = "") -> Html:
     arguments = (each if isinstance(each, str) else f"{each.type} {each.value}" for each in launch.arguments)
     local = " by ".join(map(str, launch.local_size)) or "the driver's choice"
     grid = f"{' by '.join(map(str, launch.global_size))} threads, in groups of {local}"
-    return tag(
-        "div.launch",
-        tag("code", f"{launch.kernel}({', '.join(arguments)})"),
-        note(
-            separated(
-                [grid, tag("code", " ".join(launch.build_options)) if launch.build_options else "", remark]
-            )
-        ),
-    )
+    options = tag("code", " ".join(launch.build.options)) if launch.build and launch.build.options else ""
+    call = tag("code", f"{launch.kernel}({', '.join(arguments)})")
+    return tag("div.launch", call, note(separated([grid, options, remark])))
 
 
 def show_source(layer: Layer, program: Program, device: DeviceInfo) -> None:
     """From the entry point on. What it builds on comes before it in the source, and is shown on request."""
-    plan = kind_of(program).plan(layer, program, device)
+    plan = program.plan(layer, device)
     if not plan:
-        for name, text in program.sources.items() if isinstance(program, TeamProgram) else ():
+        for name, text in program.sources.items():
             show(tag("div.eyebrow.file", name))
             show_code(text, _LANGUAGES.get(name.rpartition(".")[2]))
         return

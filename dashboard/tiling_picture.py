@@ -17,7 +17,7 @@ _WIDTH, _HEIGHT = 480, 220
 _FINEST = 1.4
 
 
-class _Axis(NamedTuple):
+class _TiledLoop(NamedTuple):
     loop: str
     extent: int
     group: int
@@ -30,8 +30,10 @@ class _Axis(NamedTuple):
 
 
 def tiling_pictures(layer: Layer, programs: dict[str, Program]) -> Html:
-    """`programs` by their titles. Both show the same corner of the output, two workgroups each way."""
+    """Of those that have a tiling, by their titles. All show the same corner, two workgroups each way."""
     configs = {title: program for title, program in programs.items() if isinstance(program, Config)}
+    if not configs:
+        return Html()
     loops = [_axes(layer, config) for config in configs.values()]
     # Across runs the innermost loop; down, the next one whose tiles differ.
     down = next((at for at, axes in enumerate(zip(*loops, strict=False)) if at and len(set(axes)) > 1), 1)
@@ -47,11 +49,12 @@ def tiling_pictures(layer: Layer, programs: dict[str, Program]) -> Html:
     return tag("div.columns", panels)
 
 
-def _axes(layer: Layer, config: Config) -> list[_Axis]:
+def _axes(layer: Layer, config: Config) -> list[_TiledLoop]:
     """Innermost first."""
     loops = reversed(config.output_loops(layer).items())
     return [
-        _Axis(loop, extent, config.group_tile(layer, loop), _share(config, loop)) for loop, extent in loops
+        _TiledLoop(loop, extent, config.group_tile(layer, loop), _share(config, loop))
+        for loop, extent in loops
     ]
 
 
@@ -59,11 +62,11 @@ def _share(config: Config, loop: str) -> int:
     return config.subgroup_tile.get(loop) or config.tile(loop)
 
 
-def _part(axis: _Axis, span: int) -> str:
+def _part(axis: _TiledLoop, span: int) -> str:
     return f"{span} of {axis.extent} {axis.loop}" if span < axis.extent else f"all {axis.extent} {axis.loop}"
 
 
-def _span(axis: _Axis) -> int:
+def _span(axis: _TiledLoop) -> int:
     return min(max(2 * axis.group, 8), axis.covered)
 
 
@@ -95,7 +98,7 @@ def _facts(layer: Layer, config: Config) -> Iterator[str]:
     yield counted(groups * config.split_reduction, "workgroup") + waste
 
 
-def _svg(across: _Axis, down: _Axis, columns: int, rows: int) -> str:
+def _svg(across: _TiledLoop, down: _TiledLoop, columns: int, rows: int) -> str:
     x, y = _WIDTH / columns, _HEIGHT / rows
 
     def box(wide: float, high: float, style: str) -> str:

@@ -13,8 +13,8 @@ from scripts.kernel_speed_peers import (
     wall_seconds,
 )
 from tilewatch.device.opencl.driver import Driver
-from tilewatch.kernels.operands import Array, Operands
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import Array, Operands
 
 # The GPU spins this long while a graph is queued, as it does before our own kernels.
 _SPIN_CYCLES = 1_000_000

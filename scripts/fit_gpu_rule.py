@@ -20,9 +20,10 @@ from heuristics.gpu_depthwise import DepthwisePlan, DepthwisePlanner
 from heuristics.gpu_estimate import ALONE, Planner, Work
 from heuristics.gpu_product import ThreadPlan, ThreadPlanner
 from heuristics.gpu_tensor import TensorPlan, TensorPlanner
-from tilewatch.kernels.config import SUBGROUP_THREADS, Config, config_from_key, parse_config
-from tilewatch.kernels.operands import Array
+from tilewatch.kernels.config import SUBGROUP_THREADS
+from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import Array
 
 # Costs lie in one vector, as logarithms so that they stay positive.
 NAMES = [
@@ -58,12 +59,12 @@ def rule_request(layer: Layer, target: Mapping[str, Any]) -> tuple[heuristics.La
     return heuristics.Layer(**fields), heuristics.Target.named("gpu", **properties)
 
 
-def config_of(planner: Planner[Any], plan: object, layer: Layer) -> Config:
-    return parse_config(json.loads(json.dumps(planner.choice(plan).config.to_json())), layer)
+def config_of(planner: Planner[Any], plan: object, layer: Layer) -> ConfigProgram:
+    return ConfigProgram.parse(json.loads(json.dumps(planner.choice(plan).config.to_json())), layer)
 
 
 def plan_of(
-    config: Config, planners: Sequence[Planner[Any]], layer: Layer
+    config: ConfigProgram, planners: Sequence[Planner[Any]], layer: Layer
 ) -> tuple[Planner[Any], Any] | None:
     """The plan that gives this config, if there is one. The rule need not consider it."""
     planner, (x, y, z) = planners[-1 if config.intrinsic else 0], config.workgroup
@@ -151,7 +152,7 @@ def read_timings(file: Path) -> list[Timed]:
     for row in map(json.loads, file.read_text().splitlines()):
         layer = Layer(**row["layer"])
         planners = gpu.planners(*rule_request(layer, row["target"]))
-        if option := plan_of(config_from_key(row["config"]), planners, layer):
+        if option := plan_of(ConfigProgram.from_key(row["config"]), planners, layer):
             timings.append(Timed(layer.key, amounts_of(*option), row["nanoseconds"] - row["empty"]))
     return timings
 

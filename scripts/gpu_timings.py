@@ -14,10 +14,7 @@ from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
-from typing import cast
 
-import numpy as np
-import pyopencl as cl
 from filelock import FileLock
 
 from heuristics.gpu import planners, search
@@ -28,17 +25,16 @@ from scripts.tuned import first_choice
 from scripts.unseen_layers import unseen_layers
 from tilewatch.device.bench import typical
 from tilewatch.device.lock import device_lock
-from tilewatch.device.opencl.backend import LayerBuffers
+from tilewatch.device.opencl.backend import LayerBuffers, run
 from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.opencl.driver import Driver
-from tilewatch.device.opencl.launches import run
 from tilewatch.device.opencl.runner import plan_job
-from tilewatch.kernels.config import Config
-from tilewatch.kernels.operands import poisoned_output, random_operands
-from tilewatch.kernels.reference import Reference
-from tilewatch.kernels.space import neighbours
 from tilewatch.model.hardware import DeviceInfo, Target
+from tilewatch.programs import ConfigProgram
+from tilewatch.programs.config import ConfigSpace
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import random_operands
+from tilewatch.workloads.reference import Reference
 from tilewatch.workloads.suites import load_suite
 
 # How far each cost, and then each estimate, is moved at random so that unlike plans come first.
@@ -52,11 +48,11 @@ class LayerTimer:
         self._driver, self._layer, self._file = driver, layer, file
         operands = random_operands(layer)
         self._buffers, self._reference = LayerBuffers(driver, layer, operands), Reference(layer, operands)
-        self._turn, self._poison = FileLock(f"{file}.lock"), poisoned_output(layer)
+        self._turn = FileLock(f"{file}.lock")
         self._empties: list[float] = []
-        self.times: dict[Config, float] = {}
+        self.times: dict[ConfigProgram, float] = {}
 
-    def time(self, config: Config) -> None:
+    def time(self, config: ConfigProgram) -> None:
         self.times[config] = self._seconds(config)
         row = {
             "layer": self._layer.to_json() | {"name": self._layer.name},
@@ -68,17 +64,17 @@ class LayerTimer:
         with self._file.open("a") as lines:
             lines.write(json.dumps(row) + "\n")
 
-    def _seconds(self, config: Config) -> float:
-        driver, output = self._driver, np.empty_like(self._poison)
-        kernel = self._buffers.bind(plan_job(self._layer, config, driver.device))
-        empty = empty_kernel(driver)
-        buffer = cast(cl.Buffer, kernel.memory["output"])
-        driver.upload(self._poison, buffer)
+    def _seconds(self, config: ConfigProgram) -> float:
+        driver, empty = self._driver, empty_kernel(self._driver)
+        job = plan_job(self._layer, config, driver.device)
+        driver.build(job.plan.source, job.plan.build_options)  # fills the cache before its turn
         with self._turn.acquire(poll_interval=0.002):
-            rough = min(run(driver, [kernel] * 2))
+            output, first = self._buffers.load(job)
+            kernel = self._buffers.kernels[config.key]
+            rough = min(first, *run(driver, [kernel]))
             uses = run(driver, [kernel, empty] * max(1, min(15, int(0.002 / rough))))
-        cl.enqueue_copy(driver.queue, output, buffer)
-        if mismatch := self._reference.mismatch(output, config):
+        self._buffers.drop(config.key)
+        if mismatch := self._reference.mismatch(output, half_sums=config.half_sums):
             raise AssertionError(f"{config.key} is wrong on {self._layer.key}: {mismatch}")
         self._empties += uses[1::2]
         return typical(uses[::2], _TICK)
@@ -96,9 +92,9 @@ def explore(device: DeviceInfo, file: Path, trials: int, layer: Layer) -> None:
             ranked = sorted(
                 estimates, key=lambda option: estimates[option] * draw.lognormvariate(0, _PLAN_DOUBT)
             )
-            configs: Iterable[Config] = (fitting.config_of(*option, layer) for option in ranked)
+            configs: Iterable[ConfigProgram] = (fitting.config_of(*option, layer) for option in ranked)
         else:
-            around = neighbours(layer, min(timer.times, key=timer.times.__getitem__), device)
+            around = ConfigSpace().neighbours(layer, min(timer.times, key=timer.times.__getitem__), device)
             configs = draw.sample(around, len(around))
         if untried := next((config for config in configs if config not in timer.times), None):
             timer.time(untried)

@@ -18,18 +18,17 @@ from scripts.cuda_peer import cuda_libraries
 from scripts.kernel_speed_peers import Timing
 from scripts.tuned import first_choice, option_parser, summary, tune
 from tilewatch.device.lock import device_lock
-from tilewatch.device.opencl.backend import LayerBuffers
+from tilewatch.device.opencl.backend import BoundKernel, LayerBuffers, run
 from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.opencl.driver import Driver
-from tilewatch.device.opencl.launches import BoundKernel, run
 from tilewatch.device.opencl.runner import plan_job
 from tilewatch.device.precompile import precompile
 from tilewatch.device.process import kernel_cache
 from tilewatch.device.worker import Worker
-from tilewatch.kernels.config import Config
-from tilewatch.kernels.operands import Operands
-from tilewatch.kernels.plan import KernelPlan, Launch
+from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Dtype, Layer
+from tilewatch.workloads.operands import Operands
+from tilewatch.workloads.plan import Launch, Plan
 from tilewatch.workloads.suites import load_suite
 
 STANDARD = {layer.name: layer for layer in load_suite("standard") if layer.dtype == "f32"}
@@ -141,18 +140,18 @@ def peak_gflops(driver: Driver) -> float:
     lanes, group = device.vector_width, 1 if device.kind == "cpu" else 256
     threads = 256 * device.compute_units * min(group, 16)
     source = f"#define FLOATS float{lanes if lanes > 1 else ''}{PEAK_SOURCE}"
-    plan = KernelPlan(source, (Launch("peak", (threads,), (group,), ("data",)),), "")
+    plan = Plan(source, (Launch("peak", (threads,), (group,), ("data",)),))
     data = driver.upload(np.full((12 + threads) * lanes, 0.5, np.float32))
     seconds = min(run(driver, [BoundKernel(driver, plan, {"data": data})] * 50))
     return 2 * 12 * 8192 * lanes * threads / seconds / 1e9
 
 
-def own_timer(driver: Driver, layer: Layer, config: Config) -> Callable[[], Timing]:
+def own_timer(driver: Driver, layer: Layer, config: ConfigProgram) -> Callable[[], Timing]:
     """Checks the kernel's output first."""
     job = plan_job(layer, config, driver.device)
     operands, reference = peers.prepared(layer)
     buffers = LayerBuffers(driver, layer, operands)
-    if mismatch := reference.mismatch(buffers.load(job)[0], config):
+    if mismatch := reference.mismatch(buffers.load(job)[0], half_sums=config.half_sums):
         raise AssertionError(f"our output for {layer.name} in {layer.dtype} is wrong: {mismatch}")
     uses = [config.key] * peers.uses_in_a_row(*buffers.time([config.key]))
     overhead = peers.empty_opencl_launch(driver) * len(job.plan.launches)
@@ -160,7 +159,7 @@ def own_timer(driver: Driver, layer: Layer, config: Config) -> Callable[[], Timi
     return lambda: Timing(peers.median_when_warm(lambda: median(buffers.time(uses)), seconds), overhead)
 
 
-def run_race(driver: Driver, race: Race, configs: dict[Layer, Config]) -> bool:
+def run_race(driver: Driver, race: Race, configs: dict[Layer, ConfigProgram]) -> bool:
     print(f"\n{race.title}\n\n| Layer | µs | Peer, µs | Speed ratio | GFLOP/s |\n{'|---' * 5}|")
     peers.prepared.cache_clear()
     with ThreadPoolExecutor(os.cpu_count()) as threads:

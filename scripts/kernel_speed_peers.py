@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
+from tilewatch.device.opencl.backend import BoundKernel, run
 from tilewatch.device.opencl.driver import Driver
-from tilewatch.device.opencl.launches import BoundKernel, run
-from tilewatch.kernels.operands import Array, Operands, poisoned_output, random_operands
-from tilewatch.kernels.plan import KernelPlan, Launch
-from tilewatch.kernels.reference import Reference
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import Array, Operands, poisoned_output, random_operands
+from tilewatch.workloads.plan import Launch, Plan
+from tilewatch.workloads.reference import Reference
 
 # OpenBLAS keeps its threads spinning for about 0.1 s after a call.
 ROUND_SECONDS, GPU_ROUND_SECONDS = 0.3, 0.05
@@ -52,9 +52,7 @@ def uses_in_a_row(rough_seconds: float) -> int:
 
 @cache
 def empty_kernel(driver: Driver) -> BoundKernel:
-    return BoundKernel(
-        driver, KernelPlan("kernel void empty() {}", (Launch("empty", (1,), (1,), ()),), ""), {}
-    )
+    return BoundKernel(driver, Plan("kernel void empty() {}", (Launch("empty", (1,), (1,), ()),)), {})
 
 
 @cache
@@ -99,12 +97,11 @@ def numpy_blas(layer: Layer, operands: Operands, _: Driver) -> Timing:
 def clblast(layer: Layer, operands: Operands, driver: Driver) -> Timing:
     """With its stock parameters. If it launches several kernels, only the last one is counted."""
     library = ctypes.CDLL("libclblast.so.1")
-    output = poisoned_output(layer)
+    output = np.zeros_like(poisoned_output(layer))
     buffers = [driver.upload(array) for array in (operands.input, operands.weights, output)]
     a, b, c = (ctypes.c_void_p(buffer.int_ptr) for buffer in buffers)
     row_major, as_is, transposed = (ctypes.c_int(code) for code in (101, 111, 112))
     one, zero, m, n, k = ctypes.c_float(1), ctypes.c_float(0), layer.m, layer.n, layer.k
-    driver.upload(np.zeros_like(output), buffers[2])
     call: tuple[Any, ...]
     if layer.batch > 1:
         call = (library.CLBlastSgemmStridedBatched, row_major, as_is, as_is, m, n, k, one)

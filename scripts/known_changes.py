@@ -12,12 +12,10 @@ import heuristics
 from tilewatch.device.faults import BeyondDevice
 from tilewatch.device.precompile import precompile
 from tilewatch.device.worker import Worker
-from tilewatch.kernels.config import Config, parse_config
-from tilewatch.kernels.generate import plan_kernel
-from tilewatch.kernels.legality import check_config
-from tilewatch.kernels.space import neighbours
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import DeviceInfo, Target
+from tilewatch.programs import ConfigProgram
+from tilewatch.programs.config import ConfigSpace
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.suites import load_suite
 
@@ -27,31 +25,31 @@ TOLERANCE = 0.01
 
 class KnownChange(NamedTuple):
     layer: Layer
-    before: Config
-    after: Config
+    before: ConfigProgram
+    after: ConfigProgram
     ratio: float
 
 
-def own_choice(layer: Layer, device: DeviceInfo) -> Config:
+def own_choice(layer: Layer, device: DeviceInfo) -> ConfigProgram:
     request = Target(device.kind).request(device)
     target = heuristics.Target.named(str(request.pop("name")), **request)
     fields = {key: value for key, value in layer.to_json().items() if key in heuristics.Layer._fields}
-    return parse_config(heuristics.choose(heuristics.Layer(**fields), target).config.to_json(), layer)
+    return ConfigProgram.parse(heuristics.choose(heuristics.Layer(**fields), target).config.to_json(), layer)
 
 
-def twin(layer: Layer, config: Config, device: DeviceInfo) -> Config:
+def twin(layer: Layer, config: ConfigProgram, device: DeviceInfo) -> ConfigProgram:
     """Swapping y and z in the walk moves no lane while one of them has one thread, but is other source."""
     if not _has_twin(layer, config, device):
         raise ValueError(f"{layer.name} has no equally fast twin")
     return config.replace(walk_order="XZY")
 
 
-def _has_twin(layer: Layer, config: Config, device: DeviceInfo) -> bool:
+def _has_twin(layer: Layer, config: ConfigProgram, device: DeviceInfo) -> bool:
     if 1 in config.workgroup[1:] and config.walk_order == "XYZ":
         with suppress(IllegalProgram):
             other = config.replace(walk_order="XZY")
-            check_config(layer, other, Target(device.kind).limits(device))
-            return plan_kernel(layer, other, device) != plan_kernel(layer, config, device)
+            other.check(layer, Target(device.kind).limits(device))
+            return other.plan(layer, device) != config.plan(layer, device)
     return False
 
 
@@ -70,7 +68,7 @@ def arbitrary_changes(device: DeviceInfo, count: int, seed: int = 0) -> list[Kno
     shapes = list({layer.key: layer for layer in load_suite("standard")}.values())
     chosen = [(layer, own_choice(layer, device)) for layer in draw.sample(shapes, count)]
     return [
-        KnownChange(layer, config, draw.choice(neighbours(layer, config, device)), math.nan)
+        KnownChange(layer, config, draw.choice(ConfigSpace().neighbours(layer, config, device)), math.nan)
         for layer, config in chosen
     ]
 
@@ -85,7 +83,7 @@ def slowdowns(device: DeviceInfo, count: int, levels: Sequence[float]) -> dict[f
     )
     precompile(device, [(layer, config) for layer, pool in pools.items() for config in pool])
     screening = 8 if device.kind == "gpu" else 24
-    nearest: dict[tuple[Layer, Config, Config], list[float]] = {}
+    nearest: dict[tuple[Layer, ConfigProgram, ConfigProgram], list[float]] = {}
     with Worker(device) as worker:
         for layer, pool in pools.items():
             times = {}
@@ -106,19 +104,19 @@ def slowdowns(device: DeviceInfo, count: int, levels: Sequence[float]) -> dict[f
     return {level: _nearest_per_layer(known, level) for level in levels}
 
 
-def _cpu_pool(_: DeviceInfo, number: int) -> tuple[Layer, list[Config]]:
+def _cpu_pool(_: DeviceInfo, number: int) -> tuple[Layer, list[ConfigProgram]]:
     """A workgroup tile that the thread tile does not divide computes rows in vain."""
     layer = Layer(name=f"matmul{number}", op="matmul", dtype="f32", m=4000, n=32, k=64 + 8 * number)
     base = {"workgroup": [1, 1, 1], "thread_tile": {"m": 4, "n": 16}}
     rows = (63, 41, 37, 33, 29, 25, 21, 13)
-    return layer, [parse_config(base | {"workgroup_tile": {"m": size}}, layer) for size in rows]
+    return layer, [ConfigProgram.parse(base | {"workgroup_tile": {"m": size}}, layer) for size in rows]
 
 
-def _gpu_pool(device: DeviceInfo, number: int) -> tuple[Layer, list[Config]]:
+def _gpu_pool(device: DeviceInfo, number: int) -> tuple[Layer, list[ConfigProgram]]:
     """Idle rows cost a GPU little, so these are the project's own choice and the tuner's moves from it."""
     layer = Layer(name=f"matmul{number}", op="matmul", dtype="f32", m=2048, n=512, k=128 + 32 * number)
     chosen = own_choice(layer, device)
-    return layer, [chosen, *neighbours(layer, chosen, device)[:13]]
+    return layer, [chosen, *ConfigSpace().neighbours(layer, chosen, device)[:13]]
 
 
 def _nearest_per_layer(known: Sequence[KnownChange], level: float) -> list[KnownChange]:

@@ -10,9 +10,9 @@ import numpy as np
 
 from scripts.kernel_speed_peers import Timing, channels_first, check_loosely, median_when_warm, wall_seconds
 from tilewatch.device.opencl.driver import Driver
-from tilewatch.kernels.operands import Array, Operands
-from tilewatch.kernels.reference import Reference
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import Array, Operands
+from tilewatch.workloads.reference import Reference
 
 _ZERO_POINT = np.array(128, np.uint8)
 

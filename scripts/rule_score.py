@@ -12,7 +12,6 @@ from tilewatch.device.lock import device_lock
 from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.opencl.driver import Driver
 from tilewatch.device.worker import Worker
-from tilewatch.kernels.generate import plan_kernel
 
 TARGETS = {"cpu": (0.9, 0.6), "gpu": (0.94, 0.7)}  # for the mean, and for the worst layer
 OPERATIONS = {"cpu": (10**7, 6 * 10**8), "gpu": (10**7, 2 * 10**9)}
@@ -35,7 +34,7 @@ def main() -> int:
     print(f"{device.name}, {device.driver}\n\n| Layer | Chosen, µs | Speed over the best |\n|---|---|---|")
     scores = []
     for layer in layers:
-        overheads = [empty * len(plan_kernel(layer, config, device).launches) for config in configs[layer]]
+        overheads = [empty * len(config.plan(layer, device).launches) for config in configs[layer]]
         net = [(chosen - overheads[0], tuned - overheads[1]) for chosen, tuned in pairs[layer]]
         score = _score(net)
         scores.append((score, layer.key))

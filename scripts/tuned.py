@@ -11,8 +11,8 @@ from heuristics.protocol import reply_to
 from tilewatch.commands.tuning.search import Task, search
 from tilewatch.device.precompile import CompilePool
 from tilewatch.device.worker import Worker
-from tilewatch.kernels.config import Config, config_from_key, parse_config
 from tilewatch.model.hardware import DeviceInfo, Target
+from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Layer
 
 
@@ -24,25 +24,29 @@ def option_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def first_choice(layer: Layer, device: DeviceInfo) -> Config:
+def first_choice(layer: Layer, device: DeviceInfo) -> ConfigProgram:
     request = {"layer": layer.to_json(), "target": Target(device.kind).request(device)}
-    return parse_config(reply_to(json.dumps(request).encode())["config"], layer)
+    return ConfigProgram.parse(reply_to(json.dumps(request).encode())["config"], layer)
 
 
-def tune(worker: Worker, layers: Sequence[Layer], budget: float, file: Path | None) -> dict[Layer, Config]:
+def tune(
+    worker: Worker, layers: Sequence[Layer], budget: float, file: Path | None
+) -> dict[Layer, ConfigProgram]:
     """The best known config of each layer: the search's, else the file's, else the rule's."""
     saved = json.loads(file.read_text()) if file and file.exists() else {}
     chosen = {layer: first_choice(layer, worker.device) for layer in layers}
-    best = chosen | {layer: config_from_key(saved[layer.key]) for layer in layers if layer.key in saved}
+    best = chosen | {
+        layer: ConfigProgram.from_key(saved[layer.key]) for layer in layers if layer.key in saved
+    }
     if budget:
         tasks = [Task(layer, [best[layer], chosen[layer]]) for layer in layers]
-        trials: list[object] = []
+        attempts: list[object] = []
         with CompilePool(worker.device) as pool:
             found = search(
-                worker, pool, tasks, lambda _, trial: trials.append(trial), time.monotonic() + budget
+                worker, pool, tasks, lambda _, attempt: attempts.append(attempt), time.monotonic() + budget
             )
-        best |= {layer: trial.program for layer, trial in zip(layers, found, strict=True) if trial}
-        print(f"{len(trials)} trials on {len(layers)} layers in at most {budget:.0f} s", flush=True)
+        best |= {layer: attempt.program for layer, attempt in zip(layers, found, strict=True) if attempt}
+        print(f"{len(attempts)} trials on {len(layers)} layers in at most {budget:.0f} s", flush=True)
     if file:
         file.write_text(
             json.dumps(saved | {layer.key: config.key for layer, config in best.items()}, indent=1)

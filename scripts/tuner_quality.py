@@ -12,8 +12,9 @@ from tilewatch.device.lock import device_lock
 from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.precompile import CompilePool
 from tilewatch.device.worker import Worker
-from tilewatch.kernels.config import Config
-from tilewatch.kernels.space import all_configs, starting_configs
+from tilewatch.kernels.space import all_configs
+from tilewatch.programs import ConfigProgram
+from tilewatch.programs.config import ConfigSpace
 from tilewatch.workloads.layer import Layer
 
 TARGET = 1.05
@@ -46,13 +47,15 @@ LAYERS = [
 ]
 
 
-def time_ratio(worker: Worker, layer: Layer, baseline: Config, config: Config, count: int) -> float:
+def time_ratio(
+    worker: Worker, layer: Layer, baseline: ConfigProgram, config: ConfigProgram, count: int
+) -> float:
     return median(seconds / base for base, seconds in worker.pairs(layer, baseline, config, count))
 
 
-def exhaustive_best(worker: Worker, layer: Layer, configs: list[Config]) -> Config:
+def exhaustive_best(worker: Worker, layer: Layer, configs: list[ConfigProgram]) -> ConfigProgram:
     """Pairs every config with one yardstick, then times the ten fastest together at length."""
-    yardstick = starting_configs(layer, worker.device)[0]
+    yardstick = ConfigSpace().starting_points(layer, worker.device)[0]
     ratios = {}
     for config in configs:
         try:
@@ -65,7 +68,7 @@ def exhaustive_best(worker: Worker, layer: Layer, configs: list[Config]) -> Conf
     return finalists[scores.index(min(scores))]
 
 
-def fresh_ratio(worker: Worker, layer: Layer, baseline: Config, config: Config) -> float:
+def fresh_ratio(worker: Worker, layer: Layer, baseline: ConfigProgram, config: ConfigProgram) -> float:
     ratios = []
     for _ in range(3):
         worker.restart()
@@ -75,14 +78,14 @@ def fresh_ratio(worker: Worker, layer: Layer, baseline: Config, config: Config) 
 
 def compare(worker: Worker, pool: CompilePool, layer: Layer) -> float:
     """Prints the layer's row, and returns the tuned time over the exhaustive search's."""
-    tried: set[Config] = set()
-    (tuned,) = search(worker, pool, [Task(layer)], lambda _, trial: tried.add(trial.program))
+    tried: set[ConfigProgram] = set()
+    (tuned,) = search(worker, pool, [Task(layer)], lambda _, attempt: tried.add(attempt.program))
     if tuned is None:
         raise SystemExit(f"no config of {layer.key} runs on this device")
-    configs = list(all_configs(layer, worker.device))
+    configs = [ConfigProgram.from_key(config.key) for config in all_configs(layer, worker.device)]
     pool.compile([(layer, config) for config in configs])
     best = exhaustive_best(worker, layer, configs)
-    start = fresh_ratio(worker, layer, best, starting_configs(layer, worker.device)[0])
+    start = fresh_ratio(worker, layer, best, ConfigSpace().starting_points(layer, worker.device)[0])
     ratio = fresh_ratio(worker, layer, best, tuned.program)
     print(f"| {layer.key} | {len(tried)} of {len(configs)} | {start:.3f} | {ratio:.3f} |", flush=True)
     return ratio

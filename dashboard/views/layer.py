@@ -10,7 +10,7 @@ from dashboard.baselines import distance
 from dashboard.catalog import Placement
 from dashboard.finding_tables import commit_values, finding_values
 from dashboard.markup import Content, Html, note, section, separated, show, tag
-from dashboard.program_view import fields_table, launches, show_source
+from dashboard.program_view import fields_table, show_source, what_runs
 from dashboard.tables import Column, table
 from dashboard.trend_chart import TrendChart, legend, pick_window
 from dashboard.view import View, current_view, named_for
@@ -22,7 +22,6 @@ from tilewatch.analysis.networks import network_of
 from tilewatch.model.commit import short
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.text import markdown_text
-from tilewatch.programs import TeamProgram, kind_of
 from tilewatch.store.device_record import raw_times
 
 
@@ -197,26 +196,17 @@ def _show_kernel(view: View, placement: Placement, tuned: Headroom | None) -> No
     choice = choices.get(chosen)
     if not (program := choice.program if choice else tuned and tuned.programs[1]):
         return
-    device, own = history.testbed.device, isinstance(program, TeamProgram)
-    origin = (
-        "The source, as the heuristics gave it."
-        if own
-        else "The OpenCL C that this version of tilewatch generates for the device."
-    )
+    device, outline = history.testbed.device, program.outline()
     show(
         note(parts.rule_reason(choice)),
-        tag(
-            "div.columns",
-            fields_table({"Value": program}),
-            tag("div", launches(layer, program, device)) if isinstance(program, TeamProgram) else None,
-        ),
+        tag("div.columns", fields_table({"Value": program}), outline and tag("div", what_runs(outline))),
     )
     try:
-        kind_of(program).check_device(layer, program, device)
+        program.check_device(layer, device)
     except IllegalProgram as error:
         st.warning(f"This device cannot run it: {markdown_text(str(error))}")
         return
-    show(note(origin))
+    show(note(program.words.source))
     show_source(layer, program, device)
 
 

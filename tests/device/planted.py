@@ -4,9 +4,10 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from tilewatch.kernels.config import parse_config
-from tilewatch.kernels.plan import KernelPlan, Launch
+from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import InLayout
+from tilewatch.workloads.plan import Launch, Plan
 
 LAYER = Layer(name="sum", op="add", dtype="f32", height=8, width=8, channels=4)
 _SUM = "out[i] = a[i] + b[i];"
@@ -21,10 +22,13 @@ _BODIES = {
     "crash": "out[(long)i << 40] = 0;",
     "hang": "for (;;) " + _SUM,
     "too_wide": _SUM,
+    "overrun": _SUM + " out[i + 256] = 0;",
     "vandal": _SUM + " a[i] = 0;",
+    # The first use, which is checked, finds NaN in the output.
+    "late_vandal": "float old = out[i]; " + _SUM + " if (old == old) a[i] = 0;",
 }
 CONFIGS = {
-    name: parse_config({"workgroup": [index + 1, 1, 1], "thread_tile": {}}, LAYER)
+    name: ConfigProgram.parse({"workgroup": [index + 1, 1, 1], "thread_tile": {}}, LAYER)
     for index, name in enumerate(_BODIES)
 }
 
@@ -38,7 +42,8 @@ def planner(layer, config, device):
         "kernel void sum(global float *a, global float *b, volatile global float *out) "
         f"{{ int i = get_global_id(0); {_BODIES[name]} }}"
     )
-    return KernelPlan(source, (launch,) * (2 if name == "two_launches" else 1), "plain")
+    buffers = {name: InLayout(name) for name in ("input", "weights")}
+    return Plan(source, (launch,) * (2 if name == "two_launches" else 1), buffers=buffers)
 
 
 def _status(pid):

@@ -7,9 +7,9 @@ import pytest
 
 from tests.kernels.preprocessor import GPU
 from tilewatch.device.bench import Bench
-from tilewatch.kernels.config import Config
-from tilewatch.kernels.reference import Reference
+from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.reference import Reference
 
 OPEN_LAYERS = weakref.WeakSet()
 
@@ -40,7 +40,7 @@ def test_a_long_search_keeps_few_programs_and_few_weights(weight_bytes):
     OPEN_LAYERS.clear()
     bench = Bench(GPU, f"{__name__}:counting_backend")
     for step in range(1, 41):
-        config = Config(workgroup=(step, 1, 1), thread_tile={})
+        config = ConfigProgram(workgroup=(step, 1, 1), thread_tile={})
         for rows in range(1, 25):
             bench.select(Layer(name="x", op="matmul", dtype="f32", m=rows, n=1, k=1), [config.key])
             bench.load(SimpleNamespace(program=config, bytes=weight_bytes))

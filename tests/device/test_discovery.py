@@ -7,13 +7,13 @@ import pytest
 from tilewatch.device.child import Failure
 from tilewatch.device.faults import DeviceError
 from tilewatch.device.lock import device_lock
-from tilewatch.device.opencl.diagnosis import unusable_device
 from tilewatch.device.opencl.discovery import (
     check_device_works,
     list_devices,
     pick_device,
     recall_device,
     select_device,
+    unusable_device,
 )
 from tilewatch.model.errors import TilewatchError
 

@@ -16,8 +16,8 @@ from tilewatch.device import process
 from tilewatch.device.child import Exhausted, Failure
 from tilewatch.device.opencl import platforms
 from tilewatch.device.opencl.discovery import pick_device, select_device
-from tilewatch.device.opencl.driver import Driver
-from tilewatch.device.opencl.timer import timer_fault
+from tilewatch.device.opencl.driver import Driver, timer_fault
+from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker
 from tilewatch.model.errors import TilewatchError
 
@@ -114,7 +114,7 @@ def test_a_driver_without_a_cache_gets_one_that_a_kill_cannot_lock(tmp_path, mon
     simulator = select_device("oclgrind")
 
     def binaries_after_timing():
-        with Worker(simulator, planner) as worker:
+        with Worker(simulator, opencl_runner(planner)) as worker:
             assert worker.time(LAYER, CONFIGS["good"], 1)[0] > 0
         return {path: path.stat().st_ino for path in tmp_path.glob("kernels/binaries/*")}
 

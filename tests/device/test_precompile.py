@@ -7,8 +7,9 @@ import pytest
 
 from tests.device.planted import CONFIGS, LAYER, children, is_alive, planner, wait_until
 from tilewatch.device.precompile import CompilePool, precompile
+from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker
-from tilewatch.kernels.config import parse_config
+from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Layer
 
 
@@ -24,7 +25,9 @@ def planted(*names):
 
 def test_timing_compiles_nothing_more_for_narrow_or_wide_grids(device, cache):
     layers = [Layer(name="sum", op="add", dtype="f32", height=h, width=64, channels=64) for h in (2, 32)]
-    kernels = [(layer, parse_config({"workgroup": [8, 1, 1], "thread_tile": {}}, layer)) for layer in layers]
+    kernels = [
+        (layer, ConfigProgram.parse({"workgroup": [8, 1, 1], "thread_tile": {}}, layer)) for layer in layers
+    ]
     precompile(device, kernels)
     libraries = set(cache.rglob("*.so"))
     with Worker(device) as worker:
@@ -35,9 +38,9 @@ def test_timing_compiles_nothing_more_for_narrow_or_wide_grids(device, cache):
 
 def test_faults_are_passed_over_and_cached_kernels_start_no_process(device):
     before, done = children(os.getpid()), []
-    with CompilePool(device, planner) as pool:
+    with CompilePool(device, opencl_runner(planner)) as pool:
         pool.compile(planted("crash", "unbuildable", "good", "good"), on_done=lambda: done.append(1))
-    with CompilePool(device, planner) as pool:
+    with CompilePool(device, opencl_runner(planner)) as pool:
         pool.compile(planted("good"), on_done=lambda: done.append(1))
         assert children(os.getpid()) == before
     assert len(done) == 5
@@ -45,7 +48,7 @@ def test_faults_are_passed_over_and_cached_kernels_start_no_process(device):
 
 def test_processes_stay_between_batches_and_stop_at_the_deadline(device):
     before = children(os.getpid())
-    with CompilePool(device, planner) as pool:
+    with CompilePool(device, opencl_runner(planner)) as pool:
         pool.compile(planted("good"))
         first = children(os.getpid())
         pool.compile(planted("twin"))
@@ -63,6 +66,6 @@ def test_a_ctrl_c_that_another_thread_takes_stops_a_hung_compiler(device, monkey
         stopped.set()
 
     monkeypatch.setattr("tilewatch.device.precompile.compile_job", hang)
-    with pytest.raises(KeyboardInterrupt), CompilePool(device, planner) as pool:
+    with pytest.raises(KeyboardInterrupt), CompilePool(device, opencl_runner(planner)) as pool:
         pool.compile(planted("good"))
     assert stopped.is_set()

@@ -12,9 +12,10 @@ from tests.tools import DOES_NOT_APPLY
 from tilewatch.device.faults import BeyondDevice, BrokenKernel, DeviceError
 from tilewatch.device.opencl.pocl_install import linker_folder
 from tilewatch.device.opencl.runner import plan_job
+from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker
-from tilewatch.kernels.config import parse_config
 from tilewatch.model.errors import TilewatchError
+from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Layer
 
 GOOD = CONFIGS["good"]
@@ -22,13 +23,13 @@ MATMUL = Layer(name="product", op="matmul", dtype="f32", m=9, n=20, k=32)
 
 
 def matmul_config(**fields):
-    return parse_config({"workgroup": [2, 1, 1], "thread_tile": {"n": 4, "k": 4}, **fields}, MATMUL)
+    return ConfigProgram.parse({"workgroup": [2, 1, 1], "thread_tile": {"n": 4, "k": 4}, **fields}, MATMUL)
 
 
 @pytest.fixture
 def worker(device):
     before = children(os.getpid())
-    with Worker(device, planner) as worker:
+    with Worker(device, opencl_runner(planner)) as worker:
         yield worker
     assert children(os.getpid()) == before
 
@@ -40,7 +41,6 @@ def test_configs_with_their_own_weights_scratch_and_images_share_a_layer(device)
         matmul_config(weight_layout="transposed", weights_as_image=True),
     ]
     with Worker(device) as worker:
-        worker.compile(MATMUL, configs[0])
         samples = worker.together(MATMUL, configs, 2)
     assert [[seconds > 0 for seconds in sample] for sample in samples] == [[True] * 3] * 2
 
@@ -61,6 +61,8 @@ def test_every_launch_of_a_plan_is_timed(worker):
         ("wrong", "wrong output"),
         ("lazy", "1 of 256 outputs"),
         ("unbuildable", "build failed.*no_such_function"),
+        ("overrun", "1 or more elements past the end"),
+        ("vandal", "overwrote its input"),
         ("crash", "crashed .Segmentation fault"),
     ],
 )
@@ -79,7 +81,7 @@ def test_a_hang_ends_at_the_limit(worker, monkeypatch):
 
 
 def test_a_kernel_is_not_blamed_for_buffers_that_another_spoilt(worker):
-    worker.time(LAYER, CONFIGS["vandal"], 1)
+    worker.time(LAYER, CONFIGS["late_vandal"], 1)
     assert len(worker.time(LAYER, GOOD, 1)) == 1
 
 
@@ -160,9 +162,10 @@ _HANGING_PARENT = """
 import sys
 from tests.device.planted import CONFIGS, LAYER, planner
 from tilewatch.device.opencl.discovery import select_device
+from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker
 try:
-    with Worker(select_device("pocl"), planner) as worker:
+    with Worker(select_device("pocl"), opencl_runner(planner)) as worker:
         worker.time(LAYER, CONFIGS["good"], 1)
         print("pyopencl" in sys.modules, flush=True)
         worker.time(LAYER, CONFIGS["hang"], 1)

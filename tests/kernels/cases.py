@@ -5,10 +5,11 @@ import sys
 from contextlib import suppress
 from typing import get_args
 
-from tilewatch.kernels.config import LaneLayout, WalkOrder, WeightLayout, parse_config
+from tilewatch.kernels.config import LaneLayout, WalkOrder, WeightLayout
 from tilewatch.kernels.legality import check_config
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import Limits
+from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Layer
 
 FIRST_SEED_WITH_FEATURES = 10_000
@@ -101,11 +102,11 @@ def random_config(draw, layer):
     for name, value in options.items():
         if draw.random() < (0.8 if name in rarely_legal else 0.4):
             with suppress(IllegalProgram):
-                check_config(layer, parse_config(fields | {name: value}, layer), Limits(256, 32768))
+                check_config(layer, ConfigProgram.parse(fields | {name: value}, layer), Limits(256, 32768))
                 fields[name] = value
     if layer.op == "depthwise" and "oh" in loops and not layer.transposed:
         fields["sliding_filter"] = draw.random() < 0.5
-    return parse_config(fields, layer)
+    return ConfigProgram.parse(fields, layer)
 
 
 def random_case(seed):

@@ -8,12 +8,12 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 from tests.tools import need
-from tilewatch.kernels.config import parse_config
 from tilewatch.kernels.generate import plan_kernel
-from tilewatch.kernels.operands import arrange_weights, random_operands
 from tilewatch.model.files import digest
 from tilewatch.model.hardware import DeviceInfo
+from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import random_operands
 
 PINNED = Path(__file__).parents[1] / "fixtures" / "released-kernels.jsonl"
 GPU = DeviceInfo("", "", "", "", "gpu", 64, 1, 32, 1024, 49152, 2**32, 2**33, 8192, 8192, False, "none", 1)
@@ -39,10 +39,10 @@ def tokens(source, macros):
 
 def fingerprint(case):
     layer = Layer(**case["layer"])
-    config = parse_config(case["config"], layer)
+    config = ConfigProgram.parse(case["config"], layer)
     device, macros = DEVICES[case["device"]]
     plan, operands = plan_kernel(layer, config, device), random_operands(layer)
-    data = operands.input.tobytes() + arrange_weights(layer, config, operands.weights).tobytes()
+    data = b"".join(plan.buffers[name].contents(layer, operands).tobytes() for name in ("input", "weights"))
     return {
         "source": digest(tokens(plan.source, macros)),
         "launch": digest([astuple(launch)[:4] for launch in plan.launches], plan.scratch_bytes),

@@ -7,18 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from tilewatch.device.jobs import Job
-from tilewatch.kernels.config import parse_config
-from tilewatch.kernels.generate import plan_kernel
+from tilewatch.kernels.generate import plan_kernel, read_file
 from tilewatch.kernels.legality import check_config
-from tilewatch.kernels.operands import random_operands
-from tilewatch.kernels.reference import Reference
-from tilewatch.kernels.source import read_file
-from tilewatch.kernels.tensor.legality import DTYPES
-from tilewatch.kernels.tensor.tiling import TensorTiling, product_loops
-from tilewatch.kernels.tiling import ELEMENT_BYTES
+from tilewatch.kernels.tensor import DTYPES, TensorTiling, product_loops
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import Limits
+from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import ELEMENT_BYTES, random_operands
+from tilewatch.workloads.reference import Reference
 
 STAND_IN = Path(__file__).with_name("tensor_stand_in.cl").read_text()
 KINDS = [
@@ -68,7 +65,7 @@ def random_case(seed, limits=Limits(256, 49152)):  # noqa: B008
             "reduction_threads": draw.choice((1, 1, 2, 3)),
         }
         with suppress(IllegalProgram):
-            check_config(layer, config := parse_config(fields, layer), limits)
+            check_config(layer, config := ConfigProgram.parse(fields, layer), limits)
             # Most cases should go round their stages.
             if seed % 4 == 3 or TensorTiling(layer, config).steps > config.staging_depth:
                 return layer, config
@@ -94,7 +91,8 @@ def check_in_process(seeds):
         operands = random_operands(layer)
         output, _ = backend.open(layer, operands).load(Job(layer, config, plan, str(seed)))
         print(
-            f"seed {seed} on {device.name}:", Reference(layer, operands).mismatch(output, config) or "right"
+            f"seed {seed} on {device.name}:",
+            Reference(layer, operands).mismatch(output, half_sums=config.half_sums) or "right",
         )
 
 

@@ -4,7 +4,7 @@ import gc
 
 from tests.kernels.test_outputs import case, matmul
 from tilewatch.device import bench
-from tilewatch.device.opencl.launches import BoundKernel
+from tilewatch.device.opencl.backend import BoundKernel
 from tilewatch.device.opencl.runner import OpenCLRunner
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from tilewatch.device.opencl.launches import BoundKernel, run
-from tilewatch.kernels.config import parse_config
+from tilewatch.device.opencl.backend import BoundKernel, run
 from tilewatch.kernels.generate import plan_kernel
-from tilewatch.kernels.operands import arrange_weights, poisoned_output, random_operands, weights_texels
-from tilewatch.kernels.reference import Reference
+from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import poisoned_output, random_operands
+from tilewatch.workloads.reference import Reference
 
 # xyz of each lane in turn. The first five are what ComputeShaderCommon.cpp of Intel's graphics compiler
 # (intel/intel-graphics-compiler, commit 76341a43) computes.
@@ -61,10 +61,10 @@ def writers(driver, shape, who="get_local_id", **fields):
     """The real kernel for an `add`, except that it stores the ID of the lane or group in place of the sum."""
     sizes = dict(zip(("batch", "height", "width", "channels"), shape, strict=True))
     layer = Layer(name="add", op="add", dtype="f32", **sizes)
-    config = parse_config({"thread_tile": {}} | fields, layer)
+    config = ConfigProgram.parse({"thread_tile": {}} | fields, layer)
     plan = plan_kernel(layer, config, driver.device)
     source = plan.source.replace("lanes = {AS_NUMBERS(sum)}", f"lanes = {{(number_vector)(number){who}(0)}}")
-    weights = driver.upload(arrange_weights(layer, config, random_operands(layer).weights))
+    weights = driver.upload(plan.buffers["weights"].contents(layer, random_operands(layer)))
     return output_of(driver, layer, replace(plan, source=source), weights=weights)
 
 
@@ -88,20 +88,26 @@ def test_threads_share_a_workgroup_tile_cyclically(driver):
 
 def test_the_vector_loop_reads_the_image_and_the_leftover_loop_the_buffer(driver):
     fields = {"thread_tile": {"k": 16}, "weight_layout": "transposed", "weights_as_image": True}
-    config = parse_config({"workgroup": [4, 4, 1]} | fields, MATMUL)
+    config = ConfigProgram.parse({"workgroup": [4, 4, 1]} | fields, MATMUL)
     operands = random_operands(MATMUL)
     in_vector_loop = np.arange(MATMUL.k)[:, None] < 16
-    texels = weights_texels(MATMUL, config, operands.weights * in_vector_loop)
-    leftovers = arrange_weights(MATMUL, config, operands.weights * ~in_vector_loop)
     plan = plan_kernel(MATMUL, config, driver.device)
+    texels, leftovers = (
+        arrangement.contents(MATMUL, replace(operands, weights=operands.weights * kept))
+        for arrangement, kept in (
+            (plan.images["weights_image"], in_vector_loop),
+            (plan.buffers["weights"], ~in_vector_loop),
+        )
+    )
     memory = {"weights": driver.upload(leftovers), "weights_image": driver.upload_image(texels)}
-    assert Reference(MATMUL, operands).mismatch(output_of(driver, MATMUL, plan, **memory), config) is None
+    output = output_of(driver, MATMUL, plan, **memory)
+    assert Reference(MATMUL, operands).mismatch(output, half_sums=False) is None
 
 
 @pytest.mark.parametrize(("depth", "store_stage", "buffers"), [(0, 1, 0), (1, 1, 1), (2, 1, 2), (2, 0, 3)])
 def test_staging_takes_one_buffer_a_stage(driver, depth, store_stage, buffers):
     fields = {"workgroup": [4, 4, 1], "thread_tile": {"m": 4, "n": 4, "k": 4}}
-    config = parse_config(fields | {"staging_depth": depth, "store_stage": store_stage}, MATMUL)
+    config = ConfigProgram.parse(fields | {"staging_depth": depth, "store_stage": store_stage}, MATMUL)
     kernel = cl.Kernel(driver.build(plan_kernel(MATMUL, config, driver.device).source, ("-w",)), "run_layer")
     used = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, driver.queue.device)
     assert used == buffers * 4 * (16 * (4 + 4) + 4 * 16)
@@ -119,7 +125,7 @@ def test_staging_takes_one_buffer_a_stage(driver, depth, store_stage, buffers):
 )
 def test_arithmetic_follows_what_the_device_has(device, dtype, field, ability, define):
     layer = Layer(name="secret */ name", op="matmul", dtype=dtype, m=4, n=4, k=4)
-    config = parse_config({"workgroup": [1, 1, 1], "thread_tile": {"k": 4}, field: True}, layer)
+    config = ConfigProgram.parse({"workgroup": [1, 1, 1], "thread_tile": {"k": 4}, field: True}, layer)
     source = plan_kernel(layer, config, replace(device, **ability)).source
     assert f"#define {define}\n" in source
     assert "secret" not in source

@@ -14,13 +14,15 @@ from tests.tools import DOES_NOT_APPLY, need
 from tilewatch.device.jobs import Job
 from tilewatch.device.opencl.backend import LayerBuffers
 from tilewatch.device.precompile import precompile
+from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker
-from tilewatch.kernels.config import Config, parse_config
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.kernels.legality import check_config
-from tilewatch.kernels.operands import random_operands
-from tilewatch.kernels.reference import Reference
+from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import random_operands
+from tilewatch.workloads.reference import Reference
 
 SEEDS = [*range(63), 343, *SEEDS_WITH_FEATURES]
 WINDOW = {"filter_height": 3, "filter_width": 3, "pad_top": 1, "pad_left": 1, "pad_right": 1}
@@ -35,7 +37,7 @@ def image(op, dtype, channels, **fields):
 
 
 def case(layer, workgroup, thread_tile, **fields):
-    return layer, parse_config({"workgroup": workgroup, "thread_tile": thread_tile, **fields}, layer)
+    return layer, ConfigProgram.parse({"workgroup": workgroup, "thread_tile": thread_tile, **fields}, layer)
 
 
 CASES = {f"seed {seed}": random_case(seed) for seed in SEEDS} | {
@@ -99,7 +101,7 @@ def test_depthwise_is_right_in_the_order_that_a_gpu_gets(device):
         return plan_kernel(layer, config, replace(device, kind="gpu"))
 
     cases = [(layer, config) for layer, config in map(random_case, SEEDS) if layer.op == "depthwise"]
-    with Worker(device, as_for_a_gpu) as worker:
+    with Worker(device, opencl_runner(as_for_a_gpu)) as worker:
         assert all(worker.time(layer, config, 1)[0] > 0 for layer, config in cases)
 
 
@@ -120,12 +122,12 @@ def test_a_gpu_slides_its_filter_over_any_shape(driver, fields, tile, unrolled):
     shape = {"height": 13, "width": 14, "filter_height": 3, "filter_width": 3}
     layer = Layer(name="sliding", op="depthwise", **shape | fields)
     tile = dict(zip(("oh", "ow", "oc"), tile, strict=True))
-    config = parse_config({"workgroup": [2, 2, 2], "thread_tile": tile, "sliding_filter": True}, layer)
+    config = ConfigProgram.parse({"workgroup": [2, 2, 2], "thread_tile": tile, "sliding_filter": True}, layer)
     plan, operands = plan_kernel(layer, config, replace(driver.device, kind="gpu")), random_operands(layer)
     assert "#define SLIDING_WINDOW 1" in plan.source
     assert f"#define UNROLL_FILTER_H {unrolled:d}" in plan.source
     output, _ = LayerBuffers(driver, layer, operands).load(Job(layer, config, plan, "sliding"))
-    assert Reference(layer, operands).mismatch(output, config) is None
+    assert Reference(layer, operands).mismatch(output, half_sums=config.half_sums) is None
 
 
 def test_pocl_3_0_builds_every_kind_of_kernel_without_its_long_header(driver):

@@ -4,12 +4,9 @@ import numpy as np
 import pytest
 
 from tests.kernels.cases import SEEDS_WITH_FEATURES, random_case
-from tilewatch.kernels.config import Config
-from tilewatch.kernels.operands import as_numbers, from_floats, poisoned_output, random_operands
-from tilewatch.kernels.reference import Reference
 from tilewatch.workloads.layer import Layer
-
-PLAIN = Config(workgroup=(1, 1, 1), thread_tile={})
+from tilewatch.workloads.operands import as_numbers, from_floats, poisoned_output, random_operands
+from tilewatch.workloads.reference import Reference
 
 
 def by_definition(layer, operands):
@@ -39,28 +36,32 @@ def by_definition(layer, operands):
 
 @pytest.mark.parametrize("seed", [*range(42), *SEEDS_WITH_FEATURES])
 def test_blocks_add_up_to_the_definition(monkeypatch, seed):
-    monkeypatch.setattr("tilewatch.kernels.reference._BLOCK", 200)
+    monkeypatch.setattr("tilewatch.workloads.reference._BLOCK", 200)
     layer, _ = random_case(seed)
     operands = random_operands(layer)
     output = from_floats(by_definition(layer, operands), layer.dtype)
     reference = Reference(layer, operands)
-    assert reference.mismatch(output, PLAIN) is None
-    assert f"{output.size} of {output.size} outputs" in reference.mismatch(poisoned_output(layer), PLAIN)
+    assert reference.mismatch(output, half_sums=False) is None
+    assert f"{output.size} of {output.size} outputs" in reference.mismatch(
+        poisoned_output(layer), half_sums=False
+    )
 
 
 @pytest.mark.parametrize("length", [1, 32, 33, 4608, 60_000])
 @pytest.mark.parametrize(("dtype", "native_half"), [("f32", False), ("f16", False), ("f16", True)])
 def test_rounding_passes_and_one_dropped_product_does_not(dtype, native_half, length):
     layer = Layer(name="sum", op="matmul", dtype=dtype, m=6, n=7, k=length)
-    operands, config = random_operands(layer), PLAIN.replace(native_half=native_half)
+    operands = random_operands(layer)
     sum_type = np.float16 if native_half else np.float32
     products = operands.input[0, :, :, None].astype(sum_type) * operands.weights[0].astype(sum_type)
     output = from_floats(np.cumsum(products, axis=1, dtype=sum_type)[:, -1], dtype)
     reference = Reference(layer, operands)
-    assert reference.mismatch(output, config) is None
-    assert reference.mismatch(output) is None
+    assert reference.mismatch(output, half_sums=native_half) is None
+    assert reference.mismatch(output, half_sums=True) is None
     output[2, 3] -= min(products[2, :, 3], key=abs)
-    assert "1 of 42 outputs are wrong; the first, at b=0 m=2 n=3" in reference.mismatch(output, config)
+    assert "1 of 42 outputs are wrong; the first, at b=0 m=2 n=3" in reference.mismatch(
+        output, half_sums=native_half
+    )
 
 
 def test_int8_reaches_its_extremes_and_is_exact():
@@ -68,7 +69,7 @@ def test_int8_reaches_its_extremes_and_is_exact():
     reference = Reference(layer, random_operands(layer))
     assert reference.expected[0, 0, 0] == 128 * 128 * layer.k
     assert reference.expected[0, -1, 1] == 127 * 127 * layer.k
-    assert reference.mismatch(reference.expected + 1, PLAIN)
+    assert reference.mismatch(reference.expected + 1, half_sums=False)
 
 
 @pytest.mark.parametrize("length", [1, 32, 33, 4608])
@@ -77,8 +78,10 @@ def test_bf16_may_round_its_outputs_but_not_drop_a_product(length):
     operands = random_operands(layer)
     products = as_numbers(operands.input)[0, :, :, None] * as_numbers(operands.weights)[0]
     reference = Reference(layer, operands)
-    assert reference.mismatch(from_floats(products.sum(axis=1), "bf16")) is None
-    assert "outputs are wrong" in reference.mismatch(from_floats(products[:, 1:].sum(axis=1), "bf16"))
+    assert reference.mismatch(from_floats(products.sum(axis=1), "bf16"), half_sums=True) is None
+    assert "outputs are wrong" in reference.mismatch(
+        from_floats(products[:, 1:].sum(axis=1), "bf16"), half_sums=True
+    )
 
 
 def test_bf16_rounds_to_the_nearest_and_to_even_in_a_tie():

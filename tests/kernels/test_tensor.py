@@ -16,13 +16,14 @@ from tests.tools import need
 from tilewatch.device.faults import BeyondDevice
 from tilewatch.device.opencl.ptx import with_target
 from tilewatch.device.worker import Worker
-from tilewatch.kernels.config import parse_config
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.kernels.legality import check_config, check_device
 from tilewatch.kernels.space import neighbours, starting_configs
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import Target
-from tilewatch.tracking.causes import variants_of
+from tilewatch.programs import ConfigProgram
+from tilewatch.programs.choices import Chooser
+from tilewatch.tracking.causes import variants
 from tilewatch.workloads.layer import Layer
 
 AMPERE = replace(DEVICES["nvidia"][0], tensor_cores="mma")
@@ -40,7 +41,7 @@ WGMMA = {
 
 
 def config_with(**fields):
-    return parse_config(WGMMA | fields, MATMUL)
+    return ConfigProgram.parse(WGMMA | fields, MATMUL)
 
 
 def checked(seeds, cache, launcher=(), **variables):
@@ -170,10 +171,9 @@ def test_the_search_offers_a_target_only_the_intrinsics_that_it_has():
 
 def test_a_cause_can_be_the_intrinsic_or_the_subgroup_tile():
     after = config_with(intrinsic="mma", subgroup_tile={"m": 16, "n": 32})
-    assert variants_of(MATMUL, config_with(), after, HOPPER.limits).keys() == {
-        ("intrinsic",),
-        ("subgroup_tile.n",),
-    }
+    put_back = after.values_in(config_with(), after.changes_from(config_with()))
+    found = variants(after, put_back, Chooser(MATMUL, HOPPER.limits, ask=None))
+    assert found.keys() == {("intrinsic",), ("subgroup_tile.n",)}
 
 
 def test_the_picture_shows_a_subgroups_share():

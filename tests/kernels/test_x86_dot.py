@@ -9,6 +9,7 @@ import pytest
 from tests.kernels.preprocessor import DEVICES
 from tests.kernels.test_outputs import WINDOW, case, image, matmul
 from tests.tools import need
+from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.kernels.legality import check_config
@@ -81,7 +82,7 @@ def with_vnni_in_c(layer, config, device):
 
 @pytest.mark.parametrize("planner", [plan_kernel, with_vnni_in_c])
 def test_output_is_exact(device, planner):
-    with Worker(device, planner) as worker:
+    with Worker(device, opencl_runner(planner)) as worker:
         for layer, config in CASES.values():
             check_config(layer, config, device.limits)
             assert worker.time(layer, config, 1)[0] > 0

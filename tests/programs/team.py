@@ -3,7 +3,7 @@
 import json
 
 from tests.lab import LAYERS, Lab
-from tilewatch.programs import LAUNCHES
+from tilewatch.programs import OpenCLProgram
 from tilewatch.programs.tree import TreeFiles
 from tilewatch.workloads.layer import Layer
 
@@ -76,4 +76,4 @@ def parsed(folder, *launches, layer=MATMUL, files=None, **keys):
     for name, text in (files or {}).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return LAUNCHES.parse({"launches": [*launches], **keys}, layer, TreeFiles(folder.resolve()))
+    return OpenCLProgram.parse({"launches": [*launches], **keys}, layer, TreeFiles(folder.resolve()))

@@ -15,6 +15,7 @@ from tests.remote.network import LOOPBACK, Relay, Server
 from tilewatch.device.faults import BrokenKernel, DeviceError
 from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.opencl.pocl_install import pocl_folder
+from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker
 
 OVERRUN = "row >= m || column >= n) return; c[m * n] = 0"
@@ -67,7 +68,7 @@ def test_the_kernel_starter_runs_and_is_guarded(network, lab):
 
 
 def test_the_network_s_delay_is_in_no_time(network):
-    with Worker(select_device(None), planner) as worker:
+    with Worker(select_device(None), opencl_runner(planner)) as worker:
         worker.time(LAYER, CONFIGS["slow"], 1)
         network.delay, began = 0.1, time.monotonic()
         seconds = statistics.median(worker.time(LAYER, CONFIGS["slow"], 1))
@@ -76,7 +77,7 @@ def test_the_network_s_delay_is_in_no_time(network):
 
 
 def test_a_kernel_is_blamed_only_while_the_connection_holds(network):
-    with Worker(select_device(None), planner) as worker:
+    with Worker(select_device(None), opencl_runner(planner)) as worker:
         with pytest.raises(BrokenKernel, match="wrong output"):
             worker.time(LAYER, CONFIGS["wrong"], 1)
         # The worst case: it drops for one sound kernel each time, and never for the test kernel.

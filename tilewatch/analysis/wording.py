@@ -10,7 +10,7 @@ from tilewatch.model.commit import Commit, short
 from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Blame
 from tilewatch.model.text import csv_text
-from tilewatch.programs import Program, changed_fields, kind_of
+from tilewatch.programs import Program, changed_fields
 from tilewatch.programs.choices import Choice
 from tilewatch.programs.team import SOURCE
 
@@ -89,7 +89,7 @@ def field_changes(before: Program, after: Program, fields: Sequence[str] | None 
     old, new = before.flat(), after.flat()
 
     def line(field: str) -> str:
-        if kind_of(before) is not kind_of(after):
+        if before.kind != after.kind:
             return "source: another kind of program"
         if field in old or field in new:
             return f"{field} {field_value(old.get(field))} → {field_value(new.get(field))}"
@@ -120,8 +120,8 @@ def choice_change(before: Choice, after: Choice) -> str:
         changes = "; ".join(field_changes(before.program, after.program))
         return f"{changes}; illegal: {after.problem}" if after.problem else changes
     return " → ".join(
-        ("a program" if choice.team_program else "a config")
-        if choice.program_key
+        choice.program.words.noun
+        if choice.program
         else f"malformed ({choice.problem})"
         if choice.problem
         else "unsupported"

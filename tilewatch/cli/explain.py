@@ -36,9 +36,11 @@ def explain(
 
 def _blocks(result: "Explanation") -> Iterator[Block]:
     """The source comes first: in a terminal the last lines are the ones on screen."""
-    choice, own = result.choice, result.choice.team_program
-    if result.plan:
-        for name, source in own.sources.items() if own else [("Kernel source", result.plan.source)]:
+    from tilewatch.programs import ConfigProgram
+
+    choice, program = result.choice, result.choice.program
+    if program and result.plan:
+        for name, source in (program.sources or {"Kernel source": result.plan.source}).items():
             yield Heading(name)
             yield Code(source, "c")
         yield Heading("Grid, in threads")
@@ -59,12 +61,6 @@ def _blocks(result: "Explanation") -> Iterator[Block]:
         "Illegal": choice.problem,
     }
     yield Lines([*(f"{name}: {text}" for name, text in facts.items() if text), *result.notes])
-    if own:
-        yield Lines(["Program:"])
-        yield Code(
-            "\n".join(f'"{key}": {json.dumps(value)}' for key, value in own.definition.items() if value),
-            "json",
-        )
-    elif config := choice.program_key or choice.malformed:
-        yield Lines(["Config, without the fields that have their default:"])
-        yield Code(config, "json")
+    if spelling := program.spelling if program else choice.malformed:
+        yield Lines([(program or ConfigProgram).words.spelling])
+        yield Code(spelling, "json")

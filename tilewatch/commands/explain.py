@@ -1,18 +1,17 @@
 """`tilewatch explain`: what the heuristics choose for one layer, and the kernel that follows."""
 
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewatch.device.faults import DeviceError
-from tilewatch.kernels.plan import Plan
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.errors import IllegalProgram, TilewatchError
 from tilewatch.model.hardware import STOCK_TARGETS, DeviceInfo, Target
-from tilewatch.programs import kind_of
 from tilewatch.programs.choices import Choice
 from tilewatch.tracking.project import Project, scope_of
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.plan import Plan
 
 _AMPLE = 1 << 40
 _NO_DEVICE = DeviceInfo(
@@ -43,7 +42,7 @@ class Explanation:
     commit: str
     device: DeviceInfo | None
     choice: Choice
-    plan: Plan | None  # None without a legal config
+    plan: Plan | None  # None without a legal program for OpenCL
     notes: list[str]
 
     def to_json(self) -> dict[str, Any]:
@@ -60,7 +59,7 @@ class Explanation:
             "why": choice.why,
             "unsupported": choice.unsupported,
             "problem": choice.problem,
-            "launches": [asdict(launch) for launch in self.plan.launches] if self.plan else [],
+            "launches": [launch.to_json() for launch in self.plan.launches] if self.plan else [],
             "source": self.plan.source if self.plan else None,
             "notes": self.notes,
         }
@@ -83,10 +82,10 @@ def explain(project: Project, name: str, revision: str | None) -> Explanation:
         )
     if choice.runnable and (program := choice.program):
         planned_for = device or replace(_NO_DEVICE, kind="cpu" if scope.target.name == "cpu" else "gpu")
-        plan = kind_of(program).plan(layer, program, planned_for)
+        plan = program.plan(layer, planned_for)
         try:
             if device:
-                kind_of(program).check_device(layer, program, device)
+                program.check_device(layer, device)
         except IllegalProgram as error:
             notes.append(f"This kernel is beyond {planned_for.name}: {error}")
     return Explanation(layer, scope.target, commit, device, choice, plan, notes)

@@ -9,12 +9,11 @@ from collections.abc import Collection, Sequence
 from tilewatch.device.child import Failure, WrongOutput
 from tilewatch.device.jobs import Job
 from tilewatch.device.runner import Backend, OpenLayer
-from tilewatch.kernels.operands import poisoned_output, random_operands
-from tilewatch.kernels.reference import Reference
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.measurements import WRONG_OUTPUT
-from tilewatch.programs import CONFIG, kind_of
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import poisoned_output, random_operands
+from tilewatch.workloads.reference import Reference
 
 _SAMPLE_SECONDS = 1e-3
 _SAMPLE_TIMER_TICKS = 200
@@ -27,13 +26,11 @@ _TYPICAL_WITHIN = 0.05
 
 
 class Sampler:
-    """Turns launches into samples of seconds per use.
+    """Turns launches of one layer's checked programs, known by their keys, into samples of seconds per use.
 
     A busy machine changes speed within a millisecond. So the kernels of a pair take turns launch by launch,
     not sample by sample. PoCL's threads are left unpinned: pinned ones wait for their core when it is taken.
     """
-
-    """Times the checked programs of one layer, which it knows by their keys."""
 
     def __init__(self, device: DeviceInfo, layer: OpenLayer) -> None:
         self._device, self._layer = device, layer
@@ -121,7 +118,7 @@ class Workload:
     def _run(self, job: Job) -> tuple[str | None, float]:
         """How the output of one use is wrong, if it is, and roughly its seconds."""
         output, seconds = self.on_device.load(job)
-        mismatch = self._reference.mismatch(output, job.program if kind_of(job.program) is CONFIG else None)
+        mismatch = self._reference.mismatch(output, half_sums=job.program.half_sums)
         # PoCL reports no error when it fails to link a kernel, so this may be the machine's fault.
         if mismatch and output.tobytes() == poisoned_output(job.layer).tobytes():
             raise Failure(f"it wrote nothing, which is {WRONG_OUTPUT}: {mismatch}")

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from tilewatch.device.process import kernel_cache
-from tilewatch.kernels.plan import Plan
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.plan import Plan
 
 Planner = Callable[[Layer, Any, DeviceInfo], Plan]
 

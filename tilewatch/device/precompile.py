@@ -11,10 +11,10 @@ from typing import Self
 
 from tilewatch.device.child import Failure
 from tilewatch.device.faults import BeyondDevice
-from tilewatch.device.jobs import Job, Planner
+from tilewatch.device.jobs import Job
 from tilewatch.device.runner import Process, Runner
 from tilewatch.device.selection import opencl_runner
-from tilewatch.device.worker import compile_job, open_bench
+from tilewatch.device.worker import open_bench
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.progress import result_of
 from tilewatch.programs import Program
@@ -23,6 +23,11 @@ from tilewatch.workloads.layer import Layer
 _MAX_COMPILERS = 32
 # Each compiler holds a context on the device.
 _DEVICE_BYTES_PER_COMPILER = 1 << 30
+
+
+def compile_job(process: Process, job: Job) -> None:
+    process.call("compile", job, limit=job.limit)
+    job.mark_compiled()
 
 
 class _Compiler:
@@ -63,10 +68,8 @@ class _Compiler:
 class CompilePool:
     """Keeps its processes, idle, between calls of `compile`."""
 
-    def __init__(
-        self, device: DeviceInfo, planner: Planner | None = None, *, runner: Runner | None = None
-    ) -> None:
-        self._device, self._runner = device, runner or opencl_runner(planner)
+    def __init__(self, device: DeviceInfo, runner: Runner | None = None) -> None:
+        self._device, self._runner = device, runner or opencl_runner()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.size = max(1, min(cores, _MAX_COMPILERS, device.memory_bytes // _DEVICE_BYTES_PER_COMPILER))
         self._compilers: list[_Compiler] = []
@@ -139,5 +142,5 @@ def precompile(
     runner: Runner | None = None,
 ) -> None:
     """One batch; see `CompilePool.compile`."""
-    with CompilePool(device, runner=runner) as pool:
+    with CompilePool(device, runner) as pool:
         pool.compile(kernels, deadline, on_done)

@@ -1,13 +1,13 @@
 """Times kernels in a child process, and decides whose fault it is when that fails."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import NoReturn, Self
 
 from tilewatch.device.child import Exhausted, Failure, Refused, WrongOutput
 from tilewatch.device.faults import BeyondDevice, BrokenKernel, DeviceError, reconnecting
-from tilewatch.device.jobs import Job, Planner
+from tilewatch.device.jobs import Job
 from tilewatch.device.process import STARTUP_SECONDS, empty_kernel_cache, kernel_cache
 from tilewatch.device.runner import Process, Runner
 from tilewatch.device.selection import opencl_runner
@@ -26,11 +26,9 @@ class Worker:
     Times are seconds per use of the layer, and are only given for a kernel whose output was checked.
     """
 
-    def __init__(
-        self, device: DeviceInfo, planner: Planner | None = None, *, runner: Runner | None = None
-    ) -> None:
+    def __init__(self, device: DeviceInfo, runner: Runner | None = None) -> None:
         self.device = device
-        self._runner = runner or opencl_runner(planner)
+        self._runner = runner or opencl_runner()
         self._process: Process | None = None
 
     def __enter__(self) -> Self:
@@ -62,26 +60,17 @@ class Worker:
 
     def together(self, layer: Layer, programs: Sequence[Program], count: int) -> list[tuple[float, ...]]:
         """`count` times, a sample of each program. They take turns, so they meet the same noise."""
-        jobs = [self._job(layer, program) for program in programs]
-        samples = list(self._attempt(lambda process, jobs: _sample(process, jobs, count), jobs))
+        jobs = [self._runner.job(layer, program, self.device) for program in programs]
+        samples = reconnecting(lambda: self._try_twice(jobs, count))
         self._runner.add_control(layer, programs[0])
         return samples
 
-    def compile(self, layer: Layer, program: Program) -> None:
-        self._attempt(lambda process, jobs: compile_job(process, *jobs), [self._job(layer, program)])
-
-    def _job(self, layer: Layer, program: Program) -> Job:
-        return self._runner.job(layer, program, self.device)
-
-    def _attempt(self, work: Callable[[Process, Sequence[Job]], Any], jobs: Sequence[Job]) -> Any:
-        return reconnecting(lambda: self._try_twice(work, jobs))
-
-    def _try_twice(self, work: Callable[[Process, Sequence[Job]], Any], jobs: Sequence[Job]) -> Any:
+    def _try_twice(self, jobs: Sequence[Job], count: int) -> list[tuple[float, ...]]:
         failure = None
         for _ in range(2):
             try:
                 self._process = self._process or self._start()
-                return work(self._process, jobs)
+                return _sample(self._process, jobs, count)
             except WrongOutput as wrong:
                 self.restart()
                 self._blame(next(job for job in jobs if job.program.key == wrong.program), wrong)
@@ -94,7 +83,7 @@ class Worker:
                 self.restart()  # an answer may still be on its way
                 raise
             for job in jobs:
-                self._try_alone(work, job)
+                self._try_alone(job, count)
         if isinstance(failure, Exhausted):
             raise BeyondDevice(jobs[-1].program, str(failure))
         if failure and self.device.is_remote:
@@ -104,12 +93,12 @@ class Worker:
             f"{failure}. Delete the kernel cache {kernel_cache()}; if that does not help, check the driver."
         )
 
-    def _try_alone(self, work: Callable[[Process, Sequence[Job]], Any], job: Job) -> None:
+    def _try_alone(self, job: Job, count: int) -> None:
         """Blames a kernel if it fails with nothing else in the process, and compiled afresh."""
         try:
             with empty_kernel_cache() as cache, closing(self._start(cache)) as process:
                 try:
-                    work(process, [job])
+                    _sample(process, [job], count)
                 except Failure as failure:
                     if self.device.is_remote and not _is_connected(process):
                         raise self._runner.unusable_device(self.device, failure) from None
@@ -171,12 +160,7 @@ def open_bench(process: Process, runner: Runner, device: DeviceInfo) -> None:
     process.call("tilewatch.device.bench:Bench", device, runner.backend, limit=STARTUP_SECONDS)
 
 
-def compile_job(process: Process, job: Job) -> None:
-    process.call("compile", job, limit=job.limit)
-    job.mark_compiled()
-
-
-def _sample(process: Process, jobs: Sequence[Job], count: int) -> Any:
+def _sample(process: Process, jobs: Sequence[Job], count: int) -> list[tuple[float, ...]]:
     process.call("select", jobs[0].layer, [job.program.key for job in jobs], limit=None)
     seconds = 0.0
     for job in jobs:
@@ -187,4 +171,4 @@ def _sample(process: Process, jobs: Sequence[Job], count: int) -> Any:
         seconds += max(rough, _SHORTEST_SAMPLE_SECONDS)
         job.mark_compiled()
     limit = jobs[0].limit + _SLOWDOWN_ALLOWED * count * seconds
-    return process.call("sample", [job.program.key for job in jobs], count, limit=limit)
+    return [*process.call("sample", [job.program.key for job in jobs], count, limit=limit)]

@@ -9,7 +9,7 @@ from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.files import canonical_json
 from tilewatch.model.hardware import DeviceInfo, Limits, Target
 from tilewatch.model.settings import RunnerSettings
-from tilewatch.programs import CONFIG, LAUNCHES, SPEC, Program, TeamProgram, problem_with
+from tilewatch.programs import ConfigProgram, OpenCLProgram, Program, RunnerProgram, problem_with
 from tilewatch.programs.choices import Choice, Scope
 from tilewatch.programs.team import Origin
 from tilewatch.programs.tree import TreeFiles
@@ -82,8 +82,7 @@ class ReplyParser:
             malformed = spelling if len(spelling) < 4 * MAX_TEXT_CHARACTERS else json.dumps(_text(spelling))
             return Choice(rule=rule, why=why, problem=_text(error), malformed=malformed)
         problem = problem_with(program, layer, limits) if self._check else None
-        own = program if isinstance(program, TeamProgram) else None
-        return Choice(program.key, rule, why, problem=problem, team_program=own)
+        return Choice.of(program, problem, rule, why)
 
     def _config(self, reply: dict[str, Any], layer: Layer) -> Program:
         if "config" not in reply:
@@ -92,15 +91,15 @@ class ReplyParser:
             raise IllegalProgram('a "config" is for OpenCL; with a [runner], reply with a "program"')
         key = (layer.op, canonical_json(reply["config"]))
         if key not in self._configs:
-            self._configs[key] = CONFIG.parse(reply["config"], layer)
+            self._configs[key] = ConfigProgram.parse(reply["config"], layer)
         return self._configs[key]
 
     def _program(self, reply: dict[str, Any], layer: Layer, replier: Replier, request: str) -> Program:
         if reply.get("config") is not None:
             raise IllegalProgram('the reply has both "config" and "program"; give one')
         if not self._runner:
-            return LAUNCHES.parse(reply["program"], layer, replier.files)
-        return SPEC.parse(
+            return OpenCLProgram.parse(reply["program"], layer, replier.files)
+        return RunnerProgram.parse(
             reply["program"], replier.files, replier.runtime, Origin(replier.commit, replier.content, request)
         )
 

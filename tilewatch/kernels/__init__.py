@@ -1,1 +1,1 @@
-"""Layer + config -> OpenCL source and grid, and the NumPy references that check it."""
+"""The bundled OpenCL kernels: from a layer and a config to their source, launches and weights."""

@@ -1,8 +1,7 @@
 """How one layer is tiled and launched: what a heuristic chooses and a kernel obeys."""
 
-from collections.abc import Mapping
 from functools import cached_property, lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 
@@ -59,6 +58,26 @@ class Config(BaseModel):
     # With an intrinsic: the row tiles that workgroups go down before they move to the next columns.
     workgroup_band: Size = 1
 
+    @classmethod
+    def parse(cls, fields: object, layer: Layer) -> Self:
+        """The normalized config for JSON from outside. Raises `IllegalProgram`."""
+        return cls._validated(fields).normalized(layer)
+
+    @classmethod
+    @lru_cache(maxsize=1 << 16)
+    def from_key(cls, key: str) -> Self:
+        return cls.model_validate_json(key)
+
+    @classmethod
+    def _validated(cls, fields: object) -> Self:
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise IllegalProgram(describe_invalid(error, cls.model_fields)) from None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Config) and self.key == other.key
+
     def __hash__(self) -> int:
         return hash(self.key)
 
@@ -107,7 +126,7 @@ class Config(BaseModel):
         tile = self.tile(next(reversed(layer.output_loops)))
         return next(width for width in (4, 2, 1) if tile % width == 0)
 
-    def normalized(self, layer: Layer) -> "Config":
+    def normalized(self, layer: Layer) -> Self:
         """The one spelling of this config: every loop in `thread_tile`, and no default spelt out."""
         loops = [*self.output_loops(layer)]
         tiled = [*loops, layer.reduction_loop] if layer.reduction_loop else loops
@@ -129,9 +148,9 @@ class Config(BaseModel):
             vector_width=None if self.vector_width == self._default_vector(layer) else self.vector_width,
         )
 
-    def replace(self, **fields: object) -> "Config":
+    def replace(self, **fields: object) -> Self:
         """A validated copy. Not `model_copy`, which would carry the cached key along."""
-        return _validate({field: getattr(self, field) for field in Config.model_fields} | fields)
+        return self._validated({field: getattr(self, field) for field in Config.model_fields} | fields)
 
     def flat(self) -> dict[str, Any]:
         """Field values under dotted names such as `thread_tile.m`."""
@@ -150,37 +169,4 @@ def _check_loops(field: str, named: list[str], known: list[str]) -> None:
             raise IllegalProgram(f"{field}: no loop {loop[:40]!r} here; {suggestion(loop, known)}")
 
 
-def _validate(fields: object) -> Config:
-    try:
-        return Config.model_validate(fields)
-    except ValidationError as error:
-        raise IllegalProgram(describe_invalid(error, Config.model_fields)) from None
-
-
-def parse_config(fields: object, layer: Layer) -> Config:
-    """The normalized config for JSON from outside. Raises `IllegalProgram`."""
-    return _validate(fields).normalized(layer)
-
-
-@lru_cache(maxsize=1 << 16)
-def config_from_key(key: str) -> Config:
-    return Config.model_validate_json(key)
-
-
-def changed_fields(before: Config, after: Config) -> list[str]:
-    old, new = before.flat(), after.flat()
-    return [field for field in old | new if old.get(field) != new.get(field)]
-
-
-def with_flat_fields(config: Config, values: Mapping[str, Any], layer: Layer) -> Config:
-    """`config` with dotted fields set; None removes a loop's entry. Raises `IllegalProgram`."""
-    fields = config.to_json()
-    for name, value in values.items():
-        field, _, loop = name.partition(".")
-        if not loop:
-            fields[field] = value
-        elif value is None:
-            fields[field].pop(loop, None)
-        else:
-            fields[field][loop] = value
-    return parse_config(fields, layer)
+parse_config, config_from_key = Config.parse, Config.from_key

@@ -1,23 +1,27 @@
 """Layer + config -> a block of #defines, the OpenCL C files that read them, and the launches."""
 
+from collections.abc import Iterable
+from functools import cache
 from math import gcd, prod
+from pathlib import Path
 from typing import get_args
 
 from tilewatch.kernels.config import Config, LaneLayout, WeightLayout
-from tilewatch.kernels.plan import KernelPlan, Launch
-from tilewatch.kernels.source import Defines, assemble, window_defines
-from tilewatch.kernels.tensor.generate import plan_tensor_kernel
+from tilewatch.kernels.tensor import TensorTiling, tensor_defines
 from tilewatch.kernels.tiling import (
-    ELEMENT_BYTES,
     LOAD_BYTES,
+    Defines,
     Tiling,
     ceil_div,
-    input_channels,
     is_pointwise,
     round_up,
+    window_defines,
 )
+from tilewatch.kernels.weights import Texels, tensor_arrangement, thread_arrangement
 from tilewatch.model.hardware import DeviceInfo, Int8Dot
 from tilewatch.workloads.layer import Dtype, Layer
+from tilewatch.workloads.operands import ELEMENT_BYTES, InLayout, input_channels
+from tilewatch.workloads.plan import Launch, Plan
 
 # Past these sizes loops stay rolled, which bounds the compile time of any config.
 _UNROLLED_STORES = 128
@@ -26,13 +30,42 @@ _UNROLLED_COPIES = 32
 _UNROLLED_SLIDING_PRODUCTS = 512
 _WIDEST_FOOTPRINT = 64
 _SUM_THREADS = 128
+_TENSOR_FILES = ("tensor_tiles", "tensor_ptx", "tensor_copies", "tensor_products", "tensor_main")
 
 
-def plan_kernel(layer: Layer, config: Config, device: DeviceInfo) -> KernelPlan:
+def plan_kernel(layer: Layer, config: Config, device: DeviceInfo) -> Plan:
     """For a config that passed `check_config` and `check_device`."""
+    tiling: Tiling | TensorTiling
     if config.intrinsic:
-        return plan_tensor_kernel(layer, config)
-    tiling = Tiling(layer, config)
+        tiling = TensorTiling(layer, config)
+        source, weights = _assemble(tensor_defines(tiling), _TENSOR_FILES), tensor_arrangement(tiling)
+        sum_threads = _SUM_THREADS
+    else:
+        tiling = Tiling(layer, config)
+        source, weights = _thread_source(tiling, device), thread_arrangement(tiling)
+        sum_threads = min(_SUM_THREADS, device.max_workgroup_threads)
+    buffers = {"input": InLayout("input"), "weights": weights}
+    images = {"weights_image": Texels()} if config.weights_as_image else {}
+
+    outputs, split = prod(layer.output_loops.values()), config.split_reduction
+    grid = (tiling.groups * tiling.threads,), (tiling.threads,)
+    launches = [Launch("run_layer", *grid, (*buffers, *images, "parts" if split > 1 else "output"))]
+    if split > 1:
+        grid = (round_up(outputs, sum_threads),), (sum_threads,)
+        launches.append(Launch("add_parts", *grid, ("parts", "output")))
+    return Plan(
+        source,
+        tuple(launches),
+        _build_options(config, device),
+        buffers=buffers,
+        images=images,
+        scratch_bytes={"parts": outputs * split * 4} if split > 1 else {},
+        few_built_ins=True,
+    )
+
+
+def _thread_source(tiling: Tiling, device: DeviceInfo) -> str:
+    layer, config = tiling.layer, tiling.config
     defines = _type_defines(layer, config, device) | _shape_defines(tiling) | _piece_defines(tiling)
     defines |= _thread_defines(tiling)
     files = ["types", "x86_dot", "lanes", "pieces", "tile"]
@@ -42,31 +75,28 @@ def plan_kernel(layer: Layer, config: Config, device: DeviceInfo) -> KernelPlan:
     else:
         defines |= _channelwise_defines(tiling, device)
         files += ["channelwise", "main"]
-
-    operands = ("input", "weights", *(["weights_image"] if config.weights_as_image else []))
-    grid = (tiling.groups * tiling.threads,), (tiling.threads,)
-    launches = [Launch("run_layer", *grid, (*operands, "parts" if config.split_reduction > 1 else "output"))]
-    scratch_bytes = {}
     if config.split_reduction > 1:
-        outputs = prod(layer.output_loops.values())
-        threads = min(_SUM_THREADS, device.max_workgroup_threads)
         files.append("split")
-        launches.append(Launch("add_parts", (round_up(outputs, threads),), (threads,), ("parts", "output")))
-        scratch_bytes["parts"] = outputs * config.split_reduction * 4
+    return _assemble(defines, files)
 
-    panel = f" {tiling.c.span} {config.int8_dot}" if config.weight_layout == "packed" else ""
-    panel += " excess" * tiling.has_excess
-    return KernelPlan(
-        source=assemble(defines, files),
-        launches=tuple(launches),
-        weights_arrangement=config.weight_layout + panel,
-        build_options=_build_options(config, device),
-        scratch_bytes=scratch_bytes,
+
+def _assemble(defines: Defines, files: Iterable[str]) -> str:
+    header = "".join(
+        f"#define {name} {value if isinstance(value, str) else int(value)}\n"
+        for name, value in defines.items()
     )
+    return "\n".join([header, *map(read_file, files)])
+
+
+@cache
+def read_file(name: str) -> str:
+    return (Path(__file__).with_name("cl") / f"{name}.cl").read_text("utf-8")
 
 
 def _build_options(config: Config, device: DeviceInfo) -> tuple[str, ...]:
     quiet = "-w"  # conditions on constants, which compilers warn of, are the rule here
+    if config.intrinsic == "wgmma":
+        return (quiet, "-DPTX_TARGET=sm_90a")
     if config.sliding_filter and "nvidia" in device.platform.lower():
         return (quiet, "-DPTX_MIN_GROUPS=1")
     # Without -cl-std a driver compiles OpenCL C 1.2, which lacks the Khronos dot product.

@@ -3,12 +3,12 @@
 from math import prod
 
 from tilewatch.kernels.config import Config
-from tilewatch.kernels.tensor.legality import check_intrinsic, check_intrinsic_runs
-from tilewatch.kernels.tensor.tiling import TensorTiling
-from tilewatch.kernels.tiling import ELEMENT_BYTES, OUTPUT_BYTES, Tiling, input_channels, input_shape
+from tilewatch.kernels.tensor import TensorTiling, check_intrinsic, check_intrinsic_runs
+from tilewatch.kernels.tiling import Tiling
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import DeviceInfo, Limits
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import ELEMENT_BYTES, OUTPUT_BYTES, input_channels, input_shape
 
 # Accumulators are private memory, which a CPU driver keeps on one stack for the whole workgroup.
 _MAX_THREAD_OUTPUTS = 2**14
@@ -33,7 +33,7 @@ def check_config(layer: Layer, config: Config, limits: Limits) -> None:
     """Raises `IllegalProgram` unless the normalized `config` is legal for a target with these limits."""
     check_intrinsic(layer, config)
     _check_fields(layer, config)
-    tiling = tiling_of(layer, config)
+    tiling = _tiling_of(layer, config)
     _check_limits(tiling, limits, "target")
     if isinstance(tiling, Tiling):
         _check_tiles(tiling)
@@ -42,7 +42,7 @@ def check_config(layer: Layer, config: Config, limits: Limits) -> None:
 def check_device(layer: Layer, config: Config, device: DeviceInfo) -> None:
     """Raises `IllegalProgram` if a legal config, or the layer itself, is beyond `device`."""
     check_intrinsic_runs(config, device)
-    tiling = tiling_of(layer, config)
+    tiling = _tiling_of(layer, config)
     _check_limits(tiling, device.limits, "device")
     _check_buffers(tiling, device)
     if isinstance(tiling, Tiling) and config.weights_as_image:
@@ -54,7 +54,7 @@ def check_device(layer: Layer, config: Config, device: DeviceInfo) -> None:
             )
 
 
-def tiling_of(layer: Layer, config: Config) -> Tiling | TensorTiling:
+def _tiling_of(layer: Layer, config: Config) -> Tiling | TensorTiling:
     return TensorTiling(layer, config) if config.intrinsic else Tiling(layer, config)
 
 

@@ -1,32 +1,27 @@
 """The configs that the tuner may try: a few knobs per kind of kernel, each with a ladder of values."""
 
-from collections.abc import Iterator
-from itertools import chain
-from math import gcd, prod
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, product
+from math import gcd, log, prod
 
-from tilewatch.kernels.config import Config
+from tilewatch.kernels.config import SUBGROUP_THREADS, Config, Intrinsic
 from tilewatch.kernels.generate import UNROLLED_PRODUCTS
-from tilewatch.kernels.ladders import Ladders, LadderSpace, Point, reaching
-from tilewatch.kernels.tensor.space import TensorSpace
-from tilewatch.kernels.tiling import ELEMENT_BYTES, LOAD_BYTES, Tiling, ceil_div, input_channels
+from tilewatch.kernels.legality import check_config, check_device
+from tilewatch.kernels.tensor import TensorTiling, product_loops
+from tilewatch.kernels.tiling import LOAD_BYTES, Tiling, ceil_div
+from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import ELEMENT_BYTES, input_channels
+
+Point = dict[str, int]
+Ladders = dict[str, tuple[int, ...]]
 
 _LAYOUTS = ("plain", "packed", "transposed")
 _POWERS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _PASSES = (1, 4, 16, 64, 256)
-_TRADES = (
-    ("tile_w", "tile_c"),
-    ("threads_w", "threads_c"),
-    ("tile_w", "threads_w"),
-    ("tile_c", "threads_c"),
-    ("slices", "threads_w"),
-    ("slices", "threads_c"),
-    ("slices", "step"),
-    ("slices", "split"),
-    ("passes_w", "passes_c"),
-    ("tile_h", "tile_w"),
-)
 
 
 def starting_configs(layer: Layer, device: DeviceInfo) -> list[Config]:
@@ -36,7 +31,7 @@ def starting_configs(layer: Layer, device: DeviceInfo) -> list[Config]:
 
 def neighbours(layer: Layer, config: Config, device: DeviceInfo) -> list[Config]:
     """Configs of the space one move from `config`, which need not be in it. Weightier knobs come first."""
-    space = (TensorSpace if config.intrinsic else _ThreadSpace)(layer, device)
+    space = (_TensorSpace if config.intrinsic else _ThreadSpace)(layer, device)
     return [other for other in space.around(config) if other != config]
 
 
@@ -44,20 +39,100 @@ def all_configs(layer: Layer, device: DeviceInfo) -> Iterator[Config]:
     return chain.from_iterable(space.everything() for space in _spaces(layer, device))
 
 
-def _spaces(layer: Layer, device: DeviceInfo) -> list[LadderSpace]:
+def _spaces(layer: Layer, device: DeviceInfo) -> list["_LadderSpace"]:
     threads = _ThreadSpace(layer, device)
     if device.tensor_cores == "none" or not layer.reduction_loop:
         return [threads]
-    return [TensorSpace(layer, device), threads]
+    return [_TensorSpace(layer, device), threads]
 
 
-class _ThreadSpace(LadderSpace):
+class _LadderSpace(ABC):
+    ladders: Ladders  # weightier knobs first
+    # Knobs that trade against each other: one goes up as the other goes down.
+    trades: tuple[tuple[str, str], ...]
+
+    def __init__(self, layer: Layer, device: DeviceInfo) -> None:
+        self._layer, self._device = layer, device
+
+    @abstractmethod
+    def _starts(self) -> list[Point]:
+        """Knobs that are left out are 1, which is also "on" and "packed"."""
+
+    @abstractmethod
+    def _knobs_of(self, config: Config) -> Point: ...
+
+    @abstractmethod
+    def _config(self, point: Point) -> Config: ...
+
+    @abstractmethod
+    def _is_plausible(self, point: Point) -> bool: ...
+
+    def starts(self) -> Iterator[Config]:
+        return self._configs(map(self._nearest, self._starts()))
+
+    def around(self, config: Config) -> Iterator[Config]:
+        here = self._nearest(self._knobs_of(config))
+        moves = [{knob: step} for knob in self.ladders for step in (1, -1)]
+        moves += [{up: step, down: -step} for up, down in self.trades for step in (1, -1)]
+        return self._configs([here, *(self._moved(here, move) for move in moves)])
+
+    def everything(self) -> Iterator[Config]:
+        return self._configs(
+            dict(zip(self.ladders, values, strict=True)) for values in product(*self.ladders.values())
+        )
+
+    def _nearest(self, point: Point) -> Point:
+        return {
+            knob: min(ladder, key=lambda value: abs(log((value + 1) / (point.get(knob, 1) + 1))))
+            for knob, ladder in self.ladders.items()
+        }
+
+    def _moved(self, point: Point, move: dict[str, int]) -> Point:
+        """`point` itself if the move leaves the space."""
+        moved = dict(point)
+        for knob, step in move.items():
+            ladder = self.ladders.get(knob)
+            if not ladder or not 0 <= (rung := ladder.index(point[knob]) + step) < len(ladder):
+                return point
+            moved[knob] = ladder[rung]
+        return moved
+
+    def _configs(self, points: Iterable[Point]) -> Iterator[Config]:
+        """Those that are legal and worth a compilation, once each."""
+        seen = set()
+        for point in filter(self._is_plausible, points):
+            with suppress(IllegalProgram):
+                config = self._config(point)
+                if config not in seen:
+                    seen.add(config)
+                    check_config(self._layer, config, self._device.limits)
+                    check_device(self._layer, config, self._device)
+                    yield config
+
+
+def _reaching(extent: float, ladder: tuple[int, ...]) -> tuple[int, ...]:
+    """Up to the first value that covers `extent`."""
+    return ladder[: sum(value < extent for value in ladder) + 1]
+
+
+class _ThreadSpace(_LadderSpace):
     """Configs without an intrinsic. h, w and c are the loops of `Tiling`.
 
     A workgroup makes `passes` over its threads' span.
     """
 
-    trades = _TRADES
+    trades = (
+        ("tile_w", "tile_c"),
+        ("threads_w", "threads_c"),
+        ("tile_w", "threads_w"),
+        ("tile_c", "threads_c"),
+        ("slices", "threads_w"),
+        ("slices", "threads_c"),
+        ("slices", "step"),
+        ("slices", "split"),
+        ("passes_w", "passes_c"),
+        ("tile_h", "tile_w"),
+    )
 
     def __init__(self, layer: Layer, device: DeviceInfo) -> None:
         super().__init__(layer, device)
@@ -75,34 +150,34 @@ class _ThreadSpace(LadderSpace):
 
     def _cpu_ladders(self) -> Ladders:
         lanes, (h, w, c) = self._device.vector_width, (self._extents[loop] for loop in "hwc")
-        columns = reaching(c, (*(n for n in _POWERS if n < lanes), *(lanes * n for n in (1, 2, 3, 4, 8))))
+        columns = _reaching(c, (*(n for n in _POWERS if n < lanes), *(lanes * n for n in (1, 2, 3, 4, 8))))
         ladders = {
             "tile_c": tuple(n for n in columns if n >= min(lanes, c / 3)),
-            "tile_w": reaching(w, (1, 2, 3, 4, 5, 6, 7, 8, 12)),
-            "passes_c": reaching(c / lanes, _PASSES),
-            "passes_w": reaching(w / 4, _PASSES),
+            "tile_w": _reaching(w, (1, 2, 3, 4, 5, 6, 7, 8, 12)),
+            "passes_c": _reaching(c / lanes, _PASSES),
+            "passes_w": _reaching(w / 4, _PASSES),
         }
         if self._layer.reduction_loop:
-            return ladders | {"step": reaching(self._steps, (1, 4))}
-        return ladders | {"tile_h": reaching(h, (1, 2)), "passes_h": reaching(h, _PASSES[:3])}
+            return ladders | {"step": _reaching(self._steps, (1, 4))}
+        return ladders | {"tile_h": _reaching(h, (1, 2)), "passes_h": _reaching(h, _PASSES[:3])}
 
     def _gpu_ladders(self) -> Ladders:
         h, w, c = (self._extents[loop] for loop in "hwc")
         ladders = {
-            "tile_w": reaching(w, _POWERS[:5]),
-            "tile_c": reaching(c, _POWERS[:5]),
-            "threads_w": reaching(w, _POWERS),
-            "threads_c": reaching(c, _POWERS[:8]),
+            "tile_w": _reaching(w, _POWERS[:5]),
+            "tile_c": _reaching(c, _POWERS[:5]),
+            "threads_w": _reaching(w, _POWERS),
+            "threads_c": _reaching(c, _POWERS[:8]),
         }
         if not self._layer.reduction_loop:
-            return ladders | {"tile_h": reaching(h, _POWERS[:3]), "threads_h": reaching(h, _POWERS[:4])}
+            return ladders | {"tile_h": _reaching(h, _POWERS[:3]), "threads_h": _reaching(h, _POWERS[:4])}
         length = self._layer.piece.reduction_length
         return ladders | {
-            "slices": reaching(length / 4, _POWERS),
+            "slices": _reaching(length / 4, _POWERS),
             "staging": (0, 1, 2),
             "quads": (0, 1),
-            "step": reaching(length, _POWERS[:6]),
-            "split": reaching(length / 256, _POWERS[:5]),
+            "step": _reaching(length, _POWERS[:6]),
+            "split": _reaching(length / 256, _POWERS[:5]),
         }
 
     @property
@@ -199,7 +274,7 @@ class _ThreadSpace(LadderSpace):
         for letter, loop in zip("hwc", tiling.loops[1:], strict=True):
             passes = ceil_div(loop.group, loop.span)
             point[f"tile_{letter}"], point[f"threads_{letter}"] = loop.tile, loop.threads
-            point[f"passes_{letter}"] = reaching(passes, _PASSES)[-1]
+            point[f"passes_{letter}"] = _reaching(passes, _PASSES)[-1]
         return point
 
     def _starts(self) -> list[Point]:
@@ -230,3 +305,83 @@ class _ThreadSpace(LadderSpace):
             (4, 4, 8, 4, 1, 4, 0),
         )
         return [dict(zip(knobs, shape, strict=True)) for shape in shapes]
+
+
+class _TensorSpace(_LadderSpace):
+    """A workgroup has `down` x `across` subgroups of `rows` x `columns` outputs. `step` counts bytes."""
+
+    trades = (
+        ("down", "rows"),
+        ("across", "columns"),
+        ("rows", "columns"),
+        ("down", "across"),
+        ("step", "stages"),
+        ("slices", "step"),
+        ("slices", "split"),
+        ("slices", "down"),
+        ("slices", "across"),
+    )
+
+    def __init__(self, layer: Layer, device: DeviceInfo) -> None:
+        super().__init__(layer, device)
+        batch, *pixels, columns = layer.output_loops.values()
+        rows, length = prod(pixels), layer.reduction_length * ELEMENT_BYTES[layer.dtype]
+        self.ladders = {
+            "columns": _reaching(columns, (16, 32, 48, 64, 96, 128, 192, 256)),
+            "rows": _reaching(rows, (16, 32, 64)),
+            "down": _reaching(rows / 16, (1, 2, 4, 8, 16)),
+            "across": _reaching(columns / 16, (1, 2, 4)),
+            "slices": _reaching(length / 32, (1, 2, 4, 8, 16)),
+            "step": _reaching(length, (32, 64, 128, 256)),
+            "stages": (2, 3, 4, 6),
+            "split": _reaching(length / 1024, (1, 2, 4, 8, 16)),
+            "band": _reaching(rows / 128, (1, 8)) if columns > 256 else (1,),
+            "wgmma": (0, 1) if layer.dtype != "f32" and device.tensor_cores == "wgmma" else (0,),
+            # The second operand of a batch matmul is no constant, so it cannot be rearranged beforehand.
+            "layout": (0,) if layer.op == "matmul" and batch > 1 else (1,),
+        }
+
+    def _starts(self) -> list[Point]:
+        knobs = ("down", "across", "rows", "columns", "slices", "step", "stages", "wgmma")
+        shapes = (
+            (1, 1, 16, 16, 4, 64, 4, 0),
+            (2, 2, 16, 32, 2, 64, 3, 0),
+            (2, 2, 64, 64, 1, 64, 3, 0),
+            (4, 1, 16, 64, 1, 128, 4, 1),
+            (8, 1, 16, 128, 1, 128, 4, 1),
+        )
+        return [dict(zip(knobs, shape, strict=True), band=8) for shape in shapes]
+
+    def _knobs_of(self, config: Config) -> Point:
+        tiling = TensorTiling(self._layer, config)
+        return {
+            "columns": tiling.subgroup_columns,
+            "rows": tiling.subgroup_rows,
+            "down": tiling.down,
+            "across": tiling.across,
+            "slices": config.reduction_threads,
+            "step": tiling.step * tiling.element_bytes,
+            "stages": config.staging_depth,
+            "split": config.split_reduction,
+            "band": config.workgroup_band,
+            "wgmma": int(config.intrinsic == "wgmma"),
+        }
+
+    def _is_plausible(self, point: Point) -> bool:
+        return point["down"] * point["across"] * point["slices"] <= 16
+
+    def _config(self, point: Point) -> Config:
+        layer = self._layer
+        rows, columns, reduction = product_loops(layer)
+        intrinsic: Intrinsic = "fma" if layer.dtype == "f32" else "wgmma" if point["wgmma"] else "mma"
+        return Config(
+            intrinsic=intrinsic,
+            workgroup=(point["across"] * SUBGROUP_THREADS, point["down"], 1),
+            subgroup_tile={rows: point["rows"], columns: point["columns"]},
+            thread_tile={reduction: point["step"] // ELEMENT_BYTES[layer.dtype]},
+            staging_depth=point["stages"],
+            weight_layout=_LAYOUTS[point["layout"]],
+            split_reduction=point["split"],
+            reduction_threads=point["slices"],
+            workgroup_band=point["band"],
+        ).normalized(layer)

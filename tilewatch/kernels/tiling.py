@@ -4,10 +4,11 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from tilewatch.kernels.config import Config, WeightLayout
-from tilewatch.workloads.layer import Dtype, Layer
+from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import ELEMENT_BYTES, input_channels, weights_shape
 
-ELEMENT_BYTES: dict[Dtype, int] = {"f32": 4, "f16": 2, "bf16": 2, "i8": 1}
-OUTPUT_BYTES: dict[Dtype, int] = {"f32": 4, "f16": 2, "bf16": 2, "i8": 4}
+Defines = dict[str, int | str]
+
 # The widest load of a GPU thread.
 LOAD_BYTES = 16
 MAX_VECTOR = 16
@@ -22,30 +23,20 @@ def round_up(size: int, multiple: int) -> int:
     return ceil_div(size, multiple) * multiple
 
 
-def input_channels(layer: Layer) -> int:
-    """Those that one output reads."""
-    return layer.k or layer.channels // layer.groups
-
-
 def is_pointwise(layer: Layer) -> bool:
     return layer.filter_height * layer.filter_width <= 1 and layer.strides == (1, 1) and not layer.padded
 
 
-def input_shape(layer: Layer) -> tuple[int, ...]:
-    if layer.op == "matmul":
-        return (layer.batch, layer.k, layer.m) if layer.transpose_a else (layer.batch, layer.m, layer.k)
-    return (layer.batch, layer.height, layer.width, layer.channels)
-
-
-def weights_shape(layer: Layer) -> tuple[int, ...]:
-    """As the layer stores them. The second operand of an `add` counts as its weights."""
-    window = (layer.filter_height, layer.filter_width, input_channels(layer))
+def window_defines(layer: Layer) -> Defines:
     return {
-        "matmul": (layer.batch, layer.n, layer.k) if layer.transpose_b else (layer.batch, layer.k, layer.n),
-        "conv2d": (*window, layer.filters),
-        "depthwise": window,
-        "add": input_shape(layer),
-    }[layer.op]
+        "FILTER_H": layer.filter_height or 1,
+        "FILTER_W": layer.filter_width or 1,
+        **dict(zip(("STRIDE_H", "STRIDE_W"), layer.strides, strict=True)),
+        **dict(zip(("DILATION_H", "DILATION_W"), layer.dilations, strict=True)),
+        "PADDED": layer.padded,
+        "PAD_TOP": layer.pad_top,
+        "PAD_LEFT": layer.pad_left,
+    }
 
 
 class Loop(NamedTuple):

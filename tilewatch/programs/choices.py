@@ -1,14 +1,16 @@
 """What the heuristics answered: for one layer, for one commit, and along a history."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.files import digest
-from tilewatch.model.hardware import Target
-from tilewatch.programs import CONFIG, Program, TeamProgram
+from tilewatch.model.hardware import Limits, Target
+from tilewatch.programs import ConfigProgram, Program, TeamProgram, problem_with
+from tilewatch.programs.program import Values
 from tilewatch.workloads.layer import Layer, LayerApart, key_apart
 
 
@@ -33,6 +35,11 @@ class Choice:
     malformed: str | None = None  # the JSON text that stood in place of a program
     team_program: TeamProgram | None = None  # what the key stands for; a config's key is the config itself
 
+    @classmethod
+    def of(cls, program: Program, problem: str | None, rule: str = "", why: str = "") -> "Choice":
+        own = program if isinstance(program, TeamProgram) else None
+        return cls(program.key, rule, why, problem=problem, team_program=own)
+
     @cached_property
     def id(self) -> str:
         own = [self.team_program.id] if self.team_program else []
@@ -52,7 +59,7 @@ class Choice:
 
     @property
     def program(self) -> Program | None:
-        return self.team_program or (CONFIG.from_key(self.program_key) if self.program_key else None)
+        return self.team_program or (ConfigProgram.from_key(self.program_key) if self.program_key else None)
 
     def is_rekeyed(self, earlier: "Choice") -> bool:
         """Whether it is the same reply under a new key, as when more has come to count for a runner."""
@@ -68,6 +75,22 @@ class Choice:
         if program := self.program:
             return program.to_json()
         return json.loads(self.malformed, parse_constant=str) if self.malformed else None
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """Gives choices that the heuristics did not make by themselves, for one layer and target."""
+
+    layer: Layer
+    limits: Limits
+    # The team's command's choice for each set of params.
+    ask: Callable[[Sequence[Values]], Sequence[Choice]]
+
+    def take(self, program: Program) -> Choice:
+        return Choice.of(program, problem_with(program, self.layer, self.limits))
+
+    def refuse(self, error: IllegalProgram) -> Choice:
+        return Choice(problem=str(error))
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,25 +2,24 @@
 
 import posixpath
 import re
-from functools import lru_cache
 from math import prod
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, Field, PlainValidator, StrictInt, StrictStr, model_validator
 
-from tilewatch.kernels.layouts import layouts_of
-from tilewatch.kernels.plan import Scalar, TeamLaunch, TeamPlan
-from tilewatch.kernels.tiling import ELEMENT_BYTES, input_shape, weights_shape
 from tilewatch.model.errors import IllegalProgram, suggestion
 from tilewatch.model.files import digest
 from tilewatch.model.hardware import DeviceInfo, Limits
+from tilewatch.programs.program import Outline
 from tilewatch.programs.sources import Reader, code_digest, with_includes
-from tilewatch.programs.team import STRICT, Params, TeamKind, TeamProgram, validated
+from tilewatch.programs.team import STRICT, Params, TeamProgram, validated
 from tilewatch.programs.tree import TreeFiles
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import ELEMENT_BYTES, InLayout, input_shape, layouts_of, weights_shape
+from tilewatch.workloads.plan import Build, Launch, Plan, Scalar
 
-MAX_LAUNCHES = 64
-MAX_SCRATCH_BYTES = 4 << 30
+_MAX_LAUNCHES = 64
+_MAX_SCRATCH_BYTES = 4 << 30
 _OPERANDS = ("input", "weights", "output")
 _RANGES = {
     "i32": (-(2**31), 2**31 - 1),
@@ -59,7 +58,7 @@ def _option(option: str) -> str:
 _Grid = Annotated[list[Annotated[StrictInt, Field(ge=1, le=2**40)]], Field(min_length=1, max_length=3)]
 
 
-class _Launch(BaseModel):
+class _LaunchReply(BaseModel):
     model_config = STRICT
 
     file: StrictStr | None = None
@@ -82,21 +81,21 @@ class _Launch(BaseModel):
         return self
 
 
-class _Program(BaseModel):
+class _OpenCLReply(BaseModel):
     model_config = STRICT
 
     params: Params = {}
     layouts: dict[str, StrictStr] = {}
-    scratch: Annotated[dict[str, Annotated[StrictInt, Field(ge=1)]], Field(max_length=MAX_LAUNCHES)] = {}
-    prepare: Annotated[list[_Launch], Field(max_length=MAX_LAUNCHES)] = []
-    launches: Annotated[list[_Launch], Field(min_length=1, max_length=MAX_LAUNCHES)]
+    scratch: Annotated[dict[str, Annotated[StrictInt, Field(ge=1)]], Field(max_length=_MAX_LAUNCHES)] = {}
+    prepare: Annotated[list[_LaunchReply], Field(max_length=_MAX_LAUNCHES)] = []
+    launches: Annotated[list[_LaunchReply], Field(min_length=1, max_length=_MAX_LAUNCHES)]
 
     @model_validator(mode="after")
     def _names_its_buffers(self) -> Self:
         if taken := self.scratch.keys() & _OPERANDS:
             raise ValueError(f"scratch: {min(taken)!r} is the layer's own buffer; choose another name")
-        if sum(self.scratch.values()) > MAX_SCRATCH_BYTES:
-            raise ValueError(f"scratch: the buffers pass the limit, {MAX_SCRATCH_BYTES >> 30} GiB in all")
+        if sum(self.scratch.values()) > _MAX_SCRATCH_BYTES:
+            raise ValueError(f"scratch: the buffers pass the limit, {_MAX_SCRATCH_BYTES >> 30} GiB in all")
         for stage, operands in (("prepare", ["weights"]), ("launches", _OPERANDS)):
             known = [*operands, *self.scratch]
             for index, launch in enumerate(getattr(self, stage)):
@@ -108,16 +107,20 @@ class _Program(BaseModel):
         return self
 
 
-_KEYS = [*_Program.model_fields, *(field.alias or name for name, field in _Launch.model_fields.items())]
+_KEYS = [
+    *_OpenCLReply.model_fields,
+    *(field.alias or name for name, field in _LaunchReply.model_fields.items()),
+]
 
 
-class LaunchesKind(TeamKind):
-    name = "program"
+class OpenCLProgram(TeamProgram):
+    KIND = "program"
 
-    def parse(self, value: object, layer: Layer, files: TreeFiles) -> TeamProgram:
+    @classmethod
+    def parse(cls, value: object, layer: Layer, files: TreeFiles) -> Self:
         if isinstance(value, dict) and "launches" not in value and value.keys() & {"spec", "files"}:
             raise IllegalProgram("program: `spec` and `files` need a [runner] in tilewatch.toml")
-        definition = validated(_Program, value, _KEYS).model_dump(by_alias=True, exclude_defaults=True)
+        definition = validated(_OpenCLReply, value, _KEYS).model_dump(by_alias=True, exclude_defaults=True)
         definition["layouts"] = _other_layouts(definition.get("layouts", {}), layer)
         sources: dict[str, str] = {}
 
@@ -139,11 +142,14 @@ class LaunchesKind(TeamKind):
                     "the repository's root, and list it in `paths`"
                 )
         plan = _plan(definition, read)
-        code = [*dict.fromkeys(code_digest(launch.source) for launch in (*plan.prepare, *plan.launches))]
-        return TeamProgram(self.name, definition, sources, digest(code), _launch_digest(plan, code))
+        builds = map(plan.build_of, (*plan.prepare, *plan.launches))
+        code = [*dict.fromkeys(code_digest(build.source) for build in builds)]
+        return cls(
+            cls.KIND, definition, sources, digest(code), _launch_digest(plan, code, definition["layouts"])
+        )
 
-    def check(self, layer: Layer, program: TeamProgram, limits: Limits, owner: str = "target") -> None:
-        for launch in _all_launches(program.definition):
+    def check(self, layer: Layer, limits: Limits, owner: str = "target") -> None:
+        for launch in _all_launches(self.definition):
             local_bytes = sum(arg.get("local", 0) for arg in launch["args"] if isinstance(arg, dict))
             for used, unit, limit in (
                 (prod(launch.get("local", ())), "threads", "max_workgroup_threads"),
@@ -154,15 +160,20 @@ class LaunchesKind(TeamKind):
                         f"{launch['kernel']}: {used} {unit} pass the {owner}'s {limit}, {most}"
                     )
 
-    def check_device(self, layer: Layer, program: TeamProgram, device: DeviceInfo) -> None:
-        self.check(layer, program, device.limits, "device")
+    def check_device(self, layer: Layer, device: DeviceInfo) -> None:
+        self.check(layer, device.limits, "device")
         sizes = [prod(shape(layer)) * ELEMENT_BYTES[layer.dtype] for shape in (input_shape, weights_shape)]
-        sizes += [prod(layer.output_loops.values()) * 4, *program.definition.get("scratch", {}).values()]
+        sizes += [prod(layer.output_loops.values()) * 4, *self.definition.get("scratch", {}).values()]
         if max(sizes) > device.max_allocation_bytes or sum(sizes) > device.memory_bytes:
             raise IllegalProgram(f"its buffers, of {sum(sizes) >> 20} MiB, do not fit the device's memory")
 
-    def plan(self, layer: Layer, program: TeamProgram, device: DeviceInfo) -> TeamPlan:
-        return _plan(program.definition, program.sources.get)
+    def plan(self, layer: Layer, device: DeviceInfo) -> Plan:
+        return _plan(self.definition, self.sources.get)
+
+    def outline(self) -> Outline:
+        plan = _plan(self.definition, self.sources.get)
+        facts = {"layouts": self.definition["layouts"], "scratch bytes": plan.scratch_bytes}
+        return Outline(facts, plan.prepare, plan.launches)
 
 
 def _all_launches(definition: dict[str, Any]) -> list[dict[str, Any]]:
@@ -185,14 +196,13 @@ def _other_layouts(layouts: dict[str, str], layer: Layer) -> dict[str, str]:
     }
 
 
-def _plan(definition: dict[str, Any], read: Reader) -> TeamPlan:
-    @lru_cache
-    def whole(file: str) -> str:
-        return with_includes(file, read(file) or "", read)
+def _plan(definition: dict[str, Any], read: Reader) -> Plan:
+    files = dict.fromkeys(launch["file"] for launch in _all_launches(definition))
+    whole = {file: with_includes(file, read(file) or "", read) for file in files}
 
-    def launches(stage: str) -> tuple[TeamLaunch, ...]:
+    def launches(stage: str) -> tuple[Launch, ...]:
         return tuple(
-            TeamLaunch(
+            Launch(
                 launch["kernel"],
                 tuple(launch["global"]),
                 tuple(launch.get("local", ())),
@@ -200,27 +210,32 @@ def _plan(definition: dict[str, Any], read: Reader) -> TeamPlan:
                     arg if isinstance(arg, str) else Scalar(*next(iter(arg.items())))
                     for arg in launch["args"]
                 ),
-                whole(launch["file"]),
-                tuple(launch.get("options", ())),
+                Build(whole[launch["file"]], tuple(launch.get("options", ()))),
             )
             for launch in definition.get(stage, ())
         )
 
-    return TeamPlan(
-        launches("launches"), launches("prepare"), definition.get("scratch", {}), definition["layouts"]
+    layouts = definition["layouts"]
+    return Plan(
+        "\n".join(dict.fromkeys(whole.values())),
+        launches("launches"),
+        prepare=launches("prepare"),
+        buffers={name: InLayout(name, layouts.get(name)) for name in ("input", "weights")},
+        scratch_bytes=definition.get("scratch", {}),
+        output_layout=layouts.get("output"),
     )
 
 
-def _launch_digest(plan: TeamPlan, code: list[str]) -> str:
+def _launch_digest(plan: Plan, code: list[str], layouts: dict[str, str]) -> str:
     """A scratch buffer counts by its size and its first use, not by its name."""
     used = [arg for launch in (*plan.prepare, *plan.launches) for arg in launch.arguments]
     scratch = {name: [used.index(name), size] for name, size in plan.scratch_bytes.items() if name in used}
     stages = [
         [
             (
-                code.index(code_digest(launch.source)),
+                code.index(code_digest(plan.build_of(launch).source)),
                 launch.kernel,
-                " ".join(launch.build_options).split(),
+                " ".join(plan.build_of(launch).options).split(),
                 launch.global_size,
                 launch.local_size,
                 [scratch.get(arg, arg) if isinstance(arg, str) else arg for arg in launch.arguments],
@@ -229,4 +244,4 @@ def _launch_digest(plan: TeamPlan, code: list[str]) -> str:
         ]
         for stage in (plan.prepare, plan.launches)
     ]
-    return digest(stages, plan.layouts)
+    return digest(stages, layouts)

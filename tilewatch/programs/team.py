@@ -1,23 +1,32 @@
-"""What the kinds of a team's own programs share: params, sources, and how two programs differ."""
+"""A team's own programs: what both kinds share, and the kind that the team's own runner runs."""
 
 import difflib
 import json
-from collections.abc import Mapping
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictStr, ValidationError
 
-from tilewatch.model.errors import IllegalProgram, describe_invalid
+from tilewatch.model.errors import IllegalProgram, describe_invalid, suggestion
 from tilewatch.model.files import canonical_json, digest
-from tilewatch.programs.base import Ask, Program
+from tilewatch.model.hardware import DeviceInfo, Limits
+from tilewatch.programs.program import Outline, Program, Values, Words
+from tilewatch.programs.tree import TreeFiles
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.plan import Plan
+
+if TYPE_CHECKING:
+    from tilewatch.programs.choices import Choice, Chooser
 
 # The fields that stand for what no param explains.
 SOURCE, LAUNCH = "source", "launch"
 _MAX_PARAMS = 64
 _MAX_PARAM_CHARACTERS = 500
+_MAX_FILES = 256
+_MAX_SPEC_BYTES = 1 << 20
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -60,7 +69,12 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TeamProgram:
-    """Whole in itself, so that it can be shown without the repository."""
+    """Whole in itself, so that it can be shown without the repository.
+
+    Only the team's own command knows what its params mean, so it is asked for every variation.
+    """
+
+    KIND: ClassVar[str]
 
     kind: str
     definition: dict[str, Any]  # the reply's JSON, in one spelling
@@ -69,6 +83,15 @@ class TeamProgram:
     source_digest: str
     launch_digest: str
     origin: Origin | None = None
+
+    half_sums = True
+    words = Words(
+        noun="a program", fields="Param", spelling="Program:", source="The source, as the heuristics gave it."
+    )
+
+    def __new__(cls, kind: str = "", *_: object) -> "TeamProgram":
+        """Of the subclass that `kind` names, which is how a stored program gets its methods back."""
+        return object.__new__({each.KIND: each for each in cls.__subclasses__()}.get(kind, cls))
 
     @cached_property
     def key(self) -> str:
@@ -88,10 +111,19 @@ class TeamProgram:
     def flat(self) -> dict[str, Any]:
         return dict(self.definition.get("params", {}))
 
-    def to_json(self) -> dict[str, Any]:
-        return {"params": {}, **self.definition, "key": self.key}
+    def check(self, layer: Layer, limits: Limits) -> None:
+        raise NotImplementedError
 
-    def changes_from(self, before: "TeamProgram") -> list[str]:
+    def check_device(self, layer: Layer, device: DeviceInfo) -> None:
+        raise NotImplementedError
+
+    def plan(self, layer: Layer, device: DeviceInfo) -> Plan | None:
+        raise NotImplementedError
+
+    def outline(self) -> Outline:
+        raise NotImplementedError
+
+    def changes_from(self, before: Self) -> list[str]:
         """A launch that changed along with a param is taken to follow from it."""
         if before == self:
             return []
@@ -105,8 +137,9 @@ class TeamProgram:
         launch = [LAUNCH] if before.launch_digest != self.launch_digest and not params else []
         return [*params, *source, *launch]
 
-    def diff_from(self, before: "TeamProgram") -> str:
-        """Of the sources, in unified form."""
+    def diff_from(self, before: Program) -> str:
+        if not isinstance(before, TeamProgram) or before.source_digest == self.source_digest:
+            return ""
         lines = (
             line
             for name in dict.fromkeys([*self.sources, *before.sources])
@@ -120,21 +153,86 @@ class TeamProgram:
         )
         return "\n".join(lines)
 
+    def values_in(self, before: Program, fields: Sequence[str]) -> dict[str, Any]:
+        old = before.flat()
+        return {name: old[name] for name in fields if name in old}
 
-class TeamKind:
-    """Only the team's own command knows what its params mean, so it is asked for every variation."""
+    def varied(self, changes: Sequence[Values], chooser: "Chooser") -> Sequence["Choice"]:
+        return chooser.ask([{**self.flat(), **values} for values in changes])
 
-    def vary(self, layer: Layer, program: TeamProgram, values: Mapping[str, Any], ask: Ask) -> Program:
-        params = program.flat()
-        if not values.keys() <= params.keys() or None in values.values():
-            raise IllegalProgram("only params that the program has can be set")
-        return ask(params | dict(values))
+    def edited(self, written: Values, chooser: "Chooser") -> "Choice":
+        params = self.flat()
+        if params and (unknown := min(written.keys() - params.keys(), default=None)) is not None:
+            raise IllegalProgram(f"the program has no param {unknown!r}; {suggestion(unknown, params)}")
+        return self.varied([written], chooser)[0]
 
-    def stated_fields(self, program: TeamProgram) -> dict[str, Any]:
-        return program.flat()
+    def carried_over(self, chooser: "Chooser") -> "Choice":
+        return chooser.ask([self.flat()])[0]
+
+    @property
+    def spelling(self) -> str:
+        return "\n".join(f'"{key}": {json.dumps(value)}' for key, value in self.definition.items() if value)
+
+    def stated_fields(self) -> dict[str, Any]:
+        return self.flat()
+
+    def to_json(self) -> dict[str, Any]:
+        return {"params": {}, **self.definition, "key": self.key}
 
 
-def has_params(program: Program, params: Mapping[str, Any]) -> bool:
+def has_params(program: Program, params: Values) -> bool:
     """False if the command ignored a request's params."""
     given = program.flat()
     return all(canonical_json(given.get(name)) == canonical_json(value) for name, value in params.items())
+
+
+class _RunnerReply(BaseModel):
+    model_config = STRICT
+
+    params: Params = {}
+    files: Annotated[list[StrictStr], Field(max_length=_MAX_FILES)] = []
+    spec: dict[str, Any] = {}
+
+
+class RunnerProgram(TeamProgram):
+    """The team's runner alone knows what its `spec` and `files` mean."""
+
+    KIND = "runner"
+
+    @classmethod
+    def parse(cls, value: object, files: TreeFiles, runtime: str, origin: Origin) -> Self:
+        """`runtime` is a digest of the runner and all that it is shown. The whole reply counts too."""
+        if isinstance(value, dict) and "launches" in value:
+            raise IllegalProgram("program: `launches` are for OpenCL; remove [runner], or give a `spec`")
+        reply = validated(_RunnerReply, value, [*_RunnerReply.model_fields])
+        try:
+            size = len(json.dumps(reply.spec, allow_nan=False, ensure_ascii=False).encode())
+        except ValueError:
+            raise IllegalProgram("program: spec must have finite numbers and valid text") from None
+        if size > _MAX_SPEC_BYTES:
+            raise IllegalProgram(f"program: spec passes {_MAX_SPEC_BYTES >> 20} MiB; put its bulk in `files`")
+        contents, sources = [], {}
+        for path in reply.files:
+            contents.append(files.fingerprint(path))
+            if not contents[-1]:
+                raise IllegalProgram(
+                    f"program: files: {path[:200]!r} is not in the exported tree; list it in `paths`, or "
+                    "have `build` write it"
+                )
+            with suppress(IllegalProgram):  # too large to keep; it is only for showing
+                if (text := files.text(path)) and "\0" not in text:
+                    sources[path] = text
+        code = digest(contents, runtime)
+        return cls(cls.KIND, reply.model_dump(), sources, code, digest(reply.spec, reply.params), origin)
+
+    def check(self, layer: Layer, limits: Limits) -> None:
+        """Only the runner can tell."""
+
+    def check_device(self, layer: Layer, device: DeviceInfo) -> None:
+        """The runner replies `beyond`."""
+
+    def plan(self, layer: Layer, device: DeviceInfo) -> None:
+        return None
+
+    def outline(self) -> Outline:
+        return Outline({name: self.definition.get(name) for name in ("spec", "files")})

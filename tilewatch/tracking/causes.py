@@ -4,20 +4,20 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 from math import log
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.statistics import COMMIT_ALPHA, Estimate, Judgement, estimate
 from tilewatch.analysis.verdicts import Question
-from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import Limits
 from tilewatch.model.measurements import Blame, Cause, PairedRun
-from tilewatch.programs import Program, TeamProgram, changed_fields, kind_of
-from tilewatch.programs.base import Ask
+from tilewatch.programs import ConfigProgram, Program, changed_fields
+from tilewatch.programs.choices import Choice, Chooser
+from tilewatch.programs.program import Values
 from tilewatch.tracking.pairing import Sampling
 from tilewatch.tracking.session import Session
-from tilewatch.tracking.variations import Params, Variations
+from tilewatch.tracking.variations import Variations, legal_programs
 from tilewatch.workloads.layer import Layer
 
 _MOST_PROCESSES = 4
@@ -32,35 +32,25 @@ Pairs = dict[tuple[str, ...], tuple[Program, Program]]
 _Loss = tuple[str, str, str]  # the keys of a layer and of two programs
 
 
-def _cannot_ask(params: object) -> Program:
-    raise IllegalProgram("the heuristics are not at hand")
+def variants_of(layer: Layer, before: Any, after: Any, limits: Limits) -> Variants:
+    before, after = (ConfigProgram.from_key(config.key) for config in (before, after))
+    put_back = after.values_in(before, changed_fields(before, after))
+    return variants(after, put_back, Chooser(layer, limits, lambda _: []))
 
 
-def variants_of(
-    layer: Layer,
-    before: Program,
-    after: Program,
-    limits: Limits,
-    ask: Ask = _cannot_ask,
-    only: Sequence[str] = (),
-) -> Variants:
-    """`after` with each changed field put back; with the fewest others, where one alone is illegal."""
-    fields, old = only or changed_fields(before, after), before.flat()
-    variants: Variants = {}
-    for field in fields:
-        others = [other for other in fields if other != field]
+def variants(after: Program, put_back: Values, chooser: Chooser) -> Variants:
+    """`after` with each field put back; with the fewest others, where one alone is illegal."""
+    found: Variants = {}
+    for field in put_back:
+        others = [other for other in put_back if other != field]
         for extra in (extra for size in range(_LARGEST_GROUP) for extra in combinations(others, size)):
-            group = tuple(name for name in fields if name == field or name in extra)
-            try:
-                variant = kind_of(after).vary(layer, after, {name: old.get(name) for name in group}, ask)
-                kind_of(variant).check(layer, variant, limits)
-            except IllegalProgram:
-                continue
-            # Some fields mean nothing alone, such as `thread_tile.oh` where `pixels` took its place.
-            if variant.key != after.key:
-                variants[group] = variant
-            break
-    return variants
+            group = {name: value for name, value in put_back.items() if name == field or name in extra}
+            if legal := legal_programs(after.varied([group], chooser)):
+                # Some fields mean nothing alone, such as `thread_tile.oh` where `pixels` took its place.
+                if legal[0].key != after.key:
+                    found[tuple(group)] = legal[0]
+                break
+    return found
 
 
 class _Suspects(NamedTuple):
@@ -74,32 +64,28 @@ class _Suspects(NamedTuple):
 def _suspects(session: Session, finding: Finding, layer: Layer, ratio: float) -> _Suspects:
     before, after = (session.program(key) for key in finding.program_keys or ())
     device, target = session.testbed.device, finding.scope.target
-    limits, fields = target.limits(device), changed_fields(before, after)
-    if kind_of(before) is not kind_of(after) or len(fields) == 1:
-        return _Suspects(layer, ratio, {tuple(fields): (before, after)})
-    if not isinstance(after, TeamProgram):
-        variants = variants_of(layer, before, after, limits) or {tuple(fields): before}
-        return _Suspects(layer, ratio, {group: (variant, after) for group, variant in variants.items()})
-
-    old, new = before.flat(), after.flat()
-    put_back = {name: old[name] for name in fields if name in old}
+    fields = changed_fields(before, after)
+    undivided = _Suspects(layer, ratio, {tuple(fields): (before, after)})
+    if len(fields) == 1 or not (put_back := after.values_in(before, fields)):
+        return undivided
     variations = Variations(session.project, finding.commit, target, device, layer)
-    variations.of(new | values for values in [put_back, *({name: old[name]} for name in put_back)] if values)
-    if not variations.programs:
-        return _Suspects(layer, ratio, {tuple(fields): (before, after)})
 
-    def ask(params: Params) -> Program:
+    def ask(wanted: Sequence[Values]) -> list[Choice]:
         if len(variations) > _MOST_ASKS + len(put_back):
-            raise IllegalProgram("the command has been asked enough")
-        return variations.one(params)
+            return [Choice(unsupported="the command has been asked enough")] * len(wanted)
+        return variations.ask(wanted)
 
-    variants = variants_of(layer, before, after, limits, ask, [*put_back])
-    pairs: Pairs = {group: (variant, after) for group, variant in variants.items()}
-    # What is still lost with every param put back is the doing of the code, or of the launch.
-    for remainder in variations.of([new | put_back]):
+    chooser = Chooser(layer, target.limits(device), ask)
+    # In one batch, since the command may be costly.
+    first = after.varied([put_back, *({name: value} for name, value in put_back.items())], chooser)
+    if not legal_programs(first):
+        return undivided
+    pairs: Pairs = {group: (variant, after) for group, variant in variants(after, put_back, chooser).items()}
+    # What is still lost with every field put back is the doing of the code, or of the launch.
+    for remainder in legal_programs(first[:1]):
         if remainder.key != before.key:
             pairs[tuple(changed_fields(before, remainder))] = before, remainder
-    return _Suspects(layer, ratio, pairs or {tuple(fields): (before, after)})
+    return _Suspects(layer, ratio, pairs) if pairs else undivided
 
 
 def measure_causes(session: Session, evidence: Evidence, findings: Iterable[Finding]) -> None:

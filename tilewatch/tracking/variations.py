@@ -1,17 +1,14 @@
 """A team's programs for params that its heuristics did not choose."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.files import canonical_json
 from tilewatch.model.hardware import DeviceInfo, Target
 from tilewatch.programs import Program
 from tilewatch.programs.choices import Choice
+from tilewatch.programs.program import Values
 from tilewatch.tracking.project import Project
 from tilewatch.workloads.layer import Layer
-
-Params = Mapping[str, Any]
 
 
 class Variations:
@@ -28,21 +25,19 @@ class Variations:
     def __len__(self) -> int:
         return len(self._choices)
 
-    def of(self, wanted: Iterable[Params]) -> list[Program]:
-        """The distinct legal programs that these params give."""
-        spelt = {canonical_json(params): params for params in wanted}
-        if new := {text: params for text, params in spelt.items() if text not in self._choices}:
-            choices = self._project.ask_with_params(*self._request, [*new.values()])
-            self._choices.update(zip(new, choices, strict=True))
-        found = {}
-        for choice in (self._choices[text] for text in spelt):
-            if choice.runnable and choice.program:
-                found[choice.runnable] = choice.program
+    def ask(self, wanted: Iterable[Values]) -> list[Choice]:
+        """The command's choice for each set of params."""
+        spelt = [(canonical_json(params), params) for params in wanted]
+        if new := {text: params for text, params in spelt if text not in self._choices}:
+            answers = self._project.ask_with_params(*self._request, [*new.values()])
+            self._choices.update(zip(new, answers, strict=True))
+        choices = [self._choices[text] for text, _ in spelt]
+        for choice in choices:
             self.refusal = self.refusal or choice.problem or choice.unsupported or ""
-        self.programs |= found
-        return [*found.values()]
+        self.programs |= {program.key: program for program in legal_programs(choices)}
+        return choices
 
-    def one(self, params: Params) -> Program:
-        if not (found := self.of([params])):
-            raise IllegalProgram(self.refusal)
-        return found[0]
+
+def legal_programs(choices: Sequence[Choice]) -> list[Program]:
+    """Once each."""
+    return [*{each.runnable: each.program for each in choices if each.runnable and each.program}.values()]

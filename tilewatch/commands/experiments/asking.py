@@ -3,14 +3,15 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, Self
 
 from tilewatch.analysis.wording import target_label
 from tilewatch.model.commit import WORKING_TREE, short
-from tilewatch.model.errors import IllegalProgram, TilewatchError, suggestion
+from tilewatch.model.errors import IllegalProgram, TilewatchError
 from tilewatch.model.hardware import DeviceInfo
-from tilewatch.programs import CONFIG, Program, problem_with
-from tilewatch.programs.choices import Choice, Scope
+from tilewatch.programs import ConfigProgram, Program
+from tilewatch.programs.choices import Choice, Chooser, Scope
 from tilewatch.tracking.project import Project, scope_of
 from tilewatch.workloads.layer import Layer
 
@@ -94,25 +95,25 @@ class Experiment:
 
     def written(self, layer: Layer, chosen: Choice, written: Written) -> Choice:
         """Malformed JSON is an error. What the target or the heuristics refuse is a choice with a reason."""
+        chooser = self._chooser(layer)
         try:
             if written.option == "config":
-                return self._legal(layer, self._config(layer, written.fields))
-            if chosen.program and not chosen.team_program:
-                values = _config_fields(chosen.program, written.fields)
-                return self._legal(layer, CONFIG.vary(layer, chosen.program, values))  # type: ignore[arg-type]
-            return self._with_params(layer, _all_params(chosen.program, written.fields))
+                return chooser.take(self._config(layer, written.fields))
+            if chosen.program:
+                return chosen.program.edited(written.fields, chooser)
+            return chooser.ask([written.fields])[0]
         except IllegalProgram as error:
             raise TilewatchError(f"{written}: {error}") from None
 
     def borrowed(self, layer: Layer, neighbour: Choice) -> Choice:
-        """What was chosen for another layer, for this one. A team's program is made anew from its params."""
-        if neighbour.team_program:
-            params = neighbour.team_program.flat()
-            return self._with_params(layer, params) if params else Choice(unsupported="it has no params")
-        try:
-            return self._legal(layer, CONFIG.parse(neighbour.to_json(), layer))
-        except IllegalProgram as error:
-            return Choice(problem=str(error))
+        """What was chosen for another layer, for this one."""
+        if not neighbour.program or not neighbour.program.flat():
+            return Choice(unsupported="it has no params")
+        return neighbour.program.carried_over(self._chooser(layer))
+
+    def _chooser(self, layer: Layer) -> Chooser:
+        ask = partial(self._project.ask_with_params, self.commit, self.target, self.device, layer)
+        return Chooser(layer, self.target.limits(self.device), ask)
 
     def _config(self, layer: Layer, fields: Mapping[str, Any]) -> Program:
         if self._project.settings.runner:
@@ -122,13 +123,7 @@ class Experiment:
                 "a whole config has workgroup and thread_tile; to change a few fields of the rule's choice, "
                 "use --params"
             )
-        return CONFIG.parse(dict(fields), layer)
-
-    def _legal(self, layer: Layer, program: Program) -> Choice:
-        return Choice(program.key, problem=problem_with(program, layer, self.target.limits(self.device)))
-
-    def _with_params(self, layer: Layer, params: Mapping[str, Any]) -> Choice:
-        return self._project.ask_with_params(self.commit, self.target, self.device, layer, [params])[0]
+        return ConfigProgram.parse(dict(fields), layer)
 
 
 def refusal(choice: Choice) -> str | None:
@@ -136,24 +131,3 @@ def refusal(choice: Choice) -> str | None:
     if choice.runnable:
         return None
     return f"illegal: {choice.problem}" if choice.problem else f"unsupported: {choice.unsupported}"
-
-
-def _all_params(chosen: Program | None, given: Mapping[str, Any]) -> dict[str, Any]:
-    params = chosen.flat() if chosen else {}
-    if params and (unknown := given.keys() - params.keys()):
-        raise IllegalProgram(f"the program has no param {min(unknown)!r}; {suggestion(min(unknown), params)}")
-    return params | dict(given)
-
-
-def _config_fields(chosen: Program, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Under dotted names, so that `{"thread_tile": {"m": 4}}` leaves the other loops as they were."""
-    whole = chosen.to_json()
-    values: dict[str, Any] = {}
-    for name, value in given.items():
-        parts = {f"{name}.{key}": each for key, each in value.items()} if isinstance(value, dict) else {}
-        values |= parts or {name: value}
-    for name in values:
-        field, _, loop = name.partition(".")
-        if field not in whole or bool(loop) != isinstance(whole[field], dict):
-            raise IllegalProgram(f"a config has no field {name!r}; {suggestion(name, chosen.flat())}")
-    return values

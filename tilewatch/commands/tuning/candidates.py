@@ -15,10 +15,11 @@ from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.files import bundled
 from tilewatch.model.hardware import STOCK_TARGETS, DeviceInfo, Target
 from tilewatch.model.settings import SETTINGS_FILE, HeuristicsSettings
-from tilewatch.programs import CONFIG, Program, kind_of
-from tilewatch.programs.base import Space
+from tilewatch.programs import Program
 from tilewatch.programs.choices import Scope
-from tilewatch.tracking.variations import Params, Variations
+from tilewatch.programs.config import ConfigSpace
+from tilewatch.programs.program import Space, Values
+from tilewatch.tracking.variations import Variations, legal_programs
 from tilewatch.workloads.layer import Layer
 
 # A grid of up to this many points is tried whole. A larger one starts from a sample.
@@ -38,13 +39,14 @@ class Candidates(Protocol):
 
 
 class Configs:
-    space = CONFIG
+    space = ConfigSpace()
 
     def __init__(self, layer: Layer, device: DeviceInfo, rule_keys: Sequence[str]) -> None:
         self._layer, self._device, self.seeds = layer, device, rule_keys
 
     def legal(self, key: str) -> Program | None:
-        return _if_it_fits(self._layer, CONFIG.from_key(key), self._device) if CONFIG.owns(key) else None
+        program = self.space.program_of(key)
+        return program and _if_it_fits(self._layer, program, self._device)
 
 
 class TeamPrograms:
@@ -89,24 +91,24 @@ class TeamPrograms:
         here = self._declared_part(program)
         return self._programs({**here, name: v} for name, values in self._values.items() for v in values)
 
-    def _declared_part(self, program: Program) -> Params:
+    def _declared_part(self, program: Program) -> Values:
         return {name: value for name, value in program.flat().items() if value in self._values.get(name, ())}
 
-    def _grid(self) -> list[Params]:
+    def _grid(self) -> list[Values]:
         if prod(map(len, self._values.values())) <= _WHOLE_GRID:
             return [dict(zip(self._values, point, strict=True)) for point in product(*self._values.values())]
         draw = random.Random(self._layer.key)
         return [{name: draw.choice(values) for name, values in self._values.items()} for _ in range(_SAMPLE)]
 
-    def _programs(self, changes: Iterable[Params]) -> list[Program]:
-        programs = self._variations.of({**self._chosen.flat(), **change} for change in changes)
-        return [program for program in programs if self.legal(program.key)]
+    def _programs(self, changes: Iterable[Values]) -> list[Program]:
+        choices = self._variations.ask({**self._chosen.flat(), **change} for change in changes)
+        return [program for program in legal_programs(choices) if self.legal(program.key)]
 
 
 def _if_it_fits(layer: Layer, program: Program, device: DeviceInfo) -> Program | None:
     try:
-        kind_of(program).check(layer, program, device.limits)
-        kind_of(program).check_device(layer, program, device)
+        program.check(layer, device.limits)
+        program.check_device(layer, device)
     except IllegalProgram:
         return None
     return program
@@ -126,6 +128,6 @@ def built_in_choices(layers: Sequence[Layer], device: DeviceInfo) -> dict[str, l
     parser = ReplyParser()
     choices: dict[str, list[str]] = {layer.key: [] for layer in layers}
     for layer, reply in zip((layer for scope in scopes for layer in scope.asked), replies, strict=True):
-        if config := parser.parse(reply, layer, device.limits).runnable:
-            choices[layer.key].append(config)
+        if key := parser.parse(reply, layer, device.limits).runnable:
+            choices[layer.key].append(key)
     return choices

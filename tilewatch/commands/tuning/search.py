@@ -8,7 +8,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from statistics import median
 from typing import Any
@@ -16,11 +16,12 @@ from typing import Any
 from tilewatch.device.faults import KernelFault
 from tilewatch.device.precompile import CompilePool
 from tilewatch.device.worker import Worker
-from tilewatch.programs import CONFIG, Program
-from tilewatch.programs.base import Space
+from tilewatch.programs import Program
+from tilewatch.programs.config import ConfigSpace
+from tilewatch.programs.program import Space
 from tilewatch.workloads.layer import Layer
 
-# Trials without a real gain after which a layer is done, once its leader has no untried neighbour.
+# Attempts without a real gain after which a layer is done, once its leader has no untried neighbour.
 PATIENCE = 40
 _REAL_GAIN = 1.02
 # (further samples, the ratio to the leader above which a candidate gets no more)
@@ -47,29 +48,29 @@ class Task:
     seeds: Sequence[Program] = ()
     # From an earlier search with this device, driver and kernels, oldest first.
     known: Sequence[Attempt] = ()
-    space: Space = CONFIG
+    space: Space = field(default_factory=ConfigSpace)
 
 
 def search(
     worker: Worker,
     pool: CompilePool,
     tasks: Sequence[Task],
-    on_trial: Callable[[Layer, Attempt], None],
+    on_attempt: Callable[[Layer, Attempt], None],
     deadline: float | None = None,
     patience: int = PATIENCE,
     clock: Callable[[], float] = time.monotonic,
 ) -> list[Attempt | None]:
-    """The best trial of each task; None if no program of it ran before the deadline.
+    """The best attempt of each task; None if no program of it ran before the deadline.
 
-    `on_trial` hears of each trial as it ends. It hears of finalists again, and the later trial counts.
+    `on_attempt` hears of each attempt as it ends. It hears of finalists again, and the later attempt counts.
     """
 
     def overdue() -> bool:
         return deadline is not None and clock() >= deadline
 
-    searches = [_LayerSearch(worker, task, on_trial, patience, overdue) for task in tasks]
+    searches = [_LayerSearch(worker, task, on_attempt, patience, overdue) for task in tasks]
     # Those that an earlier search did not reach come first.
-    waiting = deque(sorted(searches, key=lambda each: len(each.trials)))
+    waiting = deque(sorted(searches, key=lambda each: len(each.attempts)))
     while waiting and not overdue():
         batch = _next_batch(waiting, pool.size * _KERNELS_PER_COMPILER)
         pool.compile([(each.layer, program) for each, programs in batch for program in programs], deadline)
@@ -96,23 +97,23 @@ class _LayerSearch:
         self,
         worker: Worker,
         task: Task,
-        on_trial: Callable[[Layer, Attempt], None],
+        on_attempt: Callable[[Layer, Attempt], None],
         patience: int,
         overdue: Callable[[], bool],
     ) -> None:
         self.layer = task.layer
-        self.trials = {trial.program: trial for trial in task.known}
-        self._worker, self._seeds, self._on_trial = worker, task.seeds, on_trial
+        self.attempts = {attempt.program: attempt for attempt in task.known}
+        self._worker, self._seeds, self._on_attempt = worker, task.seeds, on_attempt
         self._space = task.space
         self._patience, self._overdue = patience, overdue
         self._surrounded: set[Program] = set()  # all their neighbours were tried
         self._needs_final = False
 
     def ranking(self) -> list[Attempt]:
-        return sorted((trial for trial in self.trials.values() if trial.seconds), key=_seconds)
+        return sorted((attempt for attempt in self.attempts.values() if attempt.seconds), key=_seconds)
 
     def propose(self, count: int) -> list[Program]:
-        taken = set(self.trials)
+        taken = set(self.attempts)
 
         def untried() -> Iterator[Program]:
             for program in self._candidates():
@@ -127,17 +128,19 @@ class _LayerSearch:
         yield from (*self._seeds[:1], *self._space.starting_points(self.layer, device), *self._seeds[1:])
         ranking = self.ranking()
         # The neighbours of runners-up lead out of a local optimum.
-        for trial in ranking[:1] if self._is_stalled(ranking) else ranking:
-            if trial.program not in self._surrounded:
-                around = self._space.neighbours(self.layer, trial.program, device)
-                if all(program in self.trials for program in around):
-                    self._surrounded.add(trial.program)
+        for attempt in ranking[:1] if self._is_stalled(ranking) else ranking:
+            if attempt.program not in self._surrounded:
+                around = self._space.neighbours(self.layer, attempt.program, device)
+                if all(program in self.attempts for program in around):
+                    self._surrounded.add(attempt.program)
                 yield from around
 
     def _is_stalled(self, ranking: list[Attempt]) -> bool:
         good_enough = _seconds(ranking[0]) * _REAL_GAIN if ranking else math.inf
-        since = (index for index, trial in enumerate(self.trials.values()) if _seconds(trial) <= good_enough)
-        return len(self.trials) - next(since, 0) > self._patience
+        since = (
+            index for index, attempt in enumerate(self.attempts.values()) if _seconds(attempt) <= good_enough
+        )
+        return len(self.attempts) - next(since, 0) > self._patience
 
     def take_turn(self, programs: list[Program]) -> bool:
         """Times these, or with none the finalists. Returns whether there may be more to do."""
@@ -174,21 +177,23 @@ class _LayerSearch:
 
     def _hold_final(self) -> None:
         ranking = self.ranking()[:_FINALISTS]
-        finalists = [trial for trial in ranking if _seconds(trial) <= _seconds(ranking[0]) * _FINALIST_WITHIN]
+        finalists = [
+            attempt for attempt in ranking if _seconds(attempt) <= _seconds(ranking[0]) * _FINALIST_WITHIN
+        ]
         if len(finalists) > 1:
-            ratios = self._ratios([trial.program for trial in finalists], _FINAL_SAMPLES)
-            for trial, own in zip(finalists[1:], ratios[1:], strict=True):
-                self._record(Attempt(trial.program, _seconds(finalists[0]) * median(own)))
+            ratios = self._ratios([attempt.program for attempt in finalists], _FINAL_SAMPLES)
+            for attempt, own in zip(finalists[1:], ratios[1:], strict=True):
+                self._record(Attempt(attempt.program, _seconds(finalists[0]) * median(own)))
 
     def _ratios(self, programs: list[Program], count: int) -> list[list[float]]:
         """For each program, its samples over those of the first."""
         samples = self._worker.together(self.layer, programs, count)
         return [[sample[side] / sample[0] for sample in samples] for side in range(len(programs))]
 
-    def _record(self, trial: Attempt) -> None:
-        self.trials[trial.program] = trial
-        self._on_trial(self.layer, trial)
+    def _record(self, attempt: Attempt) -> None:
+        self.attempts[attempt.program] = attempt
+        self._on_attempt(self.layer, attempt)
 
 
-def _seconds(trial: Attempt) -> float:
-    return trial.seconds or math.inf
+def _seconds(attempt: Attempt) -> float:
+    return attempt.seconds or math.inf

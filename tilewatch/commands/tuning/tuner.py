@@ -16,7 +16,7 @@ from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.measurements import Best, Trial
-from tilewatch.programs import CONFIG
+from tilewatch.programs import ConfigProgram
 from tilewatch.programs.choices import Scope
 from tilewatch.tracking.pairing import answer
 from tilewatch.tracking.session import Session, rounded
@@ -51,21 +51,29 @@ class Tuner:
         self._testbed = session.testbed.id
         self._candidates: dict[Subject, Candidates] = {}
         self.refused: dict[Subject, str] = {}  # why there is nothing to search
-        with_configs = [subject.layer for subject in subjects if CONFIG.owns(subject.chosen)]
-        rule_keys = built_in_choices(with_configs, session.testbed.device) if with_configs else {}
+        configs = self._configs([s for s in subjects if isinstance(session.program(s.chosen), ConfigProgram)])
         for subject in subjects:
             try:
-                self._candidates[subject] = self._candidates_for(
-                    subject, rule_keys.get(subject.layer.key, ())
-                )
+                self._candidates[subject] = configs.get(subject) or self._team_programs(subject)
             except IllegalProgram as refusal:
                 self.refused[subject] = str(refusal)
         self._subjects = [*self._candidates]
 
-    def _candidates_for(self, subject: Subject, rule_keys: Sequence[str]) -> Candidates:
+    def _configs(self, subjects: Sequence[Subject]) -> dict[Subject, Configs]:
+        """They are the same for every target with the same limits, unlike a team's programs."""
+        layers = [subject.layer for subject in subjects]
+        rule_keys = built_in_choices(layers, self._session.testbed.device) if layers else {}
+        shared: dict[tuple[str, DeviceInfo], Configs] = {}
+        configs = {}
+        for subject in subjects:
+            layer, device = subject.layer, self._device_for(subject)
+            configs[subject] = shared.setdefault(
+                (layer.key, device), Configs(layer, device, rule_keys[layer.key])
+            )
+        return configs
+
+    def _team_programs(self, subject: Subject) -> TeamPrograms:
         session, layer, device = self._session, subject.layer, self._device_for(subject)
-        if CONFIG.owns(subject.chosen):
-            return Configs(layer, device, rule_keys)
         if session.budget.spent:
             raise IllegalProgram("the budget ended before its search")
         project, trials = session.project, self._evidence.trials[self._testbed, layer.key]
@@ -105,13 +113,13 @@ class Tuner:
         return end and earliest and max(earliest, end - pairing)
 
     def _tasks(self, subjects: Sequence[Subject]) -> list[search.Task]:
-        """Configs are the same for every target, but a team's programs need not be."""
-        groups: dict[object, list[Subject]] = defaultdict(list)
+        """One for the subjects that share their candidates."""
+        groups: dict[Candidates, list[Subject]] = defaultdict(list)
         for subject in subjects:
-            groups[subject.layer.key if CONFIG.owns(subject.chosen) else subject].append(subject)
+            groups[self._candidates[subject]].append(subject)
         tasks = []
-        for sharing in groups.values():
-            layer, candidates = sharing[0].layer, self._candidates[sharing[0]]
+        for candidates, sharing in groups.items():
+            layer = sharing[0].layer
             rule_keys, chosen = candidates.seeds, [subject.chosen for subject in sharing]
             # The device's own rule leads, so that even a short search is measured against it.
             seeds = dict.fromkeys([*rule_keys[:1], *chosen, *self._earlier_bests(layer), *rule_keys])
@@ -126,10 +134,10 @@ class Tuner:
     def _search_on(self, device: DeviceInfo, tasks: Sequence[search.Task], deadline: float | None) -> None:
         progress, started, shown = self._session.progress, time.monotonic(), 0
 
-        def keep(layer: Layer, trial: search.Attempt) -> None:
+        def keep(layer: Layer, attempt: search.Attempt) -> None:
             nonlocal shown
-            seconds = trial.seconds and rounded(trial.seconds)
-            stored = Trial(self._testbed, time.time(), layer.key, trial.program.key, seconds, trial.fault)
+            seconds = attempt.seconds and rounded(attempt.seconds)
+            stored = Trial(self._testbed, time.time(), layer.key, attempt.program.key, seconds, attempt.fault)
             self._session.record(self._evidence, stored)
             elapsed = int(time.monotonic() - started)
             progress.advance(elapsed - shown)
@@ -137,7 +145,7 @@ class Tuner:
 
         progress.stage("Searching, in seconds at most", max(0, round((deadline or started) - started)))
         runner = self._session.project.runner
-        with Worker(device, runner=runner) as worker, CompilePool(device, runner=runner) as pool:
+        with Worker(device, runner) as worker, CompilePool(device, runner) as pool:
             search.search(worker, pool, tasks, keep, deadline)
 
     def confirm(self) -> None:

@@ -13,9 +13,9 @@ import numpy as np
 from tilewatch.device.child import Refused
 from tilewatch.device.command.connection import Connection, Launcher
 from tilewatch.device.jobs import Job
-from tilewatch.kernels.operands import Array, Operands, poisoned_output
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import Array, Operands, poisoned_output
 
 _KEPT_PROCESSES = 6
 _MOST_SECONDS = 86400

@@ -21,8 +21,7 @@ from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.hardware import RUNNER_PLATFORM, DeviceInfo
 from tilewatch.model.settings import SETTINGS_FILE, RunnerSettings
-from tilewatch.programs import Program, TeamProgram, tree_of
-from tilewatch.programs.team import Origin
+from tilewatch.programs import Program, tree_of
 from tilewatch.workloads.layer import Layer
 
 _MOST_CONTROLS = 4
@@ -134,7 +133,7 @@ class CommandRunner:
         return islice(jobs(), _MOST_CONTROLS)
 
     def job(self, layer: Layer, program: Program, device: DeviceInfo) -> Job:
-        if not (origin := _origin(program)):
+        if not (origin := program.origin):
             raise BeyondDevice(program, "it is for OpenCL, and the settings name a runner")
         files = program.to_json()["files"]
         try:
@@ -158,7 +157,3 @@ class CommandRunner:
         environment = tree.imports.environment(folder)
         launcher = Launcher(command, folder, environment, settings.remote, settings.remote_folder)
         return RunnerPlan(launcher, settings.timeout or usual_limit)
-
-
-def _origin(program: Program) -> Origin | None:
-    return program.origin if isinstance(program, TeamProgram) else None

@@ -1,8 +1,10 @@
-"""Lists the OpenCL devices and picks one, without loading a driver into this process."""
+"""Lists the OpenCL devices, picks one and tries it, without loading a driver into this process."""
 
 import json
 import os
 import platform
+import re
+import shutil
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -12,10 +14,14 @@ from pathlib import Path
 
 from tilewatch.device.child import Failure
 from tilewatch.device.faults import DeviceError, Disconnected, reconnecting
-from tilewatch.device.opencl import remote
-from tilewatch.device.opencl.diagnosis import run_test_kernel
-from tilewatch.device.opencl.pocl_install import INSTALL_COMMAND, installed_pocl
-from tilewatch.device.process import STARTUP_SECONDS, DriverProcess
+from tilewatch.device.opencl.pocl_install import INSTALL_COMMAND, installed_pocl, linker_folder
+from tilewatch.device.process import (
+    STARTUP_SECONDS,
+    DriverProcess,
+    empty_kernel_cache,
+    kernel_cache,
+    unusable_cache,
+)
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.files import cache_folder, digest, write_atomically
 from tilewatch.model.hardware import DeviceInfo
@@ -24,6 +30,11 @@ _INSTALL_A_DRIVER = f"Install your GPU's OpenCL driver, or run {INSTALL_COMMAND}
 _DRIVER_VARIABLES = ("OCL_", "OPENCL_", "POCL_", "CUDA_", "PYOPENCL_", "PYTHONPATH", "LD_")
 _REMEMBERED_SECONDS = 24 * 3600
 _KINDS = ("gpu", "cpu", "accelerator")  # the most preferred first
+_REMOTE_SERVER = re.compile(r"POCL_REMOTE\d+_PARAMETERS")
+# With less, a test kernel may build where a real one does not.
+_MIN_FREE_BYTES = 16 << 20
+_FULL_DISK_SIGNS = ("no space left", "quota exceeded", "io failure on output", "disk i/o error")
+_UNKNOWN_CPU_SIGNS = ("unknown target cpu", "not a recognized processor", "illegal instruction")
 
 
 def list_devices() -> list[DeviceInfo]:
@@ -40,12 +51,12 @@ def _ask_drivers() -> list[DeviceInfo]:
             process.call("tilewatch.device.opencl.platforms:Platforms", limit=STARTUP_SECONDS)
             devices: list[DeviceInfo] = process.call("devices", limit=STARTUP_SECONDS)
     except Failure as failure:
-        if remote.is_asked_for():
-            raise Disconnected(f"OpenCL failed to start: {failure}. {remote.how_to_reach()}") from None
+        if _asks_for_remote():
+            raise Disconnected(f"OpenCL failed to start: {failure}. {_how_to_reach_remote()}") from None
         raise DeviceError(f"OpenCL failed to start: {failure}. {_INSTALL_A_DRIVER}") from None
-    if remote.is_asked_for() and not any(device.is_remote for device in devices):  # no other may stand in
+    if _asks_for_remote() and not any(device.is_remote for device in devices):  # no other may stand in
         driver = "" if installed_pocl() else f" The remote driver comes with {INSTALL_COMMAND}."
-        raise DeviceError(f"no remote device answers. {remote.how_to_reach()}{driver}")
+        raise DeviceError(f"no remote device answers. {_how_to_reach_remote()}{driver}")
     return devices
 
 
@@ -54,7 +65,7 @@ def check_device_works(device: DeviceInfo) -> None:
     memo = _memo(asdict(device))
     with suppress(OSError):
         memo.unlink()
-    reconnecting(lambda: run_test_kernel(device))
+    reconnecting(lambda: _run_test_kernel(device))
     with suppress(OSError):
         write_atomically(memo, b"")
 
@@ -144,3 +155,53 @@ def _searchable(device: DeviceInfo) -> str:
     # PoCL's version goes on to list what it was built with, such as CUDA, which says nothing of the device.
     driver = device.driver.partition(",")[0] if "PoCL" in device.driver else device.driver
     return f"{device.label}\n{device.platform}\n{driver}".casefold()
+
+
+def _run_test_kernel(device: DeviceInfo) -> None:
+    """Builds, runs and checks a test kernel, and then the timer. Raises `DeviceError` naming the fix."""
+    with empty_kernel_cache() as cache, DriverProcess(cache) as process:
+        if shutil.disk_usage(cache).free < _MIN_FREE_BYTES:
+            raise unusable_cache(f"the disk that holds {kernel_cache()} is full")
+        try:
+            process.call("tilewatch.device.opencl.driver:Driver", device, limit=STARTUP_SECONDS)
+            process.call("run_test_kernel", limit=STARTUP_SECONDS)
+            fault = process.call("timer_fault", limit=STARTUP_SECONDS)
+        except Failure as failure:
+            raise unusable_device(device, failure) from None
+    if fault:
+        raise DeviceError(
+            f"the timer of {device.name} cannot be trusted: {fault}. "
+            "Update its OpenCL driver, or choose another device with --device."
+        )
+
+
+def unusable_device(device: DeviceInfo, failure: Failure) -> DeviceError:
+    if device.is_remote:
+        return Disconnected(
+            f"{device.name} does not answer or cannot run kernels, so no commit is blamed. "
+            f"{_how_to_reach_remote()} The next run goes on from here. The failure: {failure}"
+        )
+    said = str(failure).lower()
+    if any(sign in said for sign in _FULL_DISK_SIGNS):
+        return unusable_cache(failure)
+    if any(sign in said for sign in _UNKNOWN_CPU_SIGNS):
+        fix = f"This driver cannot compile for this CPU. Use the newer PoCL that {INSTALL_COMMAND} installs."
+    elif device.is_pocl and not shutil.which("ld") and not linker_folder().exists():
+        fix = "PoCL needs the linker `ld`, which is not on PATH. Install binutils (`apt install binutils`)."
+    else:
+        fix = "Check or reinstall its OpenCL driver, or choose another device with --device."
+    return DeviceError(f"{device.name} cannot run a test kernel. {fix} The failure: {failure}")
+
+
+def _asks_for_remote() -> bool:
+    """PoCL's `remote` driver reaches a device through the server `pocld`."""
+    return "remote" in os.environ.get("POCL_DEVICES", "").split()
+
+
+def _how_to_reach_remote() -> str:
+    servers = [
+        f"{name}={value}" for name, value in sorted(os.environ.items()) if _REMOTE_SERVER.fullmatch(name)
+    ]
+    if not servers:
+        return "Set POCL_REMOTE0_PARAMETERS=HOST:PORT/DEVICE to name the server, as in 127.0.0.1:10998/0."
+    return f"Check that pocld runs, and that its port and the next one can be reached: {', '.join(servers)}."

@@ -4,22 +4,22 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from numpy.typing import NDArray
+from pyopencl.characterize import has_src_build_cache
 
 from tilewatch.device.child import Exhausted, Failure
 from tilewatch.device.opencl.platforms import Platforms
-from tilewatch.device.opencl.program_cache import build_program
 from tilewatch.device.opencl.ptx import reassembled
-from tilewatch.device.opencl.timer import timer_fault
+from tilewatch.device.process import kernel_cache
+from tilewatch.model.files import digest, write_atomically
 from tilewatch.model.hardware import DeviceInfo
+from tilewatch.workloads.operands import Array
 
 Memory = cl.Buffer | cl.Image
 
@@ -74,9 +74,9 @@ class Driver:
         if device.is_remote:
             threading.Thread(target=_end_with_connection, args=(self.queue.device,), daemon=True).start()
 
-    def build(self, source: str, options: tuple[str, ...] = (), *, bundled: bool = True) -> cl.Program:
-        """Only a `bundled` kernel is known to call nothing but the built-ins in pocl_3_0.cl."""
-        if bundled and self.device.is_pocl and self.device.driver.startswith("3.0"):
+    def build(self, source: str, options: tuple[str, ...] = (), *, few_built_ins: bool = True) -> cl.Program:
+        """With `few_built_ins`, the source is known to call only those in pocl_3_0.cl."""
+        if few_built_ins and self.device.is_pocl and self.device.driver.startswith("3.0"):
             # A kernel that needs more, or has a fault, is built again in the usual way.
             with suppress(cl.Error):
                 return self._build(_POCL_3_0_BUILT_INS + source, (*options, _SKIP_CLANG_HEADER))
@@ -93,17 +93,19 @@ class Driver:
         with claiming_resources():
             return reassembled(build_program(self.context, source, options), options)
 
-    def allocate(self, size: int) -> cl.Buffer:
+    def upload(self, array: Array) -> cl.Buffer:
         with claiming_resources():
-            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
-
-    def upload(self, array: NDArray[Any], buffer: cl.Buffer | None = None) -> cl.Buffer:
-        buffer = buffer or self.allocate(array.nbytes)
-        with claiming_resources():
+            buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, array.nbytes)
             cl.enqueue_copy(self.queue, buffer, np.ascontiguousarray(array))
         return buffer
 
-    def upload_image(self, texels: NDArray[Any]) -> cl.Image:
+    def download(self, buffer: cl.Buffer) -> Array:
+        """As bytes."""
+        contents = np.empty(buffer.size, np.uint8)
+        cl.enqueue_copy(self.queue, contents, buffer)
+        return contents
+
+    def upload_image(self, texels: Array) -> cl.Image:
         """From height x width x 4 values, f32 or f16."""
         channel = cl.channel_type.HALF_FLOAT if texels.dtype == np.float16 else cl.channel_type.FLOAT
         with claiming_resources():
@@ -130,10 +132,9 @@ class Driver:
 
     def run_test_kernel(self) -> None:
         numbers = np.arange(64, dtype=np.int32)
-        buffer, squares = self.upload(numbers), np.empty_like(numbers)
+        buffer = self.upload(numbers)
         cl.Kernel(self.build(_TEST_KERNEL), "square")(self.queue, numbers.shape, None, buffer)
-        cl.enqueue_copy(self.queue, squares, buffer)
-        if not np.array_equal(squares, numbers**2):
+        if not np.array_equal(self.download(buffer).view(np.int32), numbers**2):
             raise Failure("its output is wrong")
 
     def timer_fault(self) -> str | None:
@@ -145,3 +146,52 @@ class Driver:
         event = kernel(self.queue, (1,), (1,), value, np.int32(steps))
         event.wait()
         return time.perf_counter() - started, (event.profile.end - event.profile.start) / 1e9
+
+
+def build_program(context: cl.Context, source: str, options: tuple[str, ...]) -> cl.Program:
+    """Keeps compiled programs for drivers that do not.
+
+    PyOpenCL's own cache is switched off: it takes a lock file, which a killed process would leave behind.
+    """
+    (device,) = context.devices
+    if has_src_build_cache(device):
+        return _built(cl.Program(context, source), options)
+    compiler = (device.name, device.driver_version, device.platform.version)
+    kept = kernel_cache() / "binaries" / digest(compiler, source, options)
+    with suppress(OSError, cl.Error):
+        return _built(cl.Program(context, [device], [kept.read_bytes()]), options)
+    program = _built(cl.Program(context, source), options)
+    with suppress(OSError, cl.Error):
+        write_atomically(kept, program.binaries[0])
+    return program
+
+
+def _built(program: cl.Program, options: tuple[str, ...]) -> cl.Program:
+    program.build(options)
+    return program
+
+
+_TIMER_STEPS = [1 << power for power in range(10, 31)]
+_LONG_ENOUGH_SECONDS = 0.02
+# A busy machine or a slow network only adds to the wall clock. Neither adds this much twice.
+_CONCLUSIVE_SECONDS = 0.4
+_TOLERATED_FACTOR = 2
+
+
+def timer_fault(launch: Callable[[int], tuple[float, float]]) -> str | None:
+    """Checks event times against the wall clock. Apple's drivers have given 1/42 of them, and zero.
+
+    `launch` runs a kernel of so many steps, and gives its seconds by the wall clock and by its event.
+    """
+    overhead = min(launch(1)[0] for _ in range(2))  # the first launch may compile
+    conclusive = 0
+    for steps in _TIMER_STEPS:
+        wall, reported = launch(steps)
+        waited = wall - overhead
+        agrees = waited / _TOLERATED_FACTOR <= reported <= wall * _TOLERATED_FACTOR
+        if agrees and waited >= _LONG_ENOUGH_SECONDS:
+            return None
+        conclusive += waited >= _CONCLUSIVE_SECONDS
+        if conclusive == 2:
+            break
+    return f"a kernel took {waited * 1e3:.4g} ms by the wall clock, but {reported * 1e3:.4g} ms by its event"

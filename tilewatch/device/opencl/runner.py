@@ -1,17 +1,16 @@
 """The OpenCL runner, as tilewatch's own process sees it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple
 from functools import lru_cache
 
 from tilewatch.device.faults import BeyondDevice
 from tilewatch.device.jobs import Job, Planner
-from tilewatch.device.opencl import diagnosis, discovery
+from tilewatch.device.opencl import discovery
 from tilewatch.device.process import DriverProcess
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.files import digest
 from tilewatch.model.hardware import DeviceInfo
-from tilewatch.programs import Program, kind_of
+from tilewatch.programs import Program
 from tilewatch.workloads.layer import Layer
 
 
@@ -23,7 +22,7 @@ class OpenCLRunner:
     devices = staticmethod(discovery.list_devices)
     check_device_works = staticmethod(discovery.check_device_works)
     admit = staticmethod(discovery.admit)
-    unusable_device = staticmethod(diagnosis.unusable_device)
+    unusable_device = staticmethod(discovery.unusable_device)
 
     def __init__(
         self, planner: Planner | None = None, on_record: Callable[[], Sequence[DeviceInfo]] = tuple
@@ -49,12 +48,12 @@ class OpenCLRunner:
 @lru_cache(maxsize=256)
 def plan_job(layer: Layer, program: Program, device: DeviceInfo, planner: Planner | None = None) -> Job:
     """Raises `BeyondDevice` before anything is allocated."""
-    kind = kind_of(program)
     try:
-        kind.check_device(layer, program, device)
-        plan = (planner or kind.plan)(layer, program, device)
+        program.check_device(layer, device)
+        plan = planner(layer, program, device) if planner else program.plan(layer, device)
     except IllegalProgram as error:
         raise BeyondDevice(program, str(error)) from None
     if not plan:
         raise BeyondDevice(program, "it is for a runner, and the settings name none")
-    return Job(layer, program, plan, digest(astuple(plan), device.name, device.driver))
+    compiled = [(plan.build_of(launch), launch.to_json()) for launch in (*plan.prepare, *plan.launches)]
+    return Job(layer, program, plan, digest(compiled, device.name, device.driver))

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tilewatch.kernels.config import Config
-from tilewatch.kernels.operands import Array, Operands, as_numbers, has_unit_operands, transposed_if
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import Array, Operands, as_numbers, has_unit_operands, transposed_if
 
 # Work goes in blocks of about this many elements, which bounds the memory of temporaries.
 _BLOCK = 1 << 22
@@ -21,12 +20,9 @@ class Reference:
         self._layer = layer
         self.expected = _compute(layer, operands).reshape(tuple(layer.output_loops.values()))
 
-    def mismatch(self, output: Array, config: Config | None = None) -> str | None:
-        """What is wrong with `output`, or None if it is right.
-
-        Without a config the kernel is a team's own, which may accumulate f16 in f16.
-        """
-        absolute, relative = _tolerance(self._layer, half_sums=config is None or config.native_half)
+    def mismatch(self, output: Array, *, half_sums: bool) -> str | None:
+        """What is wrong with `output`, or None if it is right. `half_sums` allows adding up f16 in f16."""
+        absolute, relative = _tolerance(self._layer, half_sums=half_sums)
         actual, expected = as_numbers(output.ravel()), self.expected.ravel()
         wrong = np.empty(expected.size, bool)
         for block in _blocks(expected.size, 1):

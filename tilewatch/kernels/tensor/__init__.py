@@ -1,1 +1,0 @@
-"""Matmul and convolution for configs with an `intrinsic`: a pipeline that feeds NVIDIA's tensor cores."""
