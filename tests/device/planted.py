@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import InLayout
+from tilewatch.workloads.layouts import InLayout
 from tilewatch.workloads.plan import Launch, Plan
 
 LAYER = Layer(name="sum", op="add", dtype="f32", height=8, width=8, channels=4)

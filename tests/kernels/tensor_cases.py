@@ -14,7 +14,8 @@ from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import Limits
 from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import ELEMENT_BYTES, random_operands
+from tilewatch.workloads.layouts import ELEMENT_BYTES
+from tilewatch.workloads.operands import random_operands
 from tilewatch.workloads.reference import Reference
 
 STAND_IN = Path(__file__).with_name("tensor_stand_in.cl").read_text()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tilewatch.device.child import Failure
 from tilewatch.device.faults import DeviceError
@@ -10,7 +10,9 @@ from tilewatch.device.jobs import Job
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.programs import Program
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import Array, Operands
+
+if TYPE_CHECKING:
+    from tilewatch.workloads.operands import Array, Operands
 
 
 class Process(Protocol):
@@ -67,7 +69,7 @@ class Runner(Protocol):
 class Backend(Protocol):
     """The part in a worker process, which may crash. Methods raise `Failure`."""
 
-    def open(self, layer: Layer, operands: Operands) -> "OpenLayer": ...
+    def open(self, layer: Layer, operands: "Operands") -> "OpenLayer": ...
 
     def check_connection(self) -> None:
         """After a failure on a remote device: raises unless the device still answers in the same session."""
@@ -90,7 +92,7 @@ class OpenLayer(Protocol):
     def holds(self, program: str) -> bool:
         """False if it was never loaded, or has been let go."""
 
-    def load(self, job: Job) -> tuple[Array, float]:
+    def load(self, job: Job) -> tuple["Array", float]:
         """Runs the program once. Returns its output, in the layer's own layout, and roughly its seconds."""
 
     def time(self, uses: Sequence[str]) -> list[float]:

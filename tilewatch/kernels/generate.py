@@ -20,7 +20,7 @@ from tilewatch.kernels.tiling import (
 from tilewatch.kernels.weights import Texels, tensor_arrangement, thread_arrangement
 from tilewatch.model.hardware import DeviceInfo, Int8Dot
 from tilewatch.workloads.layer import Dtype, Layer
-from tilewatch.workloads.operands import ELEMENT_BYTES, InLayout, input_channels
+from tilewatch.workloads.layouts import ELEMENT_BYTES, InLayout, input_channels
 from tilewatch.workloads.plan import Launch, Plan
 
 # Past these sizes loops stay rolled, which bounds the compile time of any config.

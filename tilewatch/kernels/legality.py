@@ -8,7 +8,7 @@ from tilewatch.kernels.tiling import Tiling
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import DeviceInfo, Limits
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import ELEMENT_BYTES, OUTPUT_BYTES, input_channels, input_shape
+from tilewatch.workloads.layouts import ELEMENT_BYTES, OUTPUT_BYTES, input_channels, input_shape
 
 # Accumulators are private memory, which a CPU driver keeps on one stack for the whole workgroup.
 _MAX_THREAD_OUTPUTS = 2**14

@@ -14,7 +14,7 @@ from tilewatch.kernels.tiling import LOAD_BYTES, Tiling, ceil_div
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import ELEMENT_BYTES, input_channels
+from tilewatch.workloads.layouts import ELEMENT_BYTES, input_channels
 
 Point = dict[str, int]
 Ladders = dict[str, tuple[int, ...]]

@@ -8,7 +8,7 @@ from tilewatch.kernels.tiling import Defines, ceil_div, is_pointwise, round_up, 
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.workloads.layer import Dtype, Layer
-from tilewatch.workloads.operands import ELEMENT_BYTES, OUTPUT_BYTES, input_channels
+from tilewatch.workloads.layouts import ELEMENT_BYTES, OUTPUT_BYTES, input_channels
 
 CHUNK_BYTES = 16
 _WIDEST_PANEL_BYTES = 128

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tilewatch.kernels.config import Config, WeightLayout
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import ELEMENT_BYTES, input_channels, weights_shape
+from tilewatch.workloads.layouts import ELEMENT_BYTES, input_channels, weights_shape
 
 Defines = dict[str, int | str]
 

@@ -1,14 +1,18 @@
 """The arrangements in which the bundled kernels read their weights."""
 
-from dataclasses import dataclass
+from __future__ import annotations
 
-import numpy as np
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tilewatch.kernels.tensor import CHUNK_BYTES, TensorTiling
 from tilewatch.kernels.tiling import Tiling, round_up
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import Array, Operands, input_channels, transposed_if
+from tilewatch.workloads.layouts import input_channels, transposed_if
 from tilewatch.workloads.plan import Arrangement
+
+if TYPE_CHECKING:
+    from tilewatch.workloads.operands import Array, Operands
 
 
 def thread_arrangement(tiling: Tiling) -> Arrangement:
@@ -34,7 +38,7 @@ class Matrices:
 
     def contents(self, layer: Layer, operands: Operands) -> Array:
         matrices = transposed_if(self.by_filter, _piece_weights(layer, operands.weights))
-        buffer = np.zeros(self.count, matrices.dtype)
+        buffer = _zeros(matrices, self.count)
         buffer[: matrices.size].reshape(matrices.shape)[...] = matrices
         return buffer
 
@@ -51,19 +55,21 @@ class Panels:
     def contents(self, layer: Layer, operands: Operands) -> Array:
         filters, width, word = _filters(layer, operands.weights), self.width, self.word
         batch, columns, _ = filters.shape
-        taps = filters.reshape(batch, columns, -1, input_channels(layer))
-        if missing := -taps.shape[-1] % word:
-            taps = np.pad(taps, [(0, 0)] * 3 + [(0, missing)])
+        channels = input_channels(layer)
+        taps = filters.reshape(batch, columns, -1, channels)
+        if channels % word:
+            short, taps = taps, _zeros(taps, *taps.shape[:-1], round_up(channels, word))
+            taps[..., :channels] = short
         words = taps.reshape(batch, columns, -1, word)
 
-        buffer = np.zeros(self.count, filters.dtype)
+        buffer = _zeros(filters, self.count)
         packed = buffer[: words.size // columns * round_up(columns, width)]
         panels = packed.reshape(batch, -1, words.shape[2], width, word)
         for panel, first in enumerate(range(0, columns, width)):
             panels[:, panel, :, : columns - first] = words[:, first : first + width].swapaxes(1, 2)
         if self.excess_at:
-            excess = buffer[self.excess_at :].view(np.int32).reshape(batch, -1)
-            excess[:, :columns] = 128 * filters.sum(axis=2, dtype=np.int32)
+            excess = buffer[self.excess_at :].view("int32").reshape(batch, -1)
+            excess[:, :columns] = 128 * filters.sum(axis=2, dtype="int32")
         return buffer
 
 
@@ -79,7 +85,7 @@ class StagedTiles:
     def contents(self, layer: Layer, operands: Operands) -> Array:
         weights = _piece_weights(layer, operands.weights)
         matrices, length, columns = weights.shape
-        padded = np.zeros(self.count, weights.dtype).reshape(matrices, -1, round_up(columns, self.width))
+        padded = _zeros(weights, self.count).reshape(matrices, -1, round_up(columns, self.width))
         padded[:, :length, :columns] = weights
         depth = self.panel_bytes // weights.itemsize if self.panel_bytes else self.depth
         tiles = padded.reshape(matrices, -1, depth, padded.shape[-1] // self.width, self.width)
@@ -87,8 +93,8 @@ class StagedTiles:
             return tiles.transpose(0, 3, 1, 2, 4).ravel()
         row_chunks = self.panel_bytes // CHUNK_BYTES
         chunks = tiles.transpose(0, 3, 1, 4, 2).reshape(-1, 8 * row_chunks, CHUNK_BYTES // weights.itemsize)
-        order = np.arange(chunks.shape[1])
-        return chunks.take(order ^ order // 8 % row_chunks, axis=1).ravel()
+        swizzled = [chunk ^ chunk // 8 % row_chunks for chunk in range(chunks.shape[1])]
+        return chunks.take(swizzled, axis=1).ravel()
 
 
 @dataclass(frozen=True)
@@ -99,6 +105,12 @@ class Texels:
         return _filters(layer, operands.weights).reshape(-1, input_channels(layer) // 4, 4)
 
 
+def _zeros(like: Array, *shape: int) -> Array:
+    import numpy as np  # slow to import, and commands that only check and plan do without it
+
+    return np.zeros(shape, like.dtype)
+
+
 def _piece_weights(layer: Layer, weights: Array) -> Array:
     """The weights of `layer.piece`, as (batch or piece, reduction, output channel)."""
     piece = layer.piece
@@ -106,7 +118,7 @@ def _piece_weights(layer: Layer, weights: Array) -> Array:
         # As (y, x, channel, group, filter), in which a depthwise filter has one channel.
         weights = weights.reshape(*weights.shape[:2], -1, layer.groups, piece.output_loops["oc"])
         weights = _phases(layer, weights) if layer.transposed else weights
-        weights = np.moveaxis(weights, -2, 0)
+        weights = weights.transpose(-2, *range(weights.ndim - 2), -1)
     weights = transposed_if(layer.transpose_b, weights)
     return weights.reshape(-1, piece.reduction_length, weights.shape[-1])
 
@@ -114,12 +126,10 @@ def _piece_weights(layer: Layer, weights: Array) -> Array:
 def _phases(layer: Layer, weights: Array) -> Array:
     """The taps that each phase meets, mirrored and filled up with zeros, behind two axes for the phase."""
     piece, (down, across), (gap_y, gap_x) = layer.piece, layer.strides, layer.dilations
-    spread = np.zeros(
-        (piece.filter_height * down, piece.filter_width * across, *weights.shape[2:]), weights.dtype
-    )
+    spread = _zeros(weights, piece.filter_height * down, piece.filter_width * across, *weights.shape[2:])
     spread[::gap_y, ::gap_x][: layer.filter_height, : layer.filter_width] = weights
     taps = spread.reshape(piece.filter_height, down, piece.filter_width, across, *weights.shape[2:])
-    return np.moveaxis(taps[::-1, :, ::-1], (1, 3), (0, 1))
+    return taps[::-1, :, ::-1].transpose(1, 3, 0, 2, *range(4, taps.ndim))
 
 
 def _filters(layer: Layer, weights: Array) -> Array:

@@ -15,7 +15,7 @@ from tilewatch.programs.sources import Reader, code_digest, with_includes
 from tilewatch.programs.team import STRICT, Params, TeamProgram, validated
 from tilewatch.programs.tree import TreeFiles
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import ELEMENT_BYTES, InLayout, input_shape, layouts_of, weights_shape
+from tilewatch.workloads.layouts import ELEMENT_BYTES, InLayout, input_shape, layouts_of, weights_shape
 from tilewatch.workloads.plan import Build, Launch, Plan, Scalar
 
 _MAX_LAUNCHES = 64

@@ -2,16 +2,18 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import Array, Operands
+
+if TYPE_CHECKING:
+    from tilewatch.workloads.operands import Array, Operands
 
 
 class Arrangement(Hashable, Protocol):
     """How an operand lies in device memory. Programs of one layer with equal ones share that memory."""
 
-    def contents(self, layer: Layer, operands: Operands) -> Array: ...
+    def contents(self, layer: Layer, operands: "Operands") -> "Array": ...
 
 
 class Build(NamedTuple):

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import Array, Operands, as_numbers, has_unit_operands, transposed_if
+from tilewatch.workloads.layouts import transposed_if
+from tilewatch.workloads.operands import Array, Operands, as_numbers, has_unit_operands
 
 # Work goes in blocks of about this many elements, which bounds the memory of temporaries.
 _BLOCK = 1 << 22

@@ -17,14 +17,8 @@ from tilewatch.device.opencl.driver import Driver, Memory, claiming_resources
 from tilewatch.model.errors import suggestion
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import (
-    Array,
-    InLayout,
-    Operands,
-    in_layout,
-    poisoned_output,
-    random_operands,
-)
+from tilewatch.workloads.layouts import InLayout, in_layout
+from tilewatch.workloads.operands import Array, Operands, poisoned_output, random_operands
 from tilewatch.workloads.plan import Arrangement, Build, Launch, Plan, Scalar
 
 # PoCL compiles a kernel anew for a grid that is this wide along some axis.
