@@ -181,8 +181,7 @@ def test_the_first_values_hold_the_ends_the_changes_and_powers_of_two():
     assert worth_timing([3, 5, 9], [5], 16) == [3, 5, 9]
 
 
-def test_a_teams_runner_is_timed_and_swept_by_its_params(lab, monkeypatch, tmp_path):
-    monkeypatch.setenv("TILEWATCH_CACHE", str(tmp_path / "cache"))
+def test_a_teams_runner_is_timed_and_swept_by_its_params(lab, worker_here):
     lab.write(
         "tilewatch.toml", 'suite = "layers.csv"\n[runner]\ncommand = ["{python}", "heuristics/run.py"]\n'
     )

@@ -70,7 +70,7 @@ def test_two_real_runs_of_a_teams_own_kernel_while_a_page_is_open(lab, monkeypat
     assert "// C = A x B" in Page("layer", whole="1").said("code")
 
 
-def test_a_runners_device_is_labelled_and_the_guilty_param_marked(lab, monkeypatch):
+def test_a_runners_device_is_labelled_and_the_guilty_param_marked(lab, monkeypatch, worker_here):
     command = json.dumps(["{python}", "-c", RUNNER])
     lab.write("tilewatch.toml", f'suite = "layers.csv"\n[runner]\ncommand = {command}')
     lab.layers({"a": 64})

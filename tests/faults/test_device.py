@@ -10,16 +10,19 @@ from tests.device.planted import wait_until
 from tests.faults.processes import PLANTED, completed, finished, started, wait_for_no_survivors
 from tests.lab import HEURISTICS, SLOW, tile
 from tests.tools import need
+from tilewatch.model.files import cache_folder
 from tilewatch.store.evidence_files import read_store
 
 ROW = ("commit", "layer", "verdict", "status")
 
 
-@pytest.fixture(autouse=True)
-def own_lock(tmp_path, tmp_path_factory, monkeypatch):
-    """No other run on this host refuses these. They share their compiled kernels."""
-    monkeypatch.setenv("TILEWATCH_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "kernels"))
+def use_cache(monkeypatch, folder):
+    """It has no compiled kernels at first, but knows what was found out about the devices."""
+    if not folder.exists():
+        folder.mkdir()
+        (cache_folder() / "devices").mkdir(exist_ok=True)
+        (folder / "devices").symlink_to(cache_folder() / "devices")
+    monkeypatch.setenv("TILEWATCH_CACHE", str(folder))
 
 
 def measurements(lab):
@@ -29,7 +32,8 @@ def measurements(lab):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=lambda stop: stop.name)
-def test_a_run_that_is_stopped_again_and_again_ends_with_the_same_findings(lab, stop):
+def test_a_run_that_is_stopped_again_and_again_ends_with_the_same_findings(lab, stop, monkeypatch, tmp_path):
+    use_cache(monkeypatch, tmp_path.with_name("cache of stopped runs"))
     lab.layers({"b": 96, "c": 128})
     bad = lab.choose(c=SLOW)
     kept, endings = set(), set()
@@ -101,8 +105,9 @@ def test_a_kernel_that_hangs_is_broken_and_its_worker_is_ended(lab):
 
 
 @pytest.mark.parametrize("limit", [0, 40_000])
-def test_a_file_size_limit_blames_no_commit(lab, limit):
+def test_a_file_size_limit_blames_no_commit(lab, limit, monkeypatch, tmp_path):
     """As on a full disk, git, the heuristics, the compiler and the records all fail to write."""
+    monkeypatch.setenv("TILEWATCH_CACHE", str(tmp_path / "cache"))
     result = completed(
         lab,
         "run",

@@ -12,8 +12,6 @@ from tests.device.planted import threads_asleep, wait_until
 from tests.faults.processes import finished, started, wait_for_no_survivors
 from tests.lab import FAST, HEURISTICS, SLOW, Lab, tile
 
-pytestmark = pytest.mark.usefixtures("fake")
-
 REPLY = json.dumps({"config": FAST})
 EACH = "import os, sys\nfor index, line in enumerate(sys.stdin): "
 MISBEHAVIOURS = {
@@ -50,6 +48,7 @@ def break_and_mend(lab, source):
 
 
 @pytest.mark.parametrize(("source", "message"), MISBEHAVIOURS.values(), ids=MISBEHAVIOURS)
+@pytest.mark.usefixtures("fake")
 def test_a_misbehaving_command_breaks_its_own_commit_only(lab, monkeypatch, source, message):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     bad, slow = break_and_mend(lab, source)
@@ -63,6 +62,7 @@ def test_a_misbehaving_command_breaks_its_own_commit_only(lab, monkeypatch, sour
     assert len(result.findings[1]["reason"]) < 700
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_hanging_command_ends_at_its_limit_with_its_children(tmp_path, monkeypatch):
     lab = Lab(tmp_path / "repo")
     lab("run")
@@ -131,6 +131,7 @@ def test_a_bad_config_breaks_its_layer_and_never_reaches_the_device(lab, fake, c
     ],
     ids=["script", "option", "shell"],
 )
+@pytest.mark.usefixtures("fake")
 def test_a_command_of_the_user_s_own_never_imports_the_installed_heuristics(tmp_path, command):
     lab = Lab(
         tmp_path / "repo",
@@ -149,6 +150,7 @@ def test_a_command_of_the_user_s_own_never_imports_the_installed_heuristics(tmp_
     assert "no module 'heuristics'" in result.findings[0]["reason"]
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_command_that_cannot_start_is_named_and_tried_again(tmp_path):
     program = tmp_path / "python"
     lab = Lab(tmp_path / "repo", f'[heuristics]\ncommand = ["{program}", "heuristics/__main__.py"]')
@@ -160,6 +162,7 @@ def test_a_command_that_cannot_start_is_named_and_tried_again(tmp_path):
     assert (result.status, result.findings) == (0, [])
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_gate_does_not_blame_its_range_for_a_command_that_failed_before_it(lab):
     lab.write("heuristics/__main__.py", "1 / 0")
     base = lab.commit("Break")
@@ -170,6 +173,7 @@ def test_a_gate_does_not_blame_its_range_for_a_command_that_failed_before_it(lab
         assert "ZeroDivisionError" in result.json["doubt"]
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_commit_s_process_inherits_nothing_from_an_earlier_one(lab, monkeypatch):
     monkeypatch.setenv("TILEWATCH_WEBHOOK", "http://127.0.0.1:9/secret")
     meddling = (
@@ -185,6 +189,7 @@ def test_a_commit_s_process_inherits_nothing_from_an_earlier_one(lab, monkeypatc
     assert (result.status, result.findings) == (0, [])
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_coin_toss_is_noticed_with_a_single_layer(lab):
     lab.layers({"a": 64})
     lab.write("heuristics/__main__.py", EACH + f"print({REPLY!r}.replace('4', '42'[os.urandom(1)[0] % 2]))")
@@ -192,6 +197,7 @@ def test_a_coin_toss_is_noticed_with_a_single_layer(lab):
     assert "different answers" in lab("run", "HEAD^!").out
 
 
+@pytest.mark.usefixtures("fake")
 def test_a_package_of_another_name_may_build_on_the_installed_heuristics(tmp_path):
     lab = Lab(tmp_path / "repo", '[heuristics]\npaths = ["ours.py"]\ncommand = ["{python}", "ours.py"]')
     shutil.rmtree(lab.root / "heuristics")

@@ -88,7 +88,7 @@ def test_stock_asv(history, tmp_path):
     assert milliseconds == [[2, 1], [3, 1.5]]
 
 
-def test_a_generated_file_is_made_again_for_a_remembered_reply(tmp_path):
+def test_a_generated_file_is_made_again_for_a_remembered_reply(tmp_path, worker_here):
     lab = RunnerLab(tmp_path / "repo")
     choose = (lab.root / "heuristics/__main__.py").read_text().replace("heuristics/module.txt", "made.txt")
     lab.write("heuristics/__main__.py", f"open('made.txt', 'w').write('made')\n{choose}")
@@ -96,7 +96,7 @@ def test_a_generated_file_is_made_again_for_a_remembered_reply(tmp_path):
     lab.choose(a={"cost": 1, **reading})
     lab.choose(a={"cost": 2, **reading})
     for _ in range(2):
-        assert completed(lab, "compare", "HEAD^!", "--json").rows("verdict") == [("regressed",)]
+        assert lab("compare", "HEAD^!", "--json").rows("verdict") == [("regressed",)]
 
 
 def test_each_commits_runner_starts_once_for_all_of_its_layers(tmp_path):

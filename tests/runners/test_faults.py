@@ -60,18 +60,20 @@ def lab(tmp_path):
     return lab
 
 
-def test_a_runner_that_fails_for_every_program_blames_no_commit(lab):
-    failed = completed(lab, "run", env={"FAULT_load": "sys.exit('the device is unplugged')"})
+def test_a_runner_that_fails_for_every_program_blames_no_commit(lab, worker_here, monkeypatch):
+    monkeypatch.setenv("FAULT_load", "sys.exit('the device is unplugged')")
+    failed = lab("run")
     assert failed.status == 2
     assert "fails for every program" in failed.err and "the device is unplugged" in failed.err
-    assert completed(lab, "run", "--json").rows("verdict") == [("regressed",)]
+    monkeypatch.delenv("FAULT_load")
+    assert lab("run", "--json").rows("verdict") == [("regressed",)]
 
 
-def test_a_commit_that_breaks_the_runner_is_blamed(lab):
+def test_a_commit_that_breaks_the_runner_is_blamed(lab, worker_here):
     serve = (lab.root / "runtime/serve.py").read_text()
     lab.write("runtime/serve.py", serve.replace("np.load(", "np.lode("))
     culprit = lab.commit()
-    result = completed(lab, "compare", "HEAD^!", "--json")
+    result = lab("compare", "HEAD^!", "--json")
     assert set(result.rows("commit", "verdict")) == {(culprit, "broken")}
 
 
