@@ -1,8 +1,1 @@
-import pytest
-
-from tilewatch.device.opencl.discovery import select_device
-
-
-@pytest.fixture(scope="session")
-def device():
-    return select_device("pocl")
+from tests.device.fixtures import device, driver, known_to_work  # noqa: F401

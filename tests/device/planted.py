@@ -27,6 +27,9 @@ _BODIES = {
     # The first use, which is checked, finds NaN in the output.
     "late_vandal": "float old = out[i]; " + _SUM + " if (old == old) a[i] = 0;",
 }
+# The others share a source, which is then compiled only once.
+_BUILT_APART = ("twin", "unbuildable")
+_BUILT_TOGETHER = [name for name in _BODIES if name not in _BUILT_APART]
 CONFIGS = {
     name: ConfigProgram.parse({"workgroup": [index + 1, 1, 1], "thread_tile": {}}, LAYER)
     for index, name in enumerate(_BODIES)
@@ -35,12 +38,13 @@ CONFIGS = {
 
 def planner(layer, config, device):
     name = list(_BODIES)[config.workgroup[0] - 1]
-    launch = Launch("sum", (256,), (4,), ("input", "weights", "output"))
+    launch = Launch(name, (256,), (4,), ("input", "weights", "output"))
     if name == "too_wide":
         launch = replace(launch, global_size=(1 << 20,), local_size=(1 << 20,))
-    source = (
-        "kernel void sum(global float *a, global float *b, volatile global float *out) "
-        f"{{ int i = get_global_id(0); {_BODIES[name]} }}"
+    source = "".join(
+        f"kernel void {each}(global float *a, global float *b, volatile global float *out) "
+        f"{{ int i = get_global_id(0); {_BODIES[each]} }}\n"
+        for each in ([name] if name in _BUILT_APART else _BUILT_TOGETHER)
     )
     buffers = {name: InLayout(name) for name in ("input", "weights")}
     return Plan(source, (launch,) * (2 if name == "two_launches" else 1), buffers=buffers)

@@ -9,7 +9,9 @@ import pytest
 
 from tests.device.planted import CONFIGS, LAYER, children, is_alive, planner, wait_until
 from tests.tools import DOES_NOT_APPLY
+from tilewatch.device.child import Failure
 from tilewatch.device.faults import BeyondDevice, BrokenKernel, DeviceError
+from tilewatch.device.opencl.backend import LayerBuffers
 from tilewatch.device.opencl.pocl_install import linker_folder
 from tilewatch.device.opencl.runner import plan_job
 from tilewatch.device.selection import opencl_runner
@@ -17,6 +19,7 @@ from tilewatch.device.worker import Worker
 from tilewatch.model.errors import TilewatchError
 from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.operands import random_operands
 
 GOOD = CONFIGS["good"]
 MATMUL = Layer(name="product", op="matmul", dtype="f32", m=9, n=20, k=32)
@@ -34,14 +37,27 @@ def worker(device):
     assert children(os.getpid()) == before
 
 
+UNLIKE_CONFIGS = [
+    matmul_config(split_reduction=2),
+    matmul_config(weight_layout="packed"),
+    matmul_config(weight_layout="transposed", weights_as_image=True),
+]
+
+
+def test_configs_share_the_weights_that_they_arrange_alike(driver):
+    buffers, configs = (
+        LayerBuffers(driver, MATMUL, random_operands(MATMUL)),
+        [matmul_config(), *UNLIKE_CONFIGS],
+    )
+    for config in configs:
+        buffers.load(plan_job(MATMUL, config, driver.device))
+    weights = [buffers.kernels[config.key].memory["weights"] for config in configs]
+    assert [weights.index(each) for each in weights] == [0, 0, 2, 3]
+
+
 def test_configs_with_their_own_weights_scratch_and_images_share_a_layer(device):
-    configs = [
-        matmul_config(split_reduction=2),
-        matmul_config(weight_layout="packed"),
-        matmul_config(weight_layout="transposed", weights_as_image=True),
-    ]
     with Worker(device) as worker:
-        samples = worker.together(MATMUL, configs, 2)
+        samples = worker.together(MATMUL, UNLIKE_CONFIGS, 2)
     assert [[seconds > 0 for seconds in sample] for sample in samples] == [[True] * 3] * 2
 
 
@@ -61,12 +77,12 @@ def test_every_launch_of_a_plan_is_timed(worker):
         ("wrong", "wrong output"),
         ("lazy", "1 of 256 outputs"),
         ("unbuildable", "build failed.*no_such_function"),
-        ("overrun", "1 or more elements past the end"),
-        ("vandal", "overwrote its input"),
         ("crash", "crashed .Segmentation fault"),
     ],
 )
-def test_a_broken_kernel_is_blamed_and_the_worker_goes_on(worker, capfd, name, reason):
+def test_a_broken_kernel_is_blamed_and_the_worker_goes_on(worker, capfd, request, name, reason):
+    if name != "wrong":
+        request.getfixturevalue("known_to_work")
     with pytest.raises(BrokenKernel, match=reason) as fault:
         worker.pairs(LAYER, GOOD, CONFIGS[name], 1)
     assert fault.value.program == CONFIGS[name]
@@ -74,7 +90,16 @@ def test_a_broken_kernel_is_blamed_and_the_worker_goes_on(worker, capfd, name, r
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_hang_ends_at_the_limit(worker, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "reason"), [("overrun", "1 or more elements past the end"), ("vandal", "overwrote its input")]
+)
+def test_a_config_s_kernel_is_guarded(driver, name, reason):
+    job = plan_job(LAYER, CONFIGS[name], driver.device, planner)
+    with pytest.raises(Failure, match=reason):
+        LayerBuffers(driver, LAYER, random_operands(LAYER)).load(job)
+
+
+def test_a_hang_ends_at_the_limit(worker, known_to_work, monkeypatch):
     monkeypatch.setenv("TILEWATCH_KERNEL_TIMEOUT", "2")
     with pytest.raises(BrokenKernel, match="hung"):
         worker.time(LAYER, CONFIGS["hang"], 1)

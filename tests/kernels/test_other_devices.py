@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -34,16 +35,32 @@ MATMUL = Layer(name="matmul", op="matmul", dtype="i8", m=4, n=4, k=8)
 DOT = ConfigProgram.parse({"workgroup": [1, 1, 1], "thread_tile": {"n": 4, "k": 4}, "int8_dot": True}, MATMUL)
 
 
-def compiled(layer, config, device, prologue=""):
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
     """LLVM's assembly. As in a driver, the language is OpenCL C 1.2 unless the options say otherwise."""
-    plan = plan_kernel(layer, config, DEVICES[device][0])
-    command = [need("clang"), "-x", "cl", "-cl-std=CL1.2", *plan.build_options, *TARGETS[device], "-O0", "-S"]
-    command += ["-cl-no-stdinc", "-emit-llvm", "-o", "-", "-"]
-    # Only this header declares the built-in functions of every extension.
-    source = f"{prologue}#include <opencl-c.h>\n{plan.source}"
-    result = subprocess.run(command, input=source, capture_output=True, text=True)
-    assert result.returncode == 0, f"{layer.key} {config.key}\n{result.stderr}"
-    return result.stdout
+
+    def clang(device, options, source, *arguments):
+        command = [need("clang"), "-x", "cl", "-cl-std=CL1.2", *options, *TARGETS[device], "-O0"]
+        command += ["-cl-no-stdinc", "-S", *arguments]
+        return subprocess.run(command, input=source, capture_output=True, text=True)
+
+    @cache
+    def header(device, options, prologue):
+        """Only this one declares the built-in functions of every extension. It is slow to parse."""
+        path = tmp_path_factory.mktemp("header") / "built_ins.h"
+        path.write_text(f"{prologue}#include <opencl-c.h>\n")
+        result = clang(device, options, "", "-Xclang", "-emit-pch", "-o", f"{path}.pch", path)
+        assert result.returncode == 0, result.stderr
+        return f"{path}.pch"
+
+    def assembly(layer, config, device, prologue=""):
+        plan = plan_kernel(layer, config, DEVICES[device][0])
+        arguments = ["-include-pch", header(device, plan.build_options, prologue), "-emit-llvm", "-o-", "-"]
+        result = clang(device, plan.build_options, plan.source, *arguments)
+        assert result.returncode == 0, f"{layer.key} {config.key}\n{result.stderr}"
+        return result.stdout
+
+    return assembly
 
 
 @pytest.mark.parametrize(
@@ -54,13 +71,13 @@ def compiled(layer, config, device, prologue=""):
         ("nvidia", ["dp4a.s32.s32", "fma.rn.f16x2", "fma.rn.f16 ", "cvt.rn.f16.f32"]),
     ],
 )
-def test_every_path_of_a_device_compiles(device, expected):
+def test_every_path_of_a_device_compiles(compiled, device, expected):
     cases = [case for case in PARTICULAR if device != "arm" or case[1].int8_dot]
     code = "".join(compiled(layer, config, device) for layer, config in cases)
     assert [name for name in expected if name not in code] == []
 
 
-def test_a_driver_without_the_packed_dot_product_multiplies_by_shifts():
+def test_a_driver_without_the_packed_dot_product_multiplies_by_shifts(compiled):
     prologue = f"#include <opencl-c-base.h>\n#undef {PACKED_DOT}\n"
     assert "dot_4x8packed" not in compiled(MATMUL, DOT, "khronos", prologue)
 

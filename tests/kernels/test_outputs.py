@@ -13,7 +13,6 @@ from tests.kernels.cases import SEEDS_WITH_FEATURES, random_case
 from tests.tools import DOES_NOT_APPLY, need
 from tilewatch.device.jobs import Job
 from tilewatch.device.opencl.backend import LayerBuffers
-from tilewatch.device.precompile import precompile
 from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker
 from tilewatch.kernels.config import Config
@@ -84,7 +83,6 @@ CASES = {f"seed {seed}": random_case(seed) for seed in SEEDS} | {
 
 @pytest.fixture(scope="module")
 def worker(device):
-    precompile(device, list(CASES.values()))
     with Worker(device) as worker:
         yield worker
 

@@ -60,13 +60,13 @@ def test_a_report_needs_no_git_and_equal_sources_are_stored_once(history, tmp_pa
 
 
 def test_compare_shows_the_kernels_diff(history):
-    result = history.spawn("compare", f"{history.commits['header']}^!")
+    result = history("compare", f"{history.commits['header']}^!")
     assert result.status == 1
     assert f"+#define PRODUCT(a, b) {WASTE}" in result.out
 
 
 def test_a_comment_is_no_change(history):
-    result = history.spawn("compare", f"{history.commits['comment']}^!", "--json")
+    result = history("compare", f"{history.commits['comment']}^!", "--json")
     assert (result.status, result.findings) == (0, [])
 
 
@@ -83,7 +83,7 @@ def test_diff_and_explain_speak_in_the_teams_params(history):
 
 def test_tune_and_accept(history, tmp_path):
     lab = history.copy(tmp_path / "repo")
-    [row] = lab.spawn("tune", "--json").json["layers"]
+    [row] = lab("tune", "--json").json["layers"]
     assert row["best"]["params"] == {"width": 16, "spare": 2}
     assert lab("accept", "HEAD", "--why=Saves registers").status == 0
     assert lab("report").status == 0
@@ -98,13 +98,13 @@ def test_stock_asv(history, tmp_path):
     assert cell.result > 0
 
 
-def test_the_starter_works_as_written(tmp_path):
+def test_the_starter_works_as_written(tmp_path, known_to_work):
     lab = Lab(tmp_path / "repo")
     lab.git("rm", "-r", ".")
     assert lab("init", "--kernels").status == 0
     lab.commit()
-    assert "odd_sizes loads, gives the right output" in lab.spawn("doctor", "--device=pocl").out
+    assert "odd_sizes loads, gives the right output" in lab("doctor", "--device=pocl").out
     source = lab.root / "kernels/gemm.cl"
     source.write_text(source.read_text().replace("i < k", "i < kk"))
-    broken = lab.spawn("doctor", "--device=pocl")
+    broken = lab("doctor", "--device=pocl")
     assert broken.status != 0 and "kernels/gemm.cl:14:" in broken.out

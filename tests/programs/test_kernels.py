@@ -3,8 +3,9 @@
 import pytest
 
 from tests.programs.team import MATMUL, launch, parsed
+from tilewatch.device.bench import Bench
+from tilewatch.device.child import Failure
 from tilewatch.device.faults import BrokenKernel
-from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker, rehearse
 from tilewatch.workloads.layer import Layer
@@ -60,16 +61,19 @@ def arguments(op="matmul", layouts=("mk", "kn", "mn")):
     return [*STRIDES[op], *({"i32": stride} for each in strides for stride in each)]
 
 
-@pytest.fixture(scope="module")
-def worker():
-    with Worker(select_device("pocl")) as worker:
-        yield worker
+def timed_here(driver, layer, program):
+    """As a worker's process does it."""
+    runner = opencl_runner()
+    bench = Bench(driver.device, runner.backend)
+    bench.select(layer)
+    bench.load(runner.job(layer, program, driver.device))
+    return [seconds for (seconds,) in bench.sample([program.key], 2)]
 
 
 @pytest.mark.parametrize(
     "layouts", ["mk kn mn", "km kn nm", "mk nk nm", "nhwc hwio nchw", "nchw ohwi nhwc", "nchw oihw nchw"]
 )
-def test_every_layout(worker, tmp_path, layouts):
+def test_every_layout(driver, tmp_path, layouts):
     layer, source = (MATMUL, STRIDED) if len(layouts) == 8 else (CONV, CONVOLVE)
     program = parsed(
         tmp_path,
@@ -77,10 +81,10 @@ def test_every_layout(worker, tmp_path, layouts):
         layer=layer,
         layouts=dict(zip(STRIDES[layer.op], layouts.split(), strict=True)),
     )
-    assert min(worker.time(layer, program, 2)) > 0
+    assert min(timed_here(driver, layer, program)) > 0
 
 
-def test_prepare_scratch_local_memory_scalars_and_several_launches(worker, tmp_path):
+def test_prepare_scratch_local_memory_scalars_and_several_launches(driver, tmp_path):
     scale = """
     __kernel void run(__global float *from, __global float *to, __local float *staged, float by, long first,
                       uint count) {
@@ -100,7 +104,7 @@ def test_prepare_scratch_local_memory_scalars_and_several_launches(worker, tmp_p
         prepare=[scaling("weights", "packed", 4, 84)],
         scratch={"packed": 84 * 4, "partial": 60 * 4},
     )
-    assert min(worker.time(MATMUL, program, 2)) > 0
+    assert min(timed_here(driver, MATMUL, program)) > 0
 
 
 @pytest.mark.parametrize(
@@ -115,15 +119,15 @@ def test_prepare_scratch_local_memory_scalars_and_several_launches(worker, tmp_p
         ('\n#include "gone.h"\n', "gone.h"),
     ],
 )
-def test_a_fault_is_explained(worker, tmp_path, then, words):
+def test_a_fault_is_explained(driver, tmp_path, then, words):
     files = {
         "cl/run.cl": STRIDED.replace("/* then */", then),
         "cl/bad.h": "\nundeclared;",
         "cl/fine.h": "\n\n",
     }
     program = parsed(tmp_path, launch(file="cl/run.cl", args=arguments()), files=files)
-    with pytest.raises(BrokenKernel) as fault:
-        rehearse(opencl_runner(), worker.device, MATMUL, program)
+    with pytest.raises(Failure) as fault:
+        timed_here(driver, MATMUL, program)
     assert words in str(fault.value)
 
 
@@ -131,23 +135,26 @@ def test_a_fault_is_explained(worker, tmp_path, then, words):
     ("keys", "words"),
     [({"kernel": "gemm"}, "gemm"), ({"args": arguments()[:-1]}, "9 arguments")],
 )
-def test_a_launch_that_does_not_fit_its_kernel_is_explained(worker, tmp_path, keys, words):
+def test_a_launch_that_does_not_fit_its_kernel_is_explained(device, tmp_path, keys, words):
     program = parsed(tmp_path, launch(STRIDED, args=arguments()) | keys)
     with pytest.raises(BrokenKernel, match=words):
-        rehearse(opencl_runner(), worker.device, MATMUL, program)
+        rehearse(opencl_runner(), device, MATMUL, program)
 
 
 @pytest.mark.parametrize(
     ("then", "words"),
     [("c[(long)am << 40] = 0;", "crashed"), ("while (am) *(volatile __global float *)c = 0;", "hung")],
 )
-def test_a_crash_or_a_hang_is_broken_and_the_next_kernel_runs(worker, tmp_path, monkeypatch, then, words):
+def test_a_crash_or_a_hang_is_broken_and_the_next_kernel_runs(
+    device, known_to_work, tmp_path, monkeypatch, then, words
+):
     good, bad = (
         parsed(tmp_path, launch(STRIDED.replace("/* then */", c), args=arguments())) for c in ("", then)
     )
     if words == "hung":
         monkeypatch.setenv("TILEWATCH_KERNEL_TIMEOUT", "6")
-    with pytest.raises(BrokenKernel, match=words):
-        worker.time(MATMUL, bad, 1)
-    monkeypatch.undo()
-    assert min(worker.time(MATMUL, good, 2)) > 0
+    with Worker(device) as worker:
+        with pytest.raises(BrokenKernel, match=words):
+            worker.time(MATMUL, bad, 1)
+        monkeypatch.undo()
+        assert min(worker.time(MATMUL, good, 2)) > 0

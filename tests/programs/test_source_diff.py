@@ -20,7 +20,7 @@ def test_a_source_cause_comes_with_the_kernel_s_diff(lab):
     lab.commit()
     lab.write("kernels/gemm.cl", source.rstrip().removesuffix("}") + f"{DELAY}\n}}\n")
     lab.commit()
-    [finding] = lab.spawn("run", "HEAD^!", "--json").findings
+    [finding] = lab("run", "HEAD^!", "--json").findings
     assert (finding["verdict"], finding["cause"]) == ("regressed", ["source"])
     assert f"+{DELAY}" in finding["source_diff"]
     assert f"+{DELAY}" in lab("report", "--format=md").out.partition("source, for a")[2]

@@ -54,11 +54,15 @@ class Server:
 
 
 class Relay:
-    """`delay` is added each way. A client that sends the text `cut_at` loses its connections."""
+    """`delay` is added each way. A client that sends the text `cut_at` loses its connections.
+
+    The server is not told of a client that merely ends: it would keep the next one waiting for 3 seconds.
+    """
 
     def __init__(self, server):
         self.server, self.delay, self.cut_at, self.cuts = server, 0.002, None, 0
-        self._listeners, self._open = listeners(2), []
+        self._listeners, self._open = listeners(2), {}  # by client, the connection to the server
+        self._abandoned = []
         self.port = port(self._listeners[0])
         for offset, listener in enumerate(self._listeners):
             in_background(self._accept, listener, offset)
@@ -71,7 +75,7 @@ class Relay:
             except OSError:
                 client.close()
                 continue
-            self._open += [client, server]
+            self._open[client] = server
             for source, sink in ((client, server), (server, client)):
                 sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 on_the_way = queue.SimpleQueue()
@@ -85,21 +89,25 @@ class Relay:
                     self.cut()
                 on_the_way.put((time.monotonic() + self.delay, data))
         finally:
+            if server := self._open.pop(source, None):
+                self._abandoned += [source, server]
             on_the_way.put(None)
 
     def _deliver(self, sink, on_the_way):
         for due, data in iter(on_the_way.get, None):
             time.sleep(max(0, due - time.monotonic()))
             sink.sendall(data)
-        sink.shutdown(socket.SHUT_RDWR)
+        if sink not in self._abandoned:
+            sink.shutdown(socket.SHUT_RDWR)
 
     def cut(self):
         self.cuts += 1
-        connections, self._open = self._open, []
-        hang_up(connections)
+        connections, self._open = self._open, {}
+        hang_up([*connections, *connections.values()])
 
     def close(self):
-        hang_up(self._listeners + self._open)
+        self.cut()
+        hang_up(self._listeners + self._abandoned)
 
 
 def hang_up(sockets):
