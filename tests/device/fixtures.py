@@ -12,6 +12,11 @@ from tilewatch.device.process import kernel_cache
 _select_device = cache(discovery.select_device)
 
 
+def picked(devices, selector):
+    """With nothing on record, where every device works."""
+    return discovery.pick_device(devices, selector, (), lambda _: True)
+
+
 @pytest.fixture(scope="session")
 def device():
     return _select_device("pocl")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.device.fixtures import picked
 from tests.fake_runner import INFO
 from tilewatch.device.opencl.discovery import pick_device
 from tilewatch.model.errors import TilewatchError
@@ -40,7 +41,7 @@ def test_preference(selector, on_record, broken, expected):
 @pytest.mark.parametrize("selector", ["cuda", "remote"])
 def test_what_pocl_was_built_with_selects_nothing(selector):
     with pytest.raises(TilewatchError, match="no OpenCL device matches"):
-        pick_device([NEW], selector)
+        picked([NEW], selector)
 
 
 @pytest.fixture

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.device.fixtures import picked
 from tilewatch.device.child import Failure
 from tilewatch.device.faults import DeviceError
 from tilewatch.device.lock import device_lock
 from tilewatch.device.opencl.discovery import (
     check_device_works,
     list_devices,
-    pick_device,
     recall_device,
     select_device,
     unusable_device,
@@ -29,13 +29,13 @@ def devices(device):
     [(None, 1), ("CPU", 0), ("gpu", 1), ("0", 0), ("2", 2), ("4090", 1), ("cuda", 1), ("PoCL", 0)],
 )
 def test_selectors(devices, selector, index):
-    assert pick_device(devices, selector) is devices[index]
+    assert picked(devices, selector) is devices[index]
 
 
 @pytest.mark.parametrize("selector", ["3", "radeon", "-7777"])
 def test_no_match_lists_the_devices(devices, selector):
     with pytest.raises(TilewatchError, match="2: GeForce"):
-        pick_device(devices, selector)
+        picked(devices, selector)
 
 
 def test_a_cpu_that_is_offered_twice_is_listed_once(device, monkeypatch):
@@ -100,7 +100,7 @@ def test_one_run_per_device(devices, monkeypatch, tmp_path):
 def test_a_recalled_device_needs_no_driver_until_the_environment_changes(device, monkeypatch):
     list_devices()
     monkeypatch.setattr("tilewatch.device.opencl.discovery.list_devices", list)
-    assert recall_device("pocl") == device
+    assert recall_device("pocl", ()) == device
     monkeypatch.setenv("OCL_ICD_VENDORS", "elsewhere")
     with pytest.raises(DeviceError):
-        recall_device("pocl")
+        recall_device("pocl", ())

@@ -9,13 +9,14 @@ from unittest.mock import Mock
 import pyopencl as cl
 import pytest
 
+from tests.device.fixtures import picked
 from tests.device.planted import CONFIGS, LAYER, planner
 from tests.lab import SLOW
 from tests.tools import need
 from tilewatch.device import process
 from tilewatch.device.child import Exhausted, Failure
 from tilewatch.device.opencl import platforms
-from tilewatch.device.opencl.discovery import pick_device, select_device
+from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.opencl.driver import Driver, timer_fault
 from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker
@@ -53,10 +54,10 @@ def test_platforms_of_one_name_are_duplicates_only_if_their_devices_are(listed):
 @pytest.mark.parametrize("kind", [TYPES.ACCELERATOR, TYPES.CUSTOM, TYPES.ACCELERATOR | TYPES.DEFAULT])
 def test_an_accelerator_is_no_gpu_and_comes_last(listed, kind):
     emulator, cpu = devices = listed(platform("FPGA", Emulator=kind), platform("Intel", Xeon=TYPES.CPU))
-    assert pick_device(devices, None) == cpu
-    assert pick_device(devices, "accelerator") == pick_device(devices, "emul") == emulator
+    assert picked(devices, None) == cpu
+    assert picked(devices, "accelerator") == picked(devices, "emul") == emulator
     with pytest.raises(TilewatchError, match=r"0: Emulator \(accelerator\)"):
-        pick_device(devices, "gpu")
+        picked(devices, "gpu")
 
 
 def launches(scale, step=1e-9, delays=(1e-4,)):

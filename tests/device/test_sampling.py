@@ -10,7 +10,7 @@ from tilewatch.device.bench import schedule, typical
     [([0.1], [10]), ([5, 7], [1, 1]), ([0.99, 1.01], [1, 1]), ([0.01, 0.5], [100, 2]), ([1e-6], [200])],
 )
 def test_a_sample_spans_enough_uses_and_like_kernels_get_as_many(milliseconds, uses):
-    assert Counter(schedule(milliseconds, 1)) == dict(enumerate(uses))
+    assert Counter(schedule(milliseconds, 1, most_turns=1000)) == dict(enumerate(uses))
 
 
 @pytest.mark.parametrize("milliseconds", [[0.328, 0.338], [0.249, 0.251], [0.01, 0.2], [0.3, 0.3, 0.34]])
@@ -19,7 +19,7 @@ def test_sides_that_take_one_turn_get_the_same_number_of_uses(milliseconds):
 
 
 def test_sides_take_turns_in_random_order():
-    order = schedule([0.005, 0.005], 1)
+    order = schedule([0.005, 0.005], 1, most_turns=1000)
     assert set(zip(order[::2], order[1::2], strict=True)) == {(0, 1), (1, 0)}
 
 

@@ -126,7 +126,7 @@ def check_in_process(seeds):
     bench = Bench(device, OpenCLRunner.backend)
     for seed in seeds:
         layer, config = random_case(seed)
-        bench.select(layer)
+        bench.select(layer, [config.key])
         bench.load(OpenCLRunner().job(layer, config, device))
         print(f"seed {seed} is right on {device.name}")
 

@@ -19,7 +19,7 @@ def test_programs_are_dropped_however_many_layers_they_are_spread_over(driver, m
     before, loaded, on_bench = loaded_kernels(), [], bench.Bench(device, OpenCLRunner.backend)
     for m in (1, 2, 3, 1):
         layer, config = case(matmul("f32", m, 4, 4), [1, 1, 1], {})
-        on_bench.select(layer)
+        on_bench.select(layer, [config.key])
         on_bench.load(OpenCLRunner().job(layer, config, device))
         loaded.append(loaded_kernels() - before)
     assert loaded == [1, 2, 2, 2]

@@ -14,7 +14,7 @@ from tests.kernels.preprocessor import DEVICES
 from tests.kernels.tensor_cases import KINDS, random_case
 from tests.tools import need
 from tilewatch.device.faults import BeyondDevice
-from tilewatch.device.opencl.ptx import with_target
+from tilewatch.device.opencl.driver import with_target
 from tilewatch.device.worker import Worker
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.kernels.legality import check_config, check_device

@@ -65,7 +65,7 @@ def timed_here(driver, layer, program):
     """As a worker's process does it."""
     runner = opencl_runner()
     bench = Bench(driver.device, runner.backend)
-    bench.select(layer)
+    bench.select(layer, [program.key])
     bench.load(runner.job(layer, program, driver.device))
     return [seconds for (seconds,) in bench.sample([program.key], 2)]
 

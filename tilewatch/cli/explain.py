@@ -9,6 +9,7 @@ import typer
 from tilewatch import api
 from tilewatch.cli import options
 from tilewatch.cli.document import Block, Code, Heading, Lines, Table, print_blocks
+from tilewatch.cli.experiments import Revision, Target
 from tilewatch.model.commit import short
 
 if TYPE_CHECKING:
@@ -17,11 +18,9 @@ if TYPE_CHECKING:
 
 def explain(
     layer: Annotated[str, typer.Argument(metavar="LAYER", help="A name from `tilewatch layers`.")],
-    target: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: the first that is timed on the layer.")
-    ] = None,
+    target: Target = None,
     suite: options.Suite = None,
-    commit: Annotated[str | None, typer.Option(metavar="REVISION", help="Default: the working tree.")] = None,
+    commit: Revision = None,
     device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:

@@ -62,9 +62,7 @@ class Sampler:
         return tuple(typical(side, self._tick) for side in times)
 
 
-def schedule(
-    rough_seconds: Sequence[float], span: float, most_turns: int = _MAX_USES_PER_SAMPLE
-) -> list[int]:
+def schedule(rough_seconds: Sequence[float], span: float, most_turns: int) -> list[int]:
     """Indices of the kernels to run: turns in random order, until each has run for about `span`."""
     needed = [min(_MAX_USES_PER_SAMPLE, math.ceil(span / seconds)) for seconds in rough_seconds]
     turns = min(*needed, most_turns)
@@ -159,7 +157,7 @@ class Bench:
     def _selected(self) -> Workload:
         return next(reversed(self._workloads.values()))
 
-    def select(self, layer: Layer, programs: Collection[str] = ()) -> None:
+    def select(self, layer: Layer, programs: Collection[str]) -> None:
         """Also computes the reference, which is slow for a large layer and no program's fault."""
         workload = self._workloads.pop(layer.key, None)
         while self._keeps_too_much():

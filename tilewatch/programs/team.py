@@ -112,16 +112,16 @@ class TeamProgram:
         return dict(self.definition.get("params", {}))
 
     def check(self, layer: Layer, limits: Limits) -> None:
-        raise NotImplementedError
+        """Unless it has launches, only its runner can tell."""
 
     def check_device(self, layer: Layer, device: DeviceInfo) -> None:
-        raise NotImplementedError
+        """A runner replies `beyond` instead."""
 
     def plan(self, layer: Layer, device: DeviceInfo) -> Plan | None:
-        raise NotImplementedError
+        return None
 
     def outline(self) -> Outline:
-        raise NotImplementedError
+        return Outline({name: self.definition.get(name) for name in ("spec", "files")})
 
     def changes_from(self, before: Self) -> list[str]:
         """A launch that changed along with a param is taken to follow from it."""
@@ -224,15 +224,3 @@ class RunnerProgram(TeamProgram):
                     sources[path] = text
         code = digest(contents, runtime)
         return cls(cls.KIND, reply.model_dump(), sources, code, digest(reply.spec, reply.params), origin)
-
-    def check(self, layer: Layer, limits: Limits) -> None:
-        """Only the runner can tell."""
-
-    def check_device(self, layer: Layer, device: DeviceInfo) -> None:
-        """The runner replies `beyond`."""
-
-    def plan(self, layer: Layer, device: DeviceInfo) -> None:
-        return None
-
-    def outline(self) -> Outline:
-        return Outline({name: self.definition.get(name) for name in ("spec", "files")})

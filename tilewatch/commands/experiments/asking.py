@@ -124,10 +124,3 @@ class Experiment:
                 "use --params"
             )
         return ConfigProgram.parse(dict(fields), layer)
-
-
-def refusal(choice: Choice) -> str | None:
-    """Why there is nothing to time."""
-    if choice.runnable:
-        return None
-    return f"illegal: {choice.problem}" if choice.problem else f"unsupported: {choice.unsupported}"

@@ -1,8 +1,8 @@
-"""The result of a sweep, as JSON, CSV and sentences."""
+"""The result of a sweep: its points, what counts as a cliff, and all that as JSON, CSV and sentences."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewatch.analysis.statistics import Estimate
 from tilewatch.analysis.wording import (
@@ -14,7 +14,6 @@ from tilewatch.analysis.wording import (
     time_change,
 )
 from tilewatch.commands.experiments.asking import Experiment
-from tilewatch.commands.experiments.cliffs import Jump
 from tilewatch.commands.experiments.timing import Timed
 from tilewatch.model.text import csv_text
 from tilewatch.programs.choices import Choice
@@ -45,6 +44,33 @@ class Point:
     @property
     def throughput(self) -> float | None:
         return self.layer.throughput(self.seconds) if self.seconds else None
+
+
+class Side(NamedTuple):
+    value: int
+    layer: Layer
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Jump:
+    """Two sizes, of which `slow` takes longer than the time of `fast` accounts for."""
+
+    fast: Side
+    slow: Side
+
+    @classmethod
+    def between(cls, first: Side, second: Side) -> "Jump":
+        return max(cls(first, second), cls(second, first), key=lambda step: step.excess)
+
+    @property
+    def allowance(self) -> float:
+        """More work may take longer in proportion. Less need not be quicker: a launch has a fixed cost."""
+        return max(1, self.slow.layer.operations / self.fast.layer.operations)
+
+    @property
+    def excess(self) -> float:
+        return self.slow.seconds / (self.fast.seconds * self.allowance)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """`tilewatch sweep`: throughput along one axis, where the choice changes, and the cliffs."""
 
+import random
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,12 +8,12 @@ from itertools import pairwise
 from statistics import median
 
 from tilewatch.analysis.evidence import Evidence
-from tilewatch.analysis.statistics import COMMIT_ALPHA
+from tilewatch.analysis.statistics import COMMIT_ALPHA, Judgement
+from tilewatch.analysis.verdicts import Question
 from tilewatch.analysis.wording import counted
 from tilewatch.commands.experiments.asking import Experiment, Written
 from tilewatch.commands.experiments.axis import Axis, worth_timing
-from tilewatch.commands.experiments.cliffs import SAMPLES, Jump, Side, confirm
-from tilewatch.commands.experiments.curve import Cliff, Curve, Point, difference
+from tilewatch.commands.experiments.curve import Cliff, Curve, Jump, Point, Side, difference
 from tilewatch.commands.experiments.timing import OUT_OF_TIME, pair_with_first, why_untimed
 from tilewatch.commands.probe import change_between
 from tilewatch.device.faults import KernelFault
@@ -20,9 +21,11 @@ from tilewatch.model.errors import TilewatchError
 from tilewatch.model.progress import Budget, Progress
 from tilewatch.programs import Program
 from tilewatch.programs.choices import Choice
+from tilewatch.tracking.pairing import Pairs, Sampling
 from tilewatch.tracking.project import Project
 from tilewatch.tracking.session import Session, open_session
 
+_SAMPLES = 3  # for one time of one size
 _MOST_STEPS = 8  # that are followed up
 _ROUNDS = 8
 _SECONDS_PER_VALUE = 0.15  # after which no further round starts
@@ -123,7 +126,7 @@ class _Sweep:
         if self._problem(value) or self._session.budget.spent:
             return None
         try:
-            seconds = median(self._session.worker.time(self._layers[value], self._program(value), SAMPLES))
+            seconds = median(self._session.worker.time(self._layers[value], self._program(value), _SAMPLES))
         except KernelFault as fault:
             self._session.record_fault(self._evidence, self._layers[value], fault)
             self._seconds.pop(value, None)
@@ -179,7 +182,7 @@ class _Sweep:
 
     def _confirmed(self, step: Jump) -> Cliff | None:
         programs = self._program(step.fast.value), self._program(step.slow.value)
-        judgement = confirm(self._session, step, programs, self._size, COMMIT_ALPHA / _MOST_STEPS)
+        judgement = _confirm(self._session, step, programs, self._size, COMMIT_ALPHA / _MOST_STEPS)
         if not judgement or judgement.verdict != "regressed":
             if not judgement or judgement.estimate.ratio > 1 + self._size:
                 self._notes.append(f"Could not confirm a step {self._between(step)}.")
@@ -214,3 +217,34 @@ class _Sweep:
             f"The choice changes {counted(len(changes), 'time')}"
             f"{f', and both sides were timed for {both:,}' if both < len(changes) else ''}."
         )
+
+
+class _Turns(Sampling):
+    """Pairs two sizes. Each has buffers of its own, so they take turns sample by sample."""
+
+    def __init__(self, session: Session, step: Jump, programs: tuple[Program, Program], size: float) -> None:
+        super().__init__(session, Evidence(size), lambda shown: shown.decided or shown.rules_out_loss, False)
+        self._step, self._kernels = step, [*zip((step.fast.layer, step.slow.layer), programs, strict=True)]
+
+    def pairs(self, question: Question, count: int) -> Pairs:
+        turns = ({side: self._seconds(side) for side in random.sample((0, 1), 2)} for _ in range(count))
+        return [(turn[0] * self._step.allowance, turn[1]) for turn in turns]
+
+    def _seconds(self, side: int) -> float:
+        return median(self.session.worker.time(*self._kernels[side], _SAMPLES))
+
+    def unload(self, question: Question) -> None:
+        for layer, _ in self._kernels:
+            self.session.worker.unload(layer)
+
+
+def _confirm(
+    session: Session, step: Jump, programs: tuple[Program, Program], size: float, alpha: float
+) -> Judgement | None:
+    """Judges the excess as a commit's change is judged. None if no pair could be taken.
+
+    `programs` are those of the fast side and of the slow side.
+    """
+    turns, question = _Turns(session, step, programs, size), Question(step.slow.layer, "fast", "slow", alpha)
+    turns.run([question])
+    return turns.evidence.judgement(question.layer.key, question.before, question.after)

@@ -9,7 +9,7 @@ from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.statistics import COMMIT_ALPHA, Estimate, Ruling
 from tilewatch.analysis.verdicts import Question
 from tilewatch.analysis.wording import field_changes
-from tilewatch.commands.experiments.asking import Experiment, Written, refusal
+from tilewatch.commands.experiments.asking import Experiment, Written
 from tilewatch.model.progress import Budget, Progress
 from tilewatch.programs.choices import Choice
 from tilewatch.tracking.pairing import answer
@@ -123,6 +123,8 @@ def pair_with_first(session: Session, layer: Layer, choices: dict[str, Choice]) 
 
 
 def why_untimed(evidence: Evidence, layer: Layer, choice: Choice) -> str | None:
-    if choice.runnable and (fault := evidence.failure(layer.key, choice.runnable)):
+    if not choice.runnable:
+        return f"illegal: {choice.problem}" if choice.problem else f"unsupported: {choice.unsupported}"
+    if fault := evidence.failure(layer.key, choice.runnable):
         return f"{'beyond the device' if fault.beyond_device else 'broken'}: {fault.reason}"
-    return refusal(choice)
+    return None

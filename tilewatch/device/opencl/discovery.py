@@ -97,7 +97,7 @@ def _is_recent(memo: Path) -> bool:
         return False
 
 
-def recall_device(selector: str | None, on_record: Sequence[DeviceInfo] = ()) -> DeviceInfo:
+def recall_device(selector: str | None, on_record: Sequence[DeviceInfo]) -> DeviceInfo:
     """From a recent listing if there is one, which saves starting the driver. Never for measuring."""
     listing = _memo("listing")
     with suppress(OSError, ValueError, TypeError, TilewatchError):
@@ -114,8 +114,8 @@ def select_device(selector: str | None, on_record: Sequence[DeviceInfo] = ()) ->
 def pick_device(
     devices: list[DeviceInfo],
     selector: str | None,
-    on_record: Sequence[DeviceInfo] = (),
-    works: Callable[[DeviceInfo], bool] = lambda _: True,
+    on_record: Sequence[DeviceInfo],
+    works: Callable[[DeviceInfo], bool],
 ) -> DeviceInfo:
     """Of the devices that the selector matches, the most preferred one that works."""
     matches = sorted(_matching(devices, selector), key=lambda device: _preference(device, on_record))

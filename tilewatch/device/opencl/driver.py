@@ -1,6 +1,7 @@
 """One open OpenCL device: builds programs and moves arrays. Runs in a child process."""
 
 import os
+import re
 import sys
 import threading
 import time
@@ -15,7 +16,6 @@ from pyopencl.characterize import has_src_build_cache
 
 from tilewatch.device.child import Exhausted, Failure
 from tilewatch.device.opencl.platforms import Platforms
-from tilewatch.device.opencl.ptx import reassembled
 from tilewatch.device.process import kernel_cache
 from tilewatch.model.files import digest, write_atomically
 from tilewatch.model.hardware import DeviceInfo
@@ -91,7 +91,7 @@ class Driver:
 
     def _build(self, source: str, options: tuple[str, ...]) -> cl.Program:
         with claiming_resources():
-            return reassembled(build_program(self.context, source, options), options)
+            return _reassembled(build_program(self.context, source, options), options)
 
     def upload(self, array: Array) -> cl.Buffer:
         with claiming_resources():
@@ -170,6 +170,36 @@ def _built(program: cl.Program, options: tuple[str, ...]) -> cl.Program:
     program.build(options)
     return program
 
+
+def _reassembled(program: cl.Program, options: tuple[str, ...]) -> cl.Program:
+    """Says in PTX what NVIDIA's OpenCL compiler has no option for. Its driver loads PTX as a program binary.
+
+    `-DPTX_TARGET=sm_90a` lets a kernel use Hopper's wgmma: the compiler writes sm_90 whatever it is asked.
+    `-DPTX_MIN_GROUPS=1` lets it use all registers: the assembler otherwise awaits loads in turn.
+    """
+    values = {name: value for name, _, value in (option.partition("=") for option in options)}
+    edits = [(edit, values[name]) for name, edit in _PTX_EDITS.items() if name in values]
+    if not edits:
+        return program
+    ptx = program.binaries[0].decode()
+    for edit, value in edits:
+        ptx = edit(ptx, value)
+    assembled = cl.Program(program.context, program.devices, [ptx.encode()])
+    assembled.build()
+    return assembled
+
+
+def with_target(ptx: str, target: str) -> str:
+    """Also uncovers the instructions that the source hid from the first assembler behind `// TARGET: `."""
+    return re.sub(r"(?m)^\.target \w+", lambda _: f".target {target}", ptx).replace(f"// {target}: ", "")
+
+
+def _with_min_groups(ptx: str, count: str) -> str:
+    """For kernels with a `reqd_work_group_size`: the workgroups that a compute unit must have room for."""
+    return ptx.replace("\n.reqntid", f"\n.minnctapersm {count}\n.reqntid")
+
+
+_PTX_EDITS = {"-DPTX_TARGET": with_target, "-DPTX_MIN_GROUPS": _with_min_groups}
 
 _TIMER_STEPS = [1 << power for power in range(10, 31)]
 _LONG_ENOUGH_SECONDS = 0.02
