@@ -4,6 +4,7 @@ from functools import cache
 
 import pytest
 
+from tilewatch.device.bench import Bench
 from tilewatch.device.opencl import discovery
 from tilewatch.device.opencl.driver import Driver
 from tilewatch.device.opencl.runner import OpenCLRunner
@@ -15,6 +16,14 @@ _select_device = cache(discovery.select_device)
 def picked(devices, selector):
     """With nothing on record, where every device works."""
     return discovery.pick_device(devices, selector, (), lambda _: True)
+
+
+def timed_here(driver, layer, program, planner=None):
+    """Checks and times it as a worker's process does, but in this one."""
+    bench = Bench(driver.device, OpenCLRunner.backend)
+    bench.select(layer, [program.key])
+    bench.load(OpenCLRunner(planner).job(layer, program, driver.device))
+    return [seconds for (seconds,) in bench.sample([program.key], 2)]
 
 
 @pytest.fixture(scope="session")

@@ -77,12 +77,12 @@ def test_a_timer_that_runs_fast_is_refused():
     assert timer_fault(launches(42))
 
 
-def test_nothing_is_measured_by_a_timer_that_reads_zero(lab, tmp_path, monkeypatch):
+def test_nothing_is_measured_by_a_timer_that_reads_zero(device, lab, tmp_path, monkeypatch):
     stopped = "import pyopencl as cl; cl.Event.profile = type('Stopped', (), {'start': 0, 'end': 0}); "
     monkeypatch.setattr(process, "_BOOT", stopped + process._BOOT)
     monkeypatch.setenv("TILEWATCH_CACHE", str(tmp_path / "cache"))
     lab.choose(a=SLOW)
-    result = lab("compare", "HEAD^!", "--device=pocl", "--json")
+    result = lab("compare", "HEAD^!", f"--device={device.name}", "--json")
     assert result.status == 2 and "cannot be trusted" in result.json["error"]
     assert "but 0 ms by its event" in result.json["error"]
 

@@ -7,6 +7,7 @@ from statistics import median
 
 import pytest
 
+from tests.device.fixtures import timed_here
 from tests.device.planted import CONFIGS, LAYER, children, is_alive, planner, wait_until
 from tests.tools import DOES_NOT_APPLY
 from tilewatch.device.child import Failure
@@ -94,9 +95,8 @@ def test_a_broken_kernel_is_blamed_and_the_worker_goes_on(worker, capfd, request
     ("name", "reason"), [("overrun", "1 or more elements past the end"), ("vandal", "overwrote its input")]
 )
 def test_a_config_s_kernel_is_guarded(driver, name, reason):
-    job = plan_job(LAYER, CONFIGS[name], driver.device, planner)
     with pytest.raises(Failure, match=reason):
-        LayerBuffers(driver, LAYER, random_operands(LAYER)).load(job)
+        timed_here(driver, LAYER, CONFIGS[name], planner)
 
 
 def test_a_hang_ends_at_the_limit(worker, known_to_work, monkeypatch):

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.device.fixtures import timed_here
 from tests.kernels import tensor_cases
 from tests.kernels.cases import SEEDS_WITH_FEATURES, random_case
 from tests.tools import DOES_NOT_APPLY, need
 from tilewatch.device.jobs import Job
 from tilewatch.device.opencl.backend import LayerBuffers
-from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker
 from tilewatch.kernels.config import Config
 from tilewatch.kernels.generate import plan_kernel
@@ -94,13 +94,12 @@ def test_output_is_right(worker, name):
     assert worker.time(layer, config, 1)[0] > 0
 
 
-def test_depthwise_is_right_in_the_order_that_a_gpu_gets(device):
+def test_depthwise_is_right_in_the_order_that_a_gpu_gets(driver):
     def as_for_a_gpu(layer, config, device):
         return plan_kernel(layer, config, replace(device, kind="gpu"))
 
     cases = [(layer, config) for layer, config in map(random_case, SEEDS) if layer.op == "depthwise"]
-    with Worker(device, opencl_runner(as_for_a_gpu)) as worker:
-        assert all(worker.time(layer, config, 1)[0] > 0 for layer, config in cases)
+    assert all(min(timed_here(driver, layer, config, as_for_a_gpu)) > 0 for layer, config in cases)
 
 
 @pytest.mark.parametrize(

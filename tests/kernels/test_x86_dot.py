@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from tests.device.fixtures import timed_here
 from tests.kernels.preprocessor import DEVICES
 from tests.kernels.test_outputs import WINDOW, case, image, matmul
 from tests.tools import need
-from tilewatch.device.selection import opencl_runner
-from tilewatch.device.worker import Worker
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.kernels.legality import check_config
 
@@ -81,11 +80,10 @@ def with_vnni_in_c(layer, config, device):
 
 
 @pytest.mark.parametrize("planner", [plan_kernel, with_vnni_in_c])
-def test_output_is_exact(device, planner):
-    with Worker(device, opencl_runner(planner)) as worker:
-        for layer, config in CASES.values():
-            check_config(layer, config, device.limits)
-            assert worker.time(layer, config, 1)[0] > 0
+def test_output_is_exact(driver, planner):
+    for layer, config in CASES.values():
+        check_config(layer, config, driver.device.limits)
+        assert min(timed_here(driver, layer, config, planner)) > 0
 
 
 @pytest.mark.parametrize(

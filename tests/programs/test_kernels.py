@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.device.fixtures import timed_here
 from tests.programs.team import MATMUL, launch, parsed
-from tilewatch.device.bench import Bench
 from tilewatch.device.child import Failure
 from tilewatch.device.faults import BrokenKernel
 from tilewatch.device.selection import opencl_runner
@@ -59,15 +59,6 @@ STRIDES = {
 def arguments(op="matmul", layouts=("mk", "kn", "mn")):
     strides = (STRIDES[op][buffer][layout] for buffer, layout in zip(STRIDES[op], layouts, strict=True))
     return [*STRIDES[op], *({"i32": stride} for each in strides for stride in each)]
-
-
-def timed_here(driver, layer, program):
-    """As a worker's process does it."""
-    runner = opencl_runner()
-    bench = Bench(driver.device, runner.backend)
-    bench.select(layer, [program.key])
-    bench.load(runner.job(layer, program, driver.device))
-    return [seconds for (seconds,) in bench.sample([program.key], 2)]
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def network(start_server, monkeypatch, tmp_path):
 
 def test_doctor_selects_it_beside_the_same_model_in_this_host(network, lab, monkeypatch):
     monkeypatch.setenv("POCL_DEVICES", "cpu remote")
-    result = lab.spawn("doctor", "--json")
+    result = lab("doctor", "--json")
     devices = {each["name"]: each["selected"] for each in result.json["devices"]}
     (selected,) = filter(devices.get, devices)
     assert result.status == 0 and selected.endswith(" (remote)")
@@ -98,7 +98,7 @@ def test_a_run_that_loses_its_server_exits_2_and_the_next_one_resumes(network, s
         network.server.close()
         result = finished(process)
     assert result.status == 2 and "Check that pocld runs" in result.json["error"]
-    assert "Check that pocld runs" in lab.spawn("doctor").out.replace("\n  ", " ")
+    assert "Check that pocld runs" in lab("doctor").out.replace("\n  ", " ")
 
     network.server = start_server()
     result = lab.spawn("run", "--json")
