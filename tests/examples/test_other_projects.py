@@ -10,6 +10,9 @@ import pytest
 from tests.lab import Lab
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+COLUMNS = (
+    "name,op,dtype,m,n,k,height,width,channels,filters,filter_height,filter_width,stride,pad_top,pad_left\n"
+)
 
 
 @pytest.fixture
@@ -29,7 +32,7 @@ def use_small_layers(lab, file):
     """One of each op and dtype, with sizes that differ on every axis."""
     lab.write(
         file,
-        "name,op,dtype,m,n,k,height,width,channels,filters,filter_height,filter_width,stride,pad_top,pad_left\n"
+        COLUMNS
         + "".join(
             f"matmul.{dtype},matmul,{dtype},24,32,16\nconv.{dtype},conv2d,{dtype},,,,9,8,4,16,3,2,2,1,0\n"
             for dtype in ("f32", "i8")
@@ -37,11 +40,27 @@ def use_small_layers(lab, file):
     )
 
 
+def edit(lab, file, old, new):
+    text = (lab.root / file).read_text()
+    assert old in text
+    lab.write(file, text.replace(old, new))
+
+
+def compare(lab, *arguments, threshold="50%"):
+    """The exit status, and each layer's finding. Each loss that a test expects is fivefold or more."""
+    result = lab.spawn("compare", *arguments, f"--threshold={threshold}", "--json")
+    print(result.out, result.err)  # shown if the test fails
+    return result.status, {finding["layer"]: finding for finding in result.findings}
+
+
+def verdicts(findings):
+    return {layer: finding["verdict"] for layer, finding in findings.items()}
+
+
 def test_numpy(lab):
     copy_example(lab, "numpy")
     lab.commit()
-    chooser = lab.root / "choose.py"
-    chooser.write_text(chooser.read_text().replace("ROWS = 256", "ROWS = 1"))
+    edit(lab, "choose.py", "ROWS = 256", "ROWS = 1")
     result = lab.spawn("compare", "HEAD", "--json")
     assert (result.status, result.rows("verdict", "cause")) == (1, [("regressed", ["rows"])])
 
@@ -58,12 +77,20 @@ def test_tinygrad(lab):
     copy_example(lab, "tinygrad")
     use_small_layers(lab, "tilewatch_layers.csv")
 
-    # These layers are too small for a speed-up to mean much, so nothing short of ten times counts.
-    for first, second in [("0.11.0", "0.12.0"), ("0.12.0", "0.14.0")]:
-        result = lab.spawn("compare", first, second, "--device=pocl", "--threshold=900%", "--json")
-        assert result.status == 0, result.out + result.err
-        assert {finding["verdict"] for finding in result.findings} == {"equivalent"}
-        assert len(result.findings) == 4
+    _, found = compare(lab, "0.11.0", "0.12.0", "--device=pocl")
+    assert found["conv.f32"]["verdict"] == "equivalent"
+    assert found["conv.i8"]["verdict"] in ("equivalent", "improved")
+    # 0.12.0 makes these six to ten times slower on some processors.
+    assert {found[layer]["verdict"] for layer in ("matmul.f32", "matmul.i8")} <= {"equivalent", "regressed"}
+
+    status, found = compare(lab, "0.12.0", "0.14.0", "--device=pocl")
+    assert (status, [*verdicts(found).values()]) == (0, ["equivalent"] * 4)
+
+    edit(lab, "tinygrad/helpers.py", 'ContextVar("NOOPT", 0)', 'ContextVar("NOOPT", 1)')
+    lab.git("commit", "--all", "--message=Stop tiling")
+    status, found = compare(lab, "HEAD^!", "--device=pocl", "--layer=conv.f32")
+    assert (status, verdicts(found)) == (1, {"conv.f32": "regressed"})
+    assert found["conv.f32"]["after"]["params"]["local_size"] == [1, 1, 1]
 
 
 @pytest.mark.installs_projects
@@ -74,8 +101,9 @@ def test_iree(lab):
     lab.write("iree-version.txt", "3.7.0\n")
     lab.commit("Use IREE 3.7.0")
 
-    result = lab.spawn("compare", "HEAD^!", "--threshold=900%", "--json")
-    assert (result.status, result.rows("verdict")) == (0, [("equivalent",)] * 4), result.out + result.err
+    # Waking IREE's threads takes longer than these layers, and varies from one process to the next.
+    status, found = compare(lab, "HEAD^!", threshold="100%")
+    assert (status, [*verdicts(found).values()]) == (0, ["equivalent"] * 4)
 
     shutil.copy(EXAMPLES / "iree/layers.csv", lab.root)
     layers = ("--layer=resnet50.stem", "--layer=bert.ffn_down")
@@ -87,9 +115,18 @@ def test_iree(lab):
     ]
     assert "tile_sizes" in stem["fields"] and matmul["fields"] == ["source"]
 
+    lab.write("layers.csv", f"{COLUMNS}product,matmul,f32,256,256,256")
+    lab.commit("Track a layer that outlasts the call to it")
+    flags = '"--iree-opt-data-tiling=false", "--iree-llvmcpu-distribution-size=1"'
+    edit(lab, "iree_layers/choose.py", 'target-cpu=host"', f'target-cpu=host", {flags}')
+    lab.commit("Give each output a workgroup of its own")
+    status, found = compare(lab, "HEAD^!")
+    assert (status, verdicts(found)) == (1, {"product": "regressed"})
+    assert "tile_sizes" in found["product"]["cause"]
 
-@pytest.mark.installs_projects
-def test_iree_on_vulkan_gives_right_outputs_and_one_device_across_its_upgrades(lab, monkeypatch):
+
+@pytest.fixture
+def on_vulkan(lab, monkeypatch):
     drivers = list(Path(sys.prefix).glob("mesa/share/vulkan/icd.d/lvp_icd*.json"))
     if not drivers:
         pytest.skip("it needs Mesa's software Vulkan device, which .ci/run installs")
@@ -99,9 +136,24 @@ def test_iree_on_vulkan_gives_right_outputs_and_one_device_across_its_upgrades(l
     use_small_layers(lab, "layers.csv")
     settings = (lab.root / "tilewatch.toml").read_text()
     lab.write("tilewatch.toml", settings.replace('["cpu"]', '["ampere"]').replace("local-task", "vulkan"))
-    chooser = lab.root / "iree_layers/choose.py"
-    chooser.write_text(chooser.read_text().replace("GPU_REPEATS = 200", "GPU_REPEATS = 2"))
+    edit(lab, "iree_layers/choose.py", "GPU_REPEATS = 200", "GPU_REPEATS = 2")
 
+
+@pytest.mark.installs_projects
+def test_iree_on_vulkan_is_flagged_for_the_release_that_slowed_strided_convolutions(lab, on_vulkan):
+    lab.write(
+        "layers.csv", f"{COLUMNS}product,matmul,f32,128,128,128\nstrided,conv2d,f32,,,,33,33,64,128,3,3,2,0,0"
+    )
+    lab.commit("Use IREE 3.6.0")
+    lab.write("iree-version.txt", "3.7.0\n")
+    lab.commit("Use IREE 3.7.0")
+    status, found = compare(lab, "HEAD^!")
+    assert (status, verdicts(found)) == (1, {"product": "equivalent", "strided": "regressed"})
+    assert found["strided"]["after"]["params"]["pipeline"] == "SPIRVBaseDistribute"
+
+
+@pytest.mark.installs_projects
+def test_iree_on_vulkan_gives_right_outputs_and_one_device_across_its_upgrades(lab, on_vulkan):
     devices = []
     for release in ("3.7.0", "3.14.0"):
         lab.write("iree-version.txt", release)
