@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -34,6 +35,11 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.parent.name in SHORT_FOLDERS)
+
+
+def pytest_collection_finish():
+    # Streamlit collects garbage after every page, and would go through all that has been imported.
+    gc.freeze()
 
 
 def pytest_sessionfinish(session):

@@ -1,6 +1,7 @@
 """A scratch repository whose heuristics read their choices from a table."""
 
 import copy
+import functools
 import json
 import os
 import shutil
@@ -9,9 +10,14 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import typer.main
+import typer.testing
 from typer.testing import CliRunner
 
 from tilewatch.cli.main import app
+
+# `CliRunner` would build the parsers of all commands again for each call.
+typer.testing._get_command = functools.cache(typer.main.get_command)
 
 HEURISTICS = """\
 import json, pathlib, sys
@@ -78,7 +84,11 @@ class Lab:
         }
         environment = os.environ | identity | {"GIT_CONFIG_GLOBAL": os.devnull}
         done = subprocess.run(
-            ["git", *arguments], cwd=self.root, env=environment, capture_output=True, text=True
+            ["git", "-c", "maintenance.auto=false", *arguments],
+            cwd=self.root,
+            env=environment,
+            capture_output=True,
+            text=True,
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.strip()

@@ -10,11 +10,15 @@ from urllib.parse import parse_qs, urlsplit
 
 import pyarrow
 import streamlit
-from streamlit.testing.v1 import AppTest
+from streamlit.testing.v1 import AppTest, app_test
 
 from tilewatch.model.files import bundled
 
 PAGES = ("overview", "commit", "layer", "compare", "headroom", "triage")
+
+# Each AppTest would read the metadata of every installed package, for components that no page uses.
+if manager := getattr(app_test, "BidiComponentManager", None):
+    manager.discover_and_register_components = lambda *_, **__: None
 
 
 class Page(HTMLParser):
