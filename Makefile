@@ -12,7 +12,7 @@ ENSURE_DEVICE = cd / && "$(abspath $(BIN))/tilewatch" doctor --install-pocl --if
 QUICK = analysis fixtures heuristics records settings suites verdicts programs/test_replies.py
 
 # Whole files go to each worker, in the order that tests/conftest.py gives, so that they share their fixtures.
-PARALLEL = --numprocesses=auto --maxprocesses=8 --dist=loadfile --no-loadscope-reorder
+PARALLEL = --numprocesses=logical --maxprocesses=8 --dist=loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-examples quick lint
 

@@ -19,7 +19,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Files here are short. They run last, so that parallel workers finish together.
-SHORT_FOLDERS = {"analysis", "fixtures", "heuristics", "records", "settings", "suites", "verdicts"}
+SHORT_FOLDERS = {"analysis", "fixtures", "heuristics", "records", "settings", "suites"}
 
 
 def pytest_addoption(parser):
