@@ -15,6 +15,8 @@ from tilewatch.model.files import cache_folder
 os.environ["XDG_DATA_HOME"] = user_data_dir()
 # Starting its threads is a third of NumPy's import, in each of a thousand processes.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Each would also search every installed package for plugins.
+os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
 # A test run that was started in the background ignores Ctrl-C, and its children would too.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

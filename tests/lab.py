@@ -4,6 +4,7 @@ import copy
 import functools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -104,8 +105,8 @@ class Lab:
 
     def commit(self, subject="Change something"):
         self.git("add", "--all")
-        self.git("commit", "--allow-empty", "--message", subject)
-        return self.git("rev-parse", "HEAD")
+        summary = self.git("-c", "core.abbrev=no", "commit", "--allow-empty", "--message", subject)
+        return re.search(r" ([0-9a-f]{40,})\] ", summary)[1]
 
     def edit(self, target=None, **configs):
         """Sets the named layers' configs in the working tree."""

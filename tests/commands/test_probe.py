@@ -23,7 +23,7 @@ PROBE = ("--probe=3", "--probe-pool=400")
 
 
 @pytest.fixture
-def rule(lab, fake):
+def rule(lab, heuristics_here):
     def rule(expression):
         lab.write("heuristics/__main__.py", RULE.format(expression))
         return lab.commit()

@@ -78,8 +78,9 @@ def test_a_commit_that_breaks_the_runner_is_blamed(lab, worker_here):
 
 
 @pytest.mark.parametrize("request_", ["describe", "load", "time", "drop"])
-def test_doctor_names_the_request_that_goes_wrong(lab, request_):
-    result = completed(lab, "doctor", env={f"FAULT_{request_}": "sys.exit('out of order')"})
+def test_doctor_names_the_request_that_goes_wrong(lab, worker_here, monkeypatch, request_):
+    monkeypatch.setenv(f"FAULT_{request_}", "sys.exit('out of order')")
+    result = lab("doctor")
     words = " ".join((result.out + result.err).split())
     assert result.status == 2
     assert f"at `{request_}`, the runner exited with status 1" in words and "out of order" in words

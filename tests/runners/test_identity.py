@@ -11,9 +11,9 @@ from tests.lab import Lab
 pytestmark = pytest.mark.usefixtures("worker_here")
 
 CHOOSE = """\
-import json, sys
+import sys
 for line in sys.stdin:
-    print(json.dumps({"program": {"params": json.load(open("params.json"))}}))
+    print('{"program": {"params": ' + open("params.json").read() + "}}")
 """
 # Its clock is fake. `COST` stands for whatever slows it down.
 RUNNER = """\
@@ -200,7 +200,7 @@ def test_an_edit_to_the_adapter_keeps_the_baseline(lab):
     settings(lab, adapter=["choose.py"], runner=["runner.py"])
     start(lab)
     assert lab("run").status == 0
-    lab.write("choose.py", CHOOSE.replace('json.load(open("params.json"))', '{"cost": 5}'))
+    lab.write("choose.py", CHOOSE.replace('open("params.json").read()', repr('{"cost": 5}')))
     assert_caught(lab, ["run"])
 
 
