@@ -46,9 +46,9 @@ def edit(lab, file, old, new):
     lab.write(file, text.replace(old, new))
 
 
-def compare(lab, *arguments, threshold="50%"):
+def compare(lab, *arguments):
     """The exit status, and each layer's finding. Each loss that a test expects is fivefold or more."""
-    result = lab.spawn("compare", *arguments, f"--threshold={threshold}", "--json")
+    result = lab.spawn("compare", *arguments, "--threshold=50%", "--json")
     print(result.out, result.err)  # shown if the test fails
     return result.status, {finding["layer"]: finding for finding in result.findings}
 
@@ -96,14 +96,17 @@ def test_tinygrad(lab):
 @pytest.mark.installs_projects
 def test_iree(lab):
     copy_example(lab, "iree")
+    # Waking IREE's threads takes longer than these layers, and varies from one process to the next.
+    edit(lab, "tilewatch.toml", "local-task", "local-sync")
     use_small_layers(lab, "layers.csv")
     lab.commit("Use IREE 3.6.0")
     lab.write("iree-version.txt", "3.7.0\n")
     lab.commit("Use IREE 3.7.0")
 
-    # Waking IREE's threads takes longer than these layers, and varies from one process to the next.
-    status, found = compare(lab, "HEAD^!", threshold="100%")
-    assert (status, [*verdicts(found).values()]) == (0, ["equivalent"] * 4)
+    _, found = compare(lab, "HEAD^!")
+    assert [found[layer]["verdict"] for layer in ("matmul.f32", "matmul.i8")] == ["equivalent"] * 2
+    # 3.7.0 makes these up to twice as slow on some processors, which is too near the threshold for a verdict.
+    assert all(1 / 5 < found[layer]["time_ratio"] < 5 for layer in ("conv.f32", "conv.i8"))
 
     shutil.copy(EXAMPLES / "iree/layers.csv", lab.root)
     layers = ("--layer=resnet50.stem", "--layer=bert.ffn_down")
@@ -116,6 +119,7 @@ def test_iree(lab):
     assert "tile_sizes" in stem["fields"] and matmul["fields"] == ["source"]
 
     lab.write("layers.csv", f"{COLUMNS}product,matmul,f32,256,256,256")
+    edit(lab, "tilewatch.toml", "local-sync", "local-task")
     lab.commit("Track a layer that outlasts the call to it")
     flags = '"--iree-opt-data-tiling=false", "--iree-llvmcpu-distribution-size=1"'
     edit(lab, "iree_layers/choose.py", 'target-cpu=host"', f'target-cpu=host", {flags}')
