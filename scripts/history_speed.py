@@ -10,10 +10,10 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from scripts.known_changes import own_choice
 from scripts.planted_history import Finished, PlantedHistory
+from scripts.tuned import first_choice
 from tilewatch.device.opencl.discovery import select_device
-from tilewatch.kernels.config import Config, parse_config
+from tilewatch.kernels.config import Config
 from tilewatch.model.files import cache_folder
 from tilewatch.workloads.suites import load_suite
 
@@ -33,12 +33,12 @@ def build(root: Path, commits: int, selector: str | None) -> tuple[PlantedHistor
     for number in range(1, commits + 1):
         if number % (commits // CHANGES) == 0:
             layer = victims[(number // (commits // CHANGES) - 1) % len(victims)]
-            chosen = own_choice(layer, device)
+            chosen = first_choice(layer, device)
             rows = dict.fromkeys({"m", "ow", "pixels"} & chosen.thread_tile.keys(), 1)
             if layer.name in planted:
                 del planted[layer.name]
             else:
-                planted[layer.name] = parse_config(
+                planted[layer.name] = Config.parse(
                     chosen.to_json() | {"thread_tile": chosen.thread_tile | rows}, layer
                 )
         history.add(planted if number % 10 == 0 else None)

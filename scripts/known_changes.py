@@ -8,7 +8,7 @@ from itertools import permutations
 from statistics import median
 from typing import NamedTuple
 
-import heuristics
+from scripts.tuned import first_choice
 from tilewatch.device.faults import BeyondDevice
 from tilewatch.device.precompile import precompile
 from tilewatch.device.worker import Worker
@@ -30,13 +30,6 @@ class KnownChange(NamedTuple):
     ratio: float
 
 
-def own_choice(layer: Layer, device: DeviceInfo) -> ConfigProgram:
-    request = Target(device.kind).request(device)
-    target = heuristics.Target.named(str(request.pop("name")), **request)
-    fields = {key: value for key, value in layer.to_json().items() if key in heuristics.Layer._fields}
-    return ConfigProgram.parse(heuristics.choose(heuristics.Layer(**fields), target).config.to_json(), layer)
-
-
 def twin(layer: Layer, config: ConfigProgram, device: DeviceInfo) -> ConfigProgram:
     """Swapping y and z in the walk moves no lane while one of them has one thread, but is other source."""
     if not _has_twin(layer, config, device):
@@ -56,7 +49,7 @@ def _has_twin(layer: Layer, config: ConfigProgram, device: DeviceInfo) -> bool:
 def equal_changes(device: DeviceInfo, count: int) -> list[KnownChange]:
     """On layers spread evenly over the `standard` suite, from the project's own choices."""
     shapes = list({layer.key: layer for layer in load_suite("standard")}.values())
-    chosen = [(layer, own_choice(layer, device)) for layer in shapes]
+    chosen = [(layer, first_choice(layer, device)) for layer in shapes]
     usable = [(layer, config) for layer, config in chosen if _has_twin(layer, config, device)]
     spread = [usable[index * len(usable) // count] for index in range(count)]
     return [KnownChange(layer, config, twin(layer, config, device), 1.0) for layer, config in spread]
@@ -66,7 +59,7 @@ def arbitrary_changes(device: DeviceInfo, count: int, seed: int = 0) -> list[Kno
     """The tuner's moves from the project's own choices, on layers of `standard`. No ratio is known."""
     draw = random.Random(seed)
     shapes = list({layer.key: layer for layer in load_suite("standard")}.values())
-    chosen = [(layer, own_choice(layer, device)) for layer in draw.sample(shapes, count)]
+    chosen = [(layer, first_choice(layer, device)) for layer in draw.sample(shapes, count)]
     return [
         KnownChange(layer, config, draw.choice(ConfigSpace().neighbours(layer, config, device)), math.nan)
         for layer, config in chosen
@@ -115,7 +108,7 @@ def _cpu_pool(_: DeviceInfo, number: int) -> tuple[Layer, list[ConfigProgram]]:
 def _gpu_pool(device: DeviceInfo, number: int) -> tuple[Layer, list[ConfigProgram]]:
     """Idle rows cost a GPU little, so these are the project's own choice and the tuner's moves from it."""
     layer = Layer(name=f"matmul{number}", op="matmul", dtype="f32", m=2048, n=512, k=128 + 32 * number)
-    chosen = own_choice(layer, device)
+    chosen = first_choice(layer, device)
     return layer, [chosen, *ConfigSpace().neighbours(layer, chosen, device)[:13]]
 
 

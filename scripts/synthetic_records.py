@@ -12,7 +12,7 @@ from typing import Literal
 
 import numpy as np
 
-from tilewatch.kernels.config import config_from_key, parse_config
+from tilewatch.kernels.config import Config
 from tilewatch.model.commit import Commit
 from tilewatch.model.hardware import DeviceInfo, Target
 from tilewatch.model.measurements import Best, PairedRun, Testbed, Timing
@@ -154,7 +154,7 @@ class SyntheticRecords:
     def _choice(self, layer: Layer, tile: int) -> Choice:
         if (layer.name, tile) not in self._choices:
             *_, outer, inner = layer.output_loops
-            config = parse_config({"workgroup": [8, 2, 1], "thread_tile": {outer: tile, inner: 4}}, layer)
+            config = Config.parse({"workgroup": [8, 2, 1], "thread_tile": {outer: tile, inner: 4}}, layer)
             self._choices[layer.name, tile] = Choice(config.key, "synthetic", f"a tile of {tile}")
         return self._choices[layer.name, tile]
 
@@ -190,7 +190,7 @@ class SyntheticRecords:
 
 
 def _rate(testbed: Testbed, layer: Layer, config: str) -> float:
-    tile = config_from_key(config).tile([*layer.output_loops][-2])
+    tile = Config.from_key(config).tile([*layer.output_loops][-2])
     if testbed.device.kind == "cpu":
         return 8e10 * min(tile / BEST_TILE, BEST_TILE / tile)
     return 5e12 * tile / BEST_TILE

@@ -183,13 +183,13 @@ def sweep(
     """Throughput along an axis such as `m=1:512`, where the choice changes, and the cliffs."""
     from tilewatch.commands.experiments.asking import Written
     from tilewatch.commands.experiments.axis import Axis
-    from tilewatch.commands.experiments.sweep import Plan, sweep
+    from tilewatch.commands.experiments.sweep import SweepRequest, sweep
     from tilewatch.model.settings import parse_threshold
 
     written = [*Written.each_of("config", config), *Written.each_of("params", params)]
-    plan = Plan(Axis.of(vary), points, parse_threshold(str(cliff)), written)
+    request = SweepRequest(Axis.of(vary), points, parse_threshold(str(cliff)), written)
     with _opened(repository, options) as project:
-        return sweep(project, layer, plan, commit, _budget(budget), progress or Progress())
+        return sweep(project, layer, request, commit, _budget(budget), progress or Progress())
 
 
 def tune(

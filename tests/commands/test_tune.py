@@ -5,7 +5,7 @@ import pytest
 from tests.lab import FAST, SLOW, Lab, costing, tile
 from tilewatch.commands.tuning import search
 from tilewatch.commands.tuning.candidates import built_in_choices
-from tilewatch.kernels.config import config_from_key, parse_config
+from tilewatch.kernels.config import Config
 from tilewatch.store.evidence_files import read_store
 from tilewatch.workloads.layer import Layer
 
@@ -19,8 +19,8 @@ def planted(fake, monkeypatch):
     def report(worker, pool, tasks, on_trial, deadline):
         fake.tasks = tasks
         for task in tasks:
-            on_trial(task.layer, search.Attempt(parse_config(FAST, task.layer), 1.0))
-            on_trial(task.layer, search.Attempt(parse_config(fake.winner, task.layer), fake.claimed))
+            on_trial(task.layer, search.Attempt(Config.parse(FAST, task.layer), 1.0))
+            on_trial(task.layer, search.Attempt(Config.parse(fake.winner, task.layer), fake.claimed))
 
     fake.claimed = 0.1
     monkeypatch.setattr(search, "search", report)
@@ -59,10 +59,10 @@ def test_seeds_are_the_working_trees_choice_and_the_built_in_rules(lab, planted)
     lab.edit(a=SLOW)
     lab("tune", "--layer", "a")
     own_rule, chosen, *others = planted.tasks[0].seeds
-    assert chosen == parse_config(SLOW, LAYER)
+    assert chosen == Config.parse(SLOW, LAYER)
     rules = built_in_choices([LAYER], planted.info)[LAYER.key]
     assert len(set(rules)) > 3
-    assert [own_rule, *others] == list(map(config_from_key, dict.fromkeys(rules)))
+    assert [own_rule, *others] == list(map(Config.from_key, dict.fromkeys(rules)))
 
 
 def test_only_the_devices_own_target_by_default_and_each_within_its_limits(tmp_path, planted):
@@ -98,7 +98,7 @@ def test_a_layer_that_the_search_did_not_reach_meets_the_devices_own_rule(lab, f
     monkeypatch.setattr(search, "search", lambda *_: None)
     lab.edit(a=costing(500))
     [row] = lab("tune", "--layer", "a", "--json").json["layers"]
-    assert parse_config(row["best"], LAYER).key == built_in_choices([LAYER], fake.info)[LAYER.key][0]
+    assert Config.parse(row["best"], LAYER).key == built_in_choices([LAYER], fake.info)[LAYER.key][0]
 
 
 def test_on_opencl_it_beats_an_untiled_choice(tmp_path):

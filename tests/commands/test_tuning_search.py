@@ -11,13 +11,13 @@ from tilewatch.device.faults import BrokenKernel
 from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.precompile import CompilePool
 from tilewatch.device.worker import Worker
-from tilewatch.kernels.config import parse_config
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.space import all_configs, starting_configs
 from tilewatch.workloads.layer import Layer
 
 LAYERS = [Layer(name=f"l{m}", op="matmul", dtype="f32", m=m, n=64, k=64) for m in (48, 56, 64)]
 LAYER = LAYERS[0]
-SLOW_SEED = parse_config({"workgroup": [16, 16, 1], "thread_tile": {}}, LAYER)
+SLOW_SEED = Config.parse({"workgroup": [16, 16, 1], "thread_tile": {}}, LAYER)
 
 
 def true_seconds(config):

@@ -11,7 +11,7 @@ from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.pages import Page
 from tests.lab import costing
 from tilewatch.commands.report import recorded_report
-from tilewatch.kernels.config import parse_config
+from tilewatch.kernels.config import Config
 from tilewatch.model.measurements import Blame, PairedRun
 from tilewatch.store.evidence_files import write_records
 from tilewatch.store.schema import Records
@@ -81,7 +81,7 @@ def test_a_lead_that_its_pairs_cannot_tell_from_noise_is_no_headroom(records, ba
     records.run(CPU, tuned=True)
     [device] = Store.open(records.folders).devices
     row = next(row for row in device.headroom if row.layer.name == "bert.up")
-    rival = parse_config({"workgroup": [4, 2, 1], "thread_tile": {}}, row.layer).key
+    rival = Config.parse({"workgroup": [4, 2, 1], "thread_tile": {}}, row.layer).key
     pairs = ((1e-3, 0.7e-3), (1e-3, 0.8e-3), (1e-3, 1.3e-3)) * 5
     lucky = PairedRun(CPU.id, time.time(), row.layer.key, row.chosen, rival, 0.01, pairs)
     write_records(records.folders.evidence, Records(paired_runs=[lucky.swapped() if backwards else lucky]))

@@ -6,7 +6,7 @@ import pytest
 import heuristics
 from tests.heuristics.upstream import ask, mismatches
 from tilewatch.commands.demo.history import build_history
-from tilewatch.kernels.config import parse_config
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.legality import check_config
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.hardware import OWN_TARGETS, STOCK_TARGETS, Target
@@ -40,7 +40,7 @@ class History:
             self.trees.append(root / commit.hash)
             git(self.folder, "worktree", "add", "--quiet", "--detach", self.trees[-1], commit.hash)
             replies = zip(series, ask(requests, self.trees[-1]), strict=True)
-            self.configs.append({key: parse_config(reply["config"], key[1]) for key, reply in replies})
+            self.configs.append({key: Config.parse(reply["config"], key[1]) for key, reply in replies})
 
     def index(self, words):
         [found] = [index for index, commit in enumerate(self.commits) if words in commit.subject]

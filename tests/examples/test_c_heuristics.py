@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.tools import need
-from tilewatch.kernels.config import parse_config
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.legality import check_config
 from tilewatch.model.hardware import Target
 from tilewatch.model.settings import load_settings
@@ -33,7 +33,7 @@ def ask(tmp_path_factory):
 def test_every_standard_layer_gets_a_legal_config(ask):
     layers = load_suite("standard")
     for layer, reply in zip(layers, ask(layer.to_json() for layer in layers), strict=True):
-        check_config(layer, parse_config(reply["config"], layer), Target("generic").limits(None))
+        check_config(layer, Config.parse(reply["config"], layer), Target("generic").limits(None))
         assert reply["rule"] == "c.block"
 
 

@@ -9,7 +9,7 @@ from heuristics.protocol import reply_to
 from scripts import fit_gpu_rule as fitting
 from scripts.unseen_layers import unseen_layers
 from tests.kernels.cases import random_layer, with_features
-from tilewatch.kernels.config import parse_config
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.generate import UNROLLED_PRODUCTS
 from tilewatch.kernels.legality import check_config
 from tilewatch.kernels.tiling import Tiling
@@ -22,7 +22,7 @@ H200 = Target("gpu", WITHOUT_TENSOR_CORES | {"tensor_cores": "wgmma", "tensor_sh
 
 def choice(layer, target=H200):
     reply = reply_to(json.dumps({"layer": layer.to_json(), "target": target.request(None)}).encode())
-    return parse_config(reply["config"], layer)
+    return Config.parse(reply["config"], layer)
 
 
 def windowed(op, side, channels, taps, **fields):

@@ -9,7 +9,7 @@ import heuristics
 from heuristics.protocol import reply_to
 from tests.heuristics.upstream import ROOT
 from tests.kernels.cases import with_features
-from tilewatch.kernels.config import Config, parse_config
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.legality import check_config
 from tilewatch.model.hardware import OWN_TARGETS, STOCK_TARGETS, Target
 from tilewatch.workloads.layer import FEATURE_FIELDS, Layer
@@ -147,7 +147,7 @@ def test_heuristics_know_every_feature_and_see_the_same_loops_as_the_kernels():
 @pytest.mark.parametrize("name", ["cpu", "gpu"])
 def test_own_rules_have_a_legal_choice_for_every_feature(name):
     for layer in layers_with_features():
-        config = parse_config(reply(layer.to_json(), name, int8_dot=True, vector_width=16)["config"], layer)
+        config = Config.parse(reply(layer.to_json(), name, int8_dot=True, vector_width=16)["config"], layer)
         check_config(layer, config, STOCK_TARGETS[name])
 
 
@@ -172,7 +172,7 @@ def test_published_choices_are_legal(name):
     # IREE's matmul search never reads the thread limit, and passes the generic target's when M is short.
     limits = Target(name, {"max_workgroup_threads": 256} if name == "generic" else {}).limits(None)
     for layer in [*(layer for suite in BUILT_IN_SUITES for layer in load_suite(suite)), *random_layers(300)]:
-        check_config(layer, parse_config(reply(layer.to_json(), name)["config"], layer), limits)
+        check_config(layer, Config.parse(reply(layer.to_json(), name)["config"], layer), limits)
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
@@ -184,4 +184,4 @@ def test_any_subgroup_size_and_memory_gets_a_well_formed_config(name):
             "shared_memory_bytes": draw.choice((0, 4096, 16384)),
             "max_workgroup_threads": draw.choice((1, 3, 100, 256)),
         }
-        parse_config(reply(layer.to_json(), name, **overrides)["config"], layer)
+        Config.parse(reply(layer.to_json(), name, **overrides)["config"], layer)

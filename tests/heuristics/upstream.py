@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tilewatch.kernels.config import parse_config
+from tilewatch.kernels.config import Config
 from tilewatch.workloads.layer import Layer
 
 ROOT = Path(__file__).parents[2]
@@ -45,7 +45,7 @@ def mismatches(name, tree=ROOT):
 
 
 def _agrees(layer, reply, expected):
-    config = parse_config(reply["config"], layer)
+    config = Config.parse(reply["config"], layer)
     if (block := expected.pop("block", None)) and f" {'x'.join(map(str, block))} " not in reply["why"]:
         return False
     covers = tuple(config.group_tile(layer, loop) for loop in config.output_loops(layer))

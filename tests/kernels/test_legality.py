@@ -8,7 +8,7 @@ import pytest
 import heuristics
 from heuristics.protocol import reply_to
 from tests.kernels.cases import random_case
-from tilewatch.kernels.config import parse_config
+from tilewatch.kernels.config import Config
 from tilewatch.kernels.legality import check_config, check_device
 from tilewatch.kernels.space import all_configs, neighbours, starting_configs
 from tilewatch.model.errors import IllegalProgram
@@ -24,12 +24,12 @@ LAYERS = [*load_suite("standard"), *load_suite("large"), *(random_case(seed)[0] 
 
 
 def config_for(layer, **fields):
-    return parse_config({"workgroup": [4, 4, 1], "thread_tile": {}} | fields, layer)
+    return Config.parse({"workgroup": [4, 4, 1], "thread_tile": {}} | fields, layer)
 
 
 def choice(layer, target):
     reply = reply_to(json.dumps({"layer": layer.to_json(), "target": target.request(None)}).encode())
-    return parse_config(reply["config"], layer)
+    return Config.parse(reply["config"], layer)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from statistics import median
 
 from tilewatch.analysis.statistics import Judgement, judge
 from tilewatch.model.measurements import Best, Cause, Fault, PairedRun, Timing, Trial
-from tilewatch.programs import CONFIG, Program
+from tilewatch.programs import ConfigProgram, Program
 
 Measurement = Timing | Fault | PairedRun | Cause | Trial | Best
 
@@ -83,7 +83,7 @@ class Evidence:
 
     def program(self, key: str) -> Program:
         """A config's key is the config itself; a team's program must be among those given."""
-        return self._programs.get(key) or CONFIG.from_key(key)
+        return self._programs.get(key) or ConfigProgram.from_key(key)
 
     def fault(self, layer: str, program: str) -> Fault | None:
         """What counts against this kernel: wrong output on its testbed, or failures without any success."""

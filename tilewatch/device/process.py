@@ -125,4 +125,4 @@ def _environment(cache: Path) -> dict[str, str]:
         "XDG_CACHE_HOME": cache / "other",
     }
     paths = {name: str(folder.absolute()) for name, folder in folders.items()}
-    return defaults | inherited | paths | {"PYOPENCL_NO_CACHE": "1"}  # see opencl/program_cache.py
+    return defaults | inherited | paths | {"PYOPENCL_NO_CACHE": "1"}  # see opencl/driver.py

@@ -167,6 +167,3 @@ def _check_loops(field: str, named: list[str], known: list[str]) -> None:
     for loop in named:
         if loop not in known:
             raise IllegalProgram(f"{field}: no loop {loop[:40]!r} here; {suggestion(loop, known)}")
-
-
-parse_config, config_from_key = Config.parse, Config.from_key

@@ -1,7 +1,7 @@
 """A reply of the heuristics as a program: a config, a team's OpenCL launches, or a spec for its runner."""
 
 from tilewatch.model.errors import IllegalProgram
-from tilewatch.model.hardware import DeviceInfo, Limits
+from tilewatch.model.hardware import Limits
 from tilewatch.programs.config import ConfigProgram
 from tilewatch.programs.launches import OpenCLProgram
 from tilewatch.programs.program import Program
@@ -9,29 +9,20 @@ from tilewatch.programs.team import SOURCE, RunnerProgram, TeamProgram
 from tilewatch.workloads.layer import Layer
 
 __all__ = [
-    "CONFIG",
+    "TEAM_KINDS",
     "ConfigProgram",
     "OpenCLProgram",
     "Program",
     "RunnerProgram",
     "TeamProgram",
     "changed_fields",
-    "kind_of",
     "problem_with",
     "source_diff",
     "tree_of",
 ]
 
-CONFIG = ConfigProgram
-
-
-class _AnyKind:
-    def check_device(self, layer: Layer, program: Program, device: DeviceInfo) -> None:
-        program.check_device(layer, device)
-
-
-def kind_of(program: Program) -> _AnyKind:
-    return _AnyKind()
+# By the name under which each is stored.
+TEAM_KINDS: dict[str, type[TeamProgram]] = {each.kind: each for each in (OpenCLProgram, RunnerProgram)}
 
 
 def tree_of(program: Program) -> str | None:

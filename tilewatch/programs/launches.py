@@ -114,7 +114,7 @@ _KEYS = [
 
 
 class OpenCLProgram(TeamProgram):
-    KIND = "program"
+    kind = "program"
 
     @classmethod
     def parse(cls, value: object, layer: Layer, files: TreeFiles) -> Self:
@@ -144,9 +144,7 @@ class OpenCLProgram(TeamProgram):
         plan = _plan(definition, read)
         builds = map(plan.build_of, (*plan.prepare, *plan.launches))
         code = [*dict.fromkeys(code_digest(build.source) for build in builds)]
-        return cls(
-            cls.KIND, definition, sources, digest(code), _launch_digest(plan, code, definition["layouts"])
-        )
+        return cls(definition, sources, digest(code), _launch_digest(plan, code, definition["layouts"]))
 
     def check(self, layer: Layer, limits: Limits, owner: str = "target") -> None:
         for launch in _all_launches(self.definition):

@@ -74,9 +74,8 @@ class TeamProgram:
     Only the team's own command knows what its params mean, so it is asked for every variation.
     """
 
-    KIND: ClassVar[str]
+    kind: ClassVar[str]
 
-    kind: str
     definition: dict[str, Any]  # the reply's JSON, in one spelling
     sources: dict[str, str]  # texts by file name
     # Digests of the code, and of all else that decides what runs.
@@ -88,10 +87,6 @@ class TeamProgram:
     words = Words(
         noun="a program", fields="Param", spelling="Program:", source="The source, as the heuristics gave it."
     )
-
-    def __new__(cls, kind: str = "", *_: object) -> "TeamProgram":
-        """Of the subclass that `kind` names, which is how a stored program gets its methods back."""
-        return object.__new__({each.KIND: each for each in cls.__subclasses__()}.get(kind, cls))
 
     @cached_property
     def key(self) -> str:
@@ -197,7 +192,7 @@ class _RunnerReply(BaseModel):
 class RunnerProgram(TeamProgram):
     """The team's runner alone knows what its `spec` and `files` mean."""
 
-    KIND = "runner"
+    kind = "runner"
 
     @classmethod
     def parse(cls, value: object, files: TreeFiles, runtime: str, origin: Origin) -> Self:
@@ -223,4 +218,4 @@ class RunnerProgram(TeamProgram):
                 if (text := files.text(path)) and "\0" not in text:
                     sources[path] = text
         code = digest(contents, runtime)
-        return cls(cls.KIND, reply.model_dump(), sources, code, digest(reply.spec, reply.params), origin)
+        return cls(reply.model_dump(), sources, code, digest(reply.spec, reply.params), origin)

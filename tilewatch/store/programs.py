@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.files import digest
-from tilewatch.programs import TeamProgram
+from tilewatch.programs import TEAM_KINDS, TeamProgram
 from tilewatch.store.schema import Records, StoredProgram
 
 
@@ -31,8 +31,8 @@ def restore_program(program_id: str, stored: Records) -> TeamProgram:
     """Raises `KeyError` if the file that held a part of it is lost."""
     entry = stored.programs[program_id]
     sources = {name: stored.sources[text] for name, text in entry.sources.items()}
-    return TeamProgram(
-        entry.kind, entry.definition, sources, entry.source_digest, entry.launch_digest, entry.origin
+    return TEAM_KINDS[entry.kind](
+        entry.definition, sources, entry.source_digest, entry.launch_digest, entry.origin
     )
 
 

@@ -4,15 +4,14 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 from math import log
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.statistics import COMMIT_ALPHA, Estimate, Judgement, estimate
 from tilewatch.analysis.verdicts import Question
-from tilewatch.model.hardware import Limits
 from tilewatch.model.measurements import Blame, Cause, PairedRun
-from tilewatch.programs import ConfigProgram, Program, changed_fields
+from tilewatch.programs import Program, changed_fields
 from tilewatch.programs.choices import Choice, Chooser
 from tilewatch.programs.program import Values
 from tilewatch.tracking.pairing import Sampling
@@ -30,12 +29,6 @@ _MOST_ASKS = 16
 Variants = dict[tuple[str, ...], Program]
 Pairs = dict[tuple[str, ...], tuple[Program, Program]]
 _Loss = tuple[str, str, str]  # the keys of a layer and of two programs
-
-
-def variants_of(layer: Layer, before: Any, after: Any, limits: Limits) -> Variants:
-    before, after = (ConfigProgram.from_key(config.key) for config in (before, after))
-    put_back = after.values_in(before, changed_fields(before, after))
-    return variants(after, put_back, Chooser(layer, limits, lambda _: []))
 
 
 def variants(after: Program, put_back: Values, chooser: Chooser) -> Variants:

@@ -21,7 +21,7 @@ from tilewatch.device.worker import Worker
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.measurements import Fault, PairedRun, Spread, Testbed, Timing
 from tilewatch.model.progress import Budget, Progress
-from tilewatch.programs import CONFIG, Program, tree_of
+from tilewatch.programs import ConfigProgram, Program, tree_of
 from tilewatch.store.evidence_files import StoreWriter
 from tilewatch.store.journal import matching, on_this_machine
 from tilewatch.store.programs import StoredPrograms, store_program
@@ -62,7 +62,7 @@ class Session:
 
     def program(self, key: str) -> Program:
         """One that this command has read comes first, since a runner's needs a commit that still exists."""
-        return self.project.programs.get(key) or self._stored_programs.get(key) or CONFIG.from_key(key)
+        return self.project.programs.get(key) or self._stored_programs.get(key) or ConfigProgram.from_key(key)
 
     @cached_property
     def _stored_programs(self) -> StoredPrograms:

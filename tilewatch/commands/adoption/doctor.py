@@ -19,7 +19,7 @@ from tilewatch.model.errors import IllegalProgram, TilewatchError
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.progress import Progress
 from tilewatch.model.settings import SETTINGS_FILE
-from tilewatch.programs import Program, kind_of
+from tilewatch.programs import Program
 from tilewatch.programs.choices import Scope
 from tilewatch.store.store import Store
 from tilewatch.workloads.layer import Layer
@@ -202,7 +202,7 @@ def _check_replies(project: "Project", scopes: Sequence[Scope], device: DeviceIn
             remarks["warning"].append(f"{where} is unsupported: {choice.unsupported}")
         elif device:
             try:
-                kind_of(choice.program).check_device(layer, choice.program, device)
+                choice.program.check_device(layer, device)
             except IllegalProgram as error:
                 remarks["warning"].append(f"{where} is beyond this device: {error}")
     usable = len(replies) - sum(map(len, remarks.values()))

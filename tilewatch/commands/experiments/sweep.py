@@ -32,7 +32,7 @@ _SECONDS_PER_VALUE = 0.15  # after which no further round starts
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepRequest:
     axis: Axis
     points: int  # how many values to time at first
     cliff: float  # the smallest excess of time that counts
@@ -46,21 +46,27 @@ class Plan:
 
 
 def sweep(
-    project: Project, name: str, plan: Plan, revision: str | None, budget: Budget, progress: Progress
+    project: Project,
+    name: str,
+    request: SweepRequest,
+    revision: str | None,
+    budget: Budget,
+    progress: Progress,
 ) -> Curve:
     with open_session(project, budget, progress, to_disk=False) as session:
         subject = Experiment(project, name, revision, session.testbed.device)
-        return _Sweep(session, subject, plan).run(plan.points)
+        return _Sweep(session, subject, request).run(request.points)
 
 
 class _Sweep:
-    def __init__(self, session: Session, subject: Experiment, plan: Plan) -> None:
-        self._session, self._subject, self._axis, self._size = session, subject, plan.axis.name, plan.cliff
-        self._written = plan.written[0] if plan.written else None
-        self._layers, self._notes = plan.axis.layers(subject.layer)
+    def __init__(self, session: Session, subject: Experiment, request: SweepRequest) -> None:
+        self._session, self._subject = session, subject
+        self._axis, self._size = request.axis.name, request.cliff
+        self._written = request.written[0] if request.written else None
+        self._layers, self._notes = request.axis.layers(subject.layer)
         self._values = [*self._layers]
         self._choices: dict[int, Choice] = {}
-        self._evidence = Evidence(plan.cliff)
+        self._evidence = Evidence(request.cliff)
         self._wanted: set[int] = set()
         self._seconds: dict[int, float] = {}
 
