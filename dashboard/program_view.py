@@ -41,7 +41,7 @@ def fields_table(programs: Mapping[str, Program], finding: Finding | None = None
 
     heading = max(program.words.fields for program in programs.values())  # "Param", if kinds are mixed
     header = tag("tr", (tag("th", title) for title in [heading, *programs, ""]))
-    return tag("table.config", header, map(row, fields), style=f"--sides:{len(flats)}") if fields else Html()
+    return tag("table.fields", header, map(row, fields), style=f"--sides:{len(flats)}") if fields else Html()
 
 
 def guilty_fields(finding: Finding) -> tuple[str, ...]:

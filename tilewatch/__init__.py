@@ -1,12 +1,11 @@
 """A regression tracker for GPU tiling heuristics. What this file does not list is private."""
 
-from tilewatch.api import Options, bisect, compare, diff, explain, layers, report, run, sweep, time, tune
+from tilewatch.api import bisect, compare, diff, explain, layers, report, run, sweep, time, tune
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.progress import Progress
 from tilewatch.model.version import __version__
 
 __all__ = [
-    "Options",
     "Progress",
     "TilewatchError",
     "__version__",

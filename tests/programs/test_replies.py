@@ -4,7 +4,7 @@ import pytest
 
 from tests.programs.team import launch, parsed
 from tilewatch.model.errors import IllegalProgram
-from tilewatch.programs import changed_fields, source_diff
+from tilewatch.programs import changed_fields
 
 SOURCE = '#include "size.h"\n#define TWICE(x) (2 * (x))\n__kernel void run() { int a = SIZE + +1; }\n'
 FILES = {"cl/run.cl": SOURCE, "cl/size.h": "#define SIZE 4\n"}
@@ -76,7 +76,7 @@ def test_a_header_is_found_at_the_root_and_its_edit_is_shown(tmp_path):
         parsed(tmp_path, launch(file="cl/run.cl"), files={"cl/run.cl": SOURCE, "size.h": f"#define SIZE {n}"})
         for n in (4, 8)
     )
-    assert source_diff(before, after).splitlines() == [
+    assert after.diff_from(before).splitlines() == [
         "--- size.h",
         "+++ size.h",
         "@@ -1 +1 @@",

@@ -10,7 +10,7 @@ from tilewatch.model.acceptance import ChangeKey as ChangeKey
 from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.files import digest
 from tilewatch.model.measurements import Blame
-from tilewatch.programs import Program, changed_fields, source_diff
+from tilewatch.programs import Program, changed_fields
 from tilewatch.programs.choices import THE_COMMAND, Choice, Scope, Series
 from tilewatch.workloads.layer import PROBE_PREFIX, Layer
 
@@ -111,7 +111,7 @@ class Finding:
     @property
     def source_diff(self) -> str:
         """Of a team's own kernels."""
-        return source_diff(*self.programs) if self.programs else ""
+        return self.programs[1].diff_from(self.programs[0]) if self.programs else ""
 
     @property
     def named_layers(self) -> list[Layer]:

@@ -70,7 +70,7 @@ class Outcome:
         return {"name": self.name, "doubts": [*self.doubts], "out_of_scope": self.out_of_scope._asdict()}
 
 
-def outcome_of(cases: Sequence[Case], *, damaged: bool = False) -> Outcome:
+def outcome_of(cases: Sequence[Case], *, damaged: bool) -> Outcome:
     """`damaged` says that some file of the records could not be read."""
     findings = [
         f for case in cases for f in case.findings if not f.layer or case.selects(f.scope.target, f.layer)

@@ -13,7 +13,7 @@ from tilewatch.model.errors import TilewatchError
 from tilewatch.model.hardware import DeviceInfo, Limits, Target
 from tilewatch.model.progress import Progress
 from tilewatch.model.settings import AUTO_TARGET
-from tilewatch.programs import changed_fields, problem_with, source_diff
+from tilewatch.programs import changed_fields, problem_with
 from tilewatch.programs.choices import Choice, Scope
 from tilewatch.tracking.history_reader import HistoryReader, told_apart
 from tilewatch.tracking.project import Project
@@ -35,7 +35,7 @@ class ChangedChoice:
     @property
     def source_diff(self) -> str:
         before, after = self.before.program, self.after.program
-        return source_diff(before, after) if before and after else ""
+        return after.diff_from(before) if before and after else ""
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -14,7 +14,7 @@ class TilewatchError(Exception):
 
 
 class IllegalProgram(TilewatchError):
-    """A config that is malformed or passes a limit. The message names the field and the limit."""
+    """A program that is malformed or passes a limit. The message names the field and the limit."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

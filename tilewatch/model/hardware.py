@@ -47,7 +47,7 @@ STOCK_TARGETS = {
 
 @dataclass(frozen=True)
 class Limits:
-    """What a config may use. None is no limit."""
+    """What a program may use. None is no limit."""
 
     max_workgroup_threads: int | None = None
     shared_memory_bytes: int | None = None

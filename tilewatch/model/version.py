@@ -1,3 +1,7 @@
-"""The release of tilewatch."""
+"""The release of tilewatch, and the version of the code that produces a time."""
 
 __version__ = "0.1.0"
+
+# Change it only when the timer, or the kernel or data of an existing config, gives other times: that
+# restarts every series. tests/kernels/test_released_kernels.py notices a change to a kernel or its data.
+KERNELS_VERSION = "f38499f0b5b92ba6"

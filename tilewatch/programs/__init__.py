@@ -17,7 +17,6 @@ __all__ = [
     "TeamProgram",
     "changed_fields",
     "problem_with",
-    "source_diff",
     "tree_of",
 ]
 
@@ -32,10 +31,6 @@ def tree_of(program: Program) -> str | None:
 
 def changed_fields(before: Program, after: Program) -> list[str]:
     return after.changes_from(before) if before.kind == after.kind else [SOURCE]
-
-
-def source_diff(before: Program, after: Program) -> str:
-    return after.diff_from(before)
 
 
 def problem_with(program: Program, layer: Layer, limits: Limits) -> str | None:

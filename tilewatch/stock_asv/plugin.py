@@ -19,11 +19,11 @@ from asv.results import Results
 from asv_runner.discovery import _discover
 from asv_runner.run import _run
 
-from tilewatch.device.identity import harness_digest
 from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.progress import Progress
 from tilewatch.model.text import terminal_text
+from tilewatch.model.version import KERNELS_VERSION
 from tilewatch.stock_asv.session import AsvSession, BrokenCase
 from tilewatch.stock_asv.suite import current_suite
 from tilewatch.store.asv.catalog import case_of
@@ -217,6 +217,6 @@ def _recorded_machine(folder: Path, environment: AsvEnvironment) -> dict[str, An
 def _list_merged_results(results: Path) -> None:
     """Copying folders together keeps one host's benchmarks.json, and asv publishes only what that lists."""
     if len(environments := recorded_environments(results)) > 1:
-        current = max(environments, key=lambda environment: environment.kernels == harness_digest())
+        current = max(environments, key=lambda environment: environment.kernels == KERNELS_VERSION)
         for warning in write_results(results, current, ()):
             log.warning(warning)

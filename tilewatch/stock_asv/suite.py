@@ -4,8 +4,8 @@ import os
 from functools import cache
 from pathlib import Path
 
-from tilewatch.device.identity import harness_digest
 from tilewatch.model.measurements import Testbed
+from tilewatch.model.version import KERNELS_VERSION
 from tilewatch.programs.choices import Scope
 from tilewatch.store.asv.names import AsvEnvironment, case_name
 from tilewatch.store.store import asv_environment_of
@@ -23,7 +23,7 @@ class Suite:
         self.project = Project(folder, overrides)
         self.device = self.project.runner.select_device(self.project.device_selector)
         self.scopes = self.project.timed_scopes(self.device)
-        self.kernels = harness_digest()
+        self.kernels = KERNELS_VERSION
         # A layer's cases stay together, since its buffers and reference are made once.
         series = [(scope, layer) for scope in self.scopes for layer in scope.shapes]
         self.cases: dict[str, tuple[Scope, Layer]] = {

@@ -13,7 +13,8 @@ from tilewatch.analysis.outcome import Case, FailedRun, Outcome, everything, out
 from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Testbed, Timing
 from tilewatch.store.acceptances import read_decisions
-from tilewatch.store.asv.results import AsvEnvironment, case_name, read_results
+from tilewatch.store.asv.names import AsvEnvironment, case_name
+from tilewatch.store.asv.results import read_results
 from tilewatch.store.comparisons import ComparisonRecord
 from tilewatch.store.device_record import DeviceRecord
 from tilewatch.store.evidence_files import collector_paused, read_store

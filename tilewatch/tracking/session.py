@@ -14,13 +14,13 @@ from tilewatch.analysis.evidence import Evidence, Measurement
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.statistics import usual_spread
 from tilewatch.device.faults import BeyondDevice, DeviceError, KernelFault
-from tilewatch.device.identity import harness_digest
 from tilewatch.device.lock import device_lock
 from tilewatch.device.precompile import precompile
 from tilewatch.device.worker import Worker
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.measurements import Fault, PairedRun, Spread, Testbed, Timing
 from tilewatch.model.progress import Budget, Progress
+from tilewatch.model.version import KERNELS_VERSION
 from tilewatch.programs import ConfigProgram, Program, tree_of
 from tilewatch.store.evidence_files import StoreWriter
 from tilewatch.store.journal import matching, on_this_machine
@@ -51,11 +51,8 @@ class Session:
     nightly: bool
     failed: set[tuple[str, str]] = field(default_factory=set)  # kernels that this command tries no more
 
-    def store(self) -> Store:
-        return self._store
-
     @cached_property
-    def _store(self) -> Store:
+    def store(self) -> Store:
         """What is on record, this command's work included."""
         project, writer = self.project, self.writer
         return Store(project.folders, writer.on_record, writer.warnings, project.threshold, self.run_id)
@@ -98,7 +95,7 @@ class Session:
         evidence.add(measurement)
 
     def last_run_number(self) -> int:
-        return last_number(self.store().runs(self.testbed.device_label))
+        return last_number(self.store.runs(self.testbed.device_label))
 
     def record_fault(self, evidence: Evidence, layer: Layer, fault: KernelFault) -> None:
         kernel, beyond = (layer.key, fault.program.key), isinstance(fault, BeyondDevice)
@@ -170,7 +167,7 @@ def rounded(seconds: float) -> float:
 def testbed_for(project: Project, device: DeviceInfo, stored: Records, progress: Progress) -> Testbed:
     """A host that has a new name each night keeps the name under which its device is on record."""
     if project.settings.machine:
-        return Testbed(project.settings.machine, device, harness_digest())
+        return Testbed(project.settings.machine, device, KERNELS_VERSION)
     machine = platform.node() or "unnamed"
     earlier = [
         testbed.machine
@@ -183,7 +180,7 @@ def testbed_for(project: Project, device: DeviceInfo, stored: Records, progress:
             "history. If this is another machine, set `machine` in tilewatch.toml, or TILEWATCH_MACHINE."
         )
         machine = earlier[-1]
-    return Testbed(machine, device, harness_digest(), named_by_host=True)
+    return Testbed(machine, device, KERNELS_VERSION, named_by_host=True)
 
 
 @contextmanager
@@ -229,7 +226,7 @@ class MissingGPU(DeviceError):
 def refuse_substitute_for_gpu(session: Session) -> None:
     """If a GPU that this machine's nightly measures is gone, whatever else works must not pass for it."""
     project, chosen = session.project, session.testbed.device
-    own = on_this_machine(session.store().nightly_testbeds, project.settings.machine, platform.node())
+    own = on_this_machine(session.store.nightly_testbeds, project.settings.machine, platform.node())
     gpus = [each for each in matching(own, project.device_selector) if each.device.listed_kind == "gpu"]
     if all(each.device.label == chosen.label for each in gpus):
         return

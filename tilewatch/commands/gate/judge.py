@@ -88,7 +88,7 @@ def bisect(project: Project, good: str, bad: str, budget: Budget, progress: Prog
         reader = HistoryReader(project, device, progress, project.reader(device, ends=(start, end)))
         limited = project.overrides.targets
         scopes = project.timed_scopes(device) if limited else reader.scopes([start, end])
-        evidence = session.store().evidence(session.testbed.device_label, project.threshold)
+        evidence = session.store.evidence(session.testbed.device_label, project.threshold)
         span = Span(project, reader, start, end)
         report = _Gate(session, reader, span, reader.describe(covered), covered, evidence, "bisect").judge(
             scopes
@@ -114,7 +114,7 @@ def _is_culprit(finding: Finding) -> bool:
 def _without_pairs(session: Session) -> Evidence:
     """What is on record tells which kernels work, and weighs a network's layers. It decides no verdict."""
     evidence = Evidence(session.project.threshold)
-    for item in session.store().measurements(session.testbed.device_label):
+    for item in session.store.measurements(session.testbed.device_label):
         if isinstance(item, PairedRun):
             evidence.add_success(item)
         elif isinstance(item, Timing | Fault):
@@ -174,7 +174,7 @@ class _Gate:
 
     def _read(self, scopes: Sequence[Scope]) -> DeviceHistory:
         session, reader, covered, tip = self.session, self.reader, self.covered, self.covered[0]
-        base, store = self._base, session.store()
+        base, store = self._base, session.store
         followed = self.commits | ({tip: replace(self.commits[tip], parents=(base,))} if base else {})
 
         def fails(layer: Layer, choice: Choice) -> bool:
@@ -206,7 +206,7 @@ class _Gate:
 
     def _store(self, history: DeviceHistory, findings: Sequence[Finding], patches: Mapping[str, str]) -> None:
         """So that its findings can be shown and accepted."""
-        session, span, store = self.session, self.span, self.session.store()
+        session, span, store = self.session, self.span, self.session.store
         entry = Comparison(
             session.run_id,
             time.time(),

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tilewatch.programs.choices import Snapshot, Timeline
-from tilewatch.store.asv.results import CommitResults, case_name, recorded_commits, write_results
+from tilewatch.store.asv.names import case_name
+from tilewatch.store.asv.results import CommitResults, recorded_commits, write_results
 from tilewatch.store.device_record import DeviceRecord
 from tilewatch.store.schema import Exported, Records
 from tilewatch.store.store import asv_environment_of

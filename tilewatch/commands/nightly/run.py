@@ -34,7 +34,7 @@ def run(
         with open_session(project, budget, progress, nightly_id=journal.run_id) as session:
             refuse_substitute_for_gpu(session)
             journal.measures_on(session.testbed)
-            window = choose_window(project.repository, session.store(), session.testbed, revisions, progress)
+            window = choose_window(project.repository, session.store, session.testbed, revisions, progress)
             reader = project.reader(session.testbed.device)
             reading = _record(session, window, reader)
             record, left = _measure(session, window, reader, reading)
@@ -54,7 +54,7 @@ def run(
 def _record(session: Session, window: Window, reader: ChoiceReader) -> Reading:
     reading = record_window(
         session.project,
-        session.store(),
+        session.store,
         session.testbed,
         window,
         session.progress,
@@ -71,7 +71,7 @@ def _measure(
     session: Session, window: Window, reader: ChoiceReader, reading: Reading
 ) -> tuple[DeviceRecord, int]:
     """In order of worth, in case the budget ends. Also returns how many commits have no asv results yet."""
-    record = session.store().device(session.testbed.device_label)
+    record = session.store.device(session.testbed.device_label)
     history = record.history
     timed = {scope.key for scope in reading.scopes if scope.timed}
     timelines = [timeline for timeline in history.timelines if timeline.scope.key in timed]
@@ -102,7 +102,7 @@ def _measure(
 
 def _conclude(session: Session, journal: Journal, record: DeviceRecord) -> Report:
     """Records how the run ended before it asks for the outcome, so that `report` gives the same one."""
-    label, writer, store, error = record.label, session.writer, session.store(), None
+    label, writer, store, error = record.label, session.writer, session.store, None
     writer.catch_up()
     if not record.coverage.timed_in_last_run and not record.retired:
         lack = next((row.lack for row in record.tip_layers if row.lack), "no kernel of the tip ran")

@@ -63,7 +63,7 @@ def tune(project: Project, budget: Budget, progress: Progress) -> Tuning:
         testbed = session.testbed
         scopes = _scopes(session)
         choices = list(_working_choices(session, scopes))
-        evidence = session.store().evidence(testbed.device_label, project.threshold)
+        evidence = session.store.evidence(testbed.device_label, project.threshold)
         _introduce(session, scopes)
 
         def is_timed(subject: Subject) -> bool:
@@ -104,7 +104,7 @@ def _working_choices(session: Session, scopes: Sequence[Scope]) -> Iterator[tupl
 
 def _introduce(session: Session, scopes: Sequence[Scope]) -> None:
     """`report` shows headroom against the choices on record. Before the first run there are none."""
-    project, store = session.project, session.store()
+    project, store = session.project, session.store
     if not any(
         timeline.covered for timeline in store.choices(session.testbed.device_label).timelines.values()
     ):

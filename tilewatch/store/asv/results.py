@@ -23,18 +23,7 @@ from tilewatch.store.asv.format import (
     save_json,
     set_aside,
 )
-from tilewatch.store.asv.names import BENCHMARK, PYTHON, AsvEnvironment, case_name, split_case_name
-
-__all__ = [
-    "AsvEnvironment",
-    "CommitResults",
-    "case_name",
-    "read_results",
-    "recorded_commits",
-    "recorded_environments",
-    "split_case_name",
-    "write_results",
-]
+from tilewatch.store.asv.names import BENCHMARK, PYTHON, AsvEnvironment
 
 
 @dataclass(frozen=True)
