@@ -7,7 +7,7 @@ from pathlib import Path
 import streamlit as st
 
 from dashboard.catalog import Catalog
-from tilewatch.store import location
+from tilewatch.store import served
 from tilewatch.store.asv.browse import AsvFolder, browse_results
 from tilewatch.store.asv.format import result_paths
 from tilewatch.store.asv.nearby_git import NearbyGit
@@ -21,14 +21,14 @@ class Source:
 
     root: Path
     folders: Folders
-    stamp: location.Stamp
+    stamp: served.Stamp
 
     @classmethod
     def now(cls) -> "Source":
-        results = os.environ.get(location.RESULTS_VARIABLE)
-        root = Path(os.environ.get(location.ROOT_VARIABLE) or Path.cwd())
-        folders = location.locate(root, Path(results) if results else None)
-        return cls(root, folders, location.Stamp.of(folders))
+        results = os.environ.get(served.RESULTS_VARIABLE)
+        root = Path(os.environ.get(served.ROOT_VARIABLE) or Path.cwd())
+        folders = served.locate(root, Path(results) if results else None)
+        return cls(root, folders, served.Stamp.of(folders))
 
     @property
     def is_plain_asv(self) -> bool:
@@ -44,12 +44,12 @@ class Source:
 def edits_allowed() -> bool:
     # There is no address only when no server runs, as under AppTest.
     address = st.get_option("server.address")
-    return address is None or location.is_loopback(address) or bool(os.environ.get(location.EDITS_VARIABLE))
+    return address is None or served.is_loopback(address) or bool(os.environ.get(served.EDITS_VARIABLE))
 
 
 @st.cache_resource(max_entries=1, show_spinner="Reading the records")
-def _catalog(root: Path, folders: Folders, stamp: location.Stamp) -> Catalog:
-    return Catalog(location.latest_store(folders, stamp), NearbyGit(root, folders.results))
+def _catalog(root: Path, folders: Folders, stamp: served.Stamp) -> Catalog:
+    return Catalog(served.latest_store(folders, stamp), NearbyGit(root, folders.results))
 
 
 @st.cache_resource(max_entries=1, show_spinner="Reading the results")

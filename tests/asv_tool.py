@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 from tilewatch.model.files import cache_folder
-from tilewatch.store.asv.catalog import case_of
 from tilewatch.store.asv.format import load_result
+from tilewatch.store.asv.index import case_of
 from tilewatch.store.asv.names import BENCHMARK
 
 

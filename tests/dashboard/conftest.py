@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from scripts.synthetic_records import SyntheticRecords, synthetic_testbed
-from tilewatch.store import location
+from tilewatch.store import served
 from tilewatch.workloads.layer import Layer
 
 LAYERS = (
@@ -16,7 +16,7 @@ LAYERS = (
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for variable in (location.ROOT_VARIABLE, location.RESULTS_VARIABLE, location.EDITS_VARIABLE):
+    for variable in (served.ROOT_VARIABLE, served.RESULTS_VARIABLE, served.EDITS_VARIABLE):
         monkeypatch.setenv(variable, "")
 
 

@@ -10,7 +10,7 @@ from scripts.dashboard_server import running_dashboard
 from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.screens import faults, settle, write_crowded_records
 from tests.records.test_asv_browse import record
-from tilewatch.store.acceptances import read_acceptances
+from tilewatch.store.acceptances import read_decisions
 from tilewatch.store.folders import Folders
 
 playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
@@ -108,7 +108,7 @@ def test_overview_commit_accept_and_reload(page, records):
     page.get_by_label("Why is this intended?").fill("Needed for <i>fusion</i>")
     page.get_by_role("button", name="Accept").click()
     expect(page.get_by_text("regressed, accepted").first).to_be_visible()
-    assert [entry.why for entry in read_acceptances(records.folders.acceptances)] == [
+    assert [entry.why for entry in read_decisions(records.folders.acceptances).accepted] == [
         "Needed for <i>fusion</i>"
     ]
 
@@ -162,7 +162,7 @@ def test_a_double_click_accepts_only_the_pick(browser, crowded):
         page.get_by_role("button", name="Accept").dblclick(delay=60)
         playwright.expect(page.get_by_text("1 finding: ")).to_be_visible()
         settle(page)
-        assert len(read_acceptances(Folders.of_project(root).acceptances)) == 1
+        assert len(read_decisions(Folders.of_project(root).acceptances).accepted) == 1
 
 
 def test_beyond_loopback_nothing_can_be_accepted(browser, story, tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.dashboard.pages import Page
 from tests.records.test_asv_browse import record
-from tilewatch.store import location
+from tilewatch.store import served
 
 
 @pytest.fixture
@@ -12,7 +12,7 @@ def folder(tmp_path, monkeypatch):
     folder = tmp_path / "foreign"
     folder.mkdir()
     (folder / "benchmarks.json").write_text(json.dumps({"version": 2}))
-    monkeypatch.setenv(location.RESULTS_VARIABLE, str(folder))
+    monkeypatch.setenv(served.RESULTS_VARIABLE, str(folder))
     return folder
 
 

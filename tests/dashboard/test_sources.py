@@ -8,14 +8,14 @@ from tests.dashboard.pages import PAGES, Page
 from tests.records.test_asv_browse import record
 from tilewatch.commands.dashboard import serve_dashboard
 from tilewatch.model.errors import TilewatchError
-from tilewatch.store import location
+from tilewatch.store import served
 
 
 @pytest.mark.parametrize("named", ["copy", "copy/results"])
 def test_copied_records_get_the_full_view(story, tmp_path, monkeypatch, named):
     shutil.move(tmp_path / ".asv", tmp_path / "copy")
     record(tmp_path / "copy" / "results", 1, [1.0])
-    monkeypatch.setenv(location.RESULTS_VARIABLE, str(tmp_path / named))
+    monkeypatch.setenv(served.RESULTS_VARIABLE, str(tmp_path / named))
     assert "Shrink the tile" in Page().said("error")
 
 

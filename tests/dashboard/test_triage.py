@@ -7,8 +7,8 @@ from streamlit import config
 from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.pages import Page
 from tilewatch.commands.report import recorded_report
-from tilewatch.store import location
-from tilewatch.store.acceptances import read_acceptances
+from tilewatch.store import served
+from tilewatch.store.acceptances import read_decisions
 
 
 def gate(root):
@@ -34,7 +34,9 @@ def test_an_acceptance_can_be_for_one_device(story, records):
     page = Page("commit", commit=story.shrink)
     _, on_cpu, on_gpu = page.accept(story.shrink, "known", only="GPU").row("bert.up")
     assert ("accepted" in on_cpu, "accepted" in on_gpu) == (False, True)
-    assert [e.device for e in read_acceptances(records.folders.acceptances)] == ["synthetic GPU @ synthetic"]
+    assert [e.device for e in read_decisions(records.folders.acceptances).accepted] == [
+        "synthetic GPU @ synthetic"
+    ]
 
 
 def test_a_reason_is_required(story, records):
@@ -76,7 +78,7 @@ def test_a_pick_that_a_colleague_accepted_first_is_named_and_left(strided, tmp_p
     Page("triage").accept(strided, "theirs", only="bert.up")
     assert "changed meanwhile: bert.up" in mine.accept(strided, "mine", only="bert.up").said("toast")
     assert statuses(tmp_path, strided) == ONLY_ONE
-    assert [entry.why for entry in read_acceptances(records.folders.acceptances)] == ["theirs"]
+    assert [entry.why for entry in read_decisions(records.folders.acceptances).accepted] == ["theirs"]
 
 
 def test_findings_that_arrive_after_the_form_was_drawn_stay_open(strided, tmp_path, records):
@@ -141,7 +143,7 @@ def test_beyond_loopback_it_is_read_only_unless_told(
 ):
     Page("triage").accept(story.widen, "known")
     listen_on(address)
-    monkeypatch.setenv(location.EDITS_VARIABLE, allowed)
+    monkeypatch.setenv(served.EDITS_VARIABLE, allowed)
     page = Page("triage")
     assert {button.label for button in page.app.button} == ({"Accept", "Reopen"} if editable else set())
     assert ("--allow-edits" in page.said("info")) != editable

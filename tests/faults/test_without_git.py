@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from scripts.synthetic_records import SyntheticRecords, synthetic_testbed
-from tilewatch.store.location import ROOT_VARIABLE
+from tilewatch.store.served import ROOT_VARIABLE
 from tilewatch.workloads.layer import Layer
 
 VISIT = """\

@@ -10,15 +10,12 @@ from asv.results import Results
 from asv.runner import BenchmarkResult
 
 from tilewatch.model.errors import TilewatchError
-from tilewatch.store.asv.names import BENCHMARK
+from tilewatch.store.asv.names import BENCHMARK, AsvEnvironment, case_name
 from tilewatch.store.asv.results import (
-    AsvEnvironment,
     CommitResults,
-    case_name,
     read_results,
     recorded_commits,
     recorded_environments,
-    split_case_name,
     write_results,
 )
 
@@ -46,7 +43,7 @@ def test_case_names_survive_the_files(folder, target):
     case = case_name(target, "matmul f32 1x m1 n2 k3")
     write(folder, {case: FAST})
     (read,) = read_results(folder, ENVIRONMENT, A)
-    assert split_case_name(read) == (target, "matmul f32 1x m1 n2 k3")
+    assert read == f"{target}: matmul f32 1x m1 n2 k3"
 
 
 def test_a_later_write_replaces_only_its_own_cases(folder):
@@ -64,19 +61,13 @@ def test_a_later_write_replaces_only_its_own_cases(folder):
 @pytest.mark.parametrize("field", ["machine", "device", "driver", "kernels"])
 def test_sites_do_not_mix(folder, field):
     other = replace(ENVIRONMENT, **{field: getattr(ENVIRONMENT, field) + "+"})
+    assert recorded_commits(folder, ENVIRONMENT) == set()
     write(folder, {"case": FAST})
     write(folder, {"case": SLOW}, environment=other)
     write(folder, {"case": SLOW}, commit=B, environment=other)
     assert read_results(folder, ENVIRONMENT, A) == {"case": FAST}
     assert (recorded_commits(folder, ENVIRONMENT), recorded_commits(folder, other)) == ({A}, {A, B})
     assert recorded_environments(folder) == {ENVIRONMENT, other}
-
-
-def test_recorded_commits_can_require_cases(folder):
-    assert recorded_commits(folder, ENVIRONMENT) == set()
-    write(folder, {"old": FAST})
-    write(folder, {"old": FAST, "new": None}, commit=B)
-    assert recorded_commits(folder, ENVIRONMENT, ["old", "new"]) == {B}
 
 
 @pytest.mark.parametrize("machine", ["../up", "/etc", "", "..", "a\nb", "é" * 200, "benchmarks.json", "-x"])

@@ -6,7 +6,8 @@ import pytest
 from tilewatch.model.errors import TilewatchError
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.suites import load_suite, write_layer_file
-from tilewatch.workloads.suites.layer_file import MAX_FILE_BYTES, MAX_LAYERS
+from tilewatch.workloads.suites.layer_file import MAX_FILE_BYTES
+from tilewatch.workloads.suites.listing import MAX_LAYERS
 
 UP = Layer(name="up", op="matmul", dtype="f32", m=128, n=3072, k=768)
 HEADER = "name,op,dtype,m,n,k\n"

@@ -8,7 +8,7 @@ import pytest
 from tests.dashboard.pages import Page
 from tests.fake_runner import INFO
 from tests.lab import FAST, SLOW, costing
-from tilewatch.store import location
+from tilewatch.store import served
 
 FAULTS = ["crashing", "beyond"]
 GPU = replace(INFO, name="Card", kind="gpu")
@@ -17,7 +17,7 @@ GPU = replace(INFO, name="Card", kind="gpu")
 @pytest.fixture
 def answer(lab, monkeypatch):
     """The exit status of `report`, which the banner must share."""
-    monkeypatch.setenv(location.ROOT_VARIABLE, str(lab.root))
+    monkeypatch.setenv(served.ROOT_VARIABLE, str(lab.root))
 
     def answer():
         status, app = lab("report").status, Page().app

@@ -14,7 +14,7 @@ from tilewatch.model.errors import TilewatchError
 from tilewatch.model.files import bundled
 from tilewatch.model.text import terminal_text
 from tilewatch.store.folders import Folders
-from tilewatch.store.location import (
+from tilewatch.store.served import (
     EDITS_VARIABLE,
     RESULTS_VARIABLE,
     ROOT_VARIABLE,

@@ -26,7 +26,6 @@ from tilewatch.model.text import terminal_text
 from tilewatch.model.version import KERNELS_VERSION
 from tilewatch.stock_asv.session import AsvSession, BrokenCase
 from tilewatch.stock_asv.suite import current_suite
-from tilewatch.store.asv.catalog import case_of
 from tilewatch.store.asv.format import (
     BENCHMARKS_FILE,
     FORMAT,
@@ -38,6 +37,7 @@ from tilewatch.store.asv.format import (
     load_result,
     save_json,
 )
+from tilewatch.store.asv.index import case_of
 from tilewatch.store.asv.names import BENCHMARK, PYTHON, AsvEnvironment
 from tilewatch.store.asv.results import recorded_environments, write_results
 

@@ -53,10 +53,6 @@ def read_decisions(path: Path) -> Decisions:
     raise TilewatchError(f"cannot read {path}: {cause}. Mend it, or restore it from git.")
 
 
-def read_acceptances(path: Path) -> list[Acceptance]:
-    return read_decisions(path).accepted
-
-
 def reason(why: str, what: str) -> str:
     if not why.strip():
         raise TilewatchError(f"{what} needs a reason; give one with --why.")

@@ -20,12 +20,6 @@ def case_name(target_key: str, layer_key: str) -> str:
     return f"{target_key}: {layer_key}"
 
 
-def split_case_name(case: str) -> tuple[str, str]:
-    """The target's key and the layer's."""
-    target_key, _, layer_key = case.rpartition(": ")
-    return target_key, layer_key
-
-
 @dataclass(frozen=True)
 class AsvEnvironment:
     """Where, and with what, times were taken. Each environment has its own files and its own series."""

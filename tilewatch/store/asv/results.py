@@ -1,7 +1,7 @@
 """Writes and reads times in asv's own format, so that `asv compare` and `asv publish` work on them."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from tilewatch.model.errors import TilewatchError
-from tilewatch.store.asv.catalog import ResultsIndex, case_of, summarize
 from tilewatch.store.asv.format import (
     BENCHMARKS_FILE,
     MACHINE_FILE,
@@ -23,6 +22,7 @@ from tilewatch.store.asv.format import (
     save_json,
     set_aside,
 )
+from tilewatch.store.asv.index import ResultsIndex, case_of, summarize
 from tilewatch.store.asv.names import BENCHMARK, PYTHON, AsvEnvironment
 
 
@@ -81,13 +81,12 @@ def read_results(folder: Path, environment: AsvEnvironment, commit: str) -> dict
             return {}
 
 
-def recorded_commits(folder: Path, environment: AsvEnvironment, cases: Collection[str] = ()) -> set[str]:
-    """Full hashes of the commits with a readable file that has all of `cases`, failed or not."""
-    wanted = frozenset(cases)
+def recorded_commits(folder: Path, environment: AsvEnvironment) -> set[str]:
+    """Full hashes of the commits with a readable file."""
     return {
         summary.commit
         for path, summary in ResultsIndex(folder).summaries.items()
-        if path == environment.result_path(folder, summary.commit) and wanted.issubset(summary.cases)
+        if path == environment.result_path(folder, summary.commit)
     }
 
 

@@ -13,7 +13,6 @@ from tilewatch.workloads.fields import FIELDS, field_named, is_field, layer_of, 
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import ModelLayers
 from tilewatch.workloads.suites.benchdnn import is_benchdnn, read_benchdnn
-from tilewatch.workloads.suites.listing import MAX_LAYERS as MAX_LAYERS
 from tilewatch.workloads.suites.listing import ListOptions
 from tilewatch.workloads.suites.table import find_header, read_json, read_sheet
 
