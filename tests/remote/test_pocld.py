@@ -76,13 +76,14 @@ def test_the_network_s_delay_is_in_no_time(network):
     assert 0 < seconds < network.delay / 2
 
 
-def test_a_kernel_is_blamed_only_while_the_connection_holds(network):
+def test_a_kernel_is_blamed_only_while_the_connection_holds(network, monkeypatch):
     with Worker(select_device(None), opencl_runner(planner)) as worker:
         with pytest.raises(BrokenKernel, match="wrong output"):
             worker.time(LAYER, CONFIGS["wrong"], 1)
         # The worst case: it drops for one sound kernel each time, and never for the test kernel.
         network.cut_at = b"out[i] = b[i] + a[i]"
-        with pytest.raises(DeviceError, match="no commit is blamed"):
+        with monkeypatch.context() as patch, pytest.raises(DeviceError, match="no commit is blamed"):
+            patch.setattr("tilewatch.device.faults._CONNECTIONS", 2)  # each takes the server seconds
             worker.time(LAYER, CONFIGS["twin"], 1)
         network.cut_at = None
         assert network.cuts > 1 and worker.time(LAYER, CONFIGS["good"], 1)

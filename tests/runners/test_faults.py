@@ -12,11 +12,14 @@ from tests.runners.team import RunnerLab
 FAULTS = [
     ("load", "os.abort()", "at `load`, the runner crashed (Aborted). Its last words: working on load"),
     ("load", "time.sleep(600)", "hung: no reply in 5 s"),
+    ("load", "output[0, 5, 5] += 1", "wrong output"),
+]
+# A runner that only replies wrongly needs no worker to be kept apart from.
+BAD_REPLIES = [
     ("load", "print('Loading...')", "printed 'Loading...', which is no JSON object"),
     ("load", "output = None", "wrote no .npy file"),
     ("load", "output = output[0]", "float32 of shape (128, 128), not float32 of shape (1, 128, 128)"),
     ("load", "output = output.astype(float)", "float64"),
-    ("load", "output[0, 5, 5] += 1", "wrong output"),
     ("load", "reply = {'error': 'no such kernel'}", "reported: no such kernel"),
     ("time", "reply = {'seconds': 0}", "gave 0 as `seconds`"),
     ("time", "reply = {'seconds': -1e-3}", "gave -0.001 as `seconds`"),
@@ -26,29 +29,36 @@ FAULTS = [
 BEYOND = ("load", "reply = {'beyond': 'needs 2 GB'}", "needs 2 GB")
 
 
-@pytest.fixture(scope="module")
-def outcome(tmp_path_factory):
+def lab_with(faults, folder):
     """One commit gives each layer another fault, and slows the last."""
-    lab = RunnerLab(tmp_path_factory.mktemp("faults") / "repo", 'timeout = "5s"\n')
-    specs = [*({request: fault} for request, fault, _ in [*FAULTS, BEYOND]), {"cost": 2}]
+    lab = RunnerLab(folder / "repo", 'timeout = "5s"\n')
+    specs = [*({request: fault} for request, fault, _ in [*faults, BEYOND]), {"cost": 2}]
     lab.layers({f"layer{k}": 32 + k for k in range(len(specs))})
     lab.commit()
     lab.table = {str(32 + k): {"cost": 1, **spec} for k, spec in enumerate(specs)}
     lab.choose()
-    return lab, completed(lab, "compare", "HEAD^!", "--json")
+    return lab
 
 
-@pytest.mark.parametrize("index", range(len(FAULTS)), ids=[fault for _, fault, _ in FAULTS])
-def test_a_program_that_fails_is_broken(outcome, index):
-    [finding] = [f for f in outcome[1].findings if f["layer"] == f"layer{index}"]
-    assert finding["verdict"] == "broken"
-    assert FAULTS[index][2] in finding["reason"]
+def assert_each_is_broken_and_the_run_goes_on(faults, result):
+    found = {finding["layer"]: finding for finding in result.findings}
+    for index, (_, fault, words) in enumerate(faults):
+        assert found[f"layer{index}"]["verdict"] == "broken", fault
+        assert words in found[f"layer{index}"]["reason"]
+    assert [found[f"layer{len(faults) + after}"]["verdict"] for after in (0, 1)] == [
+        "unmeasured",
+        "regressed",
+    ]
 
 
-def test_the_run_goes_on_and_leaves_nothing(outcome):
-    lab, result = outcome
-    verdicts = dict(result.rows("layer", "verdict"))
-    assert [verdicts[f"layer{len(FAULTS) + after}"] for after in (0, 1)] == ["unmeasured", "regressed"]
+def test_a_program_with_a_bad_reply_is_broken(tmp_path, worker_here):
+    result = lab_with(BAD_REPLIES, tmp_path)("compare", "HEAD^!", "--json")
+    assert_each_is_broken_and_the_run_goes_on(BAD_REPLIES, result)
+
+
+def test_a_program_that_fails_is_broken_and_leaves_nothing(tmp_path):
+    lab = lab_with(FAULTS, tmp_path)
+    assert_each_is_broken_and_the_run_goes_on(FAULTS, completed(lab, "compare", "HEAD^!", "--json"))
     wait_for_no_survivors(lab)
     assert not [*(lab.root.parent / "tmp").iterdir()]
 

@@ -1,5 +1,6 @@
 """The child's end of a `DriverProcess`: calls methods of one object for the parent."""
 
+import gc
 import os
 import pkgutil
 import signal
@@ -44,7 +45,10 @@ def serve(descriptor: int, parent: int) -> None:
         reply = None
         try:
             if ":" in method:
+                gc.disable()  # it would take a tenth of the time of the imports, which leave no garbage
                 served = pkgutil.resolve_name(method)(*arguments)
+                gc.freeze()
+                gc.enable()
             else:
                 reply = getattr(served, method)(*arguments)
         except Failure as failure:
