@@ -45,6 +45,7 @@ def test_the_cases_in_the_manual(costs, accepted, expected, baseline):
 def test_a_review_that_goes_on_from_an_earlier_one_equals_a_fresh_one(seed):
     draw, costs = random.Random(seed), (50, 100, 103, 106, 200, WRONG)
     history = history_of(*((draw.choice(costs), draw.choice(costs)) for _ in range(6)))
+    history.timelines[0].vouched.difference_update(draw.sample(sorted(history.commits), 3))
     done = review(history)
     for _ in range(25):
         news, finding = draw.choice("ppppttarR"), draw.choice(done.findings or [None])
@@ -56,9 +57,7 @@ def test_a_review_that_goes_on_from_an_earlier_one_equals_a_fresh_one(seed):
         elif news == "a" and finding and finding.base:
             history = accepting(history, finding)
         elif news == "r" and finding and finding.base:
-            recheck = Recheck(
-                finding.series, finding.commit, finding.base, finding.after.identity, "unstable"
-            )
+            recheck = Recheck(finding.series, finding.commit, finding.base, finding.after.identity)
             history.rechecks.setdefault(finding.series, []).append(recheck)
         elif news == "R":
             retirements = [] if history.retirements else [Retirement(why="gone", target="cpu")]
