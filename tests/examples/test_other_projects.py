@@ -47,7 +47,7 @@ def edit(lab, file, old, new):
 
 
 def compare(lab, *arguments):
-    """The exit status, and each layer's finding. Each loss that a test expects is fivefold or more."""
+    """The exit status, and each layer's finding. Each loss that a test expects is fourfold or more."""
     result = lab.spawn("compare", *arguments, "--threshold=50%", "--json")
     print(result.out, result.err)  # shown if the test fails
     return result.status, {finding["layer"]: finding for finding in result.findings}
@@ -79,8 +79,9 @@ def test_tinygrad(lab):
 
     _, found = compare(lab, "0.11.0", "0.12.0", "--device=pocl")
     assert found["conv.f32"]["verdict"] == "equivalent"
-    assert found["conv.i8"]["verdict"] in ("equivalent", "improved")
-    # 0.12.0 makes these six to ten times slower on some processors.
+    # With AVX2 it gains just about the threshold, where a verdict may stay open.
+    assert found["conv.i8"]["interval"][1] < 1.5
+    # 0.12.0 makes these five to ten times slower on some processors.
     assert {found[layer]["verdict"] for layer in ("matmul.f32", "matmul.i8")} <= {"equivalent", "regressed"}
 
     status, found = compare(lab, "0.12.0", "0.14.0", "--device=pocl")
