@@ -81,7 +81,7 @@ def time(
 def _time_blocks(result: "Timings") -> Iterator[Block]:
     from tilewatch.analysis.wording import PROXY_NOTE, duration, figure, time_change
 
-    layer, reference = result.subject.layer, result.reference
+    layer, reference = result.experiment.layer, result.reference
     against = f"Against {reference.label}" if reference else "Against"
 
     def row(timed: "Timed") -> tuple[str, ...]:
@@ -98,11 +98,11 @@ def _time_blocks(result: "Timings") -> Iterator[Block]:
             verdict = "the same program"
         return timed.label, *speed, change, verdict, "; ".join(timed.changes)
 
-    yield Heading(str(result.subject))
+    yield Heading(str(result.experiment))
     numbers = ("Time", layer.throughput_unit, against)
     yield Table(("Choice", *numbers, "Verdict", "Differs in"), [*map(row, result.choices)], numbers)
     problems = [f"{timed.label} is {timed.problem}" for timed in result.choices if timed.problem]
-    yield Lines([*problems, *[PROXY_NOTE] * result.subject.proxy])
+    yield Lines([*problems, *[PROXY_NOTE] * result.experiment.proxy])
 
 
 def sweep(
@@ -190,9 +190,9 @@ def _sweep_blocks(curve: "Curve") -> Iterator[Block]:
         change = point.problem or (difference(above.choice, point.choice) if above else "")
         rows.append((str(point.value), *speed, "cliff" if point.value in slow else "", change))
         above = point
-    yield Heading(str(curve.subject))
-    numbers = (curve.axis, "Time", curve.subject.layer.throughput_unit)
+    yield Heading(str(curve.experiment))
+    numbers = (curve.axis, "Time", curve.experiment.layer.throughput_unit)
     yield Table((*numbers, "Speed", "Cliff", "Choice, from the row above"), rows, numbers, ("Speed",))
     yield Heading(f"{counted(len(curve.cliffs), 'cliff')}" if curve.cliffs else "No cliff was confirmed")
     yield Lines([line for cliff in curve.cliffs for line in cliff.lines(curve.axis)])
-    yield Lines([*curve.notes, *[PROXY_NOTE] * curve.subject.proxy])
+    yield Lines([*curve.notes, *[PROXY_NOTE] * curve.experiment.proxy])

@@ -40,9 +40,9 @@ def save_chart(curve: Curve, path: Path) -> None:
     cliffs = marks(
         "cliff", [{"value": value, "speed": speeds.get(value), "cliff": index} for index, value in sides]
     )
-    speed = alt.Y("speed:Q", title=curve.subject.layer.throughput_unit)
+    speed = alt.Y("speed:Q", title=curve.experiment.layer.throughput_unit)
     # In a page, the title stands inside a script, which `</script>` in a layer's name would end.
-    title = terminal_text(str(curve.subject)).replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}")
+    title = terminal_text(str(curve.experiment)).replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}")
     whole = alt.layer(
         changes.mark_rule(opacity=0.5),
         timed.mark_line(point=True, strokeWidth=1).encode(speed),

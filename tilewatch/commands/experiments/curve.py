@@ -113,7 +113,7 @@ class Cliff:
 
 @dataclass(frozen=True)
 class Curve:
-    subject: Experiment
+    experiment: Experiment
     axis: str
     points: Sequence[Point]  # every value that the heuristics were asked about
     cliffs: Sequence[Cliff]
@@ -138,7 +138,7 @@ class Curve:
         ]
 
     def to_json(self) -> dict[str, Any]:
-        return self.subject.to_json() | {
+        return self.experiment.to_json() | {
             "axis": self.axis,
             "points": self._rows(),
             "cliffs": [cliff.to_json() for cliff in self.cliffs],

@@ -54,16 +54,16 @@ def sweep(
     progress: Progress,
 ) -> Curve:
     with open_session(project, budget, progress, to_disk=False) as session:
-        subject = Experiment(project, name, revision, session.testbed.device)
-        return _Sweep(session, subject, request).run(request.points)
+        experiment = Experiment(project, name, revision, session.testbed.device)
+        return _Sweep(session, experiment, request).run(request.points)
 
 
 class _Sweep:
-    def __init__(self, session: Session, subject: Experiment, request: SweepRequest) -> None:
-        self._session, self._subject = session, subject
+    def __init__(self, session: Session, experiment: Experiment, request: SweepRequest) -> None:
+        self._session, self._experiment = session, experiment
         self._axis, self._size = request.axis.name, request.cliff
         self._written = request.written[0] if request.written else None
-        self._layers, self._notes = request.axis.layers(subject.layer)
+        self._layers, self._notes = request.axis.layers(experiment.layer)
         self._values = [*self._layers]
         self._choices: dict[int, Choice] = {}
         self._evidence = Evidence(request.cliff)
@@ -72,7 +72,7 @@ class _Sweep:
 
     def run(self, most: int) -> Curve:
         self._ask(worth_timing(self._values, [], most))
-        if not self._subject.costly:
+        if not self._experiment.costly:
             self._ask(self._values)
         first = worth_timing(self._values, self._changes(), most)
         self._ask(first)
@@ -91,17 +91,17 @@ class _Sweep:
         failed = any(point.problem and not point.choice.unsupported for point in points)
         complete = bool(self._seconds) and not failed and not self._session.budget.spent
         return Curve(
-            self._subject, self._axis, points, cliffs, [self._coverage(points), *self._notes], complete
+            self._experiment, self._axis, points, cliffs, [self._coverage(points), *self._notes], complete
         )
 
     def _ask(self, values: Sequence[int]) -> None:
         if new := {value: self._layers[value] for value in values if value not in self._choices}:
             self._session.progress.stage("Asking the heuristics", len(new))
             for (value, layer), chosen in zip(
-                new.items(), self._subject.choices([*new.values()]), strict=True
+                new.items(), self._experiment.choices([*new.values()]), strict=True
             ):
                 self._choices[value] = (
-                    self._subject.written(layer, chosen, self._written) if self._written else chosen
+                    self._experiment.written(layer, chosen, self._written) if self._written else chosen
                 )
                 self._session.progress.advance()
 
@@ -196,7 +196,7 @@ class _Sweep:
         fast, slow = self._choices[step.fast.value], self._choices[step.slow.value]
         change, borrowed = difference(fast, slow), None
         if change:
-            choices = {"own": slow, "borrowed": self._subject.borrowed(step.slow.layer, fast)}
+            choices = {"own": slow, "borrowed": self._experiment.borrowed(step.slow.layer, fast)}
             borrowed = pair_with_first(self._session, step.slow.layer, choices)[1]
         sides = (side._replace(seconds=self._seconds[side.value]) for side in (step.fast, step.slow))
         return Cliff(Jump(*sides), judgement.estimate, change, borrowed)

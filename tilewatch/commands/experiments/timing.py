@@ -47,7 +47,7 @@ class Timed:
 
 @dataclass(frozen=True)
 class Timings:
-    subject: Experiment
+    experiment: Experiment
     choices: Sequence[Timed]  # the rule's comes first
 
     @property
@@ -63,9 +63,9 @@ class Timings:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return self.subject.to_json() | {
+        return self.experiment.to_json() | {
             "reference": self.reference.label if self.reference else None,
-            "choices": [timed.to_json(self.subject.layer) for timed in self.choices],
+            "choices": [timed.to_json(self.experiment.layer) for timed in self.choices],
         }
 
 
@@ -78,13 +78,13 @@ def time_choices(
     progress: Progress,
 ) -> Timings:
     with open_session(project, budget, progress, to_disk=False) as session:
-        subject = Experiment(project, name, revision, session.testbed.device)
-        [chosen] = subject.choices([subject.layer])
+        experiment = Experiment(project, name, revision, session.testbed.device)
+        [chosen] = experiment.choices([experiment.layer])
         choices = {"rule": chosen}
         for index, each in enumerate(written):
             number = sum(other.option == each.option for other in written[: index + 1])
-            choices[f"{each.option} {number}"] = subject.written(subject.layer, chosen, each)
-        return Timings(subject, pair_with_first(session, subject.layer, choices))
+            choices[f"{each.option} {number}"] = experiment.written(experiment.layer, chosen, each)
+        return Timings(experiment, pair_with_first(session, experiment.layer, choices))
 
 
 def pair_with_first(session: Session, layer: Layer, choices: dict[str, Choice]) -> list[Timed]:
