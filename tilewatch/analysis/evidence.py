@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from tilewatch.analysis.statistics import Judgement, judge
-from tilewatch.model.measurements import Best, Cause, Fault, PairedRun, Timing, Trial
+from tilewatch.model.measurements import Best, Cause, Fault, Loading, PairedRun, Setup, Timing, Trial
 from tilewatch.programs import ConfigProgram, Program
 
-Measurement = Timing | Fault | PairedRun | Cause | Trial | Best
+Measurement = Timing | Fault | PairedRun | Cause | Trial | Best | Loading
 
 
 # A kernel that has never run is tried again by this many nightlies, and after that by one in seven.
@@ -39,6 +39,7 @@ class Evidence:
         # By testbed and layer, then program.
         self.trials: dict[tuple[str, str], dict[str, Trial]] = defaultdict(dict)
         self.best: dict[tuple[str, str, str], Best] = {}  # by testbed, target and layer
+        self.setups: dict[tuple[str, str, str], Setup] = {}  # by testbed, layer and program
         self.additions: Counter[str] = Counter()  # by layer
         self._paired_runs: dict[str, dict[tuple[str, str], list[PairedRun]]] = defaultdict(dict)
         self._records: dict[str, dict[str, _TrackRecord]] = defaultdict(dict)  # by layer, then program
@@ -67,6 +68,8 @@ class Evidence:
                 self.trials[item.testbed, item.layer][item.program] = item
             case Best():
                 self.best[item.testbed, item.target, item.layer] = item
+            case Loading():
+                self.setups[item.testbed, item.layer, item.program] = item.setup
 
     def add_success(self, item: Timing | PairedRun) -> None:
         """Notes only that its kernels gave the right output, and not how long they took."""

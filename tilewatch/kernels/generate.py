@@ -115,7 +115,7 @@ def _channels_per_word(config: Config) -> int:
 def _type_defines(layer: Layer, config: Config, device: DeviceInfo) -> Defines:
     native_half = config.native_half and device.native_half
     return {
-        **_one_of("", layer.dtype, Dtype),
+        **{name.upper(): layer.dtype == name for name in get_args(Dtype) if name != "tf32"},
         "EMULATED_HALF": layer.dtype == "f16" and not native_half,
         "PTX_HALF": native_half and "nvidia" in device.platform.lower(),
         "INT8_DOT": config.int8_dot,

@@ -3,13 +3,15 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tilewatch.model.files import digest
 from tilewatch.model.hardware import DeviceInfo
 
 # Starts the reason of such a fault.
 WRONG_OUTPUT = "wrong output"
+# Where a timed use finds its weights: in memory, as in a network, or in the caches.
+Cache = Literal["cold", "warm"]
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,10 @@ class Testbed:
 
     machine: str
     device: DeviceInfo
-    kernels: str  # digest of the kernels and the timer
+    kernels: str  # the version of the kernels and the timer, which includes `cache`
     named_by_host: bool = False
+    cache: Cache = "warm"
+    runner_stays_warm: bool = False  # the settings asked for cold weights, and the runner cannot give them
 
     @cached_property
     def id(self) -> str:
@@ -42,6 +46,7 @@ class Timing:
     program: str
     samples: tuple[float, ...]
     run_number: int = 0  # of the device's last run; unlike `at`, it never goes back
+    activation_b: bool | None = None  # the layer's, which its key leaves out. None in earlier releases
 
     @property
     def seconds(self) -> float:
@@ -89,10 +94,31 @@ class PairedRun:
     on_cpu: bool = False
     loads: int = 1  # of both kernels; each gave an equal part of the pairs
     usual_spread: Spread | None = None  # of the device's other comparisons at the time
+    activation_b: bool | None = None  # as in `Timing`
 
     def swapped(self) -> "PairedRun":
         pairs = tuple((after, before) for before, after in self.pairs)
         return replace(self, before=self.after, after=self.before, pairs=pairs)
+
+
+class Setup(NamedTuple):
+    """What loading a kernel shows, besides its time."""
+
+    load_seconds: float | None = None  # to compile it, or for a runner to load it. None if not known
+    launch_seconds: float | None = None  # what the timer reads for as many empty launches as one use has
+    wall_clock: bool = False  # a runner times it, and does not say that it uses the device's clock
+    stays_warm: bool = False  # its runner ignores `cold`, so whatever it is paired with stays warm too
+
+
+@dataclass(frozen=True, slots=True)
+class Loading:
+    """A later one for the same kernel and testbed replaces it."""
+
+    testbed: str
+    at: float
+    layer: str
+    program: str
+    setup: Setup
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 from urllib.parse import urlsplit
 
 import tomlkit
@@ -28,6 +28,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from tilewatch.model.errors import TilewatchError, describe_invalid
 from tilewatch.model.hardware import Target
+from tilewatch.model.measurements import Cache
 
 SETTINGS_FILE = "tilewatch.toml"
 # Stands for `cpu` or `gpu`, whichever fits the measuring device.
@@ -99,6 +100,12 @@ def _timeout(value: object) -> float:
     if not 0 < seconds <= _MAX_TIMEOUT:
         raise ValueError(f"{value!r} is out of range; give a time above 0 and up to 24h")
     return seconds
+
+
+def _cache(value: object) -> str:
+    if (word := str(value).strip().lower()) not in get_args(Cache):
+        raise ValueError(f'{value!r} is not a cache state; write "cold", as in a network, or "warm"')
+    return word
 
 
 def _filled_list(value: object) -> object:
@@ -214,6 +221,7 @@ class Settings(_Table):
         AfterValidator(_distinct_targets),
     ] = (TargetEntry(Target(AUTO_TARGET)),)
     threshold: Annotated[float, PlainValidator(_threshold)] = 0.05
+    cache: Annotated[Cache, BeforeValidator(_cache)] = "cold"
     machine: _Text | None = None  # None is the host name
     device: _Text | None = None
     webhook: Annotated[_Text, AfterValidator(_webhook)] | None = Field(default=None, repr=False)

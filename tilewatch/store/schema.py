@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, with_config
 
+from tilewatch.analysis.evidence import Measurement
 from tilewatch.analysis.finding import ChangeKey
 from tilewatch.model.commit import Commit
 from tilewatch.model.hardware import Target
-from tilewatch.model.measurements import Best, Cause, Fault, PairedRun, Testbed, Timing, Trial
+from tilewatch.model.measurements import Best, Cause, Fault, Loading, PairedRun, Testbed, Timing, Trial
 from tilewatch.programs.team import Origin
 
 # What this release writes. It reads every format up to this one.
@@ -36,6 +37,7 @@ _LIST_FOR = {
     Cause: "causes",
     Trial: "trials",
     Best: "bests",
+    Loading: "loadings",
 }
 
 
@@ -225,6 +227,7 @@ class Records:
     causes: list[Cause] = field(default_factory=list)
     trials: list[Trial] = field(default_factory=list)
     bests: list[Best] = field(default_factory=list)
+    loadings: list[Loading] = field(default_factory=list)
     exported: list[Exported] = field(default_factory=list)
     flags: list[FindingRef] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
@@ -234,7 +237,7 @@ class Records:
     rechecks: list[StoredRecheck] = field(default_factory=list)
 
     @classmethod
-    def of(cls, measurement: Timing | Fault | PairedRun | Cause | Trial | Best) -> "Records":
+    def of(cls, measurement: Measurement) -> "Records":
         records = cls()
         getattr(records, _LIST_FOR[type(measurement)]).append(measurement)
         return records

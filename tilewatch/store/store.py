@@ -202,6 +202,7 @@ class Store:
             stored.causes,
             stored.trials,
             stored.bests,
+            stored.loadings,
             extra,
         )
         return sorted({item: None for item in everything if item.testbed in testbeds}, key=measured_order)

@@ -60,6 +60,7 @@ class Project:
             else opencl_runner(on_record=lambda: devices_on_record(self.folders.evidence))
         )
         self.threshold = self.overrides.threshold or self.settings.threshold
+        self.cache = self.settings.cache
         self.device_selector = self.overrides.device or self.settings.device
         self._given_suite = self._suite_from(folder, self.overrides.suite) if self.overrides.suite else None
         self.suite = self._given_suite or self.settings.suite
@@ -84,6 +85,7 @@ class Project:
             replace(each, suite=each.suite or settings.suite) for each in settings.targets
         ]
         self.threshold = self.overrides.threshold or min(self.threshold, settings.threshold)
+        self.cache = "cold" if settings.cache == "cold" else self.cache
         for name, layers in suites.items():
             own = self._suites.get(name, ())
             if name in self.suites_of(self.settings) and (not layers or (self.root / name).exists()):

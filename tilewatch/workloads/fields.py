@@ -51,12 +51,13 @@ _SPELLINGS = {
     },
     "dtype": {
         "f32": ("fp32", "float32", "float", "torch.float32"),
+        "tf32": ("tfloat32", "tensorfloat32", "xf32"),
         "f16": ("fp16", "float16", "half", "torch.float16"),
         "bf16": ("bfloat16", "torch.bfloat16"),
         "i8": ("int8", "s8", "torch.int8"),
     },
 }
-_FLAGS = ("transposed", "transpose_a", "transpose_b")
+_FLAGS = ("transposed", "transpose_a", "transpose_b", "activation_b")
 _TRUTH = dict.fromkeys(("t", "true", "yes", "1", "1.0"), True) | dict.fromkeys(
     ("n", "f", "false", "no", "0", "0.0"), False
 )

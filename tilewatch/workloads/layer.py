@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from tilewatch.model.files import digest
 
 Op = Literal["matmul", "conv2d", "depthwise", "add"]
-Dtype = Literal["f32", "f16", "bf16", "i8"]
+Dtype = Literal["f32", "f16", "bf16", "tf32", "i8"]
 
 # Starts the name of a layer that `--probe` generated.
 PROBE_PREFIX = "probe:"
@@ -40,7 +40,7 @@ REQUIRED_FIELDS: dict[Op, tuple[str, ...]] = {
     "add": _IMAGE,
 }
 OPTIONAL_FIELDS: dict[Op, tuple[str, ...]] = {
-    "matmul": ("transpose_a", "transpose_b"),
+    "matmul": ("transpose_a", "transpose_b", "activation_b"),
     "conv2d": (*_WINDOW, "groups"),
     "depthwise": _WINDOW,
     "add": (),
@@ -55,6 +55,7 @@ FEATURE_FIELDS: dict[str, tuple[str, ...]] = {
     "transpose_a": ("transpose_a",),
     "transpose_b": ("transpose_b",),
     "bf16": (),
+    "tf32": (),
 }
 
 
@@ -98,6 +99,8 @@ class Layer(BaseModel):
     # The first operand is stored as k x m, and the second as n x k.
     transpose_a: bool = False
     transpose_b: bool = False
+    # The second operand is no weight, but was just computed, as in attention. The key leaves this out.
+    activation_b: bool = False
 
     @model_validator(mode="after")
     def _fits_its_op(self) -> Self:
@@ -145,6 +148,7 @@ class Layer(BaseModel):
             field for name in FEATURE_FIELDS if name not in self.features for field in FEATURE_FIELDS[name]
         }
         absent |= {name for name in _BY_AXIS if f"{name}_by_axis" in self.features}
+        absent |= set() if self.activation_b else {"activation_b"}
         return {field: getattr(self, field) for field in self._fields() if field not in absent}
 
     @cached_property
@@ -158,8 +162,14 @@ class Layer(BaseModel):
             "transpose_a": self.transpose_a,
             "transpose_b": self.transpose_b,
             "bf16": self.dtype == "bf16",
+            "tf32": self.dtype == "tf32",
         }
         return tuple(name for name in used if used[name])
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether the second operand is constant. Only then is it cold, and only then may it be packed."""
+        return self.op != "add" and not self.activation_b
 
     @property
     def strides(self) -> tuple[int, int]:

@@ -10,8 +10,8 @@ from tilewatch.workloads.layer import Dtype, Layer
 if TYPE_CHECKING:
     from tilewatch.workloads.operands import Array, Operands
 
-ELEMENT_BYTES: dict[Dtype, int] = {"f32": 4, "f16": 2, "bf16": 2, "i8": 1}
-OUTPUT_BYTES: dict[Dtype, int] = {"f32": 4, "f16": 2, "bf16": 2, "i8": 4}
+ELEMENT_BYTES: dict[Dtype, int] = {"f32": 4, "tf32": 4, "f16": 2, "bf16": 2, "i8": 1}
+OUTPUT_BYTES: dict[Dtype, int] = {"f32": 4, "tf32": 4, "f16": 2, "bf16": 2, "i8": 4}
 _IMAGE = ("nhwc", "nchw")
 
 

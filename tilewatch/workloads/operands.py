@@ -13,7 +13,13 @@ from tilewatch.workloads.layouts import input_shape, transposed_if, weights_shap
 Array = NDArray[Any]
 
 # NumPy has no bf16, so arrays hold its bits as uint16.
-OUTPUT_TYPES: dict[Dtype, type] = {"f32": np.float32, "f16": np.float16, "bf16": np.uint16, "i8": np.int32}
+OUTPUT_TYPES: dict[Dtype, type] = {
+    "f32": np.float32,
+    "tf32": np.float32,
+    "f16": np.float16,
+    "bf16": np.uint16,
+    "i8": np.int32,
+}
 # Larger tensors repeat. A prime, so that no row or tile lines up with the repetition.
 _PERIOD = 4_194_301
 _LONGEST_ROUNDED_HALF_SUM = 32

@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.layouts import transposed_if
-from tilewatch.workloads.operands import Array, Operands, as_numbers, has_unit_operands
+from tilewatch.workloads.operands import Array, Operands, as_numbers, has_unit_operands, random_operands
 
 # Work goes in blocks of about this many elements, which bounds the memory of temporaries.
 _BLOCK = 1 << 22
@@ -18,8 +18,24 @@ _EXACT_UNIT_SUM = 65536
 
 class Reference:
     def __init__(self, layer: Layer, operands: Operands) -> None:
-        self._layer = layer
+        self._layer, self.operands = layer, operands
         self.expected = _compute(layer, operands).reshape(tuple(layer.output_loops.values()))
+
+    @classmethod
+    def real(cls, layer: Layer) -> "Reference":
+        """On the values that are timed."""
+        return cls(layer, random_operands(layer))
+
+    @classmethod
+    def exact(cls, layer: Layer) -> "Reference | None":
+        """On values whose sums do not round. None if the real ones show as much."""
+        return None
+
+    def with_other_inputs(self) -> "Reference":
+        """The same weights, and other values in each operand that is an activation."""
+        first, second = self.operands.input, self.operands.weights
+        other = Operands(np.roll(first, 1), second if self._layer.has_weights else np.roll(second, 2))
+        return Reference(self._layer, other)
 
     def mismatch(self, output: Array, *, half_sums: bool) -> str | None:
         """What is wrong with `output`, or None if it is right. `half_sums` allows adding up f16 in f16."""
@@ -50,7 +66,7 @@ def _tolerance(layer: Layer, *, half_sums: bool) -> tuple[float, float]:
         layer.dtype == "f16" and has_unit_operands(layer) and length <= _EXACT_UNIT_SUM
     ):
         return 0, 0
-    output_epsilon = {"f32": 2**-23, "f16": 2**-10, "bf16": 2**-7}[layer.dtype]
+    output_epsilon = {"f32": 2**-23, "tf32": 2**-23, "f16": 2**-10, "bf16": 2**-7}[layer.dtype]
     sum_epsilon = 2**-10 if layer.dtype == "f16" and half_sums else 2**-23
     return 4 * sum_epsilon * length, output_epsilon
 
