@@ -16,6 +16,8 @@ from tilewatch.workloads.layer import PROBE_PREFIX, Layer
 
 Verdict = Literal["regressed", "broken", "suspected", "inconclusive", "unmeasured", "improved", "equivalent"]
 Status = Literal["open", "fixed", "accepted", "retired", "obsolete"]
+# What can keep a loss from counting: the `threshold` column of a suite, or that setting.
+Leniency = Literal["threshold", "least_loss"]
 
 FAILING: tuple[Verdict, ...] = ("regressed", "broken")
 UNDECIDED: tuple[Verdict, ...] = ("suspected", "inconclusive", "unmeasured")
@@ -79,6 +81,7 @@ class Finding:
     unblamed: bool = False  # it is between two diverged revisions, and `commit` did not make this choice
     loss_ruled_out: bool = False
     awaits_recheck: bool = False  # it would blame its commit, were both sides asked again
+    let_through_by: Leniency | None = None  # without which this step would be a loss
 
     @property
     def id(self) -> str:
@@ -134,6 +137,13 @@ class Finding:
         return self.before_seconds * self.time_ratio if self.before_seconds and self.time_ratio else None
 
     @property
+    def lost_seconds(self) -> float | None:
+        """In each use. It is below 0 for a gain."""
+        return (
+            self.before_seconds * (self.time_ratio - 1) if self.before_seconds and self.time_ratio else None
+        )
+
+    @property
     def harmless(self) -> bool:
         """An `inconclusive` finding is too, if its only doubt is about a gain."""
         return self.verdict in HARMLESS or (self.verdict == "inconclusive" and self.loss_ruled_out)
@@ -183,6 +193,8 @@ class Finding:
             "reason": self.reason,
             "before_seconds": self.before_seconds,
             "after_seconds": self.after_seconds,
+            "lost_seconds": self.lost_seconds,
+            "let_through_by": self.let_through_by,
             "why_before": self.before.why if self.before else None,
             "why_after": self.after.why if self.after else None,
             "shares": [{"fields": list(blame.fields), "share": blame.share} for blame in self.blames],

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from tilewatch.analysis.finding import Baseline, Finding, severity
 from tilewatch.analysis.history import DeviceHistory
+from tilewatch.analysis.let_through import LetThrough
 from tilewatch.analysis.wording import counted, in_brief, layer_label
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.hardware import Target
@@ -57,6 +58,7 @@ class Outcome:
     failing: Sequence[Finding] = ()  # the open `regressed` and `broken` ones, worst first
     doubts: Sequence[str] = ()  # why the rest is not shown to be clean
     out_of_scope: OutOfScope = OutOfScope()  # noqa: RUF009 (it is immutable)
+    let_through: Sequence[LetThrough] = ()  # the largest loss of time first
 
     @property
     def exit_status(self) -> int:
@@ -67,7 +69,12 @@ class Outcome:
         return "not clean" if self.failing else "cannot tell" if self.doubts else "clean"
 
     def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "doubts": [*self.doubts], "out_of_scope": self.out_of_scope._asdict()}
+        return {
+            "name": self.name,
+            "doubts": [*self.doubts],
+            "out_of_scope": self.out_of_scope._asdict(),
+            "let_through": [each.to_json() for each in self.let_through],
+        }
 
 
 def outcome_of(cases: Sequence[Case], *, damaged: bool) -> Outcome:
