@@ -35,6 +35,8 @@ def choose(layer: Layer, target: Target | str) -> Choice:
     layer.check()
     target.check()
     if target.name in _OWN_RULES:
+        if layer.dtype == "tf32":
+            layer = layer._replace(dtype="f32")  # the kernels compute it as that
         return _OWN_RULES[target.name](layer, target)
     return _published_choice(layer, target)
 
@@ -46,6 +48,7 @@ def _published_choice(layer: Layer, target: Target) -> Choice:
         "transposed convolutions": layer.transposed,
         "transposed operands": layer.transpose_a or layer.transpose_b,
         "bf16": layer.dtype == "bf16",
+        "tf32": layer.dtype == "tf32",
     }
     for kind, is_one in uncovered.items():
         if is_one:

@@ -83,7 +83,8 @@ class TensorPlanner(Planner[TensorPlan]):
         if self.target.tensor_cores == "none" or layer.groups > 1 or layer.transposed or layer.transpose_a:
             return ()
         if layer.dtype == "f32":
-            return ("fma",)
+            # It reads a transposed operand only once that is packed.
+            return () if layer.transpose_b and not self.product.has_constant_weights else ("fma",)
         # wgmma cannot transpose bytes.
         suits = self.element_bytes > 1 or self.product.has_constant_weights or layer.transpose_b
         return ("mma", "wgmma") if suits and self.target.tensor_cores == "wgmma" else ("mma",)

@@ -16,14 +16,14 @@ _EXTENTS = {
 }
 _BY_AXIS = ("stride_height", "stride_width", "dilation_height", "dilation_width")
 _OUTPUT_PADS = ("output_pad_height", "output_pad_width")
-_BITS = {"f32": 32, "f16": 16, "bf16": 16, "i8": 8}
+_BITS = {"f32": 32, "tf32": 32, "f16": 16, "bf16": 16, "i8": 8}
 
 
 class Layer(NamedTuple):
     """Tensors are NHWC or row-major. `height` and `width` are those of the unpadded input."""
 
     op: Literal["matmul", "conv2d", "depthwise", "add"]
-    dtype: Literal["f32", "f16", "bf16", "i8"]
+    dtype: Literal["f32", "f16", "bf16", "tf32", "i8"]
     batch: int = 1
     m: int = 0
     n: int = 0
@@ -51,6 +51,7 @@ class Layer(NamedTuple):
     output_pad_width: int = 0
     transpose_a: bool = False
     transpose_b: bool = False
+    activation_b: bool = False  # the second operand is no weight, but was just computed
 
     def check(self) -> None:
         """Raises `Unsupported` unless this is a layer that could be run."""
@@ -58,7 +59,7 @@ class Layer(NamedTuple):
         check_name("dtype", self.dtype, _BITS)
         for field in ("batch", "groups", *_EXTENTS[self.op]):
             check_number(field, getattr(self, field))
-        for field in ("transposed", "transpose_a", "transpose_b"):
+        for field in ("transposed", "transpose_a", "transpose_b", "activation_b"):
             check_switch(field, getattr(self, field))
         if self.groups > 1 and (
             self.op != "conv2d" or self.channels % self.groups or self.filters % self.groups

@@ -13,13 +13,14 @@ class Product(NamedTuple):
     channels: int  # the contiguous part of the reduction
     length: int  # all of the reduction
     loops: tuple[str, str, str]
-    # Those of a batch matmul are computed at run time, so nobody can pack them beforehand.
+    # Only those can be packed beforehand. A batch matmul's are taken for activations, marked or not.
     has_constant_weights: bool
 
     @staticmethod
     def of(layer: Layer) -> "Product":
         if layer.op == "matmul":
-            return Product(layer.batch, layer.m, layer.n, layer.k, layer.k, ("m", "n", "k"), layer.batch == 1)
+            constant = layer.batch == 1 and not layer.activation_b
+            return Product(layer.batch, layer.m, layer.n, layer.k, layer.k, ("m", "n", "k"), constant)
         layer = layer.piece
         pixels = layer.out_height * layer.out_width
         length = layer.filter_height * layer.filter_width * layer.channels

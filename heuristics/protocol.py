@@ -18,6 +18,7 @@ FEATURES = (
     "transpose_a",
     "transpose_b",
     "bf16",
+    "tf32",
 )
 
 

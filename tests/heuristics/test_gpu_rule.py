@@ -51,6 +51,18 @@ def test_drawn_layers_get_legal_configs_on_drawn_targets(seed):
         check_config(layer, choice(layer, target), target.limits(None))
 
 
+@pytest.mark.parametrize("dtype", ["f32", "tf32", "f16", "i8"])
+@pytest.mark.parametrize("transpose_b", [False, True])
+@pytest.mark.parametrize("second", [{"batch": 12}, {"activation_b": True}])
+def test_attention_gets_a_legal_config_that_packs_nothing(dtype, transpose_b, second):
+    layer = Layer(
+        name="scores", op="matmul", dtype=dtype, m=512, n=512, k=64, transpose_b=transpose_b, **second
+    )
+    for target in (H200, Target("cpu")):
+        check_config(layer, config := choice(layer, target), target.limits(None))
+        assert config.weight_layout == "plain"
+
+
 def test_only_long_sums_with_few_outputs_take_a_second_launch():
     assert choice(windowed("conv2d", 21, 1024, 5, filters=58)).split_reduction > 1
     assert choice(windowed("conv2d", 210, 1024, 5, filters=58)).split_reduction == 1
@@ -64,6 +76,7 @@ def test_only_long_sums_with_few_outputs_take_a_second_launch():
         ("bf16", "wgmma", "wgmma"),
         ("f16", "mma", "mma"),
         ("f32", "mma", "fma"),
+        ("tf32", "wgmma", "fma"),
         ("f16", "none", None),
     ],
 )

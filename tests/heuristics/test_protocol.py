@@ -9,6 +9,7 @@ import heuristics
 from heuristics.protocol import reply_to
 from tests.heuristics.upstream import ROOT
 from tests.kernels.cases import with_features
+from tilewatch.history.protocol import ask_where_known
 from tilewatch.kernels.config import Config
 from tilewatch.kernels.legality import check_config
 from tilewatch.model.hardware import OWN_TARGETS, STOCK_TARGETS, Target
@@ -133,7 +134,29 @@ def random_layers(count):
 
 def layers_with_features():
     draw = random.Random(1)
-    return [with_features(draw, layer) for layer in random_layers(300)]
+    return [*(with_features(draw, layer) for layer in random_layers(300)), *map(in_tf32, random_layers(12))]
+
+
+def in_tf32(layer):
+    return Layer(**layer.to_json() | {"dtype": "tf32"})
+
+
+@pytest.mark.parametrize("name", ["cpu", "gpu"])
+def test_own_rules_answer_tf32_as_f32(name):
+    for layer in random_layers(12):
+        assert reply(in_tf32(layer).to_json(), name) == reply(layer.to_json() | {"dtype": "f32"}, name)
+
+
+def test_a_command_that_does_not_name_tf32_never_sees_it():
+    layer, seen = Layer(name="product", **MATMUL | {"dtype": "tf32"}), []
+
+    def ask(requests):
+        seen.extend(json.loads(request)["layer"]["dtype"] for request in requests)
+        return ['{"features": ["bf16"]}']
+
+    (answer,) = ask_where_known(ask, [layer], [json.dumps({"layer": layer.to_json()})])
+    assert seen == ["f32"]
+    assert 'does not name "tf32"' in json.loads(answer)["unsupported"]
 
 
 def test_heuristics_know_every_feature_and_see_the_same_loops_as_the_kernels():

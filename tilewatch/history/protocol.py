@@ -144,7 +144,9 @@ def _known_features(ask: Ask, layers: Sequence[Layer], requests: Sequence[str]) 
 
 
 def _without_features(layer: Layer) -> Layer:
-    fields: dict[str, Any] = layer.piece.to_json() | ({"dtype": "f32"} if layer.dtype == "bf16" else {})
+    fields: dict[str, Any] = layer.piece.to_json()
+    if layer.dtype in FEATURE_FIELDS:
+        fields["dtype"] = "f32"
     for name in (name for names in FEATURE_FIELDS.values() for name in names):
         fields.pop(name, None)
     return Layer.model_construct(**fields)
