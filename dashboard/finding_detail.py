@@ -64,7 +64,7 @@ def _show_choices(view: View, finding: Finding, layer: Layer) -> None:
             "intrinsic one subgroup's.",
         )
         show(pictures)
-    if outlines := {title: outline for title, program in programs.items() if (outline := program.outline())}:
+    if outlines := {title: found for title, each in programs.items() if (found := each.outline(layer))}:
         section("What runs")
         show(_side_by_side({title: what_runs(outline) for title, outline in outlines.items()}))
     if diff := finding.source_diff:

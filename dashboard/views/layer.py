@@ -196,7 +196,7 @@ def _show_kernel(view: View, placement: Placement, tuned: Headroom | None) -> No
     choice = choices.get(chosen)
     if not (program := choice.program if choice else tuned and tuned.programs[1]):
         return
-    device, outline = history.testbed.device, program.outline()
+    device, outline = history.testbed.device, program.outline(layer)
     show(
         note(parts.rule_reason(choice)),
         tag("div.columns", fields_table({"Value": program}), outline and tag("div", what_runs(outline))),

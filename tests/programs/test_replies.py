@@ -2,9 +2,11 @@
 
 import pytest
 
-from tests.programs.team import launch, parsed
+from tests.kernels.preprocessor import GPU
+from tests.programs.team import MATMUL, launch, parsed
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.programs import changed_fields
+from tilewatch.workloads.suites import load_suite
 
 SOURCE = '#include "size.h"\n#define TWICE(x) (2 * (x))\n__kernel void run() { int a = SIZE + +1; }\n'
 FILES = {"cl/run.cl": SOURCE, "cl/size.h": "#define SIZE 4\n"}
@@ -135,3 +137,16 @@ def test_includes_that_multiply_are_refused_at_the_limit(tmp_path):
     files = {f"{depth}.h": f'#include "{depth + 1}.h"\n' * 10 for depth in range(20)}
     with pytest.raises(IllegalProgram, match="4 MiB"):
         parsed(tmp_path, launch(file="0.h"), files=files)
+
+
+@pytest.mark.parametrize("shape", ["matmul f32 2x m5 n6 k7 act", "add f32 2x2x2"])
+def test_an_activation_is_prepared_at_every_use_under_the_same_key(tmp_path, shape):
+    (layer,) = load_suite(shape)
+    keys = {"prepare": [launch("pack", kernel="pack", args=["weights", "packed"])], "scratch": {"packed": 4}}
+    program = parsed(tmp_path, launch("run"), layer=layer, **keys)
+    assert program.key == parsed(tmp_path, launch("run"), **keys).key
+    for each, untimed, timed in ((MATMUL, ["pack"], ["run"]), (layer, [], ["pack", "run"])):
+        for stages in (program.plan(each, GPU), program.outline(each)):
+            assert [step.kernel for step in stages.prepare] == untimed
+            assert [step.kernel for step in stages.launches] == timed
+        assert bool(program.notes(each)) == (not untimed)

@@ -83,6 +83,7 @@ def explain(project: Project, name: str, revision: str | None) -> Explanation:
     if choice.runnable and (program := choice.program):
         planned_for = device or replace(_NO_DEVICE, kind="cpu" if scope.target.name == "cpu" else "gpu")
         plan = program.plan(layer, planned_for)
+        notes += program.notes(layer)
         try:
             if device:
                 program.check_device(layer, device)

@@ -6,6 +6,7 @@ from math import gcd, prod
 from pathlib import Path
 from typing import get_args
 
+from tilewatch.kernels.adapting import as_built
 from tilewatch.kernels.config import Config, LaneLayout, WeightLayout
 from tilewatch.kernels.tensor import TensorTiling, tensor_defines
 from tilewatch.kernels.tiling import (
@@ -35,6 +36,7 @@ _TENSOR_FILES = ("tensor_tiles", "tensor_ptx", "tensor_copies", "tensor_products
 
 def plan_kernel(layer: Layer, config: Config, device: DeviceInfo) -> Plan:
     """For a config that passed `check_config` and `check_device`."""
+    layer, config = as_built(layer, config)
     tiling: Tiling | TensorTiling
     if config.intrinsic:
         tiling = TensorTiling(layer, config)
@@ -115,7 +117,7 @@ def _channels_per_word(config: Config) -> int:
 def _type_defines(layer: Layer, config: Config, device: DeviceInfo) -> Defines:
     native_half = config.native_half and device.native_half
     return {
-        **{name.upper(): layer.dtype == name for name in get_args(Dtype) if name != "tf32"},
+        **_one_of("", layer.dtype, Dtype),
         "EMULATED_HALF": layer.dtype == "f16" and not native_half,
         "PTX_HALF": native_half and "nvidia" in device.platform.lower(),
         "INT8_DOT": config.int8_dot,

@@ -2,6 +2,7 @@
 
 from math import prod
 
+from tilewatch.kernels.adapting import as_built, as_computed
 from tilewatch.kernels.config import Config
 from tilewatch.kernels.tensor import TensorTiling, check_intrinsic, check_intrinsic_runs
 from tilewatch.kernels.tiling import Tiling
@@ -31,6 +32,7 @@ _DEFAULTS = {field: Config.model_fields[field].default for field in _REDUCTION_F
 
 def check_config(layer: Layer, config: Config, limits: Limits) -> None:
     """Raises `IllegalProgram` unless the normalized `config` is legal for a target with these limits."""
+    layer = as_computed(layer)
     check_intrinsic(layer, config)
     _check_fields(layer, config)
     tiling = _tiling_of(layer, config)
@@ -42,7 +44,7 @@ def check_config(layer: Layer, config: Config, limits: Limits) -> None:
 def check_device(layer: Layer, config: Config, device: DeviceInfo) -> None:
     """Raises `IllegalProgram` if a legal config, or the layer itself, is beyond `device`."""
     check_intrinsic_runs(config, device)
-    tiling = _tiling_of(layer, config)
+    tiling = _tiling_of(*as_built(layer, config))
     _check_limits(tiling, device.limits, "device")
     _check_buffers(tiling, device)
     if isinstance(tiling, Tiling) and config.weights_as_image:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import chain, product
 from math import gcd, log, prod
 
+from tilewatch.kernels.adapting import as_computed
 from tilewatch.kernels.config import SUBGROUP_THREADS, Config, Intrinsic
 from tilewatch.kernels.generate import UNROLLED_PRODUCTS
 from tilewatch.kernels.legality import check_config, check_device
@@ -31,7 +32,7 @@ def starting_configs(layer: Layer, device: DeviceInfo) -> list[Config]:
 
 def neighbours(layer: Layer, config: Config, device: DeviceInfo) -> list[Config]:
     """Configs of the space one move from `config`, which need not be in it. Weightier knobs come first."""
-    space = (_TensorSpace if config.intrinsic else _ThreadSpace)(layer, device)
+    space = (_TensorSpace if config.intrinsic else _ThreadSpace)(as_computed(layer), device)
     return [other for other in space.around(config) if other != config]
 
 
@@ -40,6 +41,7 @@ def all_configs(layer: Layer, device: DeviceInfo) -> Iterator[Config]:
 
 
 def _spaces(layer: Layer, device: DeviceInfo) -> list["_LadderSpace"]:
+    layer = as_computed(layer)
     threads = _ThreadSpace(layer, device)
     if device.tensor_cores == "none" or not layer.reduction_loop:
         return [threads]
@@ -108,6 +110,11 @@ class _LadderSpace(ABC):
                     check_config(self._layer, config, self._device.limits)
                     check_device(self._layer, config, self._device)
                     yield config
+
+
+def _may_rearrange(layer: Layer) -> bool:
+    """Its weights, beforehand. The second operand of a batch matmul is rarely a constant, marked or not."""
+    return layer.op == "conv2d" or (layer.op == "matmul" and layer.batch == 1 and layer.has_weights)
 
 
 def _reaching(extent: float, ladder: tuple[int, ...]) -> tuple[int, ...]:
@@ -193,8 +200,7 @@ class _ThreadSpace(_LadderSpace):
 
     def _switches(self) -> Ladders:
         layer, switches = self._layer, dict[str, tuple[int, ...]]()
-        # The second operand of a batch matmul is no constant, so it cannot be rearranged beforehand.
-        if layer.op == "conv2d" or (layer.op == "matmul" and layer.batch == 1):
+        if _may_rearrange(layer):
             switches["layout"] = (0, 1) if self._device.kind == "cpu" else (0, 1, 2)
         if layer.dtype == "f16" and self._device.native_half:
             switches["half"] = (0, 1)
@@ -324,7 +330,7 @@ class _TensorSpace(_LadderSpace):
 
     def __init__(self, layer: Layer, device: DeviceInfo) -> None:
         super().__init__(layer, device)
-        batch, *pixels, columns = layer.output_loops.values()
+        _, *pixels, columns = layer.output_loops.values()
         rows, length = prod(pixels), layer.reduction_length * ELEMENT_BYTES[layer.dtype]
         self.ladders = {
             "columns": _reaching(columns, (16, 32, 48, 64, 96, 128, 192, 256)),
@@ -337,8 +343,7 @@ class _TensorSpace(_LadderSpace):
             "split": _reaching(length / 1024, (1, 2, 4, 8, 16)),
             "band": _reaching(rows / 128, (1, 8)) if columns > 256 else (1,),
             "wgmma": (0, 1) if layer.dtype != "f32" and device.tensor_cores == "wgmma" else (0,),
-            # The second operand of a batch matmul is no constant, so it cannot be rearranged beforehand.
-            "layout": (0,) if layer.op == "matmul" and batch > 1 else (1,),
+            "layout": (1,) if _may_rearrange(layer) else (0,),
         }
 
     def _starts(self) -> list[Point]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tilewatch.kernels import space
+from tilewatch.kernels.adapting import as_built, packs_an_activation
 from tilewatch.kernels.config import Config
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.kernels.legality import check_config, check_device
@@ -100,8 +101,14 @@ class ConfigProgram(Config):
         stated = self.model_dump(exclude_defaults=True)
         return {name: value for name, value in self.flat().items() if name.partition(".")[0] in stated}
 
-    def outline(self) -> None:
+    def outline(self, layer: Layer) -> None:
         return None
+
+    def notes(self, layer: Layer) -> list[str]:
+        if not packs_an_activation(layer, self):
+            return []
+        lost = ", and without int8_dot" if self.int8_dot != as_built(layer, self)[1].int8_dot else ""
+        return [f"The second operand is an activation, so this config runs on it unpacked{lost}."]
 
 
 class ConfigSpace:

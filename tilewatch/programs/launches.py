@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from dataclasses import replace
 from math import prod
 from typing import Annotated, Any, Self
 
@@ -166,10 +167,22 @@ class OpenCLProgram(TeamProgram):
             raise IllegalProgram(f"its buffers, of {sum(sizes) >> 20} MiB, do not fit the device's memory")
 
     def plan(self, layer: Layer, device: DeviceInfo) -> Plan:
-        return _plan(self.definition, self.sources.get)
+        return self._plan_on(layer)
 
-    def outline(self) -> Outline:
+    def _plan_on(self, layer: Layer) -> Plan:
+        """An activation is new at every use, so each use has to prepare it."""
         plan = _plan(self.definition, self.sources.get)
+        if layer.has_weights:
+            return plan
+        return replace(plan, prepare=(), launches=(*plan.prepare, *plan.launches))
+
+    def notes(self, layer: Layer) -> list[str]:
+        if layer.has_weights or not self.definition.get("prepare"):
+            return []
+        return ["The second operand is an activation, so `prepare` runs at every use and is timed."]
+
+    def outline(self, layer: Layer) -> Outline:
+        plan = self._plan_on(layer)
         facts = {"layouts": self.definition["layouts"], "scratch bytes": plan.scratch_bytes}
         return Outline(facts, plan.prepare, plan.launches)
 

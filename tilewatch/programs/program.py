@@ -99,8 +99,11 @@ class Program(Hashable, Protocol):
     def stated_fields(self) -> dict[str, Any]:
         """The fields that do not merely have their default."""
 
-    def outline(self) -> Outline | None:
+    def outline(self, layer: Layer) -> Outline | None:
         """None if how it runs is left to tilewatch."""
+
+    def notes(self, layer: Layer) -> list[str]:
+        """Where it does not run on this layer as its reply says."""
 
     def to_json(self) -> dict[str, Any]: ...
 

@@ -115,8 +115,11 @@ class TeamProgram:
     def plan(self, layer: Layer, device: DeviceInfo) -> Plan | None:
         return None
 
-    def outline(self) -> Outline:
+    def outline(self, layer: Layer) -> Outline:
         return Outline({name: self.definition.get(name) for name in ("spec", "files")})
+
+    def notes(self, layer: Layer) -> list[str]:
+        return []
 
     def changes_from(self, before: Self) -> list[str]:
         """A launch that changed along with a param is taken to follow from it."""

@@ -75,6 +75,7 @@ _SHAPE_WORDS = {
     r"k(\d+)": ("k",),
     r"(t)a": ("transpose_a",),
     r"(t)b": ("transpose_b",),
+    r"ac(t)": ("activation_b",),
     r"(?:(\d+)x)?(\d+)x(\d+)x(\d+)": ("batch", "height", "width", "channels"),
     r"f(\d+)x(\d+)(?:x(\d+))?": ("filter_height", "filter_width", "filters"),
     r"s(\d+)(?:x(\d+))?": ("stride", "stride_width"),
