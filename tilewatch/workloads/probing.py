@@ -16,6 +16,7 @@ _MOST_WORK = 2**28
 ENOUGH_WORK = 2**21
 _WORK_PER_ELEMENT = 32  # that is read or written
 _REDRAWS = 30
+_FEATURE_SHARE = 0.3
 
 _IMAGE = {"batch": 64, "height": 2048, "width": 2048, "channels": 4096}
 _LARGEST: dict[Op, dict[str, int]] = {
@@ -29,12 +30,13 @@ _LARGEST: dict[Op, dict[str, int]] = {
 def generate(suite: Sequence[Layer], total: int) -> list[Layer]:
     """About `total` layers that the suite lacks, shared evenly among its pairs of op and dtype.
 
-    They use only the features, such as groups, that the suite has for that pair. Its sizes play no part, so
-    adding a row leaves the other generated layers as they were.
+    They use only the features, such as groups or an activation, that the suite has for that pair. Its sizes
+    play no part, so adding a row leaves the other generated layers as they were.
     """
     features: dict[tuple[Op, Dtype], set[str]] = {}
     for layer in suite:
-        features.setdefault((layer.op, layer.dtype), set()).update(layer.features)
+        used = features.setdefault((layer.op, layer.dtype), set())
+        used.update(layer.features, ["activation_b"] * layer.activation_b)
     layers = {
         layer.key: layer
         for (op, dtype), used in sorted(features.items())
@@ -80,7 +82,13 @@ class _Draw:
             least = ENOUGH_WORK if number % 8 else 0
             drawn = (self._layer({axis: size}) for _ in range(_REDRAWS))
             if layer := next((x for x in drawn if x and least <= work_of(x) <= _MOST_WORK), None):
-                yield layer_of(layer.to_json() | {"name": PROBE_PREFIX + shape_name(layer)})
+                yield self._named(layer)
+
+    def _named(self, layer: Layer) -> Layer:
+        """Its name spells all of it. The flag is drawn apart, so that it changes no layer's shape."""
+        activation = "activation_b" in self._features and random.Random(layer.key).random() < _FEATURE_SHARE
+        name = PROBE_PREFIX + shape_name(layer) + "_act" * activation
+        return layer_of(layer.to_json() | {"name": name, "activation_b": activation})
 
     def _layer(self, fixed: dict[str, int]) -> Layer | None:
         chance = self._random.random
@@ -140,4 +148,4 @@ class _Draw:
         return fields | {"transposed": self._uses("transposed")}
 
     def _uses(self, feature: str) -> bool:
-        return feature in self._features and self._random.random() < 0.3
+        return feature in self._features and self._random.random() < _FEATURE_SHARE

@@ -1,7 +1,7 @@
 """The matmuls inside fused and recurrent ONNX nodes, from the shapes of their inputs."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ _Parts = dict[str, dict[str, Any]]
 class Fused:
     parts: _Parts  # each matmul's fields, by its role
     result: Shape | None = None  # of the first output, where ONNX cannot infer it
+    # By role, the input that a second operand comes from, if that is not input 1.
+    second_operands: Mapping[str, int] = field(default_factory=dict)
 
 
 def _fused_matmul(inputs: _Inputs, attributes: _Attributes) -> Fused:
@@ -38,14 +40,19 @@ def _packed_weights(inputs: _Inputs, attributes: _Attributes) -> Fused:
     return Fused({"": matmul_fields(inputs[0], weights)}, (*inputs[0][:-1], attributes["N"]))
 
 
-def _attend(batch: int, heads: int, queries: int, keys: int, size: int, value_size: int) -> Fused:
+def _attend(
+    inputs: Container[int], batch: int, heads: int, queries: int, keys: int, size: int, value_size: int
+) -> Fused:
     """Heads that share their keys are counted one by one, and a causal mask saves nothing."""
     each = {"op": "matmul", "batch": batch * heads, "m": queries}
     parts = {
         "scores": each | {"n": keys, "k": size, "transpose_b": True},
         "values": each | {"n": value_size, "k": keys},
     }
-    return Fused(parts, (batch, queries, heads * value_size))
+    # Keys and values that have no input of their own come with the one before.
+    keys_from = 1 if 1 in inputs else 0
+    sources = {"scores": keys_from, "values": 2 if 2 in inputs else keys_from}
+    return Fused(parts, (batch, queries, heads * value_size), sources)
 
 
 def _cached(inputs: _Inputs, position: int, attributes: _Attributes) -> int:
@@ -58,15 +65,15 @@ def _self_attention(inputs: _Inputs, attributes: _Attributes, past: int = 4) -> 
     (batch, tokens, _), weights, heads = inputs[0], inputs[1], attributes["num_heads"]
     queries, _, values = attributes.get("qkv_hidden_sizes") or [weights[1] // 3] * 3
     keys = tokens + _cached(inputs, past, attributes)
-    core = _attend(batch, heads, tokens, keys, queries // heads, values // heads)
-    return Fused({"qkv": matmul_fields(inputs[0], weights), **core.parts}, core.result)
+    core = _attend({0}, batch, heads, tokens, keys, queries // heads, values // heads)
+    return replace(core, parts={"qkv": matmul_fields(inputs[0], weights), **core.parts})
 
 
 def _quantised_attention(inputs: _Inputs, attributes: _Attributes) -> Fused:
     """Only the projection is in 8 bits, and that takes its type from the input."""
     whole = _self_attention(inputs, attributes, past=8)
     parts = {role: part if role == "qkv" else part | {"dtype": "f32"} for role, part in whole.parts.items()}
-    return Fused(parts, whole.result)
+    return replace(whole, parts=parts)
 
 
 def _multi_head_attention(inputs: _Inputs, attributes: _Attributes) -> Fused:
@@ -76,13 +83,13 @@ def _multi_head_attention(inputs: _Inputs, attributes: _Attributes) -> Fused:
     # Rank 3 holds all heads in its last axis. Rank 4 has the heads before the tokens, and rank 5 after.
     size, value_size = (shape[-1] // heads if len(shape) == 3 else shape[-1] for shape in (query, value))
     keys = key[2 if len(key) == 4 else 1] + _cached(inputs, 6, attributes)
-    return _attend(query[0], heads, query[1], keys, size, value_size)
+    return _attend(inputs, query[0], heads, query[1], keys, size, value_size)
 
 
 def _group_query_attention(inputs: _Inputs, attributes: _Attributes) -> Fused:
     (batch, tokens, width), heads = inputs[0], attributes["num_heads"]
     size = width // (heads if 1 in inputs else heads + 2 * attributes["kv_num_heads"])
-    return _attend(batch, heads, tokens, tokens + _cached(inputs, 3, attributes), size, size)
+    return _attend(inputs, batch, heads, tokens, tokens + _cached(inputs, 3, attributes), size, size)
 
 
 def _standard_attention(inputs: _Inputs, attributes: _Attributes) -> Fused:
@@ -93,7 +100,7 @@ def _standard_attention(inputs: _Inputs, attributes: _Attributes) -> Fused:
         heads = attributes["q_num_heads"]
         size, value_size = query[2] // heads, value[2] // attributes["kv_num_heads"]
     keys = key[-2] + _cached(inputs, 4, attributes)
-    return Fused(_attend(query[0], heads, query[-2], keys, size, value_size).parts)
+    return replace(_attend(inputs, query[0], heads, query[-2], keys, size, value_size), result=None)
 
 
 def _recurrent(inputs: _Inputs, attributes: _Attributes) -> Fused:
@@ -106,14 +113,16 @@ def _recurrent(inputs: _Inputs, attributes: _Attributes) -> Fused:
         {
             "input": each | {"m": steps * batch, "k": features, "count": directions},
             "state": each | {"m": batch, "k": hidden, "count": directions * steps},
-        }
+        },
+        second_operands={"state": 2},
     )
 
 
 def _quantised_lstm(inputs: _Inputs, attributes: _Attributes) -> Fused:
     directions, hidden, gates = inputs[2]
-    parts = _recurrent({0: inputs[0], 2: (directions, gates, hidden)}, attributes).parts
-    return Fused({role: part | {"dtype": "i8", "transpose_b": False} for role, part in parts.items()})
+    whole = _recurrent({0: inputs[0], 2: (directions, gates, hidden)}, attributes)
+    parts = {role: part | {"dtype": "i8", "transpose_b": False} for role, part in whole.parts.items()}
+    return replace(whole, parts=parts)
 
 
 # By domain and op: the reader, and the inputs whose shapes it uses.

@@ -20,8 +20,8 @@ _MAX_MODEL_BYTES = 2**31  # protobuf's own limit; larger models keep their weigh
 _MAX_NODES = 200_000
 _MAX_NAME_PART = 200
 
-# By a layer's key: each node that computes it, and the layer.
-_Uses = dict[str, list[tuple[str, Layer]]]
+# By a layer's key and whether it has weights: each node that computes it, and the layer.
+_Uses = dict[tuple[str, bool], list[tuple[str, Layer]]]
 
 
 def read_onnx(path: Path, dimensions: Mapping[str, int], inputs: Path | None = None) -> ModelLayers:
@@ -129,7 +129,8 @@ def _extract(model: "ModelProto", tensors: Mapping[str, "Tensor"]) -> tuple[_Use
             skipped.append(Skipped(label, str(node.op_type), "its attributes are malformed", macs))
         else:
             for role, layer in layers.items():
-                uses.setdefault(layer.key, []).append((f"{label}.{role}" if role else label, layer))
+                name = f"{label}.{role}" if role else label
+                uses.setdefault((layer.key, layer.has_weights), []).append((name, layer))
     return uses, skipped, lacks_shapes
 
 

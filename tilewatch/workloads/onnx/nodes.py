@@ -1,6 +1,7 @@
 """The layers that one ONNX node computes."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import prod
@@ -45,7 +46,12 @@ def node_layers(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> dict[str
         return {"": _node_layer(node, tensors)}
     if any(0 in (part["m"], part["n"], part["k"]) for part in fused.parts.values()):
         raise NoLayer("an operand is a scalar or empty", 0)
-    return _typed(node, fused.parts, tensors[node.input[0]], tensors.get("".join(node.input[1:2]), Tensor()))
+    inputs = defaultdict(Tensor, enumerate(tensors.get(name, Tensor()) for name in node.input))
+    parts = {
+        role: _marked(fields, inputs[fused.second_operands.get(role, 1)])
+        for role, fields in fused.parts.items()
+    }
+    return _typed(node, parts, inputs[0], inputs[1])
 
 
 def _node_layer(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> Layer:
@@ -66,7 +72,11 @@ def _node_layer(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> Layer:
     if not left_shape or not right_shape or 0 in (*left_shape, *right_shape):
         raise NoLayer("an operand is a scalar or empty", 0)
     fields = _READERS[plain.op_type](left_shape, right_shape, attributes_of(plain))
-    return _typed(node, {"": fields}, left, right)[""]
+    return _typed(node, {"": _marked(fields, right)}, left, right)[""]
+
+
+def _marked(fields: _Fields, second_operand: Tensor) -> _Fields:
+    return fields | {"activation_b": fields["op"] == "matmul" and second_operand.is_activation}
 
 
 def _typed(node: onnx.NodeProto, parts: dict[str, _Fields], left: Tensor, right: Tensor) -> dict[str, Layer]:

@@ -154,8 +154,10 @@ def has_subgraph(node: onnx.NodeProto) -> bool:
 
 
 def _reads_data(node: onnx.NodeProto, operands: dict[str, Tensor]) -> bool:
-    if node.op_type == "Shape":
+    if node.op_type in ("Shape", "Size"):
         return False
+    if node.op_type == "CastLike":  # its second input gives only a type
+        return next(iter(operands.values()), Tensor()).is_activation
     return has_subgraph(node) or any(operand.is_activation for operand in operands.values())
 
 
