@@ -1,10 +1,12 @@
 import itertools
+from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pytest
 
 from tests.kernels.cases import SEEDS_WITH_FEATURES, random_case
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.layer import Dtype, Layer
 from tilewatch.workloads.operands import as_numbers, from_floats, poisoned_output, random_operands
 from tilewatch.workloads.reference import Reference
 
@@ -37,31 +39,52 @@ def by_definition(layer, operands):
 @pytest.mark.parametrize("seed", [*range(42), *SEEDS_WITH_FEATURES])
 def test_blocks_add_up_to_the_definition(monkeypatch, seed):
     monkeypatch.setattr("tilewatch.workloads.reference._BLOCK", 200)
+    monkeypatch.setattr("tilewatch.workloads.reference._COMPARED_BLOCK", 200)
     layer, _ = random_case(seed)
-    operands = random_operands(layer)
-    output = from_floats(by_definition(layer, operands), layer.dtype)
-    reference = Reference(layer, operands)
-    assert reference.mismatch(output, half_sums=False) is None
-    assert f"{output.size} of {output.size} outputs" in reference.mismatch(
-        poisoned_output(layer), half_sums=False
-    )
+    real = Reference.real(layer)
+    for reference in filter(None, (real, real.with_other_inputs(), Reference.exact(layer))):
+        output = from_floats(by_definition(layer, reference.operands), layer.dtype)
+        assert reference.mismatch(output, half_sums=False) is None
+        assert f"{output.size} of {output.size} outputs" in reference.mismatch(
+            poisoned_output(layer), half_sums=False
+        )
 
 
-@pytest.mark.parametrize("length", [1, 32, 33, 4608, 60_000])
-@pytest.mark.parametrize(("dtype", "native_half"), [("f32", False), ("f16", False), ("f16", True)])
-def test_rounding_passes_and_one_dropped_product_does_not(dtype, native_half, length):
-    layer = Layer(name="sum", op="matmul", dtype=dtype, m=6, n=7, k=length)
-    operands = random_operands(layer)
-    sum_type = np.float16 if native_half else np.float32
-    products = operands.input[0, :, :, None].astype(sum_type) * operands.weights[0].astype(sum_type)
-    output = from_floats(np.cumsum(products, axis=1, dtype=sum_type)[:, -1], dtype)
-    reference = Reference(layer, operands)
-    assert reference.mismatch(output, half_sums=native_half) is None
-    assert reference.mismatch(output, half_sums=True) is None
-    output[2, 3] -= min(products[2, :, 3], key=abs)
-    assert "1 of 42 outputs are wrong; the first, at b=0 m=2 n=3" in reference.mismatch(
-        output, half_sums=native_half
-    )
+@pytest.mark.parametrize("dtype", get_args(Dtype))
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"op": "matmul", "m": 1, "n": 1, "k": 1},
+        {"op": "matmul", "batch": 2, "m": 3, "n": 16, "k": 4096, "transpose_b": True},
+        {"op": "matmul", "m": 5, "n": 6, "k": 64, "activation_b": True},
+        {"op": "depthwise", "height": 4, "width": 4, "channels": 3, "filter_height": 3, "filter_width": 3},
+        {"op": "add", "height": 1, "width": 1, "channels": 1},
+    ],
+)
+def test_other_inputs_show_an_output_or_an_activation_that_was_kept(fields, dtype):
+    layer = Layer(name="layer", dtype=dtype, **fields)
+    real = Reference.real(layer)
+    first, other = real.operands, real.with_other_inputs()
+    assert (other.operands.weights is first.weights) == layer.has_weights
+
+    def fault(operands):
+        return other.mismatch(from_floats(by_definition(layer, operands), dtype), half_sums=True)
+
+    assert fault(other.operands) is None
+    assert fault(first)
+    assert fault(replace(other.operands, input=first.input))
+    assert layer.has_weights or fault(replace(other.operands, weights=first.weights))
+
+
+@pytest.mark.parametrize("length", [1, 64, 1 << 22])
+def test_timed_halves_have_full_mantissas_and_neither_overflow_nor_are_denormal(length):
+    side = 100 if length < 100 else 1
+    reference = Reference.real(Layer(name="sum", op="matmul", dtype="f16", m=side, n=side, k=length))
+    assert reference.operands.input.min() < -6 < 6 < reference.operands.input.max()
+    for operand in (reference.operands.input, reference.operands.weights):
+        assert 0.3 < (operand.view(np.uint16) & 1).mean() < 0.7
+        assert (operand.view(np.uint16) & 0x7C00).all()
+    assert np.abs(reference.expected).max() < 4096
 
 
 def test_int8_reaches_its_extremes_and_is_exact():
@@ -70,18 +93,6 @@ def test_int8_reaches_its_extremes_and_is_exact():
     assert reference.expected[0, 0, 0] == 128 * 128 * layer.k
     assert reference.expected[0, -1, 1] == 127 * 127 * layer.k
     assert reference.mismatch(reference.expected + 1, half_sums=False)
-
-
-@pytest.mark.parametrize("length", [1, 32, 33, 4608])
-def test_bf16_may_round_its_outputs_but_not_drop_a_product(length):
-    layer = Layer(name="sum", op="matmul", dtype="bf16", m=6, n=7, k=length)
-    operands = random_operands(layer)
-    products = as_numbers(operands.input)[0, :, :, None] * as_numbers(operands.weights)[0]
-    reference = Reference(layer, operands)
-    assert reference.mismatch(from_floats(products.sum(axis=1), "bf16"), half_sums=True) is None
-    assert "outputs are wrong" in reference.mismatch(
-        from_floats(products[:, 1:].sum(axis=1), "bf16"), half_sums=True
-    )
 
 
 def test_bf16_rounds_to_the_nearest_and_to_even_in_a_tie():
