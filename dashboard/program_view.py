@@ -90,7 +90,8 @@ def _launch(launch: Launch, remark: str = "") -> Html:
 def show_source(layer: Layer, program: Program, device: DeviceInfo) -> None:
     """From the entry point on. What it builds on comes before it in the source, and is shown on request."""
     plan = program.plan(layer, device)
-    show(*map(note, program.notes(layer)))
+    for text in program.notes(layer):
+        show(note(text))
     if not plan:
         for name, text in program.sources.items():
             show(tag("div.eyebrow.file", name))
