@@ -5,10 +5,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tilewatch.analysis.blame import unread_commits
+from tilewatch.analysis.conditions import Conditions, PairReading
 from tilewatch.analysis.finding import Baseline, Finding, by_commit
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.networks import network_of
 from tilewatch.analysis.statistics import judge
+from tilewatch.analysis.tip import TipLayer
 from tilewatch.model.acceptance import Acceptance
 from tilewatch.programs.choices import Scope, Series
 from tilewatch.store.asv.nearby_git import NearbyGit
@@ -40,9 +42,13 @@ class Placement(NamedTuple):
         return Series(self.scope.target.key, self.layer.key)
 
     @property
+    def at_tip(self) -> TipLayer:
+        return next(r for r in self.device.tip_layers if r.scope is self.scope and r.layer is self.layer)
+
+    @property
     def lack(self) -> str:
         """Why it has no time at the tip, if it has none."""
-        return next(r.lack for r in self.device.tip_layers if r.scope is self.scope and r.layer is self.layer)
+        return self.at_tip.lack
 
     @property
     def baseline(self) -> Baseline | None:
@@ -120,6 +126,11 @@ class Catalog:
 
     def history_of(self, finding: Finding) -> DeviceHistory:
         return (self.raised_by(finding) or self.devices[finding.device]).history
+
+    def pair_of(self, finding: Finding) -> PairReading | None:
+        origin = self.raised_by(finding)
+        conditions = Conditions(origin.history) if origin else self.devices[finding.device].effects.conditions
+        return conditions.of(finding)
 
     @cached_property
     def shown_commits(self) -> list[str]:

@@ -12,8 +12,10 @@ from dashboard.program_view import fields_table, guilty_fields, show_code, what_
 from dashboard.tiling_picture import tiling_pictures
 from dashboard.view import View
 from tilewatch.analysis import wording
+from tilewatch.analysis.conditions import PairReading, cache_note, judgement_behind
 from tilewatch.analysis.finding import Finding
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.work import Work
 
 
 def show_finding(view: View, finding: Finding) -> None:
@@ -31,6 +33,7 @@ def show_finding(view: View, finding: Finding) -> None:
         note(f"Raised by {parts.comparison_label(origin)}.") if origin else None,
         parts.fixes(view.catalog.fixed_by(finding)),
         note(separated([*facts, parts.runner_note(view.catalog.history_of(finding))])),
+        _conditions(view.catalog.pair_of(finding)),
         map(note, parts.labels(finding).values()),
         note(wording.PROXY_NOTE if parts.is_proxy(finding) else ""),
     )
@@ -39,6 +42,13 @@ def show_finding(view: View, finding: Finding) -> None:
         _show_samples(view, finding, finding.layer)
     section("Measure it again")
     show_commands([finding.reproduce])
+
+
+def _conditions(pair: PairReading | None) -> Content:
+    if not pair:
+        return None
+    load = f" Time to build or load: {pair.load_change}." if pair.load_change else ""
+    return [note(cache_note(pair.cache, pair.finding.layer), load), map(note, pair.notes)]
 
 
 def _show_choices(view: View, finding: Finding, layer: Layer) -> None:
@@ -78,7 +88,7 @@ def _side_by_side(panels: Mapping[str, Content]) -> Html:
 
 def _show_samples(view: View, finding: Finding, layer: Layer) -> None:
     evidence = view.catalog.history_of(finding).evidence
-    if not finding.program_keys or not (judgement := evidence.judgement(layer.key, *finding.program_keys)):
+    if not (judgement := judgement_behind(evidence, finding)):
         return
     pairs = [(at, *pair) for at, taken in enumerate(judgement.paired_runs, 1) for pair in taken.pairs]
     paired_runs = wording.counted(len(judgement.paired_runs), "round")
@@ -87,11 +97,12 @@ def _show_samples(view: View, finding: Finding, layer: Layer) -> None:
         f"{wording.counted(len(pairs), 'pair')} in {paired_runs}, each round in a process of its own. "
         "Within a pair the two kernels ran in random order. Higher is faster.",
     )
+    scale = Work.of(layer).leading
     samples = [
-        {"pair": at, "round": number, "before": layer.throughput(before), "after": layer.throughput(after)}
+        {"pair": at, "round": number, "before": scale.speed(before), "after": scale.speed(after)}
         for at, (number, before, after) in enumerate(pairs, 1)
     ]
     with st.container(gap=None, horizontal_alignment="right"):
-        show_pairs(samples, layer.throughput_unit)
+        show_pairs(samples, scale.unit)
         names = ("round", "before_seconds", "after_seconds")
         tables.download("pairs", lambda: (dict(zip(names, pair, strict=True)) for pair in pairs))

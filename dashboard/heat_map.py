@@ -1,10 +1,11 @@
 """Layers by commit. As HTML, unlike in Vega, names wrap and cells keep a size on any screen."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from dashboard import parts
 from dashboard.markup import Html, separated, tag
 from tilewatch.analysis import wording
+from tilewatch.analysis.conditions import PairReading
 from tilewatch.analysis.finding import Finding
 from tilewatch.model.commit import Commit, short
 
@@ -20,7 +21,9 @@ _HEATS = {
 }
 
 
-def heat_map(findings: Sequence[Finding], columns: Sequence[Commit]) -> Html:
+def heat_map(
+    findings: Sequence[Finding], columns: Sequence[Commit], pair_of: Callable[[Finding], PairReading | None]
+) -> Html:
     """`findings` come in order of severity, and give the rows their order."""
     places = {commit.hash: at for at, commit in enumerate(columns, 1)}
     rows: dict[str, dict[str, Finding]] = {}
@@ -35,6 +38,7 @@ def heat_map(findings: Sequence[Finding], columns: Sequence[Commit]) -> Html:
             f"{short(finding.commit)} {columns[at - 1].subject}",
             verdict,
             wording.measured_change(finding),
+            f"{pair.cache} weights" if (pair := pair_of(finding)) else "",
         ]
         return tag(
             f"a.cell.{_heat(finding)}{'.open' if finding.pressing else ''}",

@@ -151,7 +151,7 @@ def _freshness(device: DeviceRecord, unread: set[str]) -> Html:
     return tag(
         "div.device.doubt" if late or partial or coverage.unjudged_commits else "div.device",
         tag("b", device.label),
-        note(parts.runner_note(device.history)),
+        note(separated([parts.runner_note(device.history), parts.cache_label(device.history.testbed)])),
         tag(
             "div.alert" if late else "div",
             "Late: last run " if late else "Last run ",

@@ -10,6 +10,7 @@ from dashboard.catalog import Catalog, only_read, pressing
 from dashboard.view import View
 from tilewatch.analysis import wording
 from tilewatch.analysis.finding import Finding, by_commit
+from tilewatch.analysis.outcome import Outcome
 from tilewatch.analysis.wording import counted
 from tilewatch.model.commit import short
 from tilewatch.model.text import markdown_text
@@ -17,17 +18,17 @@ from tilewatch.model.text import markdown_text
 _DOUBTS_LISTED = 4
 
 
-def show_status(view: View) -> None:
+def show_status(view: View, outcome: Outcome) -> None:
     catalog = view.catalog
-    outcome = catalog.store.outcome()
     untimed = [finding for finding in catalog.findings if finding.status == "open" and only_read(finding)]
     doubts = [markdown_text(f"In doubt: {doubt.rstrip('.')}.") for doubt in outcome.doubts[:_DOUBTS_LISTED]]
     if len(doubts) < len(outcome.doubts):
         doubts.append(f"And {counted(len(outcome.doubts) - len(doubts), 'more doubt')}.")
-    late, hidden = list(_late(catalog)), list(_hidden(view))
+    late, hidden, lenient = list(_late(catalog)), list(_hidden(view)), len(outcome.let_through)
     remarks = [
         *late,
         *_remarks(catalog, untimed),
+        *([f"{counted(lenient, 'layer')} behind the baseline, and let through."] if lenient else []),
         *wording.out_of_scope_notes(*outcome.out_of_scope),
         *hidden,
     ]

@@ -83,11 +83,12 @@ class TrendChart:
         self._view, self._device, self._window, self._unit = view, device, window, unit
         self._lineage = device.history.lineage
         self._levels = np.full(window.stop, np.nan)
+        self._current = np.full(window.stop, np.nan)  # those of the device's newest testbed
         self._rows: list[dict[str, object]] = []
 
     @property
     def latest(self) -> float | None:
-        return float(self._levels[-1]) if self._window and not np.isnan(self._levels[-1]) else None
+        return float(self._current[-1]) if self._window and not np.isnan(self._current[-1]) else None
 
     def add_line(self, trend: Trend, values: NDArray[np.float64]) -> None:
         """Each commit's level reaches to the next commit. A commit without a time leaves a gap."""
@@ -98,6 +99,9 @@ class TrendChart:
             return
         np.copyto(self._levels[start : start + len(values)], values, where=known)
         kind = "level" if trend.testbed == self._device.history.testbed.id else "earlier level"
+        if kind == "level":
+            self._current[start : start + len(values)] = values
+        np.copyto(self._levels, self._current, where=~np.isnan(self._current))
         edges = [0, *(np.flatnonzero(np.diff(np.nan_to_num(values))) + 1).tolist(), len(values)]
         gaps = 0
         for first, stop in pairwise(edges):

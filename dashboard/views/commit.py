@@ -18,6 +18,7 @@ from dashboard.program_view import show_code
 from dashboard.tables import Column, number, table
 from dashboard.view import View, current_view
 from tilewatch.analysis import wording
+from tilewatch.analysis.conditions import change_notes
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.networks import NetworkEffect
 from tilewatch.model.commit import Commit, short
@@ -94,6 +95,7 @@ def _show_header(view: View, commit: Commit, findings: Sequence[Finding]) -> Non
         parts.hidden_note(view, findings),
         parts.fixes(view.catalog.fixes.get(commit.hash, ())),
         [note(f"Accepted: {why}") for why in reasons],
+        map(note, change_notes([*filter(None, map(view.catalog.pair_of, view.filtered(findings)))])),
     )
 
 

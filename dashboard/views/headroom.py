@@ -39,12 +39,13 @@ def _show_device(view: View, device: DeviceRecord, name: str) -> None:
     section(
         parts.device_label(device),
         f"{len(tuned)} of {wording.counted(len(device.tip_layers), 'timed layer')} tuned.",
+        f" {parts.cache_label(device.history.testbed)}.",
         f" The filters hide {len(tuned) - len(rows)} of those." if len(rows) < len(tuned) else "",
     )
     if not any(row.timing for row in device.tip_layers) and device.tip_layers:
         st.warning(markdown_text(f"Nothing has a time at the tip: {device.tip_layers[0].lack}"))
     elif not tuned and not device.retired:
-        st.info("No tuned program is on record with this driver and these kernels. To search:")
+        st.info("No tuned program is on record with this driver, timer and cache state. To search:")
         scopes = dict.fromkeys(row.scope for row in device.tip_layers)
         show_commands(command(device, scope, "tune", "--budget=10m") for scope in scopes)
     if rows:

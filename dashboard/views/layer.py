@@ -15,6 +15,7 @@ from dashboard.tables import Column, table
 from dashboard.trend_chart import TrendChart, legend, pick_window
 from dashboard.view import View, current_view, named_for
 from tilewatch.analysis import wording
+from tilewatch.analysis.conditions import Reading, cache_note, change_notes, reading_notes
 from tilewatch.analysis.environment import EnvironmentEvent
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.headroom import Headroom
@@ -23,6 +24,7 @@ from tilewatch.model.commit import short
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.text import markdown_text
 from tilewatch.store.device_record import raw_times
+from tilewatch.workloads.work import Work
 
 
 def show_layer(view: View) -> None:
@@ -47,12 +49,22 @@ def show_layer(view: View) -> None:
         tag("h1", layer.name),
         note(separated([layer.key, uses, shared, wording.PROXY_NOTE if placement.proxy else ""])),
         note(parts.runner_note(device.history)),
+        _conditions(placement),
         tag("div.alert", f"Retired: {placement.retired}") if placement.retired else None,
     )
     _show_trend(view, placement, window, findings, tuned)
     _show_changes(view, findings)
     _show_events([event for event in reversed(view.store.events) if event.device == device.label])
     _show_kernel(view, placement, tuned)
+
+
+def _conditions(placement: Placement) -> Content:
+    if not (reading := placement.at_tip.reading):
+        return None
+    seconds = reading.setup.load_seconds
+    load = f" The tip's kernel takes {wording.duration(seconds)} to build or load." if seconds else ""
+    notes = reading_notes(reading.testbed, [reading])
+    return [note(cache_note(reading.cache, placement.layer), load), map(note, notes)]
 
 
 def _pick_placement(view: View, columns: Sequence[DeltaGenerator]) -> Placement:
@@ -82,16 +94,21 @@ def _show_trend(
     view: View, placement: Placement, window: range, findings: Sequence[Finding], tuned: Headroom | None
 ) -> None:
     device, scope, layer = placement
-    unit = layer.throughput_unit
+    work = Work.of(layer)
+    scale, unit = work.leading, work.leading.unit
     chart = TrendChart(view, device, window, unit)
     for trend in device.trends:
         if trend.scope is scope:
             chart.add_line(trend, trend.throughput(layer))
     chart.add_findings(findings, most=300)
     chart.add_events()
-    now = chart.latest
+    now = scale.amount / chart.latest / 1e9 if chart.latest else None
     figures = [
-        _figure("At the tip", f"{wording.figure(now)} {unit}", wording.duration(layer.operations / now / 1e9))
+        _figure(
+            "At the tip",
+            wording.speed(scale, now),
+            f"{wording.duration(now)}, {wording.speed(work.other, now)}",
+        )
         if now
         else _figure("At the tip", "no time", placement.lack)
     ]
@@ -100,7 +117,7 @@ def _show_trend(
         figures.append(_figure("Against the baseline", distance(placement, baseline), held_to))
     keys = []
     if tuned:
-        best = layer.throughput(tuned.best_seconds)
+        best = scale.speed(tuned.best_seconds)
         chart.add_best(best)
         keys.append(("- -", "faster", "best known"))
         detail = f"{wording.duration(tuned.best_seconds)}, {wording.figure(tuned.ratio)}x as fast"
@@ -120,8 +137,10 @@ def _show_trend(
     if raw:
         keys.append(("✚", "neutral", "raw time of one run"))
         for commit, timing in raw_times(device, placement.series):
-            text = f"raw: {wording.duration(timing.seconds)} on {parts.day(timing.at)}"
-            chart.add_raw(commit, layer.throughput(timing.seconds), text)
+            testbed = device.testbeds[timing.testbed]
+            cache = Reading.of(device.history.evidence, testbed, layer, timing.program, timing.seconds).cache
+            text = f"raw: {wording.duration(timing.seconds)} on {parts.day(timing.at)}, {cache} weights"
+            chart.add_raw(commit, scale.speed(timing.seconds), text)
     with st.container(gap=None):
         chart.show(height=290, ticks=11)
         show(legend(*keys))
@@ -137,6 +156,7 @@ def _show_changes(view: View, findings: Sequence[Finding]) -> None:
             separated([parts.verdict(finding), tag("a", "details", href=parts.finding_href(finding))]),
             note(wording.throughput_change(finding)),
             note(finding.reason[:200]),
+            map(note, change_notes([pair])) if (pair := view.catalog.pair_of(finding)) else None,
             parts.fixes(view.catalog.fixed_by(finding)),
         ]
 
@@ -164,7 +184,7 @@ def _show_events(events: Sequence[EnvironmentEvent]) -> None:
     if events:
         section(
             "Environment events",
-            "No commit is blamed. New drivers or kernels start a new line; the old is thin.",
+            "No commit is blamed. A new driver, timer or cache state starts a new line; the old is thin.",
         )
         table("events", events, columns, rows=4)
 

@@ -10,6 +10,7 @@ from dashboard.cards import commit_card, commit_rows
 from dashboard.catalog import only_read, pressing
 from dashboard.finding_tables import commits_table, raised_table
 from dashboard.heat_map import heat_map
+from dashboard.let_through import show_let_through
 from dashboard.markup import note, section, show, tag
 from dashboard.status import show_status
 from dashboard.trend_chart import TrendChart, legend, pick_window
@@ -20,17 +21,20 @@ from tilewatch.analysis.networks import by_network
 from tilewatch.programs.choices import Scope
 from tilewatch.store.device_record import DeviceRecord
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.work import Work
 
 _CARDS, _PANELS, _MARKERS = 3, 9, 20
 _HEAT_COLUMNS, _HEAT_ROWS = 36, 30
 
 
 def show_overview(view: View) -> None:
-    show_status(view)
+    outcome = view.store.outcome()
+    show_status(view, outcome)
     groups = list(by_commit(pressing(view.findings)).values())
     if groups:
         _show_open(view, groups)
     raised_table(view, pressing(view.catalog.raised))
+    show_let_through(view, outcome)
     if view.placements:
         _show_history(view, groups[0][0] if groups else None)
     catalog = view.catalog
@@ -89,6 +93,11 @@ def _show_history(view: View, worst: Finding | None) -> None:
             with st.container(gap=None):
                 _show_network(view, device, window, scope, network, layers, findings)
     url.more_button("networks", limit, len(networks))
+    at_tip = [
+        r.reading
+        for r in device.tip_layers
+        if r.reading and r.scope.target.key == target and view.admits_layer(r.scope, r.layer)
+    ]
     crowded = len({finding.commit for finding in findings}) > _MARKERS
     show(
         legend(),
@@ -96,6 +105,7 @@ def _show_history(view: View, worst: Finding | None) -> None:
         parts.hidden_note(view, (f for f in device.findings if not only_read(f) and f.status != "obsolete")),
         note(f"A chart marks its {_MARKERS} most pressing commits at most." if crowded else ""),
         note(wording.PROXY_NOTE if placements[0].proxy else ""),
+        map(note, device.effects.conditions.nightly_notes(findings, at_tip)),
     )
     show_baselines(view, [placement for placement in view.placements if placement.device is device])
     _show_heat_map(view, device, window, findings)
@@ -110,8 +120,7 @@ def _show_network(
     layers: Sequence[Layer],
     findings: Sequence[Finding],
 ) -> None:
-    units = {layer.throughput_unit for layer in layers}
-    unit = units.pop() if len(units) == 1 else "GOP/s"
+    unit = Work.of_pass(layers).leading.unit
     chart = TrendChart(view, device, window, unit)
     for trend in device.trends:
         if trend.scope is scope:
@@ -147,7 +156,8 @@ def _show_heat_map(view: View, device: DeviceRecord, window: range, findings: Se
         f"Outlined cells are open; an empty one is an unchanged choice.{cut}",
     )
     with st.container(gap=None):
-        show(heat_map([f for f in cells if f.series in shown], [view.commits[commit] for commit in commits]))
+        columns = [view.commits[commit] for commit in commits]
+        show(heat_map([f for f in cells if f.series in shown], columns, view.catalog.pair_of))
         url.more_button("layers", limit, len(series))
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.statistics import Judgement
-from tilewatch.analysis.wording import choice_change, time_change
+from tilewatch.analysis.wording import choice_change, counted, time_change
 from tilewatch.model.commit import short
 from tilewatch.model.files import digest
 from tilewatch.model.hardware import Target
@@ -19,6 +19,8 @@ from tilewatch.workloads.layer import Layer
 
 # The part of the unchanged kernels that must move the same way for the machine to have drifted.
 _DRIFTING_PART = 0.75
+
+_Kind = Literal["driver", "kernels", "device", "drift", "toolchain"]
 
 
 class RunInfo(NamedTuple):
@@ -44,7 +46,7 @@ class OutsideLoss(NamedTuple):
 
 @dataclass(frozen=True)
 class EnvironmentEvent:
-    kind: Literal["driver", "kernels", "device", "drift", "toolchain"]
+    kind: _Kind
     device: str
     at: float
     tip: str  # the newest commit when it was noticed
@@ -64,8 +66,8 @@ def environment_events(run_infos: Sequence[RunInfo], evidence: Evidence) -> list
     for previous, run in pairwise(run_infos):
         where = (run.testbed.device_label, run.at, run.tip)
         events += [
-            EnvironmentEvent(kind, *where, text)
-            for kind, text in _testbed_changes(previous.testbed, run.testbed)
+            EnvironmentEvent(change.kind, *where, change.description)
+            for change in _testbed_changes(previous.testbed, run.testbed)
         ]
         if description := _drift(moves.get(run.id, []), evidence.threshold):
             events.append(EnvironmentEvent("drift", *where, description))
@@ -77,15 +79,21 @@ def outside_loss_event(run_infos: Sequence[RunInfo], loss: OutsideLoss) -> Envir
     first = loss.judgement.paired_runs[0]
     runs = [run for run in run_infos if run.testbed.id == first.testbed] or run_infos
     run = next((run for run in reversed(runs) if run.at <= first.at), runs[0])
-    since = {"driver": f"with driver {run.testbed.device.driver}", "toolchain": "after a change outside git"}
+    kind: _Kind = loss.cause
+    since = "after a change outside git"
+    if loss.cause == "driver":
+        earlier = (each.testbed for each in reversed(run_infos[: run_infos.index(run)]))
+        changes = next(filter(None, ([*_testbed_changes(old, run.testbed)] for old in earlier)), [])
+        kind = changes[0].kind if changes else kind
+        since = f"with {' and '.join(change.novelty for change in changes) or 'a new driver or timer'}"
     ratio = loss.judgement.estimate.ratio
     text = (
-        f"{since[loss.cause]}, {loss.layer.name} on {loss.target.key} takes {time_change(ratio)} time "
+        f"{since}, {loss.layer.name} on {loss.target.key} takes {time_change(ratio)} time "
         f"against the kernel that {short(loss.commit)} had. To get that back: "
         f"{choice_change(loss.slower, loss.faster)}"
     )
     key = digest(loss.target.key, loss.layer.key, loss.faster.identity, loss.slower.identity)
-    return EnvironmentEvent(loss.cause, run.testbed.device_label, run.at, run.tip, text, ratio, key)
+    return EnvironmentEvent(kind, run.testbed.device_label, run.at, run.tip, text, ratio, key)
 
 
 def new_device_event(run: RunInfo, earlier: Testbed) -> EnvironmentEvent:
@@ -93,15 +101,27 @@ def new_device_event(run: RunInfo, earlier: Testbed) -> EnvironmentEvent:
     return EnvironmentEvent("device", run.testbed.device_label, run.at, run.tip, text)
 
 
-def _testbed_changes(
-    old: Testbed, new: Testbed
-) -> Iterator[tuple[Literal["driver", "kernels", "device"], str]]:
-    if old.device.driver != new.device.driver:
-        yield "driver", f"the driver changed from {old.device.driver} to {new.device.driver}"
-    if old.device.compute_units != new.device.compute_units:
-        yield "device", f"compute units changed from {old.device.compute_units} to {new.device.compute_units}"
-    if old.kernels != new.kernels:
-        yield "kernels", "tilewatch's kernels or timer changed"
+class _TestbedChange(NamedTuple):
+    kind: _Kind
+    description: str
+    novelty: str  # what a loss that came with it is put down to
+
+
+def _testbed_changes(old: Testbed, new: Testbed) -> Iterator[_TestbedChange]:
+    driver, units = new.device.driver, new.device.compute_units
+    if old.device.driver != driver:
+        text = f"the driver changed from {old.device.driver} to {driver}"
+        yield _TestbedChange("driver", text, f"driver {driver}")
+    if old.device.compute_units != units:
+        text = f"compute units changed from {old.device.compute_units} to {units}"
+        yield _TestbedChange("device", text, counted(units, "compute unit"))
+    if old.cache != new.cache:
+        why = ", as the runner cannot give cold ones" if new.runner_stays_warm else ""
+        text = f"the timer changed from {old.cache} weights to {new.cache}{why}"
+        yield _TestbedChange("kernels", text, f"{new.cache} weights")
+    elif old.kernels != new.kernels:
+        text = "tilewatch's kernels or timer changed"
+        yield _TestbedChange("kernels", text, "this version of tilewatch's kernels and timer")
 
 
 def _moves_by_run(evidence: Evidence) -> dict[str, list[float]]:

@@ -13,6 +13,7 @@ from tilewatch.model.measurements import Testbed
 from tilewatch.programs import Program, problem_with
 from tilewatch.programs.choices import Scope, Series
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.work import Work
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Headroom:
             "network": self.layer.network,
             "chosen_seconds": self.chosen_seconds,
             "best_seconds": self.best_seconds,
+            "best_bytes_per_second": Work.of(self.layer).bytes_per_second(self.best_seconds),
             "chosen": self.programs[0].to_json(),
             "best": self.programs[1].to_json(),
         }

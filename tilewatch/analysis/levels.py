@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from tilewatch.analysis.changes import Step
 from tilewatch.analysis.evidence import Evidence
+from tilewatch.model.measurements import Setup, Testbed
 from tilewatch.programs.choices import Scope
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.work import Work
 
 # Raw times only place a group of paired kernels on the scale; within it, the pairs decide.
 _RAW_WEIGHT = 1e-6
@@ -21,8 +23,8 @@ _RAW_WEIGHT = 1e-6
 class Levels:
     """Fits each layer once, on first use."""
 
-    def __init__(self, evidence: Evidence, testbed: str) -> None:
-        self.testbed = testbed
+    def __init__(self, evidence: Evidence, testbed: Testbed) -> None:
+        self.testbed, self._cold = testbed.id, testbed.cache == "cold"
         self.evidence = evidence
         self._fitted: dict[str, dict[str, float]] = {}
 
@@ -32,16 +34,22 @@ class Levels:
             self._fitted[layer] = self._fit(layer)
         return self._fitted[layer]
 
+    def _stayed_warm(self, layer: str, program: str) -> bool:
+        """Its times, and both sides of its pairs, are then not on this testbed's scale."""
+        return self._cold and self.evidence.setups.get((self.testbed, layer, program), Setup()).stays_warm
+
     def _fit(self, layer: str) -> dict[str, float]:
         """Least squares on log times."""
         raw: dict[str, list[float]] = defaultdict(list)
         for program, timings in self.evidence.timings[layer].items():
             for timing in timings:
-                if timing.testbed == self.testbed:
+                if timing.testbed == self.testbed and not self._stayed_warm(layer, program):
                     raw[program].append(timing.seconds)
         links = []
         for judgement in self.evidence.judgements_on(self.testbed, layer):
             before, after = judgement.paired_runs[0].before, judgement.paired_runs[0].after
+            if self._stayed_warm(layer, before) or self._stayed_warm(layer, after):
+                continue
             links.append((before, after, log(judgement.estimate.ratio)))
             raw.setdefault(before, [judgement.before_seconds])
             raw.setdefault(after, [judgement.before_seconds * judgement.estimate.ratio])
@@ -69,18 +77,19 @@ class Trend:
     seconds: NDArray[np.float64]  # a column for each of the scope's shapes; NaN where there is no time
 
     def throughput(self, layer: Layer) -> NDArray[np.float64]:
-        """In `layer.throughput_unit`."""
-        return layer.operations / self.seconds[:, self.scope.columns[layer.key]] / 1e9
+        """On the scale that the layer leads with."""
+        return Work.of(layer).leading.amount / self.seconds[:, self.scope.columns[layer.key]] / 1e9
 
     def network_throughput(self, layers: Sequence[Layer]) -> NDArray[np.float64]:
-        """Billions of operations a second over one pass. Layers that never had a time are left out."""
+        """Over one pass, on the scale that a pass leads with. Layers that never had a time are left out."""
         seconds = self.seconds[:, [self.scope.columns[layer.key] for layer in layers]]
         known = ~np.isnan(seconds).all(axis=0)
         if not known.any():
             return np.full(len(self.positions), np.nan)
         counts = np.array([layer.count for layer in layers], dtype=float)[known]
-        operations = np.array([layer.operations for layer in layers], dtype=float)[known]
-        throughput: NDArray[np.float64] = (counts @ operations) / (seconds[:, known] @ counts) / 1e9
+        in_bytes = Work.of_pass(layers).limited_by_memory
+        amounts = np.array([Work.of(layer).scale(in_bytes=in_bytes).amount for layer in layers], dtype=float)
+        throughput: NDArray[np.float64] = (counts @ amounts[known]) / (seconds[:, known] @ counts) / 1e9
         return throughput
 
 

@@ -1,14 +1,16 @@
 """What a commit does to whole networks, with each layer weighted by its count."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tilewatch.analysis.conditions import Conditions
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.levels import Levels
 from tilewatch.model.commit import WORKING_TREE
+from tilewatch.model.measurements import Testbed
 from tilewatch.programs.choices import Scope, Timeline
 from tilewatch.workloads.layer import Layer
 
@@ -62,14 +64,14 @@ class NetworkEffect:
 
 
 class NetworkEffects:
-    def __init__(self, history: DeviceHistory) -> None:
-        self._history = history
+    def __init__(self, history: DeviceHistory, testbeds: Mapping[str, Testbed] | None = None) -> None:
+        self._history, self.conditions = history, Conditions(history, testbeds)
         self._timelines = {timeline.scope: timeline for timeline in history.timelines}
         self._levels: dict[str, Levels] = {}
 
     def levels(self, testbed: str) -> Levels:
         if testbed not in self._levels:
-            self._levels[testbed] = Levels(self._history.evidence, testbed)
+            self._levels[testbed] = Levels(self._history.evidence, self.conditions.testbeds[testbed])
         return self._levels[testbed]
 
     def of_commit(self, findings: Sequence[Finding]) -> list[NetworkEffect]:
@@ -77,10 +79,10 @@ class NetworkEffects:
         groups: dict[tuple[Scope, str], dict[str, Finding]] = defaultdict(dict)
         # A cumulative finding comes last and replaces its final step: it is what this commit is flagged for.
         for finding in sorted(findings, key=lambda finding: bool(finding.commits)):
-            if finding.scope in self._timelines and finding.time_ratio and finding.program_keys:
-                judgement = self._history.evidence.judgement(finding.series.layer, *finding.program_keys)
-                if judgement and judgement.decided:
-                    groups[finding.scope, judgement.testbed][finding.series.layer] = finding
+            pair = self.conditions.of(finding) if finding.scope in self._timelines else None
+            # A ratio is weighed only by times that were taken as its own were.
+            if pair and pair.judgement.decided and not pair.stayed_warm:
+                groups[finding.scope, pair.judgement.testbed][finding.series.layer] = finding
         effects = [
             self._effect(self._timelines[scope], self.levels(testbed), network, layers, changed)
             for (scope, testbed), changed in groups.items()

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+from tilewatch.analysis.conditions import Reading
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.model.measurements import Timing
 from tilewatch.programs.choices import Scope, Series
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.work import Work
 
 
 @dataclass(frozen=True)
@@ -17,12 +19,14 @@ class TipLayer:
     proxy: bool
     timing: Timing | None  # the newest
     lack: str  # why there is none
+    reading: Reading | None  # of that timing
 
     @property
     def series(self) -> Series:
         return Series(self.scope.target.key, self.layer.key)
 
     def to_json(self) -> dict[str, Any]:
+        work, reading = Work.of(self.layer), self.reading
         return {
             "layer": self.layer.name,
             "target": self.scope.target.name,
@@ -31,6 +35,10 @@ class TipLayer:
             "seconds": self.timing.seconds if self.timing else None,
             "throughput": self.layer.throughput(self.timing.seconds) if self.timing else None,
             "unit": self.layer.throughput_unit,
+            "bytes_per_second": work.bytes_per_second(reading.seconds if reading else None),
+            "limited_by_memory": work.limited_by_memory,
+            "cache": reading.cache if reading else None,
+            "load_seconds": reading.setup.load_seconds if reading else None,
             "reason": self.lack,
         }
 
@@ -60,5 +68,10 @@ def tip_layers(history: DeviceHistory) -> list[TipLayer]:
                     None,
                 )
                 lack = "" if timing else "not timed yet"
-            rows.append(TipLayer(history.device, scope, layer, proxy, timing, lack))
+            reading = (
+                Reading.of(history.evidence, history.testbed, layer, timing.program, timing.seconds)
+                if timing
+                else None
+            )
+            rows.append(TipLayer(history.device, scope, layer, proxy, timing, lack, reading))
     return rows

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilewatch.analysis.finding import Finding
+from tilewatch.analysis.let_through import LetThrough
 from tilewatch.model.commit import Commit, short
 from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Blame
@@ -13,6 +14,7 @@ from tilewatch.model.text import csv_text
 from tilewatch.programs import Program, changed_fields
 from tilewatch.programs.choices import Choice
 from tilewatch.programs.team import SOURCE
+from tilewatch.workloads.work import Scale, Work
 
 PROXY_NOTE = "proxy: a rule written for other hardware, measured on this device"
 
@@ -75,13 +77,22 @@ def measured_change(finding: Finding) -> str:
     return time_change(finding.time_ratio) + interval
 
 
-def throughput_change(finding: Finding) -> str:
+def speed(scale: Scale, *seconds: float) -> str:
+    """As in `12.0 GB/s`, or for two times `12.0 → 6.00 GB/s`."""
+    return f"{' → '.join(figure(scale.speed(each)) for each in seconds)} {scale.unit}"
+
+
+def throughput_changes(finding: Finding) -> tuple[str, str]:
+    """On the scale that its layer leads with, and on the other; empty if nothing was measured."""
     if not (finding.layer and finding.before_seconds and finding.after_seconds):
-        return ""
-    before, after = (
-        figure(finding.layer.throughput(s)) for s in (finding.before_seconds, finding.after_seconds)
-    )
-    return f"{before} → {after} {finding.layer.throughput_unit}"
+        return "", ""
+    work, times = Work.of(finding.layer), (finding.before_seconds, finding.after_seconds)
+    return speed(work.leading, *times), speed(work.other, *times)
+
+
+def throughput_change(finding: Finding) -> str:
+    leading, other = throughput_changes(finding)
+    return leading and f"{leading} ({other})"
 
 
 def field_changes(before: Program, after: Program, fields: Sequence[str] | None = None) -> list[str]:
@@ -160,6 +171,18 @@ def status_label(finding: Finding) -> str:
     if finding.left_open:
         return "obsolete: the layer left the suite with this open"
     return f"accepted: {finding.accepted_why}" if finding.accepted_why else finding.status
+
+
+def leniency(row: LetThrough) -> str:
+    if row.by == "threshold":
+        return f"its threshold of {100 * row.limit:g}%"
+    return f"least_loss of {duration(row.limit)}"
+
+
+def let_through_label(finding: Finding) -> str:
+    """Empty unless the step would otherwise be a loss."""
+    by = {"threshold": "its threshold", "least_loss": "least_loss"}.get(finding.let_through_by or "")
+    return f"let through by {by}" if by else ""
 
 
 def provenance(finding: Finding) -> list[str]:

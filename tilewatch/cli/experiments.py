@@ -79,30 +79,37 @@ def time(
 
 
 def _time_blocks(result: "Timings") -> Iterator[Block]:
+    from tilewatch.analysis.conditions import cache_note
     from tilewatch.analysis.wording import PROXY_NOTE, duration, figure, time_change
+    from tilewatch.workloads.work import Work
 
     layer, reference = result.experiment.layer, result.reference
     against = f"Against {reference.label}" if reference else "Against"
+    work = Work.of(layer)
+    scales = work.leading, work.other
 
     def row(timed: "Timed") -> tuple[str, ...]:
         speed = (
-            (duration(timed.seconds), figure(layer.throughput(timed.seconds)))
+            (duration(timed.seconds), *(figure(scale.speed(timed.seconds)) for scale in scales))
             if timed.seconds
-            else ("-", "-")
+            else ("-", "-", "-")
         )
+        load = timed.reading.setup.load_seconds if timed.reading else None
         change = time_change(timed.estimate.ratio) if timed.estimate else ""
         if timed.estimate and timed.estimate.interval:
             change += f" ({' to '.join(map(time_change, timed.estimate.interval))})"
         verdict = _VERDICTS.get(timed.verdict, timed.verdict) if timed.verdict else ""
         if timed.seconds and not timed.verdict and timed is not reference:
             verdict = "the same program"
-        return timed.label, *speed, change, verdict, "; ".join(timed.changes)
+        return timed.label, *speed, change, verdict, duration(load) if load else "", "; ".join(timed.changes)
 
     yield Heading(str(result.experiment))
-    numbers = ("Time", layer.throughput_unit, against)
-    yield Table(("Choice", *numbers, "Verdict", "Differs in"), [*map(row, result.choices)], numbers)
+    numbers = ("Time", *(scale.unit for scale in scales), against)
+    headers = ("Choice", *numbers, "Verdict", "Load", "Differs in")
+    yield Table(headers, [*map(row, result.choices)], (*numbers, "Load"), ("Load", work.other.unit))
     problems = [f"{timed.label} is {timed.problem}" for timed in result.choices if timed.problem]
-    yield Lines([*problems, *[PROXY_NOTE] * result.experiment.proxy])
+    cache = [cache_note(result.cache, layer)] if reference else []
+    yield Lines([*problems, *result.notes, *cache, *[PROXY_NOTE] * result.experiment.proxy])
 
 
 def sweep(
@@ -170,29 +177,32 @@ def sweep(
 
 
 def _sweep_blocks(curve: "Curve") -> Iterator[Block]:
+    from tilewatch.analysis.conditions import cache_note
     from tilewatch.analysis.wording import PROXY_NOTE, counted, duration, figure
     from tilewatch.commands.experiments.curve import difference
 
     slow = {cliff.step.slow.value for cliff in curve.cliffs}
-    fastest = max(point.throughput or 0 for point in curve.points)
+    leads = curve.limited_by_memory
+    fastest = max(point.speed(in_bytes=leads) or 0 for point in curve.points)
     rows, above = [], None
     for point in curve.points:
         # One row stands for a run of values that have no time for the same reason.
         if not point.seconds and (not point.problem or (above and above.problem == point.problem)):
             continue
-        speed = ["-", "-", ""]
-        if point.seconds and point.throughput:
-            speed = [
-                duration(point.seconds),
-                figure(point.throughput),
-                "█" * round(16 * point.throughput / fastest),
-            ]
+        speed = ["-", "-", "-", ""]
+        leading, other = point.speed(in_bytes=leads), point.speed(in_bytes=not leads)
+        if point.seconds and leading and other:
+            bar = "█" * round(16 * leading / fastest)
+            speed = [duration(point.seconds), figure(leading), figure(other), bar]
         change = point.problem or (difference(above.choice, point.choice) if above else "")
         rows.append((str(point.value), *speed, "cliff" if point.value in slow else "", change))
         above = point
     yield Heading(str(curve.experiment))
-    numbers = (curve.axis, "Time", curve.experiment.layer.throughput_unit)
-    yield Table((*numbers, "Speed", "Cliff", "Choice, from the row above"), rows, numbers, ("Speed",))
+    numbers = (curve.axis, "Time", curve.unit(in_bytes=leads), curve.unit(in_bytes=not leads))
+    yield Table(
+        (*numbers, "Speed", "Cliff", "Choice, from the row above"), rows, numbers, ("Speed", numbers[-1])
+    )
     yield Heading(f"{counted(len(curve.cliffs), 'cliff')}" if curve.cliffs else "No cliff was confirmed")
-    yield Lines([line for cliff in curve.cliffs for line in cliff.lines(curve.axis)])
-    yield Lines([*curve.notes, *[PROXY_NOTE] * curve.experiment.proxy])
+    yield Lines([line for cliff in curve.cliffs for line in cliff.lines(curve.axis, in_bytes=leads)])
+    cache = [cache_note(curve.cache, curve.experiment.layer)] if fastest else []
+    yield Lines([*curve.notes, *cache, *[PROXY_NOTE] * curve.experiment.proxy])

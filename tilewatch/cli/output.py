@@ -40,7 +40,7 @@ def _print_document(report: Report, form: Format, *, everything: bool) -> None:
     parts = ReportBlocks(report, everything=everything)
     verdict, notes, culprits = parts.verdict(), parts.notes(), parts.culprits()
     details, others, measurements = parts.details(), parts.other_commits(), parts.measurements()
-    details = chain(details, _rows_to_add(report))
+    details = chain(details, _rows_to_add(report), parts.let_through())
     if form == Format.MARKDOWN:
         sys.stdout.write(as_markdown([verdict, notes, *culprits, *details, *others, *measurements]))
     elif report.coverage:

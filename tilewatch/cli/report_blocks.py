@@ -6,15 +6,17 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from tilewatch.analysis import wording
+from tilewatch.analysis.conditions import cache_note
 from tilewatch.analysis.finding import FAILING, Finding, by_commit
 from tilewatch.analysis.headroom import Headroom, NetworkHeadroom, network_headroom
 from tilewatch.analysis.networks import network_of
 from tilewatch.analysis.tip import TipLayer
-from tilewatch.analysis.wording import counted, duration, figure, target_label, time_change
+from tilewatch.analysis.wording import counted, duration, speed, target_label, time_change
 from tilewatch.cli.document import Block, Code, Heading, Lines, Table
 from tilewatch.commands.report import Report
 from tilewatch.model.commit import Commit, short
 from tilewatch.programs.team import SOURCE
+from tilewatch.workloads.work import Work
 
 _COMMITS_IN_FULL, _LAYERS_LISTED, _DOUBTS_LISTED = 10, 15, 3
 
@@ -67,8 +69,11 @@ class ReportBlocks:
             lines.append(
                 f"{coverage.device}: {counted(coverage.commits, 'commit')} up to {short(coverage.tip)}, "
                 f"{coverage.timed_series} of {coverage.series} series timed at the tip, "
-                f"last run {wording.age(time.time() - coverage.last_run)}.{late}{retired}"
+                f"last run {wording.age(time.time() - coverage.last_run)}."
+                f" {cache_note(report.conditions[coverage.device].testbed.cache)}{late}{retired}"
             )
+        if not report.coverage and any(map(report.pair_of, [*report.findings, *report.other_changes])):
+            lines += (cache_note(each.testbed.cache) for each in report.conditions.values())
         measured = (finding for finding in report.findings if finding.time_ratio)
         if any(row.proxy for row in report.tip_layers) or any(finding.proxy for finding in measured):
             lines.append(wording.PROXY_NOTE)
@@ -100,6 +105,24 @@ class ReportBlocks:
             yield from self._summaries(
                 sorted(self._brief, key=lambda group: -self._report.commits[group[0].commit].date)
             )
+
+    def let_through(self) -> Iterator[Block]:
+        rows = [
+            (
+                row.layer.name,
+                row.scope.target.key,
+                self._device(row.device),
+                short(row.baseline),
+                time_change(row.time_ratio),
+                duration(row.lost_seconds),
+                wording.leniency(row),
+            )
+            for row in self._report.outcome.let_through
+        ]
+        if rows:
+            yield Heading("Let through: behind the baseline, but no regression")
+            headers = ("Layer", "Target", "Device", "Baseline", "Time", "Lost a use", "By")
+            yield from self._table(headers, rows, _LAYERS_LISTED, ("Time", "Lost a use"))
 
     def measurements(self) -> Iterator[Block]:
         report = self._report
@@ -196,8 +219,9 @@ class ReportBlocks:
                 finding.verdict,
                 time_change(finding.time_ratio) if finding.time_ratio else "",
                 " to ".join(map(time_change, finding.interval or ())),
-                wording.throughput_change(finding),
-                "" if finding.status == "open" else wording.status_label(finding),
+                *wording.throughput_changes(finding),
+                self._other_cache(finding),
+                _status(finding),
             )
             for finding in listed
         ]
@@ -209,15 +233,25 @@ class ReportBlocks:
             "Time",
             "Interval",
             "Throughput",
+            "Or",
+            "Weights",
             "Status",
         )
-        yield from self._table(headers, rows, _LAYERS_LISTED, ("Time",), optional=("Interval", "Throughput"))
+        optional = ("Or", "Interval", "Throughput")
+        yield from self._table(headers, rows, _LAYERS_LISTED, ("Time",), optional)
         if len(listed) < len(findings):
             targets = sorted(
                 {f.scope.target.key for f in findings if not f.scope.timed and f.verdict == "unmeasured"}
             )
             number = counted(len(findings) - len(listed), "more change")
             yield Lines([f"{number} unmeasured, for targets that are not timed: {', '.join(targets)}"])
+
+    def _other_cache(self, finding: Finding) -> str:
+        """The state of the weights in its pairs, where that is not what the notes say of the device."""
+        pair = self._report.pair_of(finding)
+        return (
+            pair.cache if pair and pair.cache != self._report.conditions[finding.device].testbed.cache else ""
+        )
 
     def _networks(self, findings: Sequence[Finding]) -> Iterator[Block]:
         rows = [
@@ -246,16 +280,14 @@ class ReportBlocks:
             groups[name, target_label(row.scope.target, row.proxy), self._device(row.device)].append(row)
         rows = []
         for key, group in groups.items():
-            timed = [
-                (row.layer, 1 if per_layer else row.layer.count, row.timing) for row in group if row.timing
-            ]
-            seconds = sum(uses * timing.seconds for _, uses, timing in timed)
-            operations = sum(uses * layer.operations for layer, uses, _ in timed)
-            units = {layer.throughput_unit for layer, _, _ in timed}
-            unit = units.pop() if len(units) == 1 else "GOP/s"
-            figures = (
-                (duration(seconds), f"{figure(operations / seconds / 1e9)} {unit:7}") if timed else ("", "")
-            )
+            figures = ["", "", ""]
+            if timed := [(row.layer, row.timing.seconds) for row in group if row.timing]:
+                work = Work.of_pass(layer for layer, _ in timed)
+                seconds = sum(layer.count * each for layer, each in timed)
+                uses = sum(layer.count for layer, _ in timed) if per_layer else 1
+                # Padded, so that the figures line up whatever their units.
+                speeds = (speed(s._replace(unit=f"{s.unit:7}"), seconds) for s in (work.leading, work.other))
+                figures = [duration(seconds / uses), *speeds]
             lacks = [row.lack for row in group if row.lack]
             note = (
                 ""
@@ -265,8 +297,9 @@ class ReportBlocks:
                 else f"{len(lacks)} of {len(group)} layers: {lacks[0]}"
             )
             rows.append((*key, *figures, note))
-        headers = ("Layer" if per_layer else "Network", "Target", "Device", "Time", "Throughput", "Not timed")
-        yield Table(headers, rows, ("Time", "Throughput"))
+        numeric = ("Time", "Throughput", "Or")
+        headers = ("Layer" if per_layer else "Network", "Target", "Device", *numeric, "Not timed")
+        yield Table(headers, rows, numeric, ("Or",))
 
     def _device(self, label: str) -> str:
         return label if self._many_devices else ""
@@ -288,9 +321,13 @@ def _needs_attention(finding: Finding) -> bool:
     return finding.verdict in FAILING or finding.undecided
 
 
+def _status(finding: Finding) -> str:
+    return wording.let_through_label(finding) if finding.status == "open" else wording.status_label(finding)
+
+
 def _summary(commit: Commit, findings: Sequence[Finding]) -> tuple[str, ...]:
     ratios = sorted(finding.time_ratio for finding in findings if finding.time_ratio)
-    statuses = {wording.status_label(finding) for finding in findings if finding.status != "open"}
+    statuses = {*filter(None, map(_status, findings))}
     proxy = " (proxy)" if ratios and all(finding.proxy for finding in findings) else ""
     return (
         short(commit.hash),

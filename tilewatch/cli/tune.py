@@ -37,8 +37,10 @@ def tune(
 
 
 def _tables(result: "Tuning") -> Iterator[Block]:
+    from tilewatch.analysis.conditions import cache_note
     from tilewatch.analysis.headroom import network_headroom
-    from tilewatch.analysis.wording import PROXY_NOTE, duration, field_changes, target_label
+    from tilewatch.analysis.wording import PROXY_NOTE, duration, field_changes, speed, target_label
+    from tilewatch.workloads.work import Work
 
     def times(chosen: float, best: float) -> tuple[str, ...]:
         return duration(chosen), duration(best), f"{chosen / best:.2f}x"
@@ -49,12 +51,14 @@ def _tables(result: "Tuning") -> Iterator[Block]:
             row.layer.name,
             target_label(row.scope.target, row.proxy),
             *times(row.chosen_seconds, row.best_seconds),
+            speed(Work.of(row.layer).leading, row.best_seconds),
             str(tuned.outcome.trials),
             tuned.outcome.caveat or "; ".join(field_changes(*row.programs)),
         )
         for row, tuned in zip(rows, result.layers, strict=True)
     ]
-    yield Table(("Layer", "Target", *_TIMES, "Trials", "From chosen to best"), layers, (*_TIMES, "Trials"))
+    numbers = (*_TIMES, "Best speed", "Trials")
+    yield Table(("Layer", "Target", *numbers, "From chosen to best"), layers, numbers, ("Best speed",))
     if rows:
         yield Heading("Per network, over the layers above")
     networks = [
@@ -62,8 +66,8 @@ def _tables(result: "Tuning") -> Iterator[Block]:
         for row in network_headroom(rows)
     ]
     yield Table(("Network", "Target", *_TIMES), networks, _TIMES)
-    if any(row.proxy for row in rows):
-        yield Lines([PROXY_NOTE])
+    if rows:
+        yield Lines([*result.notes, cache_note(result.cache), *[PROXY_NOTE] * any(row.proxy for row in rows)])
     if result.untuned:
         yield Heading("Not tuned")
         untuned = [(row.layer.name, row.scope.target.key, row.reason) for row in result.untuned]

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilewatch.analysis.blame import unread_commits
+from tilewatch.analysis.conditions import Conditions, PairReading, pair_json
 from tilewatch.analysis.environment import EnvironmentEvent
 from tilewatch.analysis.finding import Finding, by_commit
 from tilewatch.analysis.headroom import Headroom, network_headroom
+from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.networks import NetworkEffect
 from tilewatch.analysis.outcome import Outcome, everything
 from tilewatch.analysis.tip import TipLayer
@@ -48,6 +50,7 @@ class Report:
     probe: "Probe | None" = None
     unread_commits: int = 0  # that `--search` passed over
     span: str | None = None  # what `compare` judged, if that is more than one commit
+    conditions: Mapping[str, Conditions] = field(default_factory=dict)  # by device
 
     @property
     def exit_status(self) -> int:
@@ -57,6 +60,15 @@ class Report:
     def doubt(self) -> str | None:
         """The first reason why it could not tell, if there is any."""
         return next(iter(self.outcome.doubts), None)
+
+    def pair_of(self, finding: Finding) -> PairReading | None:
+        return self.conditions[finding.device].of(finding) if finding.device in self.conditions else None
+
+    def with_conditions_of(self, history: DeviceHistory) -> "Report":
+        """For a gate, which has one device and times no tip."""
+        conditions = Conditions(history)
+        notes = [*self.notes, *conditions.gate_notes(self.findings)]
+        return replace(self, notes=notes, conditions={history.device: conditions})
 
     def with_probe(self, probe: "Probe") -> "Report":
         return replace(
@@ -70,14 +82,15 @@ class Report:
     def to_json(self) -> dict[str, Any]:
         groups = by_commit([*self.findings, *self.other_changes])
         return {
-            "findings": [finding.to_json() for finding in self.findings],
-            "other_changes": [finding.to_json() for finding in self.other_changes],
+            "findings": [f.to_json() | pair_json(self.pair_of(f)) for f in self.findings],
+            "other_changes": [f.to_json() | pair_json(self.pair_of(f)) for f in self.other_changes],
             "commits": {commit: asdict(self.commits[commit]) for commit in groups},
             "networks": [
                 effect.to_json() for findings in groups.values() for effect in self.effects(findings)
             ],
             "events": [event.to_json() for event in self.events],
             "coverage": [asdict(coverage) for coverage in self.coverage],
+            "cache": {device: each.testbed.cache for device, each in self.conditions.items()},
             "throughput": [row.to_json() for row in self.tip_layers],
             "headroom": [row.to_json() for row in self.headroom],
             "network_headroom": [row.to_json() for row in network_headroom(self.headroom)],
@@ -112,12 +125,19 @@ def report_on(
         headroom=[
             row for device in devices for row in device.headroom if selects(row.scope.target, row.layer)
         ],
+        conditions={device.label: device.effects.conditions for device in devices},
     )
     report.unread_commits = len({commit for device in devices for commit in unread_commits(device.history)})
     if report.unread_commits:
         report.notes.append(unread_note(report.unread_commits))
     report.notes += out_of_scope_notes(*report.outcome.out_of_scope)
     report.notes += left_open_notes(report.findings)
+    for device in (device for device in devices if not device.retired):
+        notes = report.conditions[device.label].nightly_notes(
+            (finding for finding in report.findings if finding.device == device.label),
+            [row.reading for row in report.tip_layers if row.device == device.label and row.reading],
+        )
+        report.notes += (f"{device.label}: {note}" if len(devices) > 1 else note for note in notes)
     return report
 
 

@@ -97,7 +97,7 @@ class DeviceRecord:
 
     @cached_property
     def effects(self) -> NetworkEffects:
-        return NetworkEffects(self.history)
+        return NetworkEffects(self.history, self.testbeds)
 
     @cached_property
     def run_infos(self) -> list[RunInfo]:

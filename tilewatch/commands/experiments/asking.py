@@ -9,11 +9,12 @@ from typing import Any, Literal, Self
 from tilewatch.analysis.wording import target_label
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.errors import IllegalProgram, TilewatchError
-from tilewatch.model.hardware import DeviceInfo
+from tilewatch.model.measurements import Testbed
 from tilewatch.programs import ConfigProgram, Program
 from tilewatch.programs.choices import Choice, Chooser, Scope
 from tilewatch.tracking.project import Project, scope_of
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.work import Work
 
 Fields = str | Mapping[str, Any]  # an object, or its JSON text
 _LONGEST_JSON = 10_000
@@ -57,12 +58,12 @@ class Written:
 class Experiment:
     """One layer, target and revision, on one device."""
 
-    def __init__(self, project: Project, name: str, revision: str | None, device: DeviceInfo) -> None:
-        self._project, self.device = project, device
+    def __init__(self, project: Project, name: str, revision: str | None, testbed: Testbed) -> None:
+        self._project, self.testbed, self.device = project, testbed, testbed.device
         self.commit = project.repository.resolve(revision) if revision else WORKING_TREE
-        self._scope: Scope = scope_of(project, name, device)
+        self._scope: Scope = scope_of(project, name, self.device)
         [self.layer], self.target = self._scope.layers, self._scope.target
-        self._reader = project.reader(device)
+        self._reader = project.reader(self.device)
         self.costly = self._reader.is_costly()
 
     def __str__(self) -> str:
@@ -82,6 +83,7 @@ class Experiment:
             "commit": None if self.commit == WORKING_TREE else self.commit,
             "device": self.device.name,
             "unit": self.layer.throughput_unit,
+            "limited_by_memory": Work.of(self.layer).limited_by_memory,
         }
 
     def choices(self, layers: Sequence[Layer]) -> Sequence[Choice]:

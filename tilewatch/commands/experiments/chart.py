@@ -4,6 +4,7 @@ from pathlib import Path
 
 import altair as alt
 
+from tilewatch.analysis.conditions import cache_note
 from tilewatch.commands.experiments.curve import Curve
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.text import terminal_text
@@ -21,7 +22,8 @@ def check_chart_path(path: Path) -> None:
 
 
 def save_chart(curve: Curve, path: Path) -> None:
-    speeds = {point.value: point.throughput for point in curve.points if point.seconds}
+    in_bytes = curve.limited_by_memory
+    speeds = {point.value: point.speed(in_bytes=in_bytes) for point in curve.points if point.seconds}
 
     def marks(label: str, rows: list[dict[str, object]]) -> alt.Chart:
         chart: alt.Chart = alt.Chart({"values": [row | {"mark": label} for row in rows]}).encode(
@@ -40,13 +42,17 @@ def save_chart(curve: Curve, path: Path) -> None:
     cliffs = marks(
         "cliff", [{"value": value, "speed": speeds.get(value), "cliff": index} for index, value in sides]
     )
-    speed = alt.Y("speed:Q", title=curve.experiment.layer.throughput_unit)
+    speed = alt.Y("speed:Q", title=curve.unit(in_bytes=in_bytes))
     # In a page, the title stands inside a script, which `</script>` in a layer's name would end.
     title = terminal_text(str(curve.experiment)).replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}")
     whole = alt.layer(
         changes.mark_rule(opacity=0.5),
         timed.mark_line(point=True, strokeWidth=1).encode(speed),
         cliffs.mark_line(point=True, strokeWidth=3).encode(speed, detail="cliff:N"),
-    ).properties(width=720, height=320, title=alt.Title(title, limit=720))
+    ).properties(
+        width=720,
+        height=320,
+        title=alt.Title(title, subtitle=cache_note(curve.cache, curve.experiment.layer), limit=720),
+    )
     form = path.suffix.lower()[1:]
     whole.configure_axisX(grid=False).save(path, format=form, inline=form == "html")

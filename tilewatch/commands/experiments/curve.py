@@ -11,15 +11,28 @@ from tilewatch.analysis.wording import (
     field_changes,
     field_value,
     figure,
+    speed,
     time_change,
 )
 from tilewatch.commands.experiments.asking import Experiment
 from tilewatch.commands.experiments.timing import Timed
+from tilewatch.model.measurements import Cache
 from tilewatch.model.text import csv_text
 from tilewatch.programs.choices import Choice
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.work import Work
 
-_CSV_COLUMNS = ("value", "shape", "seconds", "throughput", "rule", "change", "cliff", "problem")
+_CSV_COLUMNS = (
+    "value",
+    "shape",
+    "seconds",
+    "throughput",
+    "rule",
+    "change",
+    "cliff",
+    "problem",
+    "bytes_per_second",
+)
 
 
 def difference(before: Choice, after: Choice) -> str:
@@ -44,6 +57,9 @@ class Point:
     @property
     def throughput(self) -> float | None:
         return self.layer.throughput(self.seconds) if self.seconds else None
+
+    def speed(self, *, in_bytes: bool) -> float | None:
+        return Work.of(self.layer).scale(in_bytes=in_bytes).speed(self.seconds) if self.seconds else None
 
 
 class Side(NamedTuple):
@@ -80,11 +96,12 @@ class Cliff:
     change: str  # from the fast side's choice to the slow side's
     borrowed: Timed | None  # the fast side's choice on the slow side's layer, paired with that layer's own
 
-    def lines(self, axis: str) -> list[str]:
+    def lines(self, axis: str, *, in_bytes: bool) -> list[str]:
         fast, slow = self.step.fast, self.step.slow
-        speeds = " → ".join(figure(side.layer.throughput(side.seconds)) for side in (fast, slow))
+        old, new = (Work.of(side.layer).scale(in_bytes=in_bytes) for side in (fast, slow))
+        speeds = f"{figure(old.speed(fast.seconds))} → {speed(new, slow.seconds)}"
         lines = [
-            f"From {axis}={fast.value} to {slow.value}: {speeds} {slow.layer.throughput_unit}, "
+            f"From {axis}={fast.value} to {slow.value}: {speeds}, "
             f"{duration(fast.seconds)} → {duration(slow.seconds)}. "
             f"In pairs, and allowing for the work, the time is {time_change(self.excess.ratio)}.",
             f"  The choice changes: {self.change}" if self.change else "  The choice is the same.",
@@ -119,6 +136,15 @@ class Curve:
     cliffs: Sequence[Cliff]
     notes: Sequence[str]
     complete: bool
+    cache: Cache
+
+    @property
+    def limited_by_memory(self) -> bool:
+        """A curve has one scale, so it leads with bytes only if every size does."""
+        return all(Work.of(point.layer).limited_by_memory for point in self.points)
+
+    def unit(self, *, in_bytes: bool) -> str:
+        return Work.of(self.experiment.layer).scale(in_bytes=in_bytes).unit
 
     def _rows(self) -> list[dict[str, Any]]:
         slow = {cliff.step.slow.value for cliff in self.cliffs}
@@ -128,6 +154,7 @@ class Curve:
                 "shape": point.layer.key,
                 "seconds": point.seconds,
                 "throughput": point.throughput,
+                "bytes_per_second": Work.of(point.layer).bytes_per_second(point.seconds),
                 "rule": point.choice.rule,
                 "change": point.change,
                 "cliff": point.value in slow,
@@ -140,6 +167,8 @@ class Curve:
     def to_json(self) -> dict[str, Any]:
         return self.experiment.to_json() | {
             "axis": self.axis,
+            "limited_by_memory": self.limited_by_memory,
+            "cache": self.cache,
             "points": self._rows(),
             "cliffs": [cliff.to_json() for cliff in self.cliffs],
             "notes": list(self.notes),

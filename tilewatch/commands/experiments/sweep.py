@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
 
+from tilewatch.analysis.conditions import Reading, cache_of, reading_notes
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.statistics import COMMIT_ALPHA, Judgement
 from tilewatch.analysis.verdicts import Question
@@ -18,6 +19,7 @@ from tilewatch.commands.experiments.timing import OUT_OF_TIME, pair_with_first, 
 from tilewatch.commands.probe import change_between
 from tilewatch.device.faults import KernelFault
 from tilewatch.model.errors import TilewatchError
+from tilewatch.model.measurements import Setup
 from tilewatch.model.progress import Budget, Progress
 from tilewatch.programs import Program
 from tilewatch.programs.choices import Choice
@@ -54,7 +56,7 @@ def sweep(
     progress: Progress,
 ) -> Curve:
     with open_session(project, budget, progress, to_disk=False) as session:
-        experiment = Experiment(project, name, revision, session.testbed.device)
+        experiment = Experiment(project, name, revision, session.testbed)
         return _Sweep(session, experiment, request).run(request.points)
 
 
@@ -69,6 +71,7 @@ class _Sweep:
         self._evidence = Evidence(request.cliff)
         self._wanted: set[int] = set()
         self._seconds: dict[int, float] = {}
+        self._setups: dict[int, Setup] = {}
 
     def run(self, most: int) -> Curve:
         self._ask(worth_timing(self._values, [], most))
@@ -90,8 +93,14 @@ class _Sweep:
             self._notes.append("The budget ended the sweep, so there may be more cliffs.")
         failed = any(point.problem and not point.choice.unsupported for point in points)
         complete = bool(self._seconds) and not failed and not self._session.budget.spent
+        testbed = self._session.testbed
+        readings = [
+            Reading(f"{self._axis}={value}", seconds, testbed, self._setups.get(value, Setup()))
+            for value, seconds in sorted(self._seconds.items())
+        ]
+        notes = [self._coverage(points), *self._notes, *reading_notes(testbed, readings)]
         return Curve(
-            self._experiment, self._axis, points, cliffs, [self._coverage(points), *self._notes], complete
+            self._experiment, self._axis, points, cliffs, notes, complete, cache_of(testbed, readings)
         )
 
     def _ask(self, values: Sequence[int]) -> None:

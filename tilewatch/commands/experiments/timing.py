@@ -1,21 +1,24 @@
 """`tilewatch time`: hand-written choices for one layer, each paired with the rule's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
+from tilewatch.analysis.conditions import Reading, cache_of, reading_notes
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.statistics import COMMIT_ALPHA, Estimate, Ruling
 from tilewatch.analysis.verdicts import Question
 from tilewatch.analysis.wording import field_changes
 from tilewatch.commands.experiments.asking import Experiment, Written
+from tilewatch.model.measurements import Cache
 from tilewatch.model.progress import Budget, Progress
 from tilewatch.programs.choices import Choice
 from tilewatch.tracking.pairing import answer
 from tilewatch.tracking.project import Project
 from tilewatch.tracking.session import Session, open_session
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.work import Work
 
 OUT_OF_TIME = "not timed: the budget ended"
 
@@ -30,6 +33,7 @@ class Timed:
     changes: Sequence[str] = ()
     verdict: Ruling | None = None
     estimate: Estimate | None = None
+    reading: Reading | None = None  # of `seconds`
 
     def to_json(self, layer: Layer) -> dict[str, Any]:
         return {
@@ -37,6 +41,8 @@ class Timed:
             "config": self.choice.to_json(),
             "seconds": self.seconds,
             "throughput": layer.throughput(self.seconds) if self.seconds else None,
+            "bytes_per_second": Work.of(layer).bytes_per_second(self.seconds),
+            "load_seconds": self.reading.setup.load_seconds if self.reading else None,
             "problem": self.problem,
             "changes": list(self.changes),
             "verdict": self.verdict,
@@ -62,8 +68,22 @@ class Timings:
             timed.seconds for timed in (written if written and rule.choice.unsupported else self.choices)
         )
 
+    @property
+    def _readings(self) -> list[Reading]:
+        return [timed.reading._replace(name=timed.label) for timed in self.choices if timed.reading]
+
+    @property
+    def cache(self) -> Cache:
+        return cache_of(self.experiment.testbed, self._readings)
+
+    @property
+    def notes(self) -> list[str]:
+        return reading_notes(self.experiment.testbed, self._readings)
+
     def to_json(self) -> dict[str, Any]:
         return self.experiment.to_json() | {
+            "cache": self.cache,
+            "notes": self.notes,
             "reference": self.reference.label if self.reference else None,
             "choices": [timed.to_json(self.experiment.layer) for timed in self.choices],
         }
@@ -78,7 +98,7 @@ def time_choices(
     progress: Progress,
 ) -> Timings:
     with open_session(project, budget, progress, to_disk=False) as session:
-        experiment = Experiment(project, name, revision, session.testbed.device)
+        experiment = Experiment(project, name, revision, session.testbed)
         [chosen] = experiment.choices([experiment.layer])
         choices = {"rule": chosen}
         for index, each in enumerate(written):
@@ -119,7 +139,14 @@ def pair_with_first(session: Session, layer: Layer, choices: dict[str, Choice]) 
             label, choice, seconds(key), None, changes, None if key == working[0] else "inconclusive"
         )
 
-    return [timed(label, choice) for label, choice in choices.items()]
+    def with_reading(each: Timed) -> Timed:
+        if not each.seconds:
+            return each
+        return replace(
+            each, reading=Reading.of(evidence, session.testbed, layer, each.choice.identity, each.seconds)
+        )
+
+    return [with_reading(timed(label, choice)) for label, choice in choices.items()]
 
 
 def why_untimed(evidence: Evidence, layer: Layer, choice: Choice) -> str | None:

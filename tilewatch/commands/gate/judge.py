@@ -165,7 +165,8 @@ class _Gate:
         if names := sorted({layer.name for layer, _ in _uncompared(history, findings)}):
             notes.append(f"New programs with nothing to be compared with: {in_brief(names, 10)}.")
         effects, unread = NetworkEffects(history).of_commit, len(unread_commits(history))
-        return Report(findings, history.commits, patches, effects, outcome, notes, unread_commits=unread)
+        report = Report(findings, history.commits, patches, effects, outcome, notes, unread_commits=unread)
+        return report.with_conditions_of(history)
 
     @property
     def _base(self) -> str | None:

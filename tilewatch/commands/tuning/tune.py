@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tilewatch.analysis.conditions import Reading, reading_notes
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.headroom import Headroom, network_headroom
 from tilewatch.analysis.levels import Levels
@@ -12,6 +13,7 @@ from tilewatch.commands.nightly.recording import record_head
 from tilewatch.commands.tuning.tuner import Subject, Tuner, Winner
 from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import TilewatchError
+from tilewatch.model.measurements import Cache
 from tilewatch.model.progress import Budget, Progress
 from tilewatch.programs.choices import Choice, Scope
 from tilewatch.tracking.history_reader import told_apart
@@ -48,6 +50,8 @@ class Tuning:
     layers: list[TunedLayer]  # largest saving first
     untuned: list[Untuned]
     cut_short: bool  # by the budget
+    cache: Cache
+    notes: list[str]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -55,6 +59,8 @@ class Tuning:
             "networks": [row.to_json() for row in network_headroom(row.headroom for row in self.layers)],
             "untuned": [row.to_json() for row in self.untuned],
             "cut_short": self.cut_short,
+            "cache": self.cache,
+            "notes": self.notes,
         }
 
 
@@ -78,9 +84,11 @@ def tune(project: Project, budget: Budget, progress: Progress) -> Tuning:
         converged = tuner.explore()
         tuner.confirm()
         outcomes = {subject: tuner.conclude(subject) for subject in subjects if subject not in tuner.refused}
-        return Tuning(
-            *_rows(session, evidence, choices, outcomes, tuner.refused), budget.spent or not converged
-        )
+        tuned, untuned = _rows(session, evidence, choices, outcomes, tuner.refused)
+        rows = (each.headroom for each in tuned)
+        readings = [Reading.of(evidence, testbed, row.layer, row.chosen, row.chosen_seconds) for row in rows]
+        notes = reading_notes(testbed, readings)
+        return Tuning(tuned, untuned, budget.spent or not converged, testbed.cache, notes)
 
 
 def _scopes(session: Session) -> list[Scope]:
@@ -120,7 +128,7 @@ def _rows(
     outcomes: dict[Subject, Winner],
     refused: dict[Subject, str],
 ) -> tuple[list[TunedLayer], list[Untuned]]:
-    testbed, levels = session.testbed, Levels(evidence, session.testbed.id)
+    testbed, levels = session.testbed, Levels(evidence, session.testbed)
     tuned, untuned = [], []
     for scope, layer, choice in choices:
         chosen = choice.identity

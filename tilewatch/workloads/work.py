@@ -1,0 +1,63 @@
+"""What a layer or a network does, in operations and in bytes, and which of the two tells its speed."""
+
+from collections.abc import Iterable
+from math import prod
+from typing import NamedTuple
+
+from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.layouts import ELEMENT_BYTES, OUTPUT_BYTES, input_shape, weights_shape
+
+BYTES_UNIT = "GB/s"
+# With fewer operations than this for each byte, memory is taken to be the limit, on any device.
+_OPERATIONS_PER_BYTE = 10
+
+
+class Scale(NamedTuple):
+    """One way to tell a speed."""
+
+    amount: int
+    unit: str
+
+    def speed(self, seconds: float) -> float:
+        return self.amount / seconds / 1e9
+
+
+class Work(NamedTuple):
+    operations: int
+    bytes: int  # both operands read once, and the output written once
+    operations_unit: str
+
+    @classmethod
+    def of(cls, layer: Layer) -> "Work":
+        read = (prod(input_shape(layer)) + prod(weights_shape(layer))) * ELEMENT_BYTES[layer.dtype]
+        written = prod(layer.output_loops.values()) * OUTPUT_BYTES[layer.dtype]
+        return cls(layer.operations, read + written, layer.throughput_unit)
+
+    @classmethod
+    def of_pass(cls, layers: Iterable[Layer]) -> "Work":
+        """Each layer counts as often as it is used."""
+        parts = [(layer.count, cls.of(layer)) for layer in layers]
+        units = {work.operations_unit for _, work in parts}
+        return cls(
+            sum(uses * work.operations for uses, work in parts),
+            sum(uses * work.bytes for uses, work in parts),
+            units.pop() if len(units) == 1 else "GOP/s",
+        )
+
+    @property
+    def limited_by_memory(self) -> bool:
+        return self.operations < _OPERATIONS_PER_BYTE * self.bytes
+
+    def scale(self, *, in_bytes: bool) -> Scale:
+        return Scale(self.bytes, BYTES_UNIT) if in_bytes else Scale(self.operations, self.operations_unit)
+
+    @property
+    def leading(self) -> Scale:
+        return self.scale(in_bytes=self.limited_by_memory)
+
+    @property
+    def other(self) -> Scale:
+        return self.scale(in_bytes=not self.limited_by_memory)
+
+    def bytes_per_second(self, seconds: float | None) -> float | None:
+        return self.bytes / seconds if seconds else None
