@@ -74,6 +74,11 @@ def test_a_bad_webhook_is_traced_to_its_source_and_not_shown(load, monkeypatch):
         ("heuristics = 'src'", "must be a table"),
         ("[[targets]]\nname = 'mali'\nthreshold = 0.1", "move it to the top"),
         ("threshold = 5", "write 0.05 or '5%'"),
+        ("least_loss = 2", 'such as "2us"'),
+        ("least_loss = 2e-6", "has no unit"),
+        ("least_loss = '5%'", "not a time"),
+        ("least_loss = '-2us'", "not a time"),
+        ("least_loss = '1,500ns'", "decimals or thousands"),
         ("threshold = true", "not a threshold"),
         ("targets = 'mali'", 'such as ["mali"]'),
         ("targets = []", "at least one"),
@@ -96,17 +101,24 @@ def test_mistakes_come_with_their_fix(load, text, message):
         load(text)
 
 
+@pytest.mark.parametrize(
+    "text", ["2us", "2 \N{MICRO SIGN}s", "2\N{GREEK SMALL LETTER MU}s", "0,002 ms", "2000ns", "2e-6s"]
+)
+def test_the_least_loss_is_a_time(load, text):
+    assert load(f"least_loss = '{text}'").least_loss == pytest.approx(2e-6)
+
+
 def test_another_encoding_is_named(load):
     with pytest.raises(TilewatchError, match="save it as UTF-8"):
         load("suite = 'smoke'", "utf-16")
 
 
-@pytest.mark.parametrize(("text", "value"), [("0.05", 0.05), ("5%", 0.05), (" 2.5 % ", 0.025), ("150%", 1.5)])
+@pytest.mark.parametrize(("text", "value"), [("0.05", 0.05), ("5%", 0.05), (" 2,5 % ", 0.025), ("150%", 1.5)])
 def test_thresholds(text, value):
     assert parse_threshold(text) == value
 
 
-@pytest.mark.parametrize("text", ["5", "1", "0", "-5%", "nan", "inf%", "", "5%%", "0,05"])
+@pytest.mark.parametrize("text", ["5", "1", "0", "-5%", "nan", "inf%", "", "5%%", "0,0,5"])
 def test_bad_thresholds(text):
     with pytest.raises(TilewatchError, match="threshold"):
         parse_threshold(text)

@@ -116,6 +116,7 @@ def test_a_layer_that_the_device_could_never_run_is_counted_and_fails_nothing(la
         "name": "clean",
         "doubts": [],
         "out_of_scope": {"unsupported": 1, "beyond_device": 1},
+        "let_through": [],
     }
     assert "1 layer that the device could never run" in lab("report").out
 

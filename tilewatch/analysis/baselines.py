@@ -125,9 +125,9 @@ def fix_beneath_acceptances(line: Line, walk: Walk, stop: Stop) -> Walk | None:
     unaccepted = direct.estimate.ratio / prod(finding.time_ratio or 1 for finding in kept)
     # With 100, 200 (open), 600 (accepted) and then 200 or 150, it is the accepted loss that went.
     before_them = walk.levels[accepted[0] - 1].fastest[0]
-    gain = line.pair(before_them, stop)
-    just_the_open_loss = gain and gain.verdict == "improved" and unaccepted * line.limit >= 1
-    if unaccepted > line.limit or not (line.holds(before_them, stop) is False or just_the_open_loss):
+    gain, limit = line.pair(before_them, stop), line.limit_after(direct)
+    just_the_open_loss = gain and gain.verdict == "improved" and unaccepted * limit >= 1
+    if unaccepted > limit or not (line.holds(before_them, stop) is False or just_the_open_loss):
         return None
     ended = [
         finding
@@ -147,7 +147,7 @@ def blame_several_steps(line: Line, walk: Walk, stop: Stop) -> Walk | None:
     found = next(((each, pair) for each, pair in pairs if pair and pair.verdict == "regressed"), None)
     if not found:
         return None
-    trail, least_loss = line.trail(found[0], stop), found[1].estimate.low
+    trail, direct = line.trail(found[0], stop), found[1]
     entries = {entry: None for step in stop.path for entry in step.acceptances}
     accepted = [step for step in steps_along(trail) if any(entry in entries for entry in step.acceptances)]
     regressed = [step for step in stop.path if step.verdict == "regressed"]
@@ -155,7 +155,7 @@ def blame_several_steps(line: Line, walk: Walk, stop: Stop) -> Walk | None:
     def explain(steps: Sequence[Finding]) -> bool:
         """Whether what they leave of the loss may be within the threshold."""
         most = {step.commit: step.interval[1] for step in steps if step.interval}
-        return bool(steps) and least_loss <= line.limit * prod(most.values())
+        return bool(steps) and direct.estimate.low <= line.limit_after(direct) * prod(most.values())
 
     if regressed and explain([*regressed, *accepted]):
         return walk.with_level(stop, regressed)
@@ -173,7 +173,7 @@ def blame_several_steps(line: Line, walk: Walk, stop: Stop) -> Walk | None:
 def join_small_steps(line: Line, walk: Walk, stop: Stop) -> Walk:
     """100, 103, 106 and 109 are one finding, at the last of them. So is a stretch of rewritten history."""
     step = stop.step_from(walk.previous)
-    creeps = step and step.harmless and (step.time_ratio or 1) > line.limit**NEGLIGIBLE
+    creeps = step and step.harmless and (step.time_ratio or 1) > line.limit_after(step) ** NEGLIGIBLE
     same_status = walk.top.open or (step and step.acceptances)
     if not (walk.top.growing and same_status and (creeps or stop.replaces)) or walk.top.doubts:
         return walk
@@ -227,9 +227,9 @@ def keep_baseline_of_rewritten_history(line: Line, walk: Walk, stop: Stop) -> Wa
 
 
 def forgive_new_driver(line: Line, walk: Walk, age: int) -> Walk:
-    """On a newer testbed, the kernel in use is paired with its level again. A new loss there is an event."""
+    """On another testbed, the kernel in use is paired with its level again. A new loss there is an event."""
     best, last = walk.top.fastest[0], walk.previous
-    if age >= line.age(last) or last.kernel == best.kernel or not _holds(line, walk.top, last):
+    if age == line.age(last) or last.kernel == best.kernel or not _holds(line, walk.top, last):
         return walk
     again = line.first_pair(best, last, age)
     walk = walk if again and again.settled else walk.wanting([(best, last)])
@@ -343,4 +343,6 @@ def _baseline(line: Line, walk: Walk) -> Baseline:
         tuple(Yardstick(stop.commit, stop.choice) for stop in contenders),
         tuple(level.fastest[0].commit for level in levels[:-1]),
         held=at_tip and all(finding.acceptances for finding in unresolved),
+        seconds=direct.before_seconds if direct else None,
+        let_through_by=line.history.leniency(line.series, direct) if direct else None,
     )

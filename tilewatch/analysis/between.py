@@ -70,7 +70,9 @@ def _net_changes(history: DeviceHistory, base: str, head: str) -> Iterator[Findi
             if scope.timed and (defect := history.defect(layer, after)):
                 finding = replace(finding, verdict="broken", reason=defect)
             elif finding.program_keys and (
-                judgement := history.evidence.judgement(layer.key, *finding.program_keys)
+                judgement := history.evidence.judgement(
+                    layer.key, *finding.program_keys, history.thresholds[finding.series]
+                )
             ):
                 finding = judged(history, finding, judgement)
             yield finding

@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
-from tilewatch.analysis.statistics import Judgement, judge
+from tilewatch.analysis.statistics import Judgement, Threshold, judge
 from tilewatch.model.measurements import Best, Cause, Fault, Loading, PairedRun, Setup, Timing, Trial
 from tilewatch.programs import ConfigProgram, Program
 
@@ -14,6 +14,11 @@ Measurement = Timing | Fault | PairedRun | Cause | Trial | Best | Loading
 
 # A kernel that has never run is tried again by this many nightlies, and after that by one in seven.
 _NIGHTS_IN_A_ROW, _NIGHTS_BETWEEN_TRIES = 3, 7
+
+
+def flipped(testbed: str) -> str:
+    """Stands for the testbed of the pairs that were taken while a layer's `activation_b` was otherwise."""
+    return f"{testbed} flipped"
 
 
 @dataclass(slots=True)
@@ -30,11 +35,23 @@ class _TrackRecord:
 
 
 class Evidence:
-    """Add measurements oldest first. Layers and programs are given by their keys."""
+    """Add measurements oldest first. Layers and programs are given by their keys.
 
-    def __init__(self, threshold: float, programs: Mapping[str, Program] | None = None) -> None:
+    `threshold` is the plain one, which judges where no other is given. `testbed` is the one in use, and
+    `activations` has each layer's present `activation_b`.
+    """
+
+    def __init__(
+        self,
+        threshold: float,
+        programs: Mapping[str, Program] | None = None,
+        testbed: str = "",
+        activations: Mapping[str, bool] | None = None,
+    ) -> None:
         self._programs = {} if programs is None else programs
         self.threshold = threshold
+        self._testbed, self._activations = testbed, activations or {}
+        self.flipped_on: set[tuple[str, str]] = set()  # the testbeds and layers that have such pairs
         self.timings: dict[str, dict[str, list[Timing]]] = defaultdict(dict)  # by layer, then program
         # By testbed and layer, then program.
         self.trials: dict[tuple[str, str], dict[str, Trial]] = defaultdict(dict)
@@ -44,17 +61,22 @@ class Evidence:
         self._paired_runs: dict[str, dict[tuple[str, str], list[PairedRun]]] = defaultdict(dict)
         self._records: dict[str, dict[str, _TrackRecord]] = defaultdict(dict)  # by layer, then program
         self._causes: dict[tuple[str, str, str], Cause] = {}
-        self._judgements: dict[tuple[str, str, str], list[Judgement]] = {}
+        self._judgements: dict[tuple[str, str, str], dict[Threshold, list[Judgement]]] = {}
 
     def add(self, item: Measurement) -> None:
         self.additions[item.layer] += 1
         match item:
+            case Timing() if self._is_flipped(item):
+                pass
             case Timing():
                 self.timings[item.layer].setdefault(item.program, []).append(item)
                 self.add_success(item)
             case PairedRun():
-                self._paired_runs[item.layer].setdefault(_unordered(item.before, item.after), []).append(item)
                 self.add_success(item)
+                if self._is_flipped(item):
+                    self.flipped_on.add((item.testbed, item.layer))
+                    item = replace(item, testbed=flipped(item.testbed))
+                self._paired_runs[item.layer].setdefault(_unordered(item.before, item.after), []).append(item)
                 for first, second in ((item.before, item.after), (item.after, item.before)):
                     self._judgements.pop((item.layer, first, second), None)
             case Fault():
@@ -73,11 +95,18 @@ class Evidence:
 
     def add_success(self, item: Timing | PairedRun) -> None:
         """Notes only that its kernels gave the right output, and not how long they took."""
+        if self._is_flipped(item):
+            return
         self.additions[item.layer] += 1
         for program in (item.program,) if isinstance(item, Timing) else (item.before, item.after):
             record = self._record(item.layer, program)
             record.successes.add((item.testbed, item.run_number))
             record.testbed, record.faults_since_success = item.testbed, 0
+
+    def _is_flipped(self, item: Timing | PairedRun) -> bool:
+        return item.activation_b is not None and item.activation_b != self._activations.get(
+            item.layer, item.activation_b
+        )
 
     def _record(self, layer: str, program: str) -> _TrackRecord:
         if program not in self._records[layer]:
@@ -93,7 +122,12 @@ class Evidence:
         record = self._records[layer].get(program)
         if not record or not record.faults:
             return None
-        return record.wrong_output(record.testbed) or (None if record.successes else record.faults[-1])
+        # A testbed that has not tried it goes by the last one that did.
+        tried_here = record.wrong_output(self._testbed) or any(
+            on == self._testbed for on, _ in record.successes
+        )
+        wrong = record.wrong_output(self._testbed if tried_here else record.testbed)
+        return wrong or (None if record.successes else record.faults[-1])
 
     def failure(self, layer: str, program: str) -> Fault | None:
         """Its `fault`, or else what went wrong when it was last tried, although it has run before."""
@@ -152,20 +186,47 @@ class Evidence:
         paired_runs = self._paired_runs[layer].get(_unordered(before, after), ())
         return [taken if taken.before == before else taken.swapped() for taken in paired_runs]
 
-    def judgements(self, layer: str, before: str, after: str) -> list[Judgement]:
+    def judgements(
+        self, layer: str, before: str, after: str, threshold: Threshold | None = None
+    ) -> list[Judgement]:
         """One for each testbed that paired the two, the newest first."""
-        key = (layer, before, after)
-        if key not in self._judgements:
-            paired_runs = self.paired_runs(*key)
-            self._judgements[key] = [
-                judge([taken for taken in paired_runs if taken.testbed == testbed], self.threshold)
+        known = self._judgements.setdefault((layer, before, after), {})
+        if (threshold := threshold or Threshold(self.threshold)) not in known:
+            paired_runs = self.paired_runs(layer, before, after)
+            known[threshold] = [
+                judge([taken for taken in paired_runs if taken.testbed == testbed], *threshold)
                 for testbed in dict.fromkeys(taken.testbed for taken in reversed(paired_runs))
             ]
-        return self._judgements[key]
+        return known[threshold]
 
-    def judgement(self, layer: str, before: str, after: str) -> Judgement | None:
+    def judgement(
+        self, layer: str, before: str, after: str, threshold: Threshold | None = None
+    ) -> Judgement | None:
         """From the newest testbed that reached a verdict, or else from the newest that took pairs."""
-        return min(self.judgements(layer, before, after), key=lambda j: not j.decided, default=None)
+        return min(
+            self.judgements(layer, before, after, threshold), key=lambda j: not j.decided, default=None
+        )
+
+    def judgement_on(
+        self, testbed: str, layer: str, before: str, after: str, threshold: Threshold | None = None
+    ) -> Judgement | None:
+        return next(
+            (j for j in self.judgements(layer, before, after, threshold) if j.testbed == testbed), None
+        )
+
+    def chain_on(self, testbed: str, layer: str, before: str, after: str) -> list[Judgement]:
+        """The fewest pairs of that testbed that lead from one program to the other. Empty if none do."""
+        partners: dict[str, list[str]] = defaultdict(list)
+        for first, second in self._paired_runs[layer]:
+            partners[first].append(second)
+            partners[second].append(first)
+        chains: dict[str, list[Judgement]] = {before: []}
+        for program in (reached := [before]):
+            for other in partners[program]:
+                if other not in chains and (link := self.judgement_on(testbed, layer, program, other)):
+                    chains[other] = [*chains[program], link]
+                    reached.append(other)
+        return chains.get(after, [])
 
     def judgements_on(self, testbed: str, layer: str) -> Iterator[Judgement]:
         """One for every two programs of the layer that were paired on this testbed."""

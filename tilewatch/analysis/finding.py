@@ -44,6 +44,8 @@ class Baseline:
     # The commits whose kernels the tip must match to fix an open loss, one for each such loss.
     open_against: tuple[str, ...] = ()
     held: bool = False  # pairs rule out that the tip loses more than the threshold and the acceptances
+    seconds: float | None = None  # its own, in those pairs
+    let_through_by: Leniency | None = None  # without which the tip would be a loss
 
     def to_json(self) -> dict[str, Any]:
         interval = list(self.interval) if self.interval else None

@@ -4,21 +4,21 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from math import inf
 from typing import NamedTuple, Self
 
 from tilewatch.analysis.changes import Change, Step, changes_in, mainline_readings, mainline_steps
 from tilewatch.analysis.evidence import Evidence
-from tilewatch.analysis.finding import Finding, Yardstick
+from tilewatch.analysis.finding import Finding, Leniency, Yardstick
 from tilewatch.analysis.lineage import Lineage
-from tilewatch.analysis.statistics import Judgement
+from tilewatch.analysis.statistics import Estimate, Judgement, Threshold
 from tilewatch.model.acceptance import Acceptance, Retirement
 from tilewatch.model.commit import Commit
 from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Testbed
 from tilewatch.programs.choices import Choice, Recheck, Scope, Series, Snapshot, Timeline
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.layer import Layer, strictest
 
 
 class Handover(NamedTuple):
@@ -27,6 +27,18 @@ class Handover(NamedTuple):
     old_tip: str
     new_tip: str
     baselines: Mapping[Series, Sequence[Yardstick]]
+
+
+def threshold_of(scope: Scope, layer: str, plain: float, least_loss: float) -> Threshold:
+    """Layers that share a series take the strictest of their thresholds."""
+    return Threshold(strictest(scope.layers_by_shape[layer], plain), least_loss)
+
+
+class Ages(NamedTuple):
+    """The newest testbed's age is 0. A commit has the age of the one that first ran it."""
+
+    testbeds: Mapping[str, int]
+    commits: Mapping[str, int]
 
 
 @dataclass(eq=False)
@@ -48,9 +60,10 @@ class DeviceHistory:
     retirements: Sequence[Retirement] = ()
     patch_ids: Mapping[str, str] = field(default_factory=dict)  # by commit
     handovers: Sequence[Handover] = ()  # oldest first
-    # The newest testbed's age is 0. A commit has the age of the one that first ran it.
-    testbed_ages: Mapping[str, int] = field(default_factory=dict)
-    commit_ages: Mapping[str, int] = field(default_factory=dict)
+    least_loss: float = 0.0
+    ages: Ages | None = None  # None if only the newest testbed counts
+    # For the layers whose `activation_b` has changed, to which that is a new testbed.
+    ages_by_layer: Mapping[str, Ages] = field(default_factory=dict)
     # What the settings or the last run time, and so what a nightly answers for.
     expected: Set[Series] = frozenset()
     rechecks: dict[Series, list[Recheck]] = field(default_factory=dict)  # oldest first
@@ -158,19 +171,57 @@ class DeviceHistory:
         """Whether nothing is known against it on this device."""
         return bool(choice.runnable) and not self.evidence.fault(series.layer, choice.identity)
 
-    def judgements(self, layer: str, before: str, after: str, age: int) -> list[Judgement]:
+    @cached_property
+    def thresholds(self) -> dict[Series, Threshold]:
+        return {
+            series: threshold_of(timeline.scope, series.layer, self.evidence.threshold, self.least_loss)
+            for series, timeline in self.owners.items()
+        }
+
+    def leniency(self, series: Series, judgement: Judgement) -> Leniency | None:
+        """What keeps a measured loss from counting, where the plain threshold would not."""
+        shown = judgement.estimate
+        if not judgement.rules_out_loss or shown.low <= 1:
+            return None
+        if shown.ratio > 1 + self.thresholds[series].share:
+            return "least_loss"
+        return "threshold" if shown.ratio > 1 + self.evidence.threshold else None
+
+    def _ages(self, series: Series) -> Ages:
+        return self.ages_by_layer.get(series.layer) or self.ages or Ages({self.testbed.id: 0}, {})
+
+    def age(self, series: Series, commit: str) -> int:
+        return self._ages(series).commits.get(commit, 0)
+
+    def judgements(self, series: Series, before: str, after: str, age: int) -> list[Judgement]:
         """From the testbeds that are no older than `age`, oldest first. Undecided only if all are."""
-        ages = self.testbed_ages or {self.testbed.id: 0}
-        found = [j for j in self.evidence.judgements(layer, before, after) if ages.get(j.testbed, inf) <= age]
+        ages = self._ages(series).testbeds
+        every = self.evidence.judgements(series.layer, before, after, self.thresholds[series])
+        found = [j for j in every if ages.get(j.testbed, inf) <= age]
         if len(found) > 1:
             found = sorted((j for j in found if j.decided), key=lambda j: -ages[j.testbed]) or found[:1]
         return found
 
-    def judgement(self, layer: str, before: str, after: str, commit: str) -> Judgement | None:
+    def judgement(self, series: Series, before: str, after: str, commit: str) -> Judgement | None:
         """The one that counts for a commit. A later driver can clear it, but cannot make it a culprit."""
-        if found := self.judgements(layer, before, after, self.commit_ages.get(commit, 0)):
-            return found[-1] if found[0].verdict == "regressed" else found[0]
-        return None
+        if not (found := self.judgements(series, before, after, age := self.age(series, commit))):
+            return None
+        first = found[0]
+        if not first.rules_out_loss and self._ages(series).testbeds[first.testbed] < age:
+            first = self._held_by_way_of_others(series, before, after, age) or first
+        return found[-1] if first.verdict == "regressed" else first
+
+    def _held_by_way_of_others(self, series: Series, before: str, after: str, age: int) -> Judgement | None:
+        """The testbed of that age did not pair the two, but its other pairs may rule out a loss."""
+        testbed = next(each for each, own in self._ages(series).testbeds.items() if own == age)
+        if not (chain := self.evidence.chain_on(testbed, series.layer, before, after)):
+            return None
+        shown = reduce(Estimate.times, (link.estimate for link in chain))
+        threshold = self.thresholds[series].at(chain[0].before_seconds)
+        if not shown.interval or shown.ratio > 1 + threshold:
+            return None
+        gain = shown.high * (1 + threshold) < 1
+        return Judgement("improved" if gain else "equivalent", shown, chain[0].paired_runs, True, threshold)
 
     def names_of(self, series: Series, choice: Choice | None) -> set[str]:
         """Every key by which an acceptance or a baseline may know this choice."""

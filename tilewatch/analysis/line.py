@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from tilewatch.analysis.changes import steps_from
 from tilewatch.analysis.finding import Finding, Yardstick
@@ -15,7 +16,14 @@ from tilewatch.programs.choices import Choice, Recheck, Series
 
 # A change of less than this part of the threshold is not worth pairs of its own.
 NEGLIGIBLE = 0.2
-_SAME = Estimate(1.0, 1.0, 1.0)
+
+
+class _Bounds(NamedTuple):
+    shown: Estimate
+    limit: float
+
+
+_SAME = _Bounds(Estimate(1.0, 1.0, 1.0), 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,20 +74,19 @@ class Line:
         self.history, self.series, self.steps, self.entries = history, series, steps, entries
         self.scope = history.owners[series].scope
         self.layer = self.scope.shape(series.layer)
-        self.limit = 1 + history.evidence.threshold
         self.stops = _stops(history, series, [step for step in steps if step.commit in history.lineage.order])
         self._index = {stop: index for index, stop in enumerate(self.stops)}
 
     def age(self, stop: Stop) -> int:
         """That of the testbed that first ran its commit. The newest testbed's is 0."""
-        return self.history.commit_ages.get(stop.commit, 0)
+        return self.history.age(self.series, stop.commit)
 
     def pair(self, before: Stop, after: Stop) -> Judgement | None:
-        return self.history.judgement(self.series.layer, before.kernel, after.kernel, after.commit)
+        return self.history.judgement(self.series, before.kernel, after.kernel, after.commit)
 
     def first_pair(self, before: Stop, after: Stop, age: int) -> Judgement | None:
         """From the first testbed of that age or less that paired them."""
-        return next(iter(self.history.judgements(self.series.layer, before.kernel, after.kernel, age)), None)
+        return next(iter(self.history.judgements(self.series, before.kernel, after.kernel, age)), None)
 
     def holds(self, yardstick: Stop, stop: Stop) -> bool | None:
         """Whether the stop is within the threshold of the yardstick, or faster. None if that is not known."""
@@ -87,8 +94,8 @@ class Line:
         if direct and (direct.decided or direct.rules_out_loss):
             return direct.rules_out_loss
         bounds = None if direct else self._bounds(yardstick, stop)
-        if bounds and (bounds.high <= self.limit or bounds.low > self.limit):
-            return bounds.high <= self.limit
+        if bounds and (bounds.shown.high <= bounds.limit or bounds.shown.low > bounds.limit):
+            return bounds.shown.high <= bounds.limit
         return None
 
     def beats(self, yardstick: Stop, stop: Stop) -> bool | None:
@@ -96,26 +103,36 @@ class Line:
         # Only the first testbed to pair the two counts, so that a new driver moves no baseline.
         if direct := self.first_pair(yardstick, stop, self.age(stop)):
             shown = direct.estimate
-            known = direct.decided or shown.high < 1 or shown.low * self.limit >= 1
+            known = direct.decided or shown.high < 1 or shown.low * (1 + direct.threshold) >= 1
             return shown.high < 1 if known else None
-        bounds = self._bounds(yardstick, stop)
-        no_gain = bounds and bounds.ratio * self.limit**NEGLIGIBLE >= 1 and bounds.low * self.limit >= 1
-        return False if no_gain else None
+        if not (bounds := self._bounds(yardstick, stop)):
+            return None
+        shown, limit = bounds
+        return False if shown.ratio * limit**NEGLIGIBLE >= 1 and shown.low * limit >= 1 else None
 
-    def _bounds(self, yardstick: Stop, stop: Stop) -> Estimate | None:
+    def _bounds(self, yardstick: Stop, stop: Stop) -> _Bounds | None:
         """The stop's time over the yardstick's, from the pairs of the stops between them."""
-        bounds, layer, kernel = _SAME, self.series.layer, stop.kernel
+        bounds, series, kernel = _SAME, self.series, stop.kernel
         for index in reversed(range(self._index.get(stop, 0))):
             earlier = self.stops[index].kernel
             if kernel == yardstick.kernel:
                 break
-            if direct := self.history.judgement(layer, yardstick.kernel, kernel, stop.commit):
-                return bounds.times(direct.estimate)
+            if direct := self.history.judgement(series, yardstick.kernel, kernel, stop.commit):
+                return self._back_over(direct, bounds)
             if earlier != kernel and not self.stops[index].carried:
-                if not (step := self.history.judgement(layer, earlier, kernel, stop.commit)):
+                if not (step := self.history.judgement(series, earlier, kernel, stop.commit)):
                     return None
-                bounds, kernel = bounds.times(step.estimate), earlier
+                bounds, kernel = self._back_over(step, bounds), earlier
         return bounds if kernel == yardstick.kernel else None
+
+    def _back_over(self, earlier: Judgement, bounds: _Bounds) -> _Bounds:
+        return _Bounds(bounds.shown.times(earlier.estimate), self.limit_after(earlier))
+
+    def limit_after(self, start: Judgement | Finding) -> float:
+        """The largest ratio to the time before it that is no loss."""
+        threshold = self.history.thresholds[self.series]
+        seconds = start.before_seconds if threshold.least_loss else None
+        return 1 + (threshold.at(seconds) if seconds else threshold.share)
 
     def trail(self, yardstick: Stop, stop: Stop) -> list[Stop]:
         """The yardstick, and the stops from where its kernel was last chosen up to `stop`."""

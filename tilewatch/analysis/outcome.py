@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from tilewatch.analysis.finding import Baseline, Finding, severity
 from tilewatch.analysis.history import DeviceHistory
-from tilewatch.analysis.let_through import LetThrough
+from tilewatch.analysis.let_through import LetThrough, let_through
 from tilewatch.analysis.wording import counted, in_brief, layer_label
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.hardware import Target
@@ -91,10 +91,17 @@ def outcome_of(cases: Sequence[Case], *, damaged: bool) -> Outcome:
     if active and not any(tips) and not doubts:
         doubts.append("--suite and --target select no layer that was measured at the tip; leave them out")
     standings = [tip.standing for own in tips for tip in own]
+    passed = (
+        each
+        for case in active
+        for each in let_through(case.history, case.baselines)
+        if case.selects(each.scope.target, each.layer)
+    )
     return Outcome(
         sorted((finding for finding in findings if finding.failing), key=severity),
         [*dict.fromkeys(doubts)],
         OutOfScope(standings.count("unsupported"), standings.count("beyond the device")),
+        sorted(passed, key=lambda each: -each.lost_seconds),
     )
 
 

@@ -130,7 +130,7 @@ def _changes_of(history: DeviceHistory, series: Series) -> Sequence[Change]:
 def _about_step(history: DeviceHistory, step: Finding, family: int) -> list[Question]:
     if not step.program_keys or step.verdict == "broken" or not step.scope.timed:
         return []
-    judgement = history.judgement(step.series.layer, *step.program_keys, step.commit)
+    judgement = history.judgement(step.series, *step.program_keys, step.commit)
     if judgement and judgement.settled:
         return []
     return questions_about(history, step.series, step.commit, step.program_keys, family or 1)
@@ -151,7 +151,7 @@ def _about_open_loss(history: DeviceHistory, finding: Finding) -> list[Question]
     """A new driver or a new timer may have ended a regression."""
     if not (finding.failing and finding.verdict == "regressed" and finding.program_keys):
         return []
-    again = history.judgements(finding.series.layer, *finding.program_keys, age=0)
+    again = history.judgements(finding.series, *finding.program_keys, age=0)
     return (
         []
         if again and again[0].settled
@@ -166,7 +166,9 @@ def _toolchain_losses(history: DeviceHistory, series: Series) -> tuple[list[Outs
         old, new = recheck.recorded, recheck.today
         if not (old and new and old.runnable and new.runnable):
             continue
-        pair = history.evidence.judgement(series.layer, old.runnable, new.runnable)
+        pair = history.evidence.judgement(
+            series.layer, old.runnable, new.runnable, history.thresholds[series]
+        )
         if pair and pair.verdict == "regressed":
             layer = scope.shape(series.layer)
             losses[old.runnable, new.runnable] = OutsideLoss(

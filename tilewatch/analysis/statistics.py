@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from math import exp, inf, lgamma, log, sqrt
 from statistics import fmean, median, median_low
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tilewatch.model.measurements import PairedRun, Spread
 
@@ -31,6 +31,17 @@ _QUARTILES_APART = 1.35  # in standard deviations of a normal distribution
 Ruling = Literal["regressed", "improved", "equivalent", "inconclusive"]
 
 
+class Threshold(NamedTuple):
+    """What a change to one series must pass to count."""
+
+    share: float  # of its time
+    least_loss: float = 0.0  # seconds in each use
+
+    def at(self, seconds: float) -> float:
+        """As a share of that time."""
+        return max(self.share, self.least_loss / seconds)
+
+
 @dataclass(frozen=True, slots=True)
 class Estimate:
     """A median time ratio, new over old. With too few pairs the interval is 0 to infinity."""
@@ -53,6 +64,7 @@ class Judgement:
     estimate: Estimate
     paired_runs: tuple[PairedRun, ...]
     rules_out_loss: bool  # even an undecided one may, if its doubt is only about a gain
+    threshold: float  # that it was held to, as a share of the time
 
     @property
     def decided(self) -> bool:
@@ -74,12 +86,19 @@ class Judgement:
 
     @property
     def before_seconds(self) -> float:
-        """Each process counts once, as in the ratio."""
-        return median([median([before for before, _ in taken.pairs]) for taken in self.paired_runs])
+        return _seconds(self.paired_runs, 0)
 
 
-def judge(paired_runs: Sequence[PairedRun], threshold: float) -> Judgement:
+def _seconds(paired_runs: Sequence[PairedRun], side: int) -> float:
+    """Each process counts once, as in the ratio."""
+    return median([median([pair[side] for pair in taken.pairs]) for taken in paired_runs])
+
+
+def judge(paired_runs: Sequence[PairedRun], threshold: float, least_loss: float = 0.0) -> Judgement:
     """The verdict of all the processes that paired two kernels."""
+    if least_loss:
+        # Of the faster one's time, so that a gain counts exactly if its revert would.
+        threshold = Threshold(threshold, least_loss).at(min(_seconds(paired_runs, side) for side in (0, 1)))
     alpha, last_word = min(taken.alpha for taken in paired_runs), len(paired_runs) >= MANY_PROCESSES
     shown = _between_processes(paired_runs, alpha)
     verdict = _side(shown, threshold, last_word=last_word)
@@ -92,7 +111,7 @@ def judge(paired_runs: Sequence[PairedRun], threshold: float) -> Judgement:
         elif alone.high <= 1 + threshold:
             shown = alone
     harmless = verdict in ("improved", "equivalent") or shown.high <= 1 + threshold
-    return Judgement(verdict, shown, tuple(paired_runs), harmless)
+    return Judgement(verdict, shown, tuple(paired_runs), harmless, threshold)
 
 
 def _side(shown: Estimate, threshold: float, *, last_word: bool) -> Ruling:

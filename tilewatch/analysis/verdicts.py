@@ -9,7 +9,7 @@ from tilewatch.analysis.changes import Change
 from tilewatch.analysis.finding import FAILING, Finding
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.lineage import first_parents
-from tilewatch.analysis.statistics import COMMIT_ALPHA, FEWEST_PROCESSES, Judgement
+from tilewatch.analysis.statistics import COMMIT_ALPHA, FEWEST_PROCESSES, Judgement, Threshold
 from tilewatch.programs.choices import Choice, Series
 from tilewatch.workloads.layer import Layer
 
@@ -46,7 +46,7 @@ def finding_for(history: DeviceHistory, change: Change) -> Finding | None:
     if not base or history.evidence.is_beyond_device(layer.key):
         return None
     programs = finding.program_keys if timed else None
-    if programs and (judgement := history.judgement(layer.key, *programs, change.commit)):
+    if programs and (judgement := history.judgement(finding.series, *programs, change.commit)):
         return judged(history, finding, judgement)
     if programs and scope.timed:
         return without_pairs(history, finding)
@@ -90,13 +90,14 @@ def judged(history: DeviceHistory, finding: Finding, judgement: Judgement) -> Fi
         time_ratio=judgement.estimate.ratio,
         interval=judgement.estimate.interval,
         before_seconds=judgement.before_seconds,
-        reason="" if judgement.decided else _why_undecided(judgement, history.evidence.threshold),
+        reason="" if judgement.decided else _why_undecided(judgement, finding),
         blames=cause.blames if cause else (),
         loss_ruled_out=judgement.rules_out_loss,
+        let_through_by=history.leniency(finding.series, judgement),
     )
 
 
-def _why_undecided(judgement: Judgement, threshold: float) -> str:
+def _why_undecided(judgement: Judgement, finding: Finding) -> str:
     if judgement.rules_out_loss:
         return "a loss is ruled out, and the only doubt is about a gain"
     if not judgement.too_noisy:
@@ -104,10 +105,12 @@ def _why_undecided(judgement: Judgement, threshold: float) -> str:
         return f"the time ran out before {'other processes confirmed it' if few else 'noise was ruled out'}"
     low, high = judgement.estimate.low, judgement.estimate.high
     noise, enough = sqrt(high / low), ceil(100 * (high - 1))
-    wider = f", or --threshold {enough}%" if enough < 100 else ""
+    own = any(layer.threshold for layer in finding.named_layers)
+    raised = f"a threshold of {enough}% in its suite" if own else f"--threshold {enough}%"
+    wider = f", or {raised}" if enough < 100 else ""
     return (
         f"after {len(judgement.paired_runs)} processes the noise is ±{noise - 1:.1%}, so this machine can "
-        f"resolve only a slowdown beyond {(1 + threshold) * noise - 1:.1%} here. "
+        f"resolve only a slowdown beyond {(1 + judgement.threshold) * noise - 1:.1%} here. "
         f"Try an idle machine, a longer --budget{wider}"
     )
 
@@ -129,7 +132,11 @@ def without_pairs(history: DeviceHistory, finding: Finding) -> Finding:
         finding, verdict="inconclusive", reason="recorded by stock asv; `tilewatch run` judges it"
     )
     old, new = (evidence.raw_seconds(history.testbed.id, layer, key) for key in (before, after))
-    if old and new and max(old, new) / min(old, new) > 1 + evidence.threshold:
+    if (
+        old
+        and new
+        and max(old, new) / min(old, new) > 1 + history.thresholds[finding.series].at(min(old, new))
+    ):
         return replace(finding, verdict="suspected", time_ratio=new / old, before_seconds=old)
     return finding
 
@@ -163,6 +170,8 @@ class Question:
     alpha: float = COMMIT_ALPHA
     recency: int = 0  # of the newest commit that asks
     series: frozenset[Series] = frozenset()
+    # It needs a verdict at each of these. Without any, the plain one counts.
+    thresholds: frozenset[Threshold] = frozenset()
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -180,9 +189,8 @@ def questions_about(
         or any(history.evidence.fault(series.layer, key) for key in programs)
     ):
         return []
-    return [
-        Question(scope.shape(series.layer), *programs, COMMIT_ALPHA / family, recency, frozenset([series]))
-    ]
+    asking = frozenset([series]), frozenset([history.thresholds[series]])
+    return [Question(scope.shape(series.layer), *programs, COMMIT_ALPHA / family, recency, *asking)]
 
 
 def merged(questions: Iterable[Question]) -> list[Question]:
@@ -192,5 +200,6 @@ def merged(questions: Iterable[Question]) -> list[Question]:
         old = found.setdefault(new.key, new)
         if old is not new:
             alpha, recency = min(old.alpha, new.alpha), max(old.recency, new.recency)
-            found[new.key] = replace(old, alpha=alpha, recency=recency, series=old.series | new.series)
+            series, thresholds = old.series | new.series, old.thresholds | new.thresholds
+            found[new.key] = replace(old, alpha=alpha, recency=recency, series=series, thresholds=thresholds)
     return sorted(found.values(), key=lambda question: -question.recency)

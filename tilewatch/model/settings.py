@@ -45,6 +45,7 @@ _TARGET_LIMITS = (
 )
 _DECIMAL = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _DURATION = re.compile("".join(rf"(?:({_DECIMAL})\s*(?:{unit})\s*)?" for unit in ("h", "m|min", "s|sec")))
+_SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6, "ms": 1e-3, "s": 1.0}
 _MAX_TIMEOUT = 24 * 3600
 _MAX_PARAM_VALUES = 100
 
@@ -58,8 +59,8 @@ class TargetEntry:
 
 
 def parse_threshold(text: str) -> float:
-    """The smallest change that counts, from a fraction such as `0.05` or a percentage such as `5%`."""
-    number = text.strip().removesuffix("%")
+    """The smallest change that counts, from a fraction such as `0.05` or `0,05`, or a percentage: `5%`."""
+    number = text.strip().removesuffix("%").replace(",", ".")
     try:
         value = float(number)
     except ValueError:
@@ -85,11 +86,26 @@ def parse_duration(text: str) -> float:
     return 3600 * hours + 60 * minutes + seconds
 
 
-def _threshold(value: object) -> float:
+def threshold_from(value: object) -> float:
+    """As `parse_threshold`, but raises `ValueError`."""
     try:
         return parse_threshold(str(value))
     except TilewatchError as error:
         raise ValueError(str(error)) from None
+
+
+def _least_loss(value: object) -> float:
+    text = str(value).strip()
+    found = re.fullmatch(rf"({_DECIMAL}(?:e-?[0-9]{{1,2}})?)\s*(\w*)", text.casefold().replace(",", "."))
+    if not found or found[2] not in ("", *_SECONDS_IN):
+        raise ValueError(f'{text[:40]!r} is not a time; write it like "2us" or "0.5ms"')
+    if re.match(r"[1-9][0-9]{0,2},[0-9]{3}\b", re.sub(r"[^0-9,]", " ", text)):
+        raise ValueError(
+            f"the comma in {text[:40]!r} could set off decimals or thousands; write a point or none"
+        )
+    if not found[2] and float(found[1]):
+        raise ValueError(f'{text[:40]} has no unit; write it in quotes with ns, us, ms or s, such as "2us"')
+    return float(found[1]) * _SECONDS_IN.get(found[2], 0.0)
 
 
 def _timeout(value: object) -> float:
@@ -220,7 +236,8 @@ class Settings(_Table):
         BeforeValidator(_filled_list),
         AfterValidator(_distinct_targets),
     ] = (TargetEntry(Target(AUTO_TARGET)),)
-    threshold: Annotated[float, PlainValidator(_threshold)] = 0.05
+    threshold: Annotated[float, PlainValidator(threshold_from)] = 0.05
+    least_loss: Annotated[float, PlainValidator(_least_loss)] = 0.0  # seconds in each use
     cache: Annotated[Cache, BeforeValidator(_cache)] = "cold"
     machine: _Text | None = None  # None is the host name
     device: _Text | None = None

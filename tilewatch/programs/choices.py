@@ -1,7 +1,7 @@
 """What the heuristics answered: for one layer, for one commit, and along a history."""
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -157,9 +157,7 @@ class Scope:
     def with_apart(self, keys: Collection[str]) -> "Scope":
         """The same object, if none of its other layers has one of these as its `key_apart`."""
         moving = [bool(keys) and x.key == x.shape and key_apart(x) in keys for x in self.layers]
-        layers = (
-            LayerApart(**x.to_json()) if moves else x for x, moves in zip(self.layers, moving, strict=True)
-        )
+        layers = (LayerApart.of(x) if moves else x for x, moves in zip(self.layers, moving, strict=True))
         return replace(self, layers=tuple(layers)) if any(moving) else self
 
     @cached_property
@@ -178,6 +176,11 @@ class Scope:
     @property
     def key(self) -> tuple[str, str]:
         return self.target.key, digest(self.layers_id, self.apart) if self.apart else self.layers_id
+
+
+def activations_in(scopes: Iterable[Scope]) -> dict[str, bool]:
+    """By layer key, its `activation_b`."""
+    return {layer.key: layer.activation_b for scope in scopes for layer in scope.shapes}
 
 
 @dataclass(eq=False)

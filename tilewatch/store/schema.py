@@ -82,6 +82,7 @@ class StoredTimeline:
     asked: str  # a digest of how the heuristics were asked; when it changes they are asked again
     snapshots: tuple[str, ...]  # ids, one for each of the run's commits
     apart: tuple[str, ...] = ()  # the keys of the layers that do not share their shape's series
+    thresholds: tuple[tuple[int, float], ...] = ()  # of the layers that have one, by their place in the list
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,7 @@ class Run:
     rechecks: bool = False  # it asks both sides again before it blames a commit
     setup: str = ""  # a digest of the working tree's commands and adapter
     predecessors: int = 0  # how many of the device's runs were on record, so that a lost file shows
+    least_loss: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -182,6 +184,7 @@ class Comparison:
     rechecks: bool = False  # it asks both sides again before it blames a commit
     # The devices and targets that the change itself retired, which its gate took no notice of.
     own_retirements: tuple[tuple[str, str], ...] = ()
+    least_loss: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Reads what is on record. Needs neither git nor OpenCL, and changes nothing."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property, partial
 from itertools import chain
 from operator import attrgetter
@@ -21,7 +21,7 @@ from tilewatch.store.evidence_files import collector_paused, read_store
 from tilewatch.store.folders import Folders
 from tilewatch.store.journal import failed_runs, is_running
 from tilewatch.store.programs import StoredPrograms
-from tilewatch.store.run_order import ages, in_order, measured_order
+from tilewatch.store.run_order import ages, ages_by_layer, in_order, measured_order
 from tilewatch.store.schema import Records, Run
 from tilewatch.store.timelines import ChoiceRecord, Restorer
 from tilewatch.workloads.layer import Layer
@@ -101,7 +101,11 @@ class Store:
     @cached_property
     def comparisons(self) -> list[ComparisonRecord]:
         """Newest first, and of those that read the same, only the newest."""
-        evidence = cache(self.evidence)
+
+        @cache
+        def evidence(testbed: str, threshold: float, activations: frozenset[tuple[str, bool]]) -> Evidence:
+            return self.evidence(self.stored.testbeds[testbed], threshold, dict(activations))
+
         found: dict[object, ComparisonRecord] = {}
         for entry in reversed(self.stored.comparisons):
             if entry.testbed in self.stored.testbeds and entry.commits and entry.commits[0] in self.commits:
@@ -110,7 +114,7 @@ class Store:
                     entry,
                     self.stored,
                     self._restorer,
-                    partial(evidence, label, self._threshold or entry.threshold),
+                    partial(evidence, entry.testbed, self._threshold or entry.threshold),
                     self.acceptances,
                     self.retirements,
                 )
@@ -207,9 +211,16 @@ class Store:
         )
         return sorted({item: None for item in everything if item.testbed in testbeds}, key=measured_order)
 
-    def evidence(self, label: str, threshold: float, extra: Iterable[Measurement] = ()) -> Evidence:
-        evidence = Evidence(threshold, StoredPrograms(self.stored))
-        for item in self.measurements(label, extra):
+    def evidence(
+        self,
+        testbed: Testbed,
+        threshold: float,
+        activations: Mapping[str, bool],
+        extra: Iterable[Measurement] = (),
+    ) -> Evidence:
+        """Of every testbed of that one's device."""
+        evidence = Evidence(threshold, StoredPrograms(self.stored), testbed.id, activations)
+        for item in self.measurements(testbed.device_label, extra):
             evidence.add(item)
         return evidence
 
@@ -218,22 +229,23 @@ class Store:
         runs, testbeds = self.runs(label), self._testbeds(label)
         runs = runs[: runs.index(until) + 1] if until else runs
         choices = ChoiceRecord(runs, self._restorer, self._own_run)
-        threshold = self._threshold or runs[-1].threshold
-        testbed_ages, commit_ages = ages(runs)
+        testbed, threshold = testbeds[runs[-1].testbed], self._threshold or runs[-1].threshold
+        evidence = self.evidence(testbed, threshold, choices.activations, self._stock_timings(runs, choices))
         history = DeviceHistory(
-            testbeds[runs[-1].testbed],
+            testbed,
             self.commits,
             runs[-1].tip,
             list(reversed(choices.timelines.values())),
-            self.evidence(label, threshold, self._stock_timings(runs, choices)),
+            evidence,
             self.acceptances,
             choices.removed_series(),
             choices.unjudged,
             retirements=self.retirements,
             patch_ids=self.stored.patch_ids,
             handovers=[handover for run in runs for handover in self._restorer.handovers(run)],
-            testbed_ages=testbed_ages,
-            commit_ages=commit_ages,
+            least_loss=runs[-1].least_loss,
+            ages=ages(runs),
+            ages_by_layer=ages_by_layer(runs, choices.flips, evidence),
             # A run that was told to leave series out does not answer for them.
             expected=choices.last_timed | (set() if runs[-1].id == self._own_run else choices.configured),
             rechecks=self._restorer.rechecks([run.id for run in runs]),

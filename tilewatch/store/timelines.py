@@ -30,7 +30,10 @@ def store_timeline(
                 choices, snapshot.failure, snapshot.absent, snapshot.unread
             )
     ids = tuple(snapshot.id for snapshot in snapshots)
-    return StoredTimeline(scope.target, scope.suite, scope.layers_id, scope.timed, asked, ids, scope.apart)
+    own = tuple((place, layer.threshold) for place, layer in enumerate(scope.layers) if layer.threshold)
+    return StoredTimeline(
+        scope.target, scope.suite, scope.layers_id, scope.timed, asked, ids, scope.apart, own
+    )
 
 
 def _store_choice(choice: Choice, known: Records, news: Records) -> str:
@@ -100,8 +103,10 @@ class Restorer:
             self._layers[timeline.layers] = tuple(map(Layer.model_validate_json, texts))
         if not texts:
             return None
-        scope = Scope(timeline.target, timeline.suite, self._layers[timeline.layers], timeline.timed)
-        return scope.with_apart(timeline.apart)
+        layers = self._layers[timeline.layers]
+        if own := dict(timeline.thresholds):
+            layers = tuple(layer.with_threshold(own.get(place)) for place, layer in enumerate(layers))
+        return Scope(timeline.target, timeline.suite, layers, timeline.timed).with_apart(timeline.apart)
 
     def rechecks(self, run_ids: Sequence[str]) -> dict[Series, list[Recheck]]:
         """Those that these commands made, in their order."""
@@ -158,6 +163,8 @@ class ChoiceRecord:
         # Scopes and commits whose snapshot's file is gone.
         self.lost: set[tuple[tuple[str, str], str]] = set()
         self.last_timed: set[Series] = set()  # by the last `run`, or else by stock asv
+        self.activations: dict[str, bool] = {}  # by layer, its `activation_b` when it was last timed
+        self.flips: dict[str, set[str]] = defaultdict(set)  # by layer, the runs in which that changed
         # By target and suite name. For those of the settings, the first is the whole suite's.
         self._in_use: dict[tuple[str, str], list[Timeline]] = {}
         self._configured: dict[tuple[str, str], bool] = {}  # whether the settings time each of those
@@ -202,6 +209,7 @@ class ChoiceRecord:
             if not (scope := restorer.scope(entry)):
                 continue
             self.last_timed.update(scope.series if is_last and entry.timed else ())
+            self._note_activations(run, scope)
             key = scope.key
             timeline = self.timelines[key] = self.timelines.pop(key, Timeline(scope))
             slot = (entry.target.key, entry.suite)
@@ -225,6 +233,12 @@ class ChoiceRecord:
                 )
                 timeline.vouched -= {*restored}.difference(same)
         self.covered_by[run.by].update(commit for commit in run.commits if commit not in context)
+
+    def _note_activations(self, run: Run, scope: Scope) -> None:
+        for layer in scope.shapes if scope.timed else ():
+            if self.activations.setdefault(layer.key, layer.activation_b) != layer.activation_b:
+                self.activations[layer.key] = layer.activation_b
+                self.flips[layer.key].add(run.id)
 
     def _note_new_keys(self, scope: Scope, rereads: Iterable[tuple[Snapshot, Snapshot]]) -> None:
         for old, new in rereads:

@@ -89,7 +89,10 @@ def measure_causes(session: Session, evidence: Evidence, findings: Iterable[Find
         regressed = finding.verdict == "regressed" and finding.status != "obsolete"
         if regressed and layer and programs and ratio and not session.budget.spent:
             key = (layer.key, *programs)
-            if key not in pending and not evidence.cause(*key):
+            known = evidence.cause(*key)
+            # Another timer or driver may give other fields the blame.
+            outdated = known and finding.failing and known.testbed != session.testbed.id
+            if key not in pending and (not known or outdated):
                 pending[key] = _suspects(session, finding, layer, ratio)
     session.compile([(s.layer, side) for s in pending.values() for pair in s.pairs.values() for side in pair])
     shares = _shares(session, pending)

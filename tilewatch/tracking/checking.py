@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.programs.choices import Series, Timeline
 from tilewatch.store.run_order import measured_order
@@ -42,6 +43,16 @@ def check_faulty_again(session: Session, history: DeviceHistory, series: Iterabl
         if (key := step.choice.runnable) and evidence.deserves_another_try(*now, each.layer, key)
     ]
     session.time_kernels(evidence, kernels)
+
+
+def bases_of_wrong_output(history: DeviceHistory, findings: Iterable[Finding]) -> Iterator[Kernel]:
+    """Those that this testbed has yet to check. With a stricter check, the fault may be an older one."""
+    evidence, testbed = history.evidence, history.testbed.id
+    for finding in findings:
+        if finding.failing and finding.layer and finding.scope.timed and finding.program_keys:
+            before, after = ((testbed, finding.layer.key, key) for key in finding.program_keys)
+            if evidence.is_wrong_on(*after) and not evidence.is_right_on(*before):
+                yield finding.layer, finding.program_keys[0]
 
 
 def _kernels_at(timelines: Sequence[Timeline], commits: Sequence[str]) -> Iterator[Kernel]:

@@ -8,12 +8,13 @@ from math import log, sqrt
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.review import Review, review
-from tilewatch.analysis.statistics import SMALL_CHANGE, Judgement, judge
+from tilewatch.analysis.statistics import SMALL_CHANGE, Judgement, Threshold
 from tilewatch.analysis.verdicts import Question
 from tilewatch.device.faults import KernelFault
 from tilewatch.model.measurements import PairedRun, Spread
+from tilewatch.tracking.checking import bases_of_wrong_output
 from tilewatch.tracking.rechecking import Edge, Rechecker
-from tilewatch.tracking.session import Session, rounded
+from tilewatch.tracking.session import Kernel, Session, rounded
 
 # A batch is confirmed before the next begins, so that a budget leaves verdicts and not half-verdicts.
 _QUESTIONS_PER_BATCH = 32
@@ -49,6 +50,7 @@ class Pairer:
     ) -> None:
         self._session, self._history, self._rechecker, self._wanted = session, history, rechecker, wanted
         self._attempted: set[tuple[str, ...]] = set()
+        self._checked: set[Kernel] = set()
         self._review: Review | None = None
 
     def review(self) -> Review:
@@ -64,6 +66,11 @@ class Pairer:
             if questions and not budget.spent:
                 answer(self._session, self._history.evidence, questions)
                 self._attempted.update(() if budget.spent else (question.key for question in questions))
+                continue
+            bases = [k for k in bases_of_wrong_output(self._history, done.findings) if k not in self._checked]
+            if bases and not budget.spent:
+                self._session.time_kernels(self._history.evidence, bases)
+                self._checked.update(() if budget.spent else bases)
                 continue
             edges = (Edge(f.series, f.commit, f.base or "") for f in done.findings if f.awaits_recheck)
             if not self._rechecker.recheck(self._history, edges):
@@ -128,9 +135,17 @@ class Sampling:
     def unload(self, question: Question) -> None:
         self.session.worker.unload(question.layer)
 
+    def _judgements(self, question: Question) -> list[Judgement]:
+        """On this testbed, one for each of its thresholds."""
+        kernels = self.session.testbed.id, question.layer.key, question.before, question.after
+        thresholds = question.thresholds or [Threshold(self.evidence.threshold)]
+        return [found for each in thresholds if (found := self.evidence.judgement_on(*kernels, each))]
+
     def _looks_harmless(self, question: Question) -> bool:
-        judgement = self.evidence.judgement(question.layer.key, question.before, question.after)
-        return bool(judgement and judgement.estimate.ratio <= 1 + self.evidence.threshold)
+        return any(
+            each.estimate.ratio <= 1 + each.threshold and not self.is_enough(each)
+            for each in self._judgements(question)
+        )
 
     def _closes(self, question: Question, spread: Spread | None) -> bool:
         """Samples in the current process."""
@@ -160,12 +175,13 @@ class Sampling:
             on_cpu=testbed.device.kind == "cpu",
             loads=loads,
             usual_spread=spread,
+            activation_b=layer.activation_b,
         )
         if self.stores:
             session.record(evidence, taken)
         else:
             evidence.add(taken)
-        return self.is_enough(judge([*earlier, taken], evidence.threshold))
+        return all(map(self.is_enough, self._judgements(question)))
 
     def _sample(self, question: Question, steps: int) -> tuple[Pairs, int]:
         """The pairs of one process, and the number of loads that they come from.

@@ -1,8 +1,11 @@
 """A repository, its settings, and what the command line overrides."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +28,7 @@ from tilewatch.programs.tree import TreeFiles
 from tilewatch.store.evidence_files import devices_on_record
 from tilewatch.store.folders import Folders
 from tilewatch.workloads.fields import is_shape
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.layer import Layer, LayerApart, strictest
 from tilewatch.workloads.suites import BUILT_IN_SUITES, load_suite
 
 
@@ -60,6 +63,7 @@ class Project:
             else opencl_runner(on_record=lambda: devices_on_record(self.folders.evidence))
         )
         self.threshold = self.overrides.threshold or self.settings.threshold
+        self.least_loss = self.settings.least_loss
         self.cache = self.settings.cache
         self.device_selector = self.overrides.device or self.settings.device
         self._given_suite = self._suite_from(folder, self.overrides.suite) if self.overrides.suite else None
@@ -80,18 +84,18 @@ class Project:
         return ChoiceReader(self.trees, device, self.programs, check, ends, self.former_names)
 
     def also_cover(self, settings: Settings, suites: Mapping[str, Sequence[Layer]]) -> None:
-        """Adds the targets and layers of other settings, whose threshold counts if it is the stricter."""
+        """Adds the targets and layers of other settings, whose rules count where they are the stricter."""
         self._other_targets += [
             replace(each, suite=each.suite or settings.suite) for each in settings.targets
         ]
         self.threshold = self.overrides.threshold or min(self.threshold, settings.threshold)
+        self.least_loss = min(self.least_loss, settings.least_loss)
         self.cache = "cold" if settings.cache == "cold" else self.cache
         for name, layers in suites.items():
             own = self._suites.get(name, ())
             if name in self.suites_of(self.settings) and (not layers or (self.root / name).exists()):
                 own = self._suite(name)
-            known = {(layer.name, layer.key) for layer in own}
-            self._suites[name] = (*own, *(layer for layer in layers if (layer.name, layer.key) not in known))
+            self._suites[name] = (*own, *layers)
 
     def suites_of(self, settings: Settings) -> list[str]:
         """The names of those that it times."""
@@ -160,14 +164,46 @@ class Project:
         )
 
     def layers(self, suite: str) -> tuple[Layer, ...]:
-        """The suite's layers that `--layer` selects."""
+        """The suite's layers that `--layer` selects. What both sides of a gate have is there once."""
         patterns = self.overrides.layers
         renamed = {(name, shape) for (_, shape), name in self.former_names.items()}
+        selected: dict[tuple[str, str], Layer] = {}
+        for layer in self._kept_apart(suite):
+            if (layer.name, layer.shape) not in renamed and (
+                not patterns or any(matches(layer.name, pattern) for pattern in patterns)
+            ):
+                selected.setdefault((layer.name, layer.key), layer)
+        return tuple(selected.values())
+
+    def _kept_apart(self, suite: str) -> list[Layer]:
+        """Layers of one shape that differ in `activation_b` are timed differently, so they share no key.
+
+        The plain key is for those of the settings' suites, and among equals for those with weights.
+        """
+        configured = [
+            each.suite or self.settings.suite for each in (*self.settings.targets, *self._other_targets)
+        ]
+        plain: dict[str, bool] = {}
+        for names in (configured, [suite]):
+            layers: list[Layer] = []
+            for name in dict.fromkeys(names):
+                with suppress(TilewatchError):  # --suite does without the settings' suites
+                    layers += self._suite(name)
+            for layer in sorted(layers, key=attrgetter("activation_b")):
+                plain.setdefault(layer.shape, layer.activation_b)
+        return [x if x.activation_b == plain[x.shape] else LayerApart.of(x) for x in self._suite(suite)]
+
+    def _with_strictest(self, layers: Sequence[Layer], suites: Iterable[str]) -> tuple[Layer, ...]:
+        """A series keeps the thresholds of its layers that are not among these, as on a gate's other side."""
+        every = [each for suite in suites for each in self._kept_apart(suite)]
+        others: dict[str, list[Layer]] = defaultdict(list)
+        for layer in {*every}.difference(layers) if any(each.threshold for each in every) else ():
+            others[layer.key].append(layer)
         return tuple(
-            layer
-            for layer in self._suite(suite)
-            if (layer.name, layer.shape) not in renamed
-            if not patterns or any(matches(layer.name, pattern) for pattern in patterns)
+            layer.with_threshold(strictest([layer, *others[layer.key]], self.threshold))
+            if any(other.threshold != layer.threshold for other in others[layer.key])
+            else layer
+            for layer in layers
         )
 
     def _configured(self, device: DeviceInfo | None) -> list[TargetEntry]:
@@ -181,7 +217,9 @@ class Project:
     def _scopes(self, entries: Sequence[TargetEntry], *, timed: bool) -> list[Scope]:
         suites = [(entry.target, self._suite_of(entry)) for entry in entries]
         return [
-            Scope(target, suite, layers, timed) for target, suite in suites if (layers := self.layers(suite))
+            Scope(target, suite, self._with_strictest(layers, {s for t, s in suites if t == target}), timed)
+            for target, suite in suites
+            if (layers := self.layers(suite))
         ]
 
     def _suite_of(self, entry: TargetEntry) -> str:

@@ -5,9 +5,10 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from tilewatch.analysis.evidence import Evidence
+from tilewatch.analysis.history import threshold_of
 from tilewatch.analysis.lineage import first_parents
-from tilewatch.analysis.statistics import COMMIT_ALPHA
-from tilewatch.analysis.verdicts import Question
+from tilewatch.analysis.statistics import COMMIT_ALPHA, Judgement, Threshold
+from tilewatch.analysis.verdicts import Question, merged
 from tilewatch.history.reader import Snapshots
 from tilewatch.model.commit import Commit
 from tilewatch.programs.choices import Scope
@@ -30,6 +31,7 @@ class _Range(NamedTuple):
     layer: Layer
     before: str | None  # the programs at its ends; None where the layer does not work
     after: str | None
+    threshold: Threshold
 
 
 def search(
@@ -98,6 +100,7 @@ class _Search:
         return [line[0], line[-1]]
 
     def _ranges(self) -> Iterator[_Range]:
+        rules = self._evidence.threshold, self._session.project.least_loss
         for line in self._lines:
             read = [at for at, commit in enumerate(line) if self._is_read(commit)]
             for scope in self._scopes:
@@ -106,12 +109,15 @@ class _Search:
                     working = [at for at in read if programs[at]]
                     if not working:
                         continue
+                    threshold = threshold_of(scope, layer.key, *rules)
                     # Where the layer starts to work, and where it stops for good.
                     earlier = [at for at in read if at < working[0]][-1:]
                     later = [at for at in read if at > working[-1]][:1]
                     for low, high in pairwise([*earlier, *working, *later]):
                         if programs[low] != programs[high]:
-                            yield _Range(line[low : high + 1], layer, programs[low], programs[high])
+                            yield _Range(
+                                line[low : high + 1], layer, programs[low], programs[high], threshold
+                            )
 
     def _working(self, commit: str, scope: Scope, layer: Layer) -> str | None:
         snapshot = self._readings[self._content[commit]][scope]
@@ -122,24 +128,28 @@ class _Search:
         """Again and again, since a program that turns out broken moves the ends of its ranges."""
         while not self._session.budget.spent:
             questions = (
-                Question(span.layer, span.before, span.after, COMMIT_ALPHA)
+                Question(
+                    span.layer, span.before, span.after, COMMIT_ALPHA, thresholds=frozenset([span.threshold])
+                )
                 for span in self._ranges()
                 if span.before and span.after
-                if not (known := self._evidence.judgement(span.layer.key, span.before, span.after))
-                or not known.decided
+                if not (known := self._judgement(span)) or not known.decided
             )
-            if not (new := {q.key: q for q in questions if q.key not in self._paired}):
+            if not (new := {q.key: q for q in merged(questions) if q.key not in self._paired}):
                 return
             self._paired.update(new)
             answer(self._session, self._evidence, [*new.values()])
+
+    def _judgement(self, span: _Range) -> Judgement | None:
+        kernels = span.layer.key, span.before or "", span.after or ""
+        return self._evidence.judgement_on(self._session.testbed.id, *kernels, span.threshold)
 
     def _loses(self, span: _Range) -> bool:
         """A layer that starts to work may have lost since, and a loss that noise hides may be real."""
         if not span.before or not span.after:
             return True
-        known = self._evidence.judgement(span.layer.key, span.before, span.after)
-        bound = 1 + self._evidence.threshold
-        return bool(known and known.verdict != "equivalent" and known.estimate.ratio > bound)
+        known = self._judgement(span)
+        return bool(known and known.verdict != "equivalent" and known.estimate.ratio > 1 + known.threshold)
 
     def _next_to_read(self, span: Line) -> list[str]:
         """The middle of the longest unread stretch; if there is none, the branches that its last merged."""

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from tilewatch.model.errors import describe_invalid
+from tilewatch.model.settings import threshold_from
 from tilewatch.workloads.layer import PROBE_PREFIX, Layer
 from tilewatch.workloads.model_layers import NoLayer
 
@@ -212,6 +213,8 @@ def _meant(field: str, value: object, commas_group_digits: bool) -> object:
             return word
         # No nearest word: f64 or u8 is another type, not a slip.
         raise NoLayer(f"unknown {field} {str(value)[:40]!r}; use one of {', '.join(_SPELLINGS[field])}")
+    if field == "threshold":
+        return None if str(value).strip().lower() in _NO_NUMBER else threshold_from(value)
     if field in _FLAGS:
         text = str(value).strip().lower()
         if text not in (*_TRUTH, *_NO_NUMBER):

@@ -1,7 +1,7 @@
 """One operation of a network, with its shape and element type."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from math import prod
 from typing import Annotated, Any, Literal, Self
@@ -45,7 +45,7 @@ OPTIONAL_FIELDS: dict[Op, tuple[str, ...]] = {
     "depthwise": _WINDOW,
     "add": (),
 }
-_COMMON_FIELDS = ("name", "op", "dtype", "batch", "network", "count")
+_COMMON_FIELDS = ("name", "op", "dtype", "batch", "network", "count", "threshold")
 # What heuristics must say that they know before they are asked about it, with the fields that it brings.
 FEATURE_FIELDS: dict[str, tuple[str, ...]] = {
     "groups": ("groups",),
@@ -101,6 +101,8 @@ class Layer(BaseModel):
     transpose_b: bool = False
     # The second operand is no weight, but was just computed, as in attention. The key leaves this out.
     activation_b: bool = False
+    # In place of the settings' own. It only judges, so no key, request or stored list of layers has it.
+    threshold: Annotated[float, Field(gt=0)] | None = None
 
     @model_validator(mode="after")
     def _fits_its_op(self) -> Self:
@@ -149,7 +151,16 @@ class Layer(BaseModel):
         }
         absent |= {name for name in _BY_AXIS if f"{name}_by_axis" in self.features}
         absent |= set() if self.activation_b else {"activation_b"}
-        return {field: getattr(self, field) for field in self._fields() if field not in absent}
+        return {
+            field: getattr(self, field) for field in self._fields() if field not in {*absent, "threshold"}
+        }
+
+    def to_row(self) -> dict[str, Any]:
+        """A suite's form. A threshold is a percentage, since a fraction of 1 or more would be ambiguous."""
+        return self.to_json() | ({"threshold": f"{100 * self.threshold:g}%"} if self.threshold else {})
+
+    def with_threshold(self, threshold: float | None) -> Self:
+        return self if threshold == self.threshold else self.model_copy(update={"threshold": threshold})
 
     @cached_property
     def features(self) -> tuple[str, ...]:
@@ -293,7 +304,11 @@ class Layer(BaseModel):
 
 
 class LayerApart(Layer):
-    """One that the heuristics tell from others of its shape, as by its name. It has a series of its own."""
+    """One with a series of its own: the heuristics tell it from others of its shape, or the timer does."""
+
+    @classmethod
+    def of(cls, layer: Layer) -> Self:
+        return cls(**layer.to_json(), threshold=layer.threshold)
 
     @cached_property
     def key(self) -> str:
@@ -301,7 +316,13 @@ class LayerApart(Layer):
 
 
 def key_apart(layer: Layer) -> str:
-    return f"{layer.shape} #{digest(layer.name)[:8]}"
+    """Two suites, or two sides of a gate, may give one name to layers that are timed differently."""
+    return f"{layer.shape} #{digest(layer.name, *['activation_b'] * layer.activation_b)[:8]}"
+
+
+def strictest(layers: Iterable[Layer], plain: float) -> float:
+    """Of their thresholds. A layer without one has the `plain` one."""
+    return min(layer.threshold or plain for layer in layers)
 
 
 def former_names(

@@ -50,7 +50,7 @@ class ModelLayers:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "layers": [layer.to_json() for layer in self.layers],
+            "layers": [layer.to_row() for layer in self.layers],
             "skipped": [node.to_json() for node in self.skipped],
             "left_out_share": self.left_out_share,
             "notes": list(self.notes),

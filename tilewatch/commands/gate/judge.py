@@ -21,9 +21,9 @@ from tilewatch.commands.report import Report
 from tilewatch.history.repository import resolve_ends
 from tilewatch.model.commit import WORKING_TREE, Commit, short
 from tilewatch.model.errors import TilewatchError
-from tilewatch.model.measurements import Fault, PairedRun, Timing
+from tilewatch.model.measurements import Fault, Loading, PairedRun, Timing
 from tilewatch.model.progress import Budget, Progress
-from tilewatch.programs.choices import Choice, Scope, Series
+from tilewatch.programs.choices import Choice, Scope, Series, activations_in
 from tilewatch.store.comparisons import counting, gate_commits, store_comparison, unspent, with_unblamed
 from tilewatch.store.schema import Comparison
 from tilewatch.tracking.causes import measure_causes
@@ -62,10 +62,10 @@ def compare(
         scopes = reader.scopes([base, end])
         found = probe(reader.choices, project.root, scopes, [base, end], probing) if probing else None
         own_retirements = tuple((entry.device, entry.target) for entry in request.own_retirements)
-        gate = _Gate(
-            session, reader, span, commits, [end], _without_pairs(session), "compare", own_retirements
-        )
-        report = gate.judge([*scopes, *(found.scopes if found else ())], found.doubt if found else None)
+        scopes = [*scopes, *(found.scopes if found else ())]
+        evidence = _without_pairs(session, scopes)
+        gate = _Gate(session, reader, span, commits, [end], evidence, "compare", own_retirements)
+        report = gate.judge(scopes, found.doubt if found else None)
     report.notes[:0] = request.notes()
     report.span = span.label
     if span.diverged:
@@ -88,7 +88,7 @@ def bisect(project: Project, good: str, bad: str, budget: Budget, progress: Prog
         reader = HistoryReader(project, device, progress, project.reader(device, ends=(start, end)))
         limited = project.overrides.targets
         scopes = project.timed_scopes(device) if limited else reader.scopes([start, end])
-        evidence = session.store.evidence(session.testbed.device_label, project.threshold)
+        evidence = session.store.evidence(session.testbed, project.threshold, activations_in(scopes))
         span = Span(project, reader, start, end)
         report = _Gate(session, reader, span, reader.describe(covered), covered, evidence, "bisect").judge(
             scopes
@@ -111,13 +111,13 @@ def _is_culprit(finding: Finding) -> bool:
     return finding.scope.timed and not finding.harmless
 
 
-def _without_pairs(session: Session) -> Evidence:
+def _without_pairs(session: Session, scopes: Sequence[Scope]) -> Evidence:
     """What is on record tells which kernels work, and weighs a network's layers. It decides no verdict."""
-    evidence = Evidence(session.project.threshold)
+    evidence = Evidence(session.project.threshold, None, session.testbed.id, activations_in(scopes))
     for item in session.store.measurements(session.testbed.device_label):
         if isinstance(item, PairedRun):
             evidence.add_success(item)
-        elif isinstance(item, Timing | Fault):
+        elif isinstance(item, Timing | Fault | Loading):
             evidence.add(item)
     return evidence
 
@@ -199,6 +199,7 @@ class _Gate:
             self.evidence,
             unspent(store.acceptances, self.span.spent(store.acceptances)),
             reports_inherited=False,
+            least_loss=session.project.least_loss,
             retirements=counting(store.retirements, self.own_retirements),
             patch_ids=dict(zip([tip], self.span.patch_ids, strict=False))
             if base
@@ -221,6 +222,7 @@ class _Gate:
             unblamed=tuple({finding.series: None for finding in findings if finding.unblamed}),
             rechecks=True,
             own_retirements=self.own_retirements,
+            least_loss=history.least_loss,
         )
         news = store_comparison(entry, self.commits, history.timelines, store.stored)
         if not self._base:

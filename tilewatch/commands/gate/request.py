@@ -1,6 +1,6 @@
 """What a pull request changes in the rules that judge it. The gate goes by both sides', and says so."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ class Request:
     def __init__(self, project: Project, base: str, end: str) -> None:
         self._project, self._ends = project, (base, end)
         self._old, self._new = self._side(base), self._side(end)
-        self._layers: list[dict[tuple[str, str], None]] = []  # each side's names and shapes, if they differ
+        self._layers: list[dict[tuple[str, str], Layer]] = []  # each side's by name and shape, if they differ
 
     def widen_project(self) -> None:
         """If the request edits its settings or its suites, the project comes to cover both sides'."""
@@ -39,10 +39,11 @@ class Request:
         for commit, side in zip(self._ends, (self._old, self._new), strict=True):
             suites = {name: self._suite(commit, name, content) for name, content in side.suites.items()}
             self._layers.append(
-                {(layer.name, layer.shape): None for layers in suites.values() for layer in layers}
+                {(layer.name, layer.shape): layer for layers in suites.values() for layer in layers}
             )
-            # A side without settings names no layers, but its threshold is the default one.
-            defaults = self._project.settings.model_copy(update={"threshold": Settings().threshold})
+            # A side without settings names no layers, but it judges by the defaults.
+            rules = {name: getattr(Settings(), name) for name in ("threshold", "least_loss", "cache")}
+            defaults = self._project.settings.model_copy(update=rules)
             self._project.also_cover(side.settings or defaults, suites)
         self._project.former_names = former_names(*self._layers)
 
@@ -71,11 +72,14 @@ class Request:
             edits += [
                 f"{verb} the layers {in_brief(sorted(name for name, _ in layers), _MOST_LISTED)}"
             ] * bool(layers)
+        if columns := [*self._column_edits()]:
+            edits.append(f"sets {in_brief(columns, _MOST_LISTED)}")
         if edits:
             yield (
                 f"This change edits its own settings: {'; '.join(edits)}. The gate covers the layers and "
                 f"targets of both sides, at a threshold of {100 * self._project.threshold:g}%."
             )
+            yield from self._stricter_side({key for key in old | new if old.get(key) != new.get(key)})
         was, now = self._old.decisions, self._new.decisions
         for verb, entries, others in (("accepts", now, was), ("no longer accepts", was, now)):
             named = [
@@ -88,6 +92,24 @@ class Request:
             "retires", _retired(self.own_retirements), " That does not count in its own gate."
         )
         yield from _sentence("no longer retires", _retired([e for e in was.retired if e not in now.retired]))
+
+    def _column_edits(self) -> Iterator[str]:
+        """Those to the layers on both sides that leave their shapes alone."""
+        before, after = self._layers or [{}, {}]
+        for (name, shape), layer in after.items():
+            former = before.get((self._project.former_names.get((name, shape), name), shape), layer)
+            for column in ("threshold", "activation_b"):
+                old, new = (field_value(each.to_row().get(column)) for each in (former, layer))
+                if old != new:
+                    yield f"{column} of {name} {old} → {new}"
+
+    def _stricter_side(self, edited: Set[str]) -> Iterator[str]:
+        project = self._project
+        if "least_loss" in edited:
+            least = f"of {1e6 * project.least_loss:g} µs or more" if project.least_loss else "however short"
+            yield f"The gate counts a loss {least}, as the stricter side does."
+        if "cache" in edited:
+            yield f"The gate times with {project.cache} weights."
 
     def _side(self, commit: str) -> _Side:
         table, settings, decisions = {}, None, Decisions([], [])

@@ -16,7 +16,7 @@ from tilewatch.model.files import digest
 from tilewatch.model.measurements import Testbed
 from tilewatch.model.progress import Progress
 from tilewatch.model.version import __version__
-from tilewatch.programs.choices import Scope, Series, Timeline
+from tilewatch.programs.choices import Scope, Series, Timeline, activations_in
 from tilewatch.store.run_order import last_number
 from tilewatch.store.schema import Records, Run
 from tilewatch.store.store import Store
@@ -122,6 +122,7 @@ def record_window(
         context,
         stored,
         last_number(runs) + 1,
+        least_loss=project.least_loss,
     )
     if by == "run":
         succession = Succession(project.repository, store, testbed.device_label, window.tip, commits)
@@ -156,7 +157,7 @@ def _search(
         for commit in on_record & {*window.commits}
         if not known.timelines[scopes[0].key].snapshots[commit].unread
     }
-    evidence = store.evidence(session.testbed.device_label, session.project.threshold)
+    evidence = store.evidence(session.testbed, session.project.threshold, activations_in(scopes))
     return search(session, reader, evidence, scopes, commits, window.commits, recorded)
 
 
@@ -174,9 +175,8 @@ def record_head(
     )
     url, read = project.repository.commit_url_prefix(), (head,)
     number, threshold = last_number(store.runs(testbed.device_label)) + 1, project.threshold
-    news.runs.append(
-        Run(run_id, time.time(), testbed.id, "asv", threshold, head, True, url, read, read, stored, number)
-    )
+    run = Run(run_id, time.time(), testbed.id, "asv", threshold, head, True, url, read, read, stored, number)
+    news.runs.append(replace(run, least_loss=project.least_loss))
     return news
 
 

@@ -44,7 +44,7 @@ def write_layer_file(path: Path, layers: Sequence[Layer]) -> None:
     if path.suffix.lower() == ".csv":
         text = _as_csv(layers)
     elif path.suffix.lower() == ".json":
-        text = "[\n" + ",\n".join(f"  {json.dumps(layer.to_json())}" for layer in layers) + "\n]\n"
+        text = "[\n" + ",\n".join(f"  {json.dumps(layer.to_row())}" for layer in layers) + "\n]\n"
     else:
         raise TilewatchError(f"cannot tell which format {path} should have; end its name in .csv or .json")
     try:
@@ -61,13 +61,14 @@ def suite_row(layer: Layer, suite: str, root: Path) -> str:
     with suppress(OSError, ValueError):
         sheet = find_header((root / suite).read_text(encoding="utf-8-sig"), is_field)
         fields = [field_named(label) or "" for label in sheet.header]
-        if layer_of({field: record[field] for field in fields if field in record}).key == layer.key:
+        read = layer_of({field: record[field] for field in fields if field in record})
+        if (read.key, read.activation_b) == (layer.key, layer.activation_b):
             return sheet.separator.join(str(record.get(field, "")) for field in fields)
     return _as_csv([layer_of(record)]).replace("\r\n", "\n").strip()
 
 
 def _as_csv(layers: Sequence[Layer]) -> str:
-    records = [layer.to_json() for layer in layers]
+    records = [layer.to_row() for layer in layers]
     for record in records:
         # An apostrophe keeps a name that starts with # from making its row a comment.
         record |= {label: re.sub("^(?='*#)", "'", record[label]) for label in ("name", "network")}

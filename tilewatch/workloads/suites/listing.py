@@ -166,12 +166,17 @@ def _check_names(names: Iterable[tuple[str, str]]) -> None:
 
 def _merged(rows: Iterable[tuple[Row, Layer]]) -> tuple[Layer, ...]:
     """Repeats of a layer add to its count. Other layers of the same name get a number."""
-    layers: dict[tuple[str, str, str], Layer] = {}
+    layers: dict[tuple[object, ...], Layer] = {}
     for row, layer in rows:
-        first = layers.setdefault(identity := (layer.name, layer.network, layer.key), layer)
+        identity = (layer.name, layer.network, layer.key, layer.activation_b, layer.threshold)
+        first = layers.setdefault(identity, layer)
         if first is not layer and not row.is_measurement:
-            layers[identity] = layer_of(first.to_json() | {"count": first.count + layer.count})
+            layers[identity] = _changed(first, count=first.count + layer.count)
     return _with_unique_names(layers.values())
+
+
+def _changed(layer: Layer, **fields: object) -> Layer:
+    return layer_of(layer.to_json() | fields).with_threshold(layer.threshold)
 
 
 def _with_unique_names(layers: Iterable[Layer]) -> tuple[Layer, ...]:
@@ -183,7 +188,7 @@ def _with_unique_names(layers: Iterable[Layer]) -> tuple[Layer, ...]:
             while (numbered := f"{name[:480]}#{seen[name]}") in taken:
                 seen[name] += 1
             taken.add(numbered)
-            layers[position] = layer_of(layer.to_json() | {"name": numbered})
+            layers[position] = _changed(layer, name=numbered)
     return tuple(layers)
 
 
