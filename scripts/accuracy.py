@@ -22,6 +22,7 @@ from typing import Any
 
 from scripts.equal_runners import equal_runner_verdicts
 from scripts.known_changes import KnownChange, arbitrary_changes, equal_changes, slowdowns, twin
+from scripts.network_ring import ratios_against_ring
 from scripts.planted_history import PlantedHistory
 from scripts.two_speeds import two_speed_verdicts
 from tilewatch.device.opencl.discovery import select_device
@@ -253,13 +254,34 @@ def fine(trials: Trials, arguments: argparse.Namespace) -> Iterator[Row]:
         yield _equal_row(same, None, note)
 
 
-TRIALS = {trial.__name__: trial for trial in (equal, slower, intervals, runners, culprits, two_speeds, fine)}
+def network(trials: Trials, arguments: argparse.Namespace) -> Iterator[Row]:
+    """For a GPU: the timer's ratios, and those of warm caches, against a ring of weights."""
+    changes = ratios_against_ring(trials.device, arguments.log)
+    for cache in ("cold", "warm"):
+        pairs = [(getattr(change, cache), change.ring) for change in changes]
+        for level in (1.10, 1.05):
+            false = [ring < 1.02 for read, ring in pairs if read > level]
+            yield (
+                f"Read over {level - 1:.0%} slower {cache}, but under 2% in the ring, of {len(false)}",
+                str(sum(false)),
+                "",
+            )
+        missed = [read < 1.05 for read, ring in pairs if ring > 1.10]
+        yield (
+            f"Over 10% slower in the ring, but read under 5% {cache}, of {len(missed)}",
+            str(sum(missed)),
+            "",
+        )
+
+
+_FOR_ANY_DEVICE = (equal, slower, intervals, runners, culprits, two_speeds)
+TRIALS = {trial.__name__: trial for trial in (*_FOR_ANY_DEVICE, fine, network)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device")
-    parser.add_argument("--trials", nargs="+", choices=[*TRIALS], default=[*TRIALS][:-1])
+    parser.add_argument("--trials", nargs="+", choices=[*TRIALS], default=[*TRIALS][: len(_FOR_ANY_DEVICE)])
     parser.add_argument("--conditions", nargs="+", choices=["idle", "load"], default=["idle", "load"])
     parser.add_argument("--levels", nargs="+", type=float, choices=[*LEVELS], default=[*LEVELS])
     parser.add_argument("--histories", type=int, default=20, help="to bisect")

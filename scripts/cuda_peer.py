@@ -1,6 +1,6 @@
-"""cuBLAS and cuDNN through PyTorch, with TF32 off, as a peer for `kernel_speed.py`."""
+"""cuBLAS and cuDNN through PyTorch, with TF32 off and cold weights, as a peer for `kernel_speed.py`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -18,6 +18,9 @@ from tilewatch.workloads.operands import Array, Operands
 
 # The GPU spins this long while a graph is queued, as it does before our own kernels.
 _SPIN_CYCLES = 1_000_000
+_JUNK_BYTES = 1280 << 20
+# Of the error's norm. It is loose, since a library may use Winograd, or round the parts of a sum.
+_TOLERANCES = {"i8": 0, "f32": 1e-3, "f16": 5e-3, "bf16": 2e-2}
 
 
 def cuda_libraries(layer: Layer, operands: Operands, _: Driver) -> Timing:
@@ -30,26 +33,28 @@ def cuda_libraries(layer: Layer, operands: Operands, _: Driver) -> Timing:
     inputs, weights = _on_gpu(operands.input), _on_gpu(operands.weights)
     if layer.op == "matmul":
         left, right = inputs.squeeze(0), weights.squeeze(0)
-        layouts = [right, right.t().contiguous().t()] if layer.batch == 1 else [right]
-        calls = [
-            partial(torch._int_mm if layer.dtype == "i8" else torch.matmul, left, each) for each in layouts
-        ]
+        layouts = [right, right.t().contiguous().t()] if layer.has_weights else [right]
+        multiply = torch._int_mm if layer.dtype == "i8" else torch.matmul
+        calls = [(partial(multiply, left), each) for each in layouts]
     else:
         expected = expected.permute(2, 0, 1)
-        tensors = (inputs.permute(0, 3, 1, 2), weights.permute(3, 2, 0, 1))
-        window = (layer.strides, (layer.pad_top, layer.pad_left), layer.dilations)
+        window = {
+            "stride": layer.strides,
+            "padding": (layer.pad_top, layer.pad_left),
+            "dilation": layer.dilations,
+        }
         calls = [
-            partial(
-                torch.conv2d, *(tensor.contiguous(memory_format=layout) for tensor in tensors), None, *window
+            (
+                partial(torch.conv2d, inputs.permute(0, 3, 1, 2).contiguous(memory_format=layout), **window),
+                weights.permute(3, 2, 0, 1).contiguous(memory_format=layout),
             )
             for layout in (torch.contiguous_format, torch.channels_last)
         ]
-    # Loosely for floats, since a library may use Winograd, or round the parts of a sum.
-    absolute, relative = {"i8": (0, 0), "f32": (0.1, 0), "f16": (0.5, 2**-9), "bf16": (2, 2**-6)}[layer.dtype]
-    for call in calls:
-        if not torch.allclose(call().double(), expected.double(), relative, absolute):
+    for call, second in calls:
+        error = (call(second).double() - expected.double()).norm() / expected.double().norm()
+        if not error <= _TOLERANCES[layer.dtype]:
             raise AssertionError(f"PyTorch's output for {layer.name} in {layer.dtype} is wrong")
-    return Timing(min(map(_graph_seconds, calls)), _empty_launch())
+    return Timing(min(_seconds(*each, cold=layer.has_weights) for each in calls), _empty_launch())
 
 
 def _on_gpu(array: Array) -> Any:
@@ -64,28 +69,44 @@ def _on_gpu(array: Array) -> Any:
 def _empty_launch() -> float:
     import torch
 
-    return _graph_seconds(lambda: torch.cuda._sleep(0))  # a kernel that spins for no cycles
+    nothing = partial(torch.cuda._sleep, 0)  # a kernel that spins for no cycles
+    return _graph_seconds([nothing] * 20, nothing)
 
 
-def _graph_seconds(call: Callable[[], object]) -> float:
+@cache
+def _junk() -> Any:
+    import torch
+
+    return torch.zeros(_JUNK_BYTES // 4, device="cuda")
+
+
+def _seconds(call: Callable[[Any], object], weights: Any, *, cold: bool) -> float:
+    """In laps, as our own timer does it: a sweep, an untimed use, and then a copy of the weights each."""
+    import torch
+
+    torch.cuda.synchronize()
+    uses = uses_in_a_row(wall_seconds(lambda: (call(weights), torch.cuda.synchronize())))
+    calls = [partial(call, weights.clone() if cold else weights) for _ in range(uses)]
+    return _graph_seconds(calls, lambda: (cold and _junk().sum(), call(weights)))
+
+
+def _graph_seconds(calls: Sequence[Callable[[], object]], before: Callable[[], object]) -> float:
     """Of one call among several that a CUDA graph replays, so that Python takes no part."""
     import torch
 
     graph = torch.cuda.CUDAGraph()
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    call()
-    torch.cuda.synchronize()
-    uses = uses_in_a_row(wall_seconds(lambda: (call(), torch.cuda.synchronize())))
     with torch.cuda.graph(graph):
-        for _ in range(uses):
+        for call in calls:
             call()
 
     def replay() -> float:
         torch.cuda._sleep(_SPIN_CYCLES)
+        before()
         start.record()
         graph.replay()
         end.record()
         end.synchronize()
-        return float(start.elapsed_time(end)) / 1e3 / uses
+        return float(start.elapsed_time(end)) / 1e3 / len(calls)
 
     return median_when_warm(replay, GPU_ROUND_SECONDS)

@@ -13,19 +13,18 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
-from statistics import median
 
 from filelock import FileLock
 
 from heuristics.gpu import planners, search
 from scripts import fit_gpu_rule as fitting
-from scripts.kernel_speed_peers import empty_kernel
+from scripts.kernel_speed_peers import timer_of
 from scripts.rule_score import OPERATIONS
 from scripts.tuned import first_choice
 from scripts.unseen_layers import unseen_layers
 from tilewatch.device.bench import typical
 from tilewatch.device.lock import device_lock
-from tilewatch.device.opencl.backend import LayerBuffers, run
+from tilewatch.device.opencl.backend import LayerBuffers
 from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.opencl.driver import Driver
 from tilewatch.device.opencl.runner import plan_job
@@ -33,7 +32,6 @@ from tilewatch.model.hardware import DeviceInfo, Target
 from tilewatch.programs import ConfigProgram
 from tilewatch.programs.config import ConfigSpace
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import random_operands
 from tilewatch.workloads.reference import Reference
 from tilewatch.workloads.suites import load_suite
 
@@ -46,10 +44,9 @@ open_driver = cache(Driver)
 class LayerTimer:
     def __init__(self, driver: Driver, layer: Layer, file: Path) -> None:
         self._driver, self._layer, self._file = driver, layer, file
-        operands = random_operands(layer)
-        self._buffers, self._reference = LayerBuffers(driver, layer, operands), Reference(layer, operands)
+        self._reference = Reference.real(layer)
+        self._buffers = LayerBuffers(driver, layer, self._reference.operands, timer_of(driver))
         self._turn = FileLock(f"{file}.lock")
-        self._empties: list[float] = []
         self.times: dict[ConfigProgram, float] = {}
 
     def time(self, config: ConfigProgram) -> None:
@@ -59,25 +56,24 @@ class LayerTimer:
             "target": Target("gpu").request(self._driver.device),
             "config": config.key,
             "nanoseconds": round(self.times[config] * 1e9),
-            "empty": round(median(self._empties) * 1e9),
+            "empty": round(timer_of(self._driver).empty_launch_seconds * 1e9),
         }
         with self._file.open("a") as lines:
             lines.write(json.dumps(row) + "\n")
 
     def _seconds(self, config: ConfigProgram) -> float:
-        driver, empty = self._driver, empty_kernel(self._driver)
+        driver, layer = self._driver, self._layer
         job = plan_job(self._layer, config, driver.device)
         driver.build(job.plan.source, job.plan.build_options)  # fills the cache before its turn
         with self._turn.acquire(poll_interval=0.002):
-            output, first = self._buffers.load(job)
-            kernel = self._buffers.kernels[config.key]
-            rough = min(first, *run(driver, [kernel]))
-            uses = run(driver, [kernel, empty] * max(1, min(15, int(0.002 / rough))))
+            output = self._buffers.load(job).output
+            (rough,) = self._buffers.time([config.key], "warm")
+            count = max(1, min(15, int(0.002 / rough)))
+            uses = self._buffers.time([config.key] * count, "cold" if layer.has_weights else "warm")
         self._buffers.drop(config.key)
         if mismatch := self._reference.mismatch(output, half_sums=config.half_sums):
             raise AssertionError(f"{config.key} is wrong on {self._layer.key}: {mismatch}")
-        self._empties += uses[1::2]
-        return typical(uses[::2], _TICK)
+        return typical(uses, _TICK)
 
 
 def explore(device: DeviceInfo, file: Path, trials: int, layer: Layer) -> None:

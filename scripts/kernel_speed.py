@@ -18,13 +18,15 @@ from scripts.cuda_peer import cuda_libraries
 from scripts.kernel_speed_peers import Timing
 from scripts.tuned import first_choice, option_parser, summary, tune
 from tilewatch.device.lock import device_lock
-from tilewatch.device.opencl.backend import BoundKernel, LayerBuffers, run
+from tilewatch.device.opencl.backend import LayerBuffers
 from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.opencl.driver import Driver
+from tilewatch.device.opencl.launching import BoundKernel, run
 from tilewatch.device.opencl.runner import plan_job
 from tilewatch.device.precompile import precompile
 from tilewatch.device.process import kernel_cache
 from tilewatch.device.worker import Worker
+from tilewatch.model.measurements import Cache
 from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Dtype, Layer
 from tilewatch.workloads.operands import Operands
@@ -84,6 +86,7 @@ class Race(NamedTuple):
     peer: Callable[[Layer, Operands, Driver], Timing]
     target: float = 0
     tuned: bool = True  # or else the rule's first choice runs
+    cache: Cache = "warm"  # on both sides
 
 
 def as_type(dtype: Dtype, layers: Sequence[Layer]) -> list[Layer]:
@@ -97,12 +100,12 @@ def int8_for_pytorch(layers: Sequence[Layer]) -> list[Layer]:
 
 def own_f32(layer: Layer, _: Operands, driver: Driver) -> Timing:
     (twin,) = as_type("f32", [layer])
-    return own_timer(driver, twin, first_choice(twin, driver.device))()
+    return own_timer(driver, twin, first_choice(twin, driver.device), "warm")()
 
 
 def cuda_race(title: str, layers: Sequence[Layer], target: float = 0) -> Race:
     library = "cuBLAS" if layers[0].op == "matmul" else "cuDNN"
-    return Race(f"{title} against {library}", layers, cuda_libraries, target, tuned=False)
+    return Race(f"{title} against {library}", layers, cuda_libraries, target, tuned=False, cache="cold")
 
 
 RACES = {
@@ -146,27 +149,31 @@ def peak_gflops(driver: Driver) -> float:
     return 2 * 12 * 8192 * lanes * threads / seconds / 1e9
 
 
-def own_timer(driver: Driver, layer: Layer, config: ConfigProgram) -> Callable[[], Timing]:
+def own_timer(driver: Driver, layer: Layer, config: ConfigProgram, cache: Cache) -> Callable[[], Timing]:
     """Checks the kernel's output first."""
     job = plan_job(layer, config, driver.device)
     operands, reference = peers.prepared(layer)
-    buffers = LayerBuffers(driver, layer, operands)
-    if mismatch := reference.mismatch(buffers.load(job)[0], half_sums=config.half_sums):
+    buffers = LayerBuffers(driver, layer, operands, peers.timer_of(driver))
+    if mismatch := reference.mismatch(buffers.load(job).output, half_sums=config.half_sums):
         raise AssertionError(f"our output for {layer.name} in {layer.dtype} is wrong: {mismatch}")
-    uses = [config.key] * peers.uses_in_a_row(*buffers.time([config.key]))
+    uses = [config.key] * peers.uses_in_a_row(*buffers.time([config.key], "warm"))
+    cache = cache if layer.has_weights else "warm"
     overhead = peers.empty_opencl_launch(driver) * len(job.plan.launches)
     seconds = peers.GPU_ROUND_SECONDS if driver.device.kind == "gpu" else peers.ROUND_SECONDS
-    return lambda: Timing(peers.median_when_warm(lambda: median(buffers.time(uses)), seconds), overhead)
+    return lambda: Timing(
+        peers.median_when_warm(lambda: median(buffers.time(uses, cache)), seconds), overhead
+    )
 
 
 def run_race(driver: Driver, race: Race, configs: dict[Layer, ConfigProgram]) -> bool:
-    print(f"\n{race.title}\n\n| Layer | µs | Peer, µs | Speed ratio | GFLOP/s |\n{'|---' * 5}|")
+    print(f"\n{race.title}, with {race.cache} weights\n")
+    print(f"| Layer | µs | Peer, µs | Speed ratio | GFLOP/s |\n{'|---' * 5}|")
     peers.prepared.cache_clear()
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         problems = [*threads.map(peers.prepared, race.layers)]
     ratios, net_ratios, speeds = [], [], []
     for layer, (operands, _) in zip(race.layers, problems, strict=True):
-        own = own_timer(driver, layer, configs[layer])
+        own = own_timer(driver, layer, configs[layer], race.cache)
         rounds = [(own(), race.peer(layer, operands, driver)) for _ in range(ROUNDS[driver.device.kind])]
         ours, theirs = (sorted(side)[len(side) // 2] for side in zip(*rounds, strict=True))
         ratios.append((theirs.seconds / ours.seconds, layer.name))
@@ -200,7 +207,7 @@ def main() -> int:
     to_tune = [*dict.fromkeys(layer for race in races if race.tuned for layer in race.layers)]
     with device_lock(device):
         precompile(device, [*chosen.items()])
-        with Worker(device) as worker:
+        with Worker(device, cache="warm") as worker:
             best = tune(worker, to_tune, options.budget, options.winners) if to_tune else {}
         os.environ.update(POCL_CACHE_DIR=str(kernel_cache()), CUDA_CACHE_PATH=str(kernel_cache() / "nvidia"))
         driver = Driver(device)

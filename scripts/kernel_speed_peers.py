@@ -1,6 +1,6 @@
 """Other libraries running the same layer, for `kernel_speed.py`. Each is imported only when asked for.
 
-A peer runs the layer over and over on the same data, as our own kernels do, so caches are warm.
+These peers run the layer over and over on the same data, so they race our kernels on warm caches.
 """
 
 import ctypes
@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from tilewatch.device.opencl.backend import BoundKernel, run
 from tilewatch.device.opencl.driver import Driver
+from tilewatch.device.opencl.timer import Timer
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.operands import Array, Operands, poisoned_output, random_operands
-from tilewatch.workloads.plan import Launch, Plan
 from tilewatch.workloads.reference import Reference
 
 # OpenBLAS keeps its threads spinning for about 0.1 s after a call.
@@ -51,15 +50,12 @@ def uses_in_a_row(rough_seconds: float) -> int:
 
 
 @cache
-def empty_kernel(driver: Driver) -> BoundKernel:
-    return BoundKernel(driver, Plan("kernel void empty() {}", (Launch("empty", (1,), (1,), ()),)), {})
+def timer_of(driver: Driver) -> Timer:
+    return Timer(driver)
 
 
-@cache
 def empty_opencl_launch(driver: Driver) -> float:
-    if driver.device.kind == "cpu":
-        return 0
-    return statistics.median(run(driver, [empty_kernel(driver)] * 5 * _PROFILED_USES))
+    return timer_of(driver).empty_launch_seconds if driver.device.kind == "gpu" else 0
 
 
 def median_when_warm(use: Callable[[], float], seconds: float = ROUND_SECONDS) -> float:
@@ -85,7 +81,7 @@ def channels_first(layer: Layer, operands: Operands) -> tuple[Array, Array]:
 def check_loosely(layer: Layer, operands: Operands, output: Array) -> None:
     """Loosely, since a peer may use Winograd or FFT; it only has to compute the same layer."""
     expected = Reference(layer, operands).expected
-    np.testing.assert_allclose(output, expected, atol=0.1, err_msg=layer.name)
+    np.testing.assert_allclose(output, expected, atol=0.01 * expected.std(), err_msg=layer.name)
 
 
 def numpy_blas(layer: Layer, operands: Operands, _: Driver) -> Timing:

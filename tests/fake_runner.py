@@ -7,6 +7,7 @@ from tilewatch.device.faults import DeviceError
 from tilewatch.device.jobs import Job
 from tilewatch.device.opencl.discovery import pick_device
 from tilewatch.model.hardware import DeviceInfo
+from tilewatch.model.measurements import Setup
 
 INFO = DeviceInfo(
     "Fake", "Nobody", "Fake", "1.0", "cpu", 2, 8, 1, 4096, 1 << 19, 1 << 30, 1 << 32, 0, 0, False, "none", 1
@@ -18,6 +19,7 @@ class FakeRunner:
 
     backend = "none"
     loads_vary = False
+    obeys_cold = True
 
     def __init__(self):
         self.info = INFO
@@ -32,6 +34,8 @@ class FakeRunner:
         self.settle = lambda layer, config: 1.0
         # What gives wrong output, is too large, or crashes: values of `thread_tile.m`, or names of layers.
         self.broken, self.beyond, self.crashing = set(), set(), set()
+        self.setup = lambda config: Setup()
+        self.cache = None  # what the samples that are being taken were asked for
         self.timed, self.paired = [], []
         self.process = -1  # counts them
         self.before_sampling = lambda: None
@@ -82,8 +86,8 @@ class _CompiledJob(Job):
     def is_compiled(self):
         return True
 
-    def mark_compiled(self):
-        """There is no cache."""
+    def mark_compiled(self, seconds):
+        return seconds
 
 
 class _FakeProcess:
@@ -100,13 +104,13 @@ class _FakeProcess:
 
     kill = drop_all = close
 
-    def select(self, layer, programs):
-        self._layer = layer
+    def select(self, layer, programs, cache):
+        self._layer, self._fake.cache = layer, cache
 
     def compile(self, job):
         """There is nothing to compile."""
 
-    def load(self, job):
+    def load(self, job, exact_too):
         fake, names = self._fake, {job.program.tile("m"), job.layer.name}
         if fake.dead or names & fake.crashing:
             raise Failure("crashed (Aborted)")
@@ -116,7 +120,7 @@ class _FakeProcess:
             raise Refused("too many threads")
         if (key := (job.layer.key, job.program.key)) not in self._loaded:
             self._loaded[key] = job.program, fake.settle(job.layer, job.program)
-        return 1e-3
+        return 1e-3, fake.setup(job.program)
 
     def drop(self, layer):
         self._loaded = {key: each for key, each in self._loaded.items() if key[0] != layer.key}

@@ -21,8 +21,8 @@ def picked(devices, selector):
 def timed_here(driver, layer, program, planner=None):
     """Checks and times it as a worker's process does, but in this one."""
     bench = Bench(driver.device, OpenCLRunner.backend)
-    bench.select(layer, [program.key])
-    bench.load(OpenCLRunner(planner).job(layer, program, driver.device))
+    bench.select(layer, [program.key], "cold")
+    bench.load(OpenCLRunner(planner).job(layer, program, driver.device), True)
     return [seconds for (seconds,) in bench.sample([program.key], 2)]
 
 

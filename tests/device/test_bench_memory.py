@@ -25,7 +25,7 @@ class CountingLayer:
 
     def load(self, job):
         self.loaded[job.program.key] = job.bytes
-        return self.output, 1.0
+        return self.output, 1.0, None
 
     def drop(self, program):
         del self.loaded[program]
@@ -42,7 +42,7 @@ def test_a_long_search_keeps_few_programs_and_few_weights(weight_bytes):
     for step in range(1, 41):
         config = ConfigProgram(workgroup=(step, 1, 1), thread_tile={})
         for rows in range(1, 25):
-            bench.select(Layer(name="x", op="matmul", dtype="f32", m=rows, n=1, k=1), [config.key])
-            bench.load(SimpleNamespace(program=config, bytes=weight_bytes))
+            bench.select(Layer(name="x", op="matmul", dtype="f32", m=rows, n=1, k=1), [config.key], "cold")
+            bench.load(SimpleNamespace(program=config, bytes=weight_bytes), False)
     assert 24 <= sum(len(layer.loaded) for layer in OPEN_LAYERS) <= 224
     assert sum(layer.bytes for layer in OPEN_LAYERS) <= 520 << 20

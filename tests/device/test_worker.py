@@ -52,7 +52,7 @@ def test_configs_share_the_weights_that_they_arrange_alike(driver):
     )
     for config in configs:
         buffers.load(plan_job(MATMUL, config, driver.device))
-    weights = [buffers.kernels[config.key].memory["weights"] for config in configs]
+    weights = [buffers.programs[config.key].kernel.memory["weights"] for config in configs]
     assert [weights.index(each) for each in weights] == [0, 0, 2, 3]
 
 

@@ -126,8 +126,8 @@ def check_in_process(seeds):
     bench = Bench(device, OpenCLRunner.backend)
     for seed in seeds:
         layer, config = random_case(seed)
-        bench.select(layer, [config.key])
-        bench.load(OpenCLRunner().job(layer, config, device))
+        bench.select(layer, [config.key], "cold")
+        bench.load(OpenCLRunner().job(layer, config, device), True)
         print(f"seed {seed} is right on {device.name}")
 
 

@@ -90,7 +90,7 @@ def check_in_process(seeds):
         layer, config = random_case(seed, device.limits) if is_real else random_case(seed)
         plan = (plan_kernel if is_real else stand_in_plan)(layer, config, device)
         operands = random_operands(layer)
-        output, _ = backend.open(layer, operands).load(Job(layer, config, plan, str(seed)))
+        output = backend.open(layer, operands).load(Job(layer, config, plan, str(seed))).output
         print(
             f"seed {seed} on {device.name}:",
             Reference(layer, operands).mismatch(output, half_sums=config.half_sums) or "right",

@@ -4,7 +4,7 @@ import gc
 
 from tests.kernels.test_outputs import case, matmul
 from tilewatch.device import bench
-from tilewatch.device.opencl.backend import BoundKernel
+from tilewatch.device.opencl.launching import BoundKernel
 from tilewatch.device.opencl.runner import OpenCLRunner
 
 
@@ -19,7 +19,7 @@ def test_programs_are_dropped_however_many_layers_they_are_spread_over(driver, m
     before, loaded, on_bench = loaded_kernels(), [], bench.Bench(device, OpenCLRunner.backend)
     for m in (1, 2, 3, 1):
         layer, config = case(matmul("f32", m, 4, 4), [1, 1, 1], {})
-        on_bench.select(layer, [config.key])
-        on_bench.load(OpenCLRunner().job(layer, config, device))
+        on_bench.select(layer, [config.key], "cold")
+        on_bench.load(OpenCLRunner().job(layer, config, device), True)
         loaded.append(loaded_kernels() - before)
     assert loaded == [1, 2, 2, 2]

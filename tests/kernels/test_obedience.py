@@ -6,7 +6,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from tilewatch.device.opencl.backend import BoundKernel, run
+from tilewatch.device.opencl.launching import BoundKernel, run
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Layer

@@ -123,7 +123,7 @@ def test_a_gpu_slides_its_filter_over_any_shape(driver, fields, tile, unrolled):
     plan, operands = plan_kernel(layer, config, replace(driver.device, kind="gpu")), random_operands(layer)
     assert "#define SLIDING_WINDOW 1" in plan.source
     assert f"#define UNROLL_FILTER_H {unrolled:d}" in plan.source
-    output, _ = LayerBuffers(driver, layer, operands).load(Job(layer, config, plan, "sliding"))
+    output = LayerBuffers(driver, layer, operands).load(Job(layer, config, plan, "sliding")).output
     assert Reference(layer, operands).mismatch(output, half_sums=config.half_sums) is None
 
 

@@ -6,8 +6,7 @@ from tests.device.fixtures import timed_here
 from tests.programs.team import MATMUL, launch, parsed
 from tilewatch.device.child import Failure
 from tilewatch.device.faults import BrokenKernel
-from tilewatch.device.selection import opencl_runner
-from tilewatch.device.worker import Worker, rehearse
+from tilewatch.device.worker import Worker
 from tilewatch.workloads.layer import Layer
 
 BUFFERS = "__global float *a, __global float *b, __global float *c"
@@ -129,7 +128,7 @@ def test_a_fault_is_explained(driver, tmp_path, then, words):
 def test_a_launch_that_does_not_fit_its_kernel_is_explained(device, tmp_path, keys, words):
     program = parsed(tmp_path, launch(STRIDED, args=arguments()) | keys)
     with pytest.raises(BrokenKernel, match=words):
-        rehearse(opencl_runner(), device, MATMUL, program)
+        Worker(device).rehearse(MATMUL, program)
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,15 @@ import pkgutil
 import random
 import statistics
 from collections.abc import Collection, Sequence
+from functools import cached_property
 
 from tilewatch.device.child import Failure, WrongOutput
 from tilewatch.device.jobs import Job
 from tilewatch.device.runner import Backend, OpenLayer
 from tilewatch.model.hardware import DeviceInfo
-from tilewatch.model.measurements import WRONG_OUTPUT
+from tilewatch.model.measurements import WRONG_OUTPUT, Cache, Setup
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import poisoned_output, random_operands
+from tilewatch.workloads.operands import Array
 from tilewatch.workloads.reference import Reference
 
 _SAMPLE_SECONDS = 1e-3
@@ -32,32 +33,33 @@ class Sampler:
     not sample by sample. PoCL's threads are left unpinned: pinned ones wait for their core when it is taken.
     """
 
-    def __init__(self, device: DeviceInfo, layer: OpenLayer) -> None:
-        self._device, self._layer = device, layer
+    def __init__(self, device: DeviceInfo, layer: OpenLayer, cache: Cache) -> None:
+        self._device, self._layer, self._cache = device, layer, cache
         self._tick = max(1, device.timer_resolution_ns) / 1e9
         self.rough_seconds: dict[str, float] = {}  # of one use, which decides how many make a sample
 
-    def warm_up(self, program: str, first_seconds: float) -> None:
+    def warm_up(self, program: str, first_seconds: float | None) -> None:
         rough = self.rough_seconds
-        rough[program] = max(first_seconds, self._tick)
+        rough[program] = max(first_seconds or self._layer.time([program], "warm")[0], self._tick)
         if rough[program] < _WARM_UP_BELOW_SECONDS:
             for _ in range(2):
-                rough[program] = min(rough[program], *self._sample([program]))
+                rough[program] = min(rough[program], *self._sample([program], "warm"))
 
     def samples(self, programs: Sequence[str], count: int) -> list[tuple[float, ...]]:
         """`count` times, one sample of each program, taken together."""
         if max(self.rough_seconds[program] for program in programs) < _WARM_UP_BELOW_SECONDS:
-            self._layer.time(programs)  # the device may have idled, or run another layer
-        return [self._sample(programs) for _ in range(count)]
+            self._layer.time(programs, "warm")  # the device may have idled, or run another layer
+        return [self._sample(programs, self._cache) for _ in range(count)]
 
-    def _sample(self, programs: Sequence[str]) -> tuple[float, ...]:
+    def _sample(self, programs: Sequence[str], cache: Cache) -> tuple[float, ...]:
         rough = [self.rough_seconds[program] for program in programs]
         span = max(_SAMPLE_SECONDS, _SAMPLE_TIMER_TICKS * self._tick)
         if self._device.kind == "gpu":
             span = min(span, _MAX_GPU_USES_PER_SAMPLE * min(rough))
         order = schedule(rough, span, self._layer.most_turns)
         times: list[list[float]] = [[] for _ in programs]
-        for side, seconds in zip(order, self._layer.time([programs[side] for side in order]), strict=True):
+        uses = [programs[side] for side in order]
+        for side, seconds in zip(order, self._layer.time(uses, cache), strict=True):
             times[side].append(seconds)
         return tuple(typical(side, self._tick) for side in times)
 
@@ -84,43 +86,61 @@ def typical(times: Sequence[float], tick: float) -> float:
 
 
 _KEPT_PROGRAMS_OF_LAYER = 32
+_LATER = ("the first use was right, but in a later one ", "in a later use, on other input values, ")
 
 
 class Workload:
-    def __init__(self, backend: Backend, device: DeviceInfo, layer: Layer) -> None:
-        operands = random_operands(layer)
-        self.on_device = backend.open(layer, operands)
-        self.sampler = Sampler(device, self.on_device)
-        self._reference = Reference(layer, operands)
-        self._checked = self.sampler.rough_seconds  # least recently used first
-        self._last_right: Job | None = None
+    """One layer's programs. No time leaves it without a check of the output before, and another after."""
+
+    def __init__(self, backend: Backend, device: DeviceInfo, layer: Layer, cache: Cache) -> None:
+        self._backend, self._layer = backend, layer
+        self._real = Reference.real(layer)
+        self.on_device = backend.open(layer, self._real.operands)
+        self._sampler = Sampler(device, self.on_device, cache if layer.has_weights else "warm")
+        self._checked: dict[str, Job] = {}  # least recently used first
+
+    @cached_property
+    def _exact(self) -> Reference | None:
+        return Reference.exact(self._layer)
+
+    @cached_property
+    def _other(self) -> Reference:
+        return self._real.with_other_inputs()
 
     @property
     def programs(self) -> int:
         return len(self._checked)
 
-    def load(self, job: Job) -> float:
-        """Raises `Failure` unless the output is right. Returns the rough seconds of one use."""
-        key = job.program.key
-        if key not in self._checked or not self.on_device.holds(key):
-            mismatch, seconds = self._run(job)
-            if mismatch and self._last_right and self._last_right != job and self._run(self._last_right)[0]:
-                raise Failure("another program has spoilt the operands")
-            if mismatch:
-                raise WrongOutput(key, f"{WRONG_OUTPUT}: {mismatch}")
-            self._last_right = job
-            self.sampler.warm_up(key, seconds)
-        self._checked[key] = self._checked.pop(key)
-        return self._checked[key]
+    def load(self, job: Job, *, exact_too: bool) -> tuple[float, Setup | None]:
+        """Raises `Failure` unless the output is right. Returns the rough seconds of one use, and any news."""
+        key, setup = job.program.key, None
+        if not self._checked.pop(key, None) or not self.on_device.holds(key):
+            output, seconds, setup = self.on_device.load(job)
+            self._require(job, self._real, output)
+            self._sampler.warm_up(key, seconds)
+        if exact_too and self._exact:
+            apart = self._backend.open(self._layer, self._exact.operands)
+            self._require(job, self._exact, apart.load(job).output)
+            apart.drop(key)
+        self._checked[key] = job
+        return self._sampler.rough_seconds[key], setup
 
-    def _run(self, job: Job) -> tuple[str | None, float]:
-        """How the output of one use is wrong, if it is, and roughly its seconds."""
-        output, seconds = self.on_device.load(job)
-        mismatch = self._reference.mismatch(output, half_sums=job.program.half_sums)
-        # PoCL reports no error when it fails to link a kernel, so this may be the machine's fault.
-        if mismatch and output.tobytes() == poisoned_output(job.layer).tobytes():
-            raise Failure(f"it wrote nothing, which is {WRONG_OUTPUT}: {mismatch}")
-        return mismatch, seconds
+    def samples(self, programs: Sequence[str], count: int) -> list[tuple[float, ...]]:
+        samples = self._sampler.samples(programs, count)
+        for key in dict.fromkeys(programs):
+            for index, output in enumerate(self.on_device.later_outputs(key, lambda: self._other.operands)):
+                self._require(self._checked[key], self._other if index else self._real, output, _LATER[index])
+        return samples
+
+    def _require(self, job: Job, reference: Reference, output: Array, when: str = "") -> None:
+        if not (mismatch := reference.mismatch(output, half_sums=job.program.half_sums)):
+            return
+        other = next((each for each in reversed(self._checked.values()) if each is not job), None)
+        if other and self._real.mismatch(
+            self.on_device.load(other).output, half_sums=other.program.half_sums
+        ):
+            raise Failure("another program has spoilt the operands")
+        raise WrongOutput(job.program.key, f"{WRONG_OUTPUT}: {when}{mismatch}")
 
     def make_room(self, wanted: Collection[str], kept_bytes: int) -> None:
         """Drops the oldest of the other programs while too much is loaded."""
@@ -132,9 +152,8 @@ class Workload:
                 del self._checked[key]
 
     def close(self) -> None:
-        for key in self._checked:
-            self.on_device.drop(key)
-        self._checked.clear()
+        while self._checked:
+            self.on_device.drop(self._checked.popitem()[0])
 
 
 # Recent layers and programs stay loaded up to this size, so that going back to one costs nothing.
@@ -151,18 +170,18 @@ class Bench:
         self._device = device
         self._backend: Backend = pkgutil.resolve_name(backend)(device)
         self._kept_bytes = min(_KEPT_BYTES, device.memory_bytes // 8)
-        self._workloads: dict[str, Workload] = {}  # least recently used first
+        self._workloads: dict[tuple[str, bool], Workload] = {}  # least recently used first
 
     @property
     def _selected(self) -> Workload:
         return next(reversed(self._workloads.values()))
 
-    def select(self, layer: Layer, programs: Collection[str]) -> None:
+    def select(self, layer: Layer, programs: Collection[str], cache: Cache) -> None:
         """Also computes the reference, which is slow for a large layer and no program's fault."""
-        workload = self._workloads.pop(layer.key, None)
+        workload = self._workloads.pop(_identity(layer), None)
         while self._keeps_too_much():
             self._workloads.pop(next(iter(self._workloads))).close()
-        self._workloads[layer.key] = workload or Workload(self._backend, self._device, layer)
+        self._workloads[_identity(layer)] = workload or Workload(self._backend, self._device, layer, cache)
         self._selected.make_room(programs, self._kept_bytes)
 
     def _keeps_too_much(self) -> bool:
@@ -177,21 +196,25 @@ class Bench:
         self._backend.check_connection()
         return True
 
-    def compile(self, job: Job) -> None:
-        self._backend.compile(job)
+    def compile(self, job: Job) -> float | None:
+        return self._backend.compile(job)
 
-    def load(self, job: Job) -> float:
-        return self._selected.load(job)
+    def load(self, job: Job, exact_too: bool) -> tuple[float, Setup | None]:
+        return self._selected.load(job, exact_too=exact_too)
 
     def sample(self, programs: Sequence[str], count: int) -> list[tuple[float, ...]]:
         """`count` times, the seconds per use of each program."""
-        return self._selected.sampler.samples(programs, count)
+        return self._selected.samples(programs, count)
 
     def drop(self, layer: Layer) -> None:
         """Unloads the layer's programs, and keeps its operands and reference."""
-        if workload := self._workloads.get(layer.key):
+        if workload := self._workloads.get(_identity(layer)):
             workload.close()
 
     def drop_all(self) -> None:
         while self._workloads:
             self._workloads.popitem()[1].close()
+
+
+def _identity(layer: Layer) -> tuple[str, bool]:
+    return layer.key, layer.has_weights

@@ -9,6 +9,7 @@ from typing import Any
 
 from tilewatch.device.process import kernel_cache
 from tilewatch.model.errors import TilewatchError
+from tilewatch.model.files import write_atomically
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.plan import Plan
@@ -26,8 +27,9 @@ class Job:
     layer: Layer
     program: Any
     plan: Any  # what the runner's backend loads
-    # Names what the driver compiles.
+    # Names what the driver compiles, and then its sources alone, which other layers may share.
     digest: str
+    code: str = ""
 
     @property
     def limit(self) -> float:
@@ -43,10 +45,19 @@ class Job:
     def is_compiled(self) -> bool:
         return self._marker.exists()
 
-    def mark_compiled(self) -> None:
+    def mark_compiled(self, seconds: float | None) -> float | None:
+        """Given how long it took to load now, returns how long its code took to compile, if that is known."""
+        kept, longest = self._marker.with_name(f"{self.code}.seconds"), None
+        with suppress(OSError, ValueError):
+            longest = float(kept.read_text())
         with suppress(OSError):  # it only saves time
             self._marker.parent.mkdir(exist_ok=True)
+            # Any but the first load of some code comes from the driver's cache.
+            if seconds and seconds > (longest or 0) and not self.is_compiled():
+                longest = seconds
+                write_atomically(kept, str(seconds).encode())
             self._marker.touch()
+        return longest
 
 
 def _limit_from_environment() -> float | None:

@@ -26,8 +26,7 @@ _DEVICE_BYTES_PER_COMPILER = 1 << 30
 
 
 def compile_job(process: Process, job: Job) -> None:
-    process.call("compile", job, limit=job.limit)
-    job.mark_compiled()
+    job.mark_compiled(process.call("compile", job, limit=job.limit))
 
 
 class _Compiler:

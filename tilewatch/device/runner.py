@@ -1,13 +1,14 @@
 """What every runner provides. Operands, references, the order of turns and verdicts are not its business."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tilewatch.device.child import Failure
 from tilewatch.device.faults import DeviceError
 from tilewatch.device.jobs import Job
 from tilewatch.model.hardware import DeviceInfo
+from tilewatch.model.measurements import Cache, Setup
 from tilewatch.programs import Program
 from tilewatch.workloads.layer import Layer
 
@@ -62,6 +63,10 @@ class Runner(Protocol):
         """Whether a program may settle at another speed each time that it is loaded."""
 
     @property
+    def obeys_cold(self) -> bool:
+        """Whether it can give weights from memory."""
+
+    @property
     def backend(self) -> str:
         """The "module:name" of its `Backend`, which a worker process constructs from the device."""
 
@@ -74,8 +79,14 @@ class Backend(Protocol):
     def check_connection(self) -> None:
         """After a failure on a remote device: raises unless the device still answers in the same session."""
 
-    def compile(self, job: Job) -> None:
-        """Does now, and caches, what would make a later `load` slow."""
+    def compile(self, job: Job) -> float | None:
+        """Does now, and caches, what would make a later `load` slow. Returns the seconds that this took."""
+
+
+class FirstUse(NamedTuple):
+    output: "Array"  # in the layer's own layout
+    seconds: float | None  # roughly, if it was timed
+    setup: Setup
 
 
 class OpenLayer(Protocol):
@@ -92,10 +103,13 @@ class OpenLayer(Protocol):
     def holds(self, program: str) -> bool:
         """False if it was never loaded, or has been let go."""
 
-    def load(self, job: Job) -> tuple["Array", float]:
-        """Runs the program once. Returns its output, in the layer's own layout, and roughly its seconds."""
+    def load(self, job: Job) -> FirstUse:
+        """Runs the program once, on a poisoned output."""
 
-    def time(self, uses: Sequence[str]) -> list[float]:
+    def time(self, uses: Sequence[str], cache: Cache) -> list[float]:
         """Runs these programs in this order. Returns the seconds of each use."""
+
+    def later_outputs(self, program: str, other: Callable[[], "Operands"]) -> Iterator["Array"]:
+        """Of up to two more uses, as far as it can: on a poisoned output, and then on the `other` inputs."""
 
     def drop(self, program: str) -> None: ...

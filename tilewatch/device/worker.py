@@ -12,6 +12,7 @@ from tilewatch.device.process import STARTUP_SECONDS, empty_kernel_cache, kernel
 from tilewatch.device.runner import Process, Runner
 from tilewatch.device.selection import opencl_runner
 from tilewatch.model.hardware import DeviceInfo
+from tilewatch.model.measurements import Cache, Setup
 from tilewatch.programs import Program
 from tilewatch.workloads.layer import Layer
 
@@ -26,10 +27,12 @@ class Worker:
     Times are seconds per use of the layer, and are only given for a kernel whose output was checked.
     """
 
-    def __init__(self, device: DeviceInfo, runner: Runner | None = None) -> None:
-        self.device = device
+    def __init__(self, device: DeviceInfo, runner: Runner | None = None, cache: Cache = "cold") -> None:
+        self.device, self._cache = device, cache
         self._runner = runner or opencl_runner()
         self._process: Process | None = None
+        # By the keys of layer and program. Each was right on exact values, which is checked only once.
+        self._setups: dict[tuple[str, str], Setup] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -49,6 +52,10 @@ class Worker:
     def pairs(self, layer: Layer, before: Program, after: Program, count: int) -> list[tuple[float, float]]:
         """(before, after), timed in random order within each pair."""
         return [(old, new) for old, new in self.together(layer, [before, after], count)]
+
+    def setup(self, layer: str, program: str) -> Setup | None:
+        """What has been learnt from loading a kernel, given by its keys."""
+        return self._setups.get((layer, program))
 
     def unload(self, layer: Layer) -> None:
         """The next call loads and checks that layer's programs again."""
@@ -70,7 +77,7 @@ class Worker:
         for _ in range(2):
             try:
                 self._process = self._process or self._start()
-                return _sample(self._process, jobs, count)
+                return self._sample(self._process, jobs, count)
             except WrongOutput as wrong:
                 self.restart()
                 self._blame(next(job for job in jobs if job.program.key == wrong.program), wrong)
@@ -98,7 +105,7 @@ class Worker:
         try:
             with empty_kernel_cache() as cache, closing(self._start(cache)) as process:
                 try:
-                    _sample(process, [job], count)
+                    self._sample(process, [job], count)
                 except Failure as failure:
                     if self.device.is_remote and not _is_connected(process):
                         raise self._runner.unusable_device(self.device, failure) from None
@@ -119,10 +126,42 @@ class Worker:
         controls = self._runner.controls(failed, self.device)
         for control in controls or ():
             with suppress(Failure, BeyondDevice), closing(self._start()) as process:
-                _sample(process, [control], 1)
+                self._sample(process, [control], 1)
                 self._runner.add_control(control.layer, control.program)
                 return True
         return controls is None
+
+    def rehearse(self, layer: Layer, program: Program) -> None:
+        """Loads, checks, times and drops a program once. It tells what went wrong, not whose fault it is."""
+        job = self._runner.job(layer, program, self.device)
+        try:
+            with closing(self._runner.new_process()) as process:
+                open_bench(process, self._runner, self.device)
+                self._sample(process, [job], 1)
+                process.call("drop_all", limit=job.limit)
+        except Failure as failure:
+            raise BrokenKernel(program, str(failure)) from None
+
+    def _sample(self, process: Process, jobs: Sequence[Job], count: int) -> list[tuple[float, ...]]:
+        layer, keys = jobs[0].layer, [job.program.key for job in jobs]
+        process.call("select", layer, keys, self._cache, limit=None)
+        seconds = sum(max(self._load(process, job), _SHORTEST_SAMPLE_SECONDS) for job in jobs)
+        limit = jobs[0].limit + _SLOWDOWN_ALLOWED * count * seconds
+        return [*process.call("sample", keys, count, limit=limit)]
+
+    def _load(self, process: Process, job: Job) -> float:
+        """Returns the rough seconds of one use."""
+        kernel = job.layer.key, job.program.key
+        known = self._setups.get(kernel)
+        try:
+            rough, setup = process.call("load", job, known is None, limit=job.limit)
+        except Refused as refusal:
+            raise BeyondDevice(job.program, str(refusal)) from None
+        if setup:
+            # A runner's first load may include a start-up that is no program's doing.
+            loads = job.mark_compiled(setup.load_seconds), known and known.load_seconds
+            self._setups[kernel] = setup._replace(load_seconds=min(filter(None, loads), default=None))
+        return float(rough)
 
     def _start(self, cache: Path | None = None) -> Process:
         process = self._runner.new_process(cache)
@@ -144,31 +183,5 @@ def _is_connected(process: Process) -> bool:
     return False
 
 
-def rehearse(runner: Runner, device: DeviceInfo, layer: Layer, program: Program) -> None:
-    """Loads, checks, times and drops a program once. It tells what went wrong, and not whose fault it is."""
-    job = runner.job(layer, program, device)
-    try:
-        with closing(runner.new_process()) as process:
-            open_bench(process, runner, device)
-            _sample(process, [job], 1)
-            process.call("drop_all", limit=job.limit)
-    except Failure as failure:
-        raise BrokenKernel(program, str(failure)) from None
-
-
 def open_bench(process: Process, runner: Runner, device: DeviceInfo) -> None:
     process.call("tilewatch.device.bench:Bench", device, runner.backend, limit=STARTUP_SECONDS)
-
-
-def _sample(process: Process, jobs: Sequence[Job], count: int) -> list[tuple[float, ...]]:
-    process.call("select", jobs[0].layer, [job.program.key for job in jobs], limit=None)
-    seconds = 0.0
-    for job in jobs:
-        try:
-            rough = process.call("load", job, limit=job.limit)
-        except Refused as refusal:
-            raise BeyondDevice(job.program, str(refusal)) from None
-        seconds += max(rough, _SHORTEST_SAMPLE_SECONDS)
-        job.mark_compiled()
-    limit = jobs[0].limit + _SLOWDOWN_ALLOWED * count * seconds
-    return [*process.call("sample", [job.program.key for job in jobs], count, limit=limit)]

@@ -217,6 +217,6 @@ def _recorded_machine(folder: Path, environment: AsvEnvironment) -> dict[str, An
 def _list_merged_results(results: Path) -> None:
     """Copying folders together keeps one host's benchmarks.json, and asv publishes only what that lists."""
     if len(environments := recorded_environments(results)) > 1:
-        current = max(environments, key=lambda environment: environment.kernels == KERNELS_VERSION)
+        current = max(environments, key=lambda environment: environment.kernels.startswith(KERNELS_VERSION))
         for warning in write_results(results, current, ()):
             log.warning(warning)

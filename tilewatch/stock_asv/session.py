@@ -52,7 +52,9 @@ class AsvSession:
             suite.project.folders.prepare()
             self._writer = stack.enter_context(StoreWriter(suite.project.folders.evidence))
             suite.project.runner.admit(suite.device)
-            self._worker = stack.enter_context(Worker(suite.device, runner=suite.project.runner))
+            self._worker = stack.enter_context(
+                Worker(suite.device, suite.project.runner, suite.project.cache)
+            )
             self._compilers = stack.enter_context(CompilePool(suite.device, runner=suite.project.runner))
             self.testbed = self._testbed(machine, known_to_asv)
             self._resources = stack.pop_all()

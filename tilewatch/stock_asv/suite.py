@@ -4,12 +4,11 @@ import os
 from functools import cache
 from pathlib import Path
 
-from tilewatch.model.measurements import Testbed
-from tilewatch.model.version import KERNELS_VERSION
 from tilewatch.programs.choices import Scope
 from tilewatch.store.asv.names import AsvEnvironment, case_name
 from tilewatch.store.store import asv_environment_of
 from tilewatch.tracking.project import Overrides, Project
+from tilewatch.tracking.session import timer_testbed
 from tilewatch.workloads.layer import Layer
 
 
@@ -23,7 +22,7 @@ class Suite:
         self.project = Project(folder, overrides)
         self.device = self.project.runner.select_device(self.project.device_selector)
         self.scopes = self.project.timed_scopes(self.device)
-        self.kernels = KERNELS_VERSION
+        self.kernels = self.environment().kernels
         # A layer's cases stay together, since its buffers and reference are made once.
         series = [(scope, layer) for scope in self.scopes for layer in scope.shapes]
         self.cases: dict[str, tuple[Scope, Layer]] = {
@@ -32,7 +31,7 @@ class Suite:
         }
 
     def environment(self, machine: str = "") -> AsvEnvironment:
-        return asv_environment_of(Testbed(machine, self.device, self.kernels))
+        return asv_environment_of(timer_testbed(self.project, self.device, machine))
 
 
 @cache

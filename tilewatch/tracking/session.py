@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
+from math import inf
 from typing import TypeVar
 
 from tilewatch.analysis.evidence import Evidence, Measurement
@@ -18,9 +19,9 @@ from tilewatch.device.lock import device_lock
 from tilewatch.device.precompile import precompile
 from tilewatch.device.worker import Worker
 from tilewatch.model.hardware import DeviceInfo
-from tilewatch.model.measurements import Fault, PairedRun, Spread, Testbed, Timing
+from tilewatch.model.measurements import Fault, Loading, PairedRun, Spread, Testbed, Timing
 from tilewatch.model.progress import Budget, Progress
-from tilewatch.model.version import KERNELS_VERSION
+from tilewatch.model.version import timer_version
 from tilewatch.programs import ConfigProgram, Program, tree_of
 from tilewatch.store.evidence_files import StoreWriter
 from tilewatch.store.journal import matching, on_this_machine
@@ -33,6 +34,7 @@ from tilewatch.workloads.layer import Layer
 
 SAMPLES_PER_TIMING = 11
 _CONTROLS = 3
+_MUCH_SLOWER = 1.5
 _PAIRED_RUNS_FOR_SPREAD = 600
 
 Kernel = tuple[Layer, str]
@@ -91,8 +93,23 @@ class Session:
         for field_name in ("program", "before", "after"):
             if program := self.project.programs.get(getattr(measurement, field_name, "")):
                 store_program(program, self.writer.on_record, news)
+        if isinstance(measurement, Timing | PairedRun):
+            news.loadings += self._new_loadings(evidence, measurement)
         self.writer.write(news)
-        evidence.add(measurement)
+        for each in (measurement, *news.loadings):
+            evidence.add(each)
+
+    def _new_loadings(self, evidence: Evidence, taken: Timing | PairedRun) -> Iterator[Loading]:
+        """One for a kernel is enough, unless its load was much slower then than it need be."""
+        for program in [taken.program] if isinstance(taken, Timing) else [taken.before, taken.after]:
+            kernel = taken.layer, program
+            setup, known = self.worker.setup(*kernel), evidence.setups.get((taken.testbed, *kernel))
+            if setup and (
+                not known or (setup.load_seconds or inf) * _MUCH_SLOWER < (known.load_seconds or inf)
+            ):
+                load, launch = (each and rounded(each) for each in (setup.load_seconds, setup.launch_seconds))
+                shortened = setup._replace(load_seconds=load, launch_seconds=launch)
+                yield Loading(taken.testbed, taken.at, *kernel, shortened)
 
     def last_run_number(self) -> int:
         return last_number(self.store.runs(self.testbed.device_label))
@@ -152,10 +169,8 @@ class Session:
             except KernelFault as fault:
                 self.record_fault(evidence, layer, fault)
             else:
-                self.record(
-                    evidence,
-                    Timing(self.testbed.id, self.run_id, time.time(), layer.key, parsed.key, samples),
-                )
+                timing = Timing(self.testbed.id, self.run_id, time.time(), layer.key, parsed.key, samples)
+                self.record(evidence, replace(timing, activation_b=layer.activation_b))
             self.progress.advance()
 
 
@@ -164,10 +179,17 @@ def rounded(seconds: float) -> float:
     return float(f"{seconds:.5g}")
 
 
+def timer_testbed(project: Project, device: DeviceInfo, machine: str) -> Testbed:
+    cache = project.cache if project.runner.obeys_cold else "warm"
+    return Testbed(
+        machine, device, timer_version(cache), cache=cache, runner_stays_warm=cache != project.cache
+    )
+
+
 def testbed_for(project: Project, device: DeviceInfo, stored: Records, progress: Progress) -> Testbed:
     """A host that has a new name each night keeps the name under which its device is on record."""
     if project.settings.machine:
-        return Testbed(project.settings.machine, device, KERNELS_VERSION)
+        return timer_testbed(project, device, project.settings.machine)
     machine = platform.node() or "unnamed"
     earlier = [
         testbed.machine
@@ -180,7 +202,7 @@ def testbed_for(project: Project, device: DeviceInfo, stored: Records, progress:
             "history. If this is another machine, set `machine` in tilewatch.toml, or TILEWATCH_MACHINE."
         )
         machine = earlier[-1]
-    return Testbed(machine, device, KERNELS_VERSION, named_by_host=True)
+    return replace(timer_testbed(project, device, machine), named_by_host=True)
 
 
 @contextmanager
@@ -198,13 +220,14 @@ def open_session(
         closing(project),
         device_lock(device),
         StoreWriter(project.folders.evidence, to_disk=to_disk) as writer,
-        Worker(device, runner=project.runner) as worker,
+        Worker(device, project.runner, project.cache) as worker,
     ):
         if to_disk:
             project.folders.prepare()
         project.runner.admit(device)
         testbed = testbed_for(project, device, writer.on_record, progress)
-        if testbed.id not in writer.on_record.testbeds:
+        known = writer.on_record.testbeds.get(testbed.id)
+        if not known or known.runner_stays_warm != testbed.runner_stays_warm:
             writer.write(Records(testbeds={testbed.id: testbed}))
         session = Session(
             project, testbed, writer, worker, budget, progress, nightly_id or new_run_id(), bool(nightly_id)

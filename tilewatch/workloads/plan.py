@@ -56,3 +56,11 @@ class Plan:
 
     def build_of(self, launch: Launch) -> Build:
         return launch.build or Build(self.source, self.build_options)
+
+    @property
+    def weight_arguments(self) -> list[str]:
+        """What the launches read of the weights: as they were uploaded, or as `prepare` left them."""
+        prepared = (name for launch in self.prepare for name in launch.arguments if isinstance(name, str))
+        used = {argument for launch in self.launches for argument in launch.arguments}
+        constant = dict.fromkeys([*self.buffers, *self.images, *prepared])
+        return [name for name in constant if name in used and name != "input"]

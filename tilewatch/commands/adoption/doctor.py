@@ -13,7 +13,7 @@ from tilewatch.analysis.wording import counted
 from tilewatch.device.faults import BeyondDevice
 from tilewatch.device.runner import Runner
 from tilewatch.device.selection import install_pocl, opencl_runner
-from tilewatch.device.worker import rehearse
+from tilewatch.device.worker import Worker
 from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import IllegalProgram, TilewatchError
 from tilewatch.model.hardware import DeviceInfo
@@ -226,7 +226,7 @@ def _check_programs(
     subject = "runner" if project.settings.runner else "kernels"
     for layer, program in cheapest.values():
         try:
-            rehearse(project.runner, device, layer, program)
+            Worker(device, project.runner, project.cache).rehearse(layer, program)
         except BeyondDevice as fault:
             yield Check(subject, "warning", f"{layer.name} is beyond this device: {fault}")
         except TilewatchError as fault:

@@ -144,8 +144,8 @@ class Tuner:
             shown = elapsed
 
         progress.stage("Searching, in seconds at most", max(0, round((deadline or started) - started)))
-        runner = self._session.project.runner
-        with Worker(device, runner) as worker, CompilePool(device, runner) as pool:
+        runner, cache = self._session.project.runner, self._session.project.cache
+        with Worker(device, runner, cache) as worker, CompilePool(device, runner) as pool:
             search.search(worker, pool, tasks, keep, deadline)
 
     def confirm(self) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewatch.device.child import Failure
-from tilewatch.device.command.backend import RunnerPlan
+from tilewatch.device.command.backend import Description, RunnerPlan
 from tilewatch.device.command.connection import Launcher
 from tilewatch.device.faults import BeyondDevice, DeviceError
 from tilewatch.device.jobs import Job
@@ -38,8 +38,9 @@ class _RunnerJob(Job):
     def is_compiled(self) -> bool:
         return True
 
-    def mark_compiled(self) -> None:
+    def mark_compiled(self, seconds: float | None) -> float | None:
         """There is no cache to note it in."""
+        return seconds
 
 
 class CommandRunner:
@@ -67,14 +68,22 @@ class CommandRunner:
     def recall_device(self, selector: str | None) -> DeviceInfo:
         return self.select_device(selector)
 
+    @property
+    def obeys_cold(self) -> bool:
+        return "cold" in self._description.features
+
+    @cached_property
+    def _description(self) -> Description:
+        return self._describe()
+
     @cached_property
     def _device(self) -> DeviceInfo:
         unknown: dict[str, Any] = {field.name: 0 for field in fields(DeviceInfo) if field.type is int}
         unknown |= {"vendor": "", "native_half": False, "int8_dot": "none", "memory_bytes": _AMPLE}
-        unknown.update(self._describe())
+        unknown.update(self._description.device)
         return DeviceInfo(**unknown, platform=RUNNER_PLATFORM)
 
-    def _describe(self) -> dict[str, str]:
+    def _describe(self) -> Description:
         """In the working tree, which is the tip, and in a child process, with which the runner ends."""
         try:
             self._check_command()
@@ -86,10 +95,10 @@ class CommandRunner:
                         f"{path} does not exist, or is a link to something that is not exported; correct "
                         f"`paths` under [runner] in {SETTINGS_FILE}"
                     )
-            plan = self._plan(tree, (), STARTUP_SECONDS)
+            plan = self._plan(tree, (), STARTUP_SECONDS, frozenset())
             with DriverProcess() as process:
                 process.call("tilewatch.device.command.backend:Describer", plan, limit=STARTUP_SECONDS)
-                described: dict[str, str] = process.call("describe", limit=None)
+                described: Description = process.call("describe", limit=None)
                 return described
         except (CommandFailure, Failure) as failure:
             raise DeviceError(f"the runner does not work in the working tree: {failure}") from None
@@ -148,12 +157,15 @@ class CommandRunner:
             ) from None
         self._met[layer.key, program.key] = layer, program
         usual_limit = Job(layer, program, None, "").limit
-        return _RunnerJob(layer, program, self._plan(tree, files, usual_limit), program.key)
+        plan = self._plan(tree, files, usual_limit, self._description.features)
+        return _RunnerJob(layer, program, plan, program.key)
 
-    def _plan(self, tree: Tree, files: Sequence[str], usual_limit: float) -> RunnerPlan:
+    def _plan(
+        self, tree: Tree, files: Sequence[str], usual_limit: float, features: frozenset[str]
+    ) -> RunnerPlan:
         settings, folder = tree.recipe.runner or self._settings, tree.for_runner(files)
         python = "python3" if settings.remote else sys.executable
         command = tuple(word.replace("{python}", python) for word in settings.command)
         environment = tree.imports.environment(folder)
         launcher = Launcher(command, folder, environment, settings.remote, settings.remote_folder)
-        return RunnerPlan(launcher, settings.timeout or usual_limit)
+        return RunnerPlan(launcher, settings.timeout or usual_limit, features)

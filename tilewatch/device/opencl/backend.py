@@ -2,24 +2,28 @@
 
 import math
 import sys
+import time
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import NamedTuple, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
 import pyopencl as cl
 
-from tilewatch.device.child import Exhausted, Failure, Refused
+from tilewatch.device.child import Failure, WrongOutput
 from tilewatch.device.jobs import Job
-from tilewatch.device.opencl.driver import Driver, Memory, claiming_resources
-from tilewatch.model.errors import suggestion
+from tilewatch.device.opencl.driver import Driver, Memory
+from tilewatch.device.opencl.launching import BoundKernel, Redirected, built, run
+from tilewatch.device.opencl.timer import Timed, Timer
+from tilewatch.device.runner import FirstUse
 from tilewatch.model.hardware import DeviceInfo
+from tilewatch.model.measurements import WRONG_OUTPUT, Cache, Setup
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.layouts import InLayout, in_layout
-from tilewatch.workloads.operands import Array, Operands, poisoned_output, random_operands
-from tilewatch.workloads.plan import Arrangement, Build, Launch, Plan, Scalar
+from tilewatch.workloads.operands import OUTPUT_TYPES, Array, Operands, poisoned_output, random_operands
+from tilewatch.workloads.plan import Arrangement, Launch, Plan
 
 # PoCL compiles a kernel anew for a grid that is this wide along some axis.
 _POCL_WIDE_GRID = 65535
@@ -30,26 +34,31 @@ _GUARD_FILL = 0xA5
 
 class OpenCLBackend:
     def __init__(self, device: DeviceInfo) -> None:
-        self._driver = Driver(device)
+        self.driver = Driver(device)
+        self.timer = Timer(self.driver)
         self._compiling: LayerBuffers | None = None
 
     def open(self, layer: Layer, operands: Operands) -> "LayerBuffers":
-        return LayerBuffers(self._driver, layer, operands)
+        return LayerBuffers(self.driver, layer, operands, self.timer)
 
     def check_connection(self) -> None:
-        self._driver.run_test_kernel()
+        self.driver.run_test_kernel()
 
-    def compile(self, job: Job) -> None:
+    def compile(self, job: Job) -> float | None:
         """Fills the driver's cache. PoCL leaves half of the work to the first launch."""
         plan = job.plan
-        if not self._driver.device.is_pocl:
-            _built(self._driver, plan, (*plan.prepare, *plan.launches))
-            return
+        self.driver.start_compiler()
+        if not self.driver.device.is_pocl:
+            started = time.perf_counter()
+            built(self.driver, plan, (*plan.prepare, *plan.launches))
+            return time.perf_counter() - started
         # There is a compiler on every core, so each keeps the buffers of one layer only.
         if not self._compiling or self._compiling.layer.key != job.layer.key:
             self._compiling = self.open(job.layer, random_operands(job.layer))
-        self._compiling.load(replace(job, plan=replace(plan, launches=tuple(map(_shrink, plan.launches)))))
+        shrunk = replace(job, plan=replace(plan, launches=tuple(map(_shrink, plan.launches))))
+        first = self._compiling.load(shrunk)
         self._compiling.drop(job.program.key)
+        return first.setup.load_seconds
 
 
 def _shrink(launch: Launch) -> Launch:
@@ -69,48 +78,61 @@ class _Uploaded:
     checksum: int
 
 
+class _Loaded(NamedTuple):
+    kernel: BoundKernel
+    weights: Mapping[str, Memory]  # as its launches read them, with what `prepare` made of them
+    operands: Mapping[str, _Uploaded]  # each leaves the device with the last program that reads it
+
+
 class LayerBuffers:
     """The kernels of one layer share their buffers, so that a pair meets the same memory."""
 
     most_turns = sys.maxsize  # one queue holds them all
 
-    def __init__(self, driver: Driver, layer: Layer, operands: Operands) -> None:
+    def __init__(self, driver: Driver, layer: Layer, operands: Operands, timer: Timer | None = None) -> None:
         self._driver, self.layer, self._operands = driver, layer, operands
+        self._timer = timer or Timer(driver)
         self._uploaded: WeakValueDictionary[Arrangement, _Uploaded] = WeakValueDictionary()
         self._input = self._upload(InLayout("input"), driver.upload)
         self._output = driver.upload(poisoned_output(layer))
-        self.kernels: dict[str, BoundKernel] = {}
-        # By program. An operand leaves the device with the last program that reads it.
-        self._reads: dict[str, Mapping[str, _Uploaded]] = {}
+        self.programs: dict[str, _Loaded] = {}
 
     @property
     def bytes(self) -> int:
-        held = {memory for kernel in self.kernels.values() for memory in kernel.memory.values()}
+        held = {memory for loaded in self.programs.values() for memory in loaded.kernel.memory.values()}
         return sum(memory.size for memory in held | {self._input.memory, self._output})
 
     def holds(self, program: str) -> bool:
-        return program in self.kernels
+        return program in self.programs
 
-    def load(self, job: Job) -> tuple[Array, float]:
+    def load(self, job: Job) -> FirstUse:
         """The first use writes between guards. Those that are timed write to the shared output."""
         driver, plan = self._driver, cast(Plan, job.plan)
         buffers = {name: self._upload(each, driver.upload) for name, each in plan.buffers.items()}
         images = {name: self._upload(each, driver.upload_image) for name, each in plan.images.items()}
         memory = {name: operand.memory for name, operand in (buffers | images).items()}
         memory |= {name: driver.upload(np.zeros(size, np.uint8)) for name, size in plan.scratch_bytes.items()}
-        if plan.prepare:
-            run(driver, [BoundKernel(driver, replace(plan, launches=plan.prepare), memory)])
-
         guarded = _GuardedOutput(driver, self.layer)
-        kernel = BoundKernel(driver, plan, memory | {"output": guarded.buffer})
-        (seconds,) = run(driver, [kernel])
-        kernel.set_memory(memory | {"output": self._output})
-        output = guarded.read(plan.output_layout)
+        if not job.is_compiled():
+            driver.start_compiler()
+        launch_seconds = self._timer.empty_launch_seconds * len(plan.launches)
+
+        started = time.perf_counter()
+        prepare = [BoundKernel(driver, replace(plan, launches=plan.prepare), memory)] if plan.prepare else []
+        kernel = BoundKernel(driver, plan, memory | {"output": self._output})
+        seconds = run(driver, [*prepare, Redirected(kernel, {"output": guarded.buffer})])
+        load_seconds = max(0.0, time.perf_counter() - started - sum(seconds))
+
+        written = guarded.read(job.program.key)
+        # PoCL reports no error when it fails to link a kernel, so this may be the machine's fault.
+        if driver.device.is_pocl and guarded.is_untouched(written):
+            raise Failure(f"it wrote nothing, which is {WRONG_OUTPUT}")
         for name, operand in buffers.items():
             if zlib.crc32(driver.download(cast(cl.Buffer, operand.memory)).data) != operand.checksum:
                 raise Failure(f"it overwrote its {name}; write to `output` or a scratch buffer instead")
-        self.kernels[job.program.key], self._reads[job.program.key] = kernel, buffers | images
-        return output, seconds
+        weights = {name: memory[name] for name in plan.weight_arguments}
+        self.programs[job.program.key] = _Loaded(kernel, weights, buffers | images)
+        return FirstUse(self._in_own_layout(written, plan), seconds[-1], Setup(load_seconds, launch_seconds))
 
     def _upload(self, arrangement: Arrangement, send: Callable[[Array], Memory]) -> _Uploaded:
         if not (operand := self._uploaded.get(arrangement)):
@@ -118,18 +140,50 @@ class LayerBuffers:
             operand = self._uploaded[arrangement] = _Uploaded(send(contents), zlib.crc32(contents.data))
         return operand
 
-    def time(self, uses: Sequence[str]) -> list[float]:
-        return run(self._driver, [self.kernels[program] for program in uses])
+    def time(self, uses: Sequence[str], cache: Cache) -> list[float]:
+        loaded = [self.programs[program] for program in uses]
+        if cache == "warm":
+            return run(self._driver, [each.kernel for each in loaded])
+        return self._timer.time([Timed(each.kernel, each.weights) for each in loaded])
+
+    def later_outputs(self, program: str, other: Callable[[], Operands]) -> Iterator[Array]:
+        """The second use finds the output of the first, as a timed one does."""
+        driver, kernel = self._driver, self.programs[program].kernel
+        cl.enqueue_copy(driver.queue, self._output, poisoned_output(self.layer))
+        yield self._output_of(kernel, {})
+        sources = ((kernel.plan.buffers, driver.upload), (kernel.plan.images, driver.upload_image))
+        inputs = {
+            name: send(arrangement.contents(self.layer, other()))
+            for arrangements, send in sources
+            for name, arrangement in arrangements.items()
+            if name == "input" or not self.layer.has_weights
+        }
+        yield self._output_of(kernel, inputs)
+
+    def _output_of(self, kernel: BoundKernel, swapped: Mapping[str, Memory]) -> Array:
+        run(self._driver, [Redirected(kernel, swapped)])
+        return self._in_own_layout(self._driver.download(self._output), kernel.plan)
+
+    def _in_own_layout(self, written: Array, plan: Plan) -> Array:
+        """From the bytes that a kernel wrote."""
+        shape = tuple(self.layer.output_loops.values())
+        values: Array = written.view(OUTPUT_TYPES[self.layer.dtype])
+        if not plan.output_layout:
+            return values.reshape(shape)
+        output = np.empty(shape, values.dtype)
+        stored = in_layout(self.layer, "output", output, plan.output_layout)
+        stored[...] = values.reshape(stored.shape)
+        return output
 
     def drop(self, program: str) -> None:
-        del self.kernels[program], self._reads[program]
+        del self.programs[program]
 
 
 class _GuardedOutput:
     """A poisoned output, between bytes that no kernel may change."""
 
     def __init__(self, driver: Driver, layer: Layer) -> None:
-        self._driver, self._layer, self._output = driver, layer, poisoned_output(layer)
+        self._driver, self._output = driver, poisoned_output(layer)
         size = self._output.nbytes
         guard = min(max(size // _LEAST_GUARD_BYTES, 1) * _LEAST_GUARD_BYTES, _MOST_GUARD_BYTES)
         # A guard in front takes a sub-buffer, on which PoCL 7.1's remote client crashes.
@@ -139,104 +193,19 @@ class _GuardedOutput:
         self._whole = driver.upload(contents)
         self.buffer = self._whole.get_sub_region(self._start, size) if self._start else self._whole
 
-    def read(self, layout: str | None) -> Array:
-        """In the layer's own layout. Raises `Failure` if a guard was written to."""
+    def read(self, program: str) -> Array:
+        """As bytes. Raises `WrongOutput` if a guard was written to."""
         output, contents = self._output, self._driver.download(self._whole)
         front, written, back = np.split(contents, [self._start, self._start + output.nbytes])
         for side, guard in (("before", front[::-1]), ("past the end of", back)):
             if (spoilt := guard != _GUARD_FILL).any():
-                raise Failure(
-                    f"it wrote outside the output buffer, {spoilt.argmax() // output.itemsize + 1} or more "
-                    f"elements {side} it. Check the kernel's bounds against its grid"
+                raise WrongOutput(
+                    program,
+                    f"{WRONG_OUTPUT}: it wrote outside the output buffer, "
+                    f"{spoilt.argmax() // output.itemsize + 1} or more elements {side} it. Check the "
+                    "kernel's bounds against its grid",
                 )
-        stored = in_layout(self._layer, "output", output, layout)
-        stored[...] = written.view(output.dtype).reshape(stored.shape)
-        return output
+        return written
 
-
-class BoundKernel:
-    """A built plan with its arguments set. One use is all of its launches."""
-
-    def __init__(self, driver: Driver, plan: Plan, memory: Mapping[str, Memory]) -> None:
-        self._queue = driver.queue
-        self.plan = plan
-        with claiming_resources():
-            programs = _built(driver, plan, plan.launches)
-            self._launches = [
-                (_kernel_for(driver, launch, programs[plan.build_of(launch)]), launch)
-                for launch in plan.launches
-            ]
-        self.set_memory(memory)
-
-    def set_memory(self, memory: Mapping[str, Memory]) -> None:
-        self.memory = memory  # OpenCL does not keep a kernel's arguments alive
-        for kernel, launch in self._launches:
-            for index, argument in enumerate(launch.arguments):
-                try:
-                    value = memory[argument] if isinstance(argument, str) else _value(argument)
-                    with claiming_resources():
-                        kernel.set_arg(index, value)
-                except cl.Error as error:
-                    raise Failure(
-                        f"{launch.kernel} does not take args.{index} in that type: {error}"
-                    ) from None
-
-    def enqueue(self, after: cl.Event | None) -> list[cl.Event]:
-        events = []
-        for kernel, launch in self._launches:
-            sizes = (launch.global_size, launch.local_size or None)
-            try:
-                with claiming_resources():
-                    wait_for = [after] if after else None
-                    events.append(cl.enqueue_nd_range_kernel(self._queue, kernel, *sizes, wait_for=wait_for))
-            except Exhausted as error:
-                # Not asked beforehand: NVIDIA launches larger workgroups than it states.
-                limit = cl.kernel_work_group_info.WORK_GROUP_SIZE
-                most = cast(int, kernel.get_work_group_info(limit, self._queue.device))
-                if math.prod(launch.local_size) > most:
-                    raise Refused(f"{error}; this kernel can have {most} threads in a workgroup") from None
-                raise
-        return events
-
-
-def _built(driver: Driver, plan: Plan, launches: Sequence[Launch]) -> dict[Build, cl.Program]:
-    builds = dict.fromkeys(map(plan.build_of, launches))
-    return {build: driver.build(*build, few_built_ins=plan.few_built_ins) for build in builds}
-
-
-def _kernel_for(driver: Driver, launch: Launch, program: cl.Program) -> cl.Kernel:
-    """Drivers answer these slips with a bare code, or with the one for a device that is too small."""
-    if launch.kernel not in (names := program.kernel_names.split(";")):
-        raise Failure(f"the source has no kernel {launch.kernel!r}; {suggestion(launch.kernel, names)}")
-    kernel = cl.Kernel(program, launch.kernel)
-    if kernel.num_args != len(launch.arguments):
-        raise Failure(
-            f"{launch.kernel} takes {kernel.num_args} arguments, but args has {len(launch.arguments)}"
-        )
-    asked = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
-    required = cast(list[int], kernel.get_work_group_info(asked, driver.queue.device))
-    if any(required) and list(required) != [*launch.local_size, 1, 1, 1][:3]:
-        raise Failure(f"{launch.kernel} requires the workgroup {list(required)}; give that as `local`")
-    return kernel
-
-
-def _value(scalar: Scalar) -> Any:
-    if scalar.type == "local":
-        return cl.LocalMemory(int(scalar.value))
-    dtype = {"i32": "int32", "u32": "uint32", "i64": "int64", "f32": "float32"}[scalar.type]
-    return np.dtype(dtype).type(scalar.value)
-
-
-def run(driver: Driver, uses: Sequence[BoundKernel]) -> list[float]:
-    """The device's time for each use, without the gaps between launches."""
-    # On a CPU, queueing would take a core from the launches that already run.
-    gate = cl.UserEvent(driver.context) if driver.device.kind == "cpu" else None
-    if not gate:
-        driver.keep_busy(sum(len(use.plan.launches) for use in uses))
-    try:
-        events = [use.enqueue(None if index else gate) for index, use in enumerate(uses)]
-    finally:
-        if gate:
-            gate.set_status(cl.command_execution_status.COMPLETE)
-    events[-1][-1].wait()
-    return [sum(event.profile.end - event.profile.start for event in use) / 1e9 for use in events]
+    def is_untouched(self, written: Array) -> bool:
+        return np.array_equal(written, self._output.ravel().view(np.uint8))

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +24,8 @@ from tilewatch.workloads.operands import Array
 Memory = cl.Buffer | cl.Image
 
 _LOG_CHARACTERS = 600
+# A program is loaded twice in a row, on real and on exact values.
+_KEPT_BUILDS = 4
 _CONNECTION_POLL_SECONDS = 0.2
 _POCL_3_0_BUILT_INS = Path(__file__).with_name("pocl_3_0.cl").read_text("utf-8")
 _SKIP_CLANG_HEADER = "-D_OPENCL_H_"  # its include guard
@@ -38,6 +40,7 @@ _OUT_OF_RESOURCES = (
     cl.status_code.INVALID_WORK_ITEM_SIZE,
 )
 _TEST_KERNEL = "kernel void square(global int *x) { int i = get_global_id(0); x[i] *= x[i]; }"
+_UNLINKABLE_KERNEL = "int missing(void); kernel void start(global int *x) { *x = missing(); }"
 _BUSY_KERNEL = """kernel void busy(global float *x, int steps) {
     float value = *x;
     for (int step = 0; step < steps; ++step) value = value * value + 0.1f;
@@ -71,6 +74,8 @@ class Driver:
         self.device = device
         self.context = cl.Context([Platforms().find(device)])
         self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self._compiler_started = False
+        self._build = lru_cache(_KEPT_BUILDS)(self._build_afresh)
         if device.is_remote:
             threading.Thread(target=_end_with_connection, args=(self.queue.device,), daemon=True).start()
 
@@ -89,15 +94,39 @@ class Driver:
             fault = Exhausted if "uses too much" in log else Failure
             raise fault(f"build failed: {log}") from None
 
-    def _build(self, source: str, options: tuple[str, ...]) -> cl.Program:
+    def _build_afresh(self, source: str, options: tuple[str, ...]) -> cl.Program:
         with claiming_resources():
             return _reassembled(build_program(self.context, source, options), options)
+
+    def start_compiler(self) -> None:
+        """A process's first compilation takes a second longer. No cache can spare it one that fails."""
+        if not self._compiler_started:
+            self._compiler_started = True
+            with suppress(Failure):
+                self.build(_UNLINKABLE_KERNEL, few_built_ins=False)
 
     def upload(self, array: Array) -> cl.Buffer:
         with claiming_resources():
             buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, array.nbytes)
             cl.enqueue_copy(self.queue, buffer, np.ascontiguousarray(array))
         return buffer
+
+    def zeros(self, size: int) -> cl.Buffer:
+        with claiming_resources():
+            buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
+            cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(16, np.uint32), 0, size).wait()
+        return buffer
+
+    def copy(self, memory: Memory) -> Memory:
+        with claiming_resources():
+            if isinstance(memory, cl.Buffer):
+                buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, memory.size)
+                cl.enqueue_copy(self.queue, buffer, memory)
+                return buffer
+            shape, corner = (memory.width, memory.height), (0, 0)
+            image = cl.create_image(self.context, cl.mem_flags.READ_ONLY, memory.format, shape=shape)
+            cl.enqueue_copy(self.queue, image, memory, src_origin=corner, dest_origin=corner, region=shape)
+            return image
 
     def download(self, buffer: cl.Buffer) -> Array:
         """As bytes."""

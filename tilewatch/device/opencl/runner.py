@@ -19,6 +19,7 @@ class OpenCLRunner:
     new_process = DriverProcess
     # Both sides of a pair are given the same buffers, and the driver's cache the same code.
     loads_vary = False
+    obeys_cold = True
     devices = staticmethod(discovery.list_devices)
     check_device_works = staticmethod(discovery.check_device_works)
     admit = staticmethod(discovery.admit)
@@ -56,4 +57,5 @@ def plan_job(layer: Layer, program: Program, device: DeviceInfo, planner: Planne
     if not plan:
         raise BeyondDevice(program, "it is for a runner, and the settings name none")
     compiled = [(plan.build_of(launch), launch.to_json()) for launch in (*plan.prepare, *plan.launches)]
-    return Job(layer, program, plan, digest(compiled, device.name, device.driver))
+    compiler, code = (device.name, device.driver), [*dict.fromkeys(build for build, _ in compiled)]
+    return Job(layer, program, plan, digest(compiled, *compiler), digest(code, *compiler))

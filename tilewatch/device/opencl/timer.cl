@@ -1,0 +1,25 @@
+// The timer's own kernels. None of them is part of a time.
+
+kernel void empty() {}
+
+// Fills the caches with junk. It only reads: a dirty line would be written back during the next kernel.
+kernel void sweep(global uint *junk) {
+    if (junk[get_global_id(0) * SECTOR_BYTES / sizeof(uint)]) *junk = 0;
+}
+
+#ifdef __x86_64__
+#ifdef __CLFLUSHOPT__
+#define FLUSH_LINE "clflushopt (%0)"
+#else
+#define FLUSH_LINE "clflush (%0)"
+#endif
+#define LINE_BYTES 64
+
+// Takes one buffer out of every cache.
+kernel void flush(global char *data, long bytes) {
+    long first = get_global_id(0) * FLUSH_BYTES_PER_THREAD;
+    for (long at = first; at < first + FLUSH_BYTES_PER_THREAD && at < bytes; at += LINE_BYTES)
+        __asm__ volatile(FLUSH_LINE : : "r"(data + at) : "memory");
+    __asm__ volatile("mfence" : : : "memory");
+}
+#endif
