@@ -106,7 +106,9 @@ def test_a_hang_ends_at_the_limit(worker, known_to_work, monkeypatch):
 
 
 def test_a_kernel_is_not_blamed_for_buffers_that_another_spoilt(worker):
-    worker.time(LAYER, CONFIGS["late_vandal"], 1)
+    with pytest.raises(BrokenKernel) as fault:
+        worker.pairs(LAYER, GOOD, CONFIGS["late_vandal"], 1)
+    assert fault.value.program == CONFIGS["late_vandal"]
     assert len(worker.time(LAYER, GOOD, 1)) == 1
 
 
@@ -156,7 +158,7 @@ def test_a_damaged_kernel_cache_is_not_a_broken_kernel(worker, monkeypatch, tmp_
     monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path))
     worker.time(LAYER, GOOD, 1)
     worker.restart()
-    (library,) = tmp_path.rglob("*.so")
+    (library,) = tmp_path.rglob("good.so")
     os.truncate(library, 100)
     with pytest.raises(DeviceError, match="Delete the kernel cache"):
         worker.time(LAYER, GOOD, 1)
