@@ -172,13 +172,15 @@ class Catalog:
             return False
         device = self.devices[finding.device]
         last = next(run for run in reversed(device.runs) if run.by == "run")
-        evidence = device.history.evidence
+        evidence, threshold = device.history.evidence, device.history.thresholds[finding.series]
         first = [
-            each for each in evidence.judgements(finding.series.layer, *finding.program_keys) if each.decided
+            each
+            for each in evidence.judgements(finding.series.layer, *finding.program_keys, threshold)
+            if each.decided
         ][-1:]
         taken = [each for judgement in first for each in judgement.paired_runs]
         earlier = [each for each in taken if measured_order(each) < (last.number, last.at)]
-        return len(earlier) < len(taken) and not (earlier and judge(earlier, evidence.threshold).decided)
+        return len(earlier) < len(taken) and not (earlier and judge(earlier, *threshold).decided)
 
     @cached_property
     def placements(self) -> list[Placement]:

@@ -12,7 +12,7 @@ from dashboard.program_view import fields_table, guilty_fields, show_code, what_
 from dashboard.tiling_picture import tiling_pictures
 from dashboard.view import View
 from tilewatch.analysis import wording
-from tilewatch.analysis.conditions import PairReading, cache_note, judgement_behind
+from tilewatch.analysis.conditions import cache_note, judgement_behind
 from tilewatch.analysis.finding import Finding
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.work import Work
@@ -33,7 +33,7 @@ def show_finding(view: View, finding: Finding) -> None:
         note(f"Raised by {parts.comparison_label(origin)}.") if origin else None,
         parts.fixes(view.catalog.fixed_by(finding)),
         note(separated([*facts, parts.runner_note(view.catalog.history_of(finding))])),
-        _conditions(view.catalog.pair_of(finding)),
+        _conditions(view, finding),
         map(note, parts.labels(finding).values()),
         note(wording.PROXY_NOTE if parts.is_proxy(finding) else ""),
     )
@@ -44,11 +44,12 @@ def show_finding(view: View, finding: Finding) -> None:
     show_commands([finding.reproduce])
 
 
-def _conditions(pair: PairReading | None) -> Content:
-    if not pair:
+def _conditions(view: View, finding: Finding) -> Content:
+    if not (pair := view.catalog.pair_of(finding)):
         return None
     load = f" Time to build or load: {pair.load_change}." if pair.load_change else ""
-    return [note(cache_note(pair.cache, pair.finding.layer), load), map(note, pair.notes)]
+    threshold = wording.threshold_note(view.catalog.history_of(finding).thresholds[finding.series])
+    return [note(threshold, " ", cache_note(pair.cache, finding.layer), load), map(note, pair.notes)]
 
 
 def _show_choices(view: View, finding: Finding, layer: Layer) -> None:
@@ -87,8 +88,12 @@ def _side_by_side(panels: Mapping[str, Content]) -> Html:
 
 
 def _show_samples(view: View, finding: Finding, layer: Layer) -> None:
-    evidence = view.catalog.history_of(finding).evidence
-    if not (judgement := judgement_behind(evidence, finding)):
+    judgement = judgement_behind(view.catalog.history_of(finding), finding)
+    # A verdict may come by way of other kernels, whose pairs are not these two's.
+    if (
+        not judgement
+        or (judgement.paired_runs[0].before, judgement.paired_runs[0].after) != finding.program_keys
+    ):
         return
     pairs = [(at, *pair) for at, taken in enumerate(judgement.paired_runs, 1) for pair in taken.pairs]
     paired_runs = wording.counted(len(judgement.paired_runs), "round")

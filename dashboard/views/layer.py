@@ -113,7 +113,8 @@ def _show_trend(
         else _figure("At the tip", "no time", placement.lack)
     ]
     if baseline := placement.baseline:
-        held_to = ["The tip's time against the kernel of ", parts.hash_link(baseline.commit)]
+        held_to = ["The tip's time against the kernel of ", parts.hash_link(baseline.commit), ". "]
+        held_to.append(wording.threshold_note(device.history.thresholds[placement.series]))
         figures.append(_figure("Against the baseline", distance(placement, baseline), held_to))
     keys = []
     if tuned:

@@ -121,12 +121,18 @@ def test_a_warm_ratio_is_not_weighed_by_cold_times():
 @pytest.mark.parametrize(
     ("old", "kind", "event", "since"),
     [
-        ({"kernels": "old"}, "kernels", "from warm weights to cold", "with cold weights, a"),
+        ({"kernels": "kernels-warm"}, "kernels", "weights went from warm to cold", "with cold weights, a"),
+        (
+            {"kernels": "old"},
+            "kernels",
+            "changed, and weights",
+            "with tilewatch's new timer and cold weights, a",
+        ),
         (
             {"kernels": "old", "cache": "cold"},
             "kernels",
             "kernels or timer changed",
-            "with this version of tilewatch's",
+            "with tilewatch's new timer, a",
         ),
         (
             {"device": replace(INFO, driver="0.9"), "cache": "cold"},
@@ -135,7 +141,7 @@ def test_a_warm_ratio_is_not_weighed_by_cold_times():
             "with driver 1.0, a",
         ),
         (
-            {"device": replace(INFO, driver="0.9"), "kernels": "old"},
+            {"device": replace(INFO, driver="0.9"), "kernels": "kernels-warm"},
             "driver",
             "to cold",
             "with driver 1.0 and cold weights, a",
@@ -150,6 +156,6 @@ def test_a_loss_on_a_new_testbed_is_put_down_to_what_changed(old, kind, event, s
     loss = OutsideLoss(
         "driver", finding.scope.target, LAYERS[0], "0", finding.before, finding.after, judgement
     )
-    told = outside_loss_event(runs, loss)
+    told = outside_loss_event(runs, loss, history.evidence)
     assert (told.kind, told.description[: len(since)]) == (kind, since)
     assert event in environment_events(runs, history.evidence)[-1].description

@@ -7,15 +7,17 @@ import pytest
 from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.conftest import LAYERS
 from tests.dashboard.pages import Page
+from tests.lab import costing
 from tilewatch import api
 from tilewatch.cli.options import Format
 from tilewatch.cli.output import print_report
 from tilewatch.model.measurements import Loading, Setup
+from tilewatch.store import served
 from tilewatch.store.evidence_files import write_records
 from tilewatch.store.schema import Records
 
 WARM = synthetic_testbed("cpu")
-COLD = replace(WARM, kernels="synthetic, cold", cache="cold")
+COLD = replace(WARM, kernels="synthetic-cold", cache="cold")
 ADD = LAYERS[2]
 
 
@@ -62,6 +64,25 @@ def test_the_tip_s_figure_is_never_that_of_the_other_cache_state(records):
     )
     page = Page("layer", layer="bert.up")
     assert "2.00 s, " in page.text
-    assert "the timer changed from warm weights to cold" in page.text
+    assert "weights went from warm to cold" in page.text
     lines = [{mark["line"] for mark in page.marks(kind)} for kind in ("level", "earlier level")]
     assert lines == [{f"{COLD.id} 0"}, {f"{WARM.id} 0"}]
+
+
+def test_what_a_threshold_and_the_least_loss_let_through_is_listed(lab, fake, monkeypatch):
+    lab.write("tilewatch.toml", 'suite = "layers.csv"\nleast_loss = "100us"')
+    lab.write("layers.csv", "name,op,dtype,m,n,k,threshold\na,matmul,f32,8,8,64,20%\nb,matmul,f32,8,8,96,")
+    lab.commit()
+    slower = lab.choose(a=costing(115), b=costing(108))
+    for result in (lab("run", "--format=md"), lab("compare", "HEAD^!", "--format=md")):
+        rows = [line for line in result.out.partition("### Let through")[2].splitlines() if "| cpu |" in line]
+        assert result.status == 0
+        assert rows[0].startswith("| a |")
+        assert rows[0].endswith("µs | its threshold of 20% |")
+        assert rows[1].endswith("µs | least_loss of 100 µs |")
+    monkeypatch.setenv(served.ROOT_VARIABLE, str(lab.root))
+    overview = Page()
+    assert "2 layers behind the baseline, and let through" in overview.said("success")
+    assert [row["by"] for row in overview.csv("let-through")] == ["threshold", "least_loss"]
+    assert "A loss counts beyond 20% and 100 µs a use." in Page("layer", layer="a").text
+    assert "This loss is let through by " in Page("commit", commit=slower).text

@@ -90,10 +90,14 @@ def pair_json(pair: PairReading | None) -> dict[str, Any]:
     }
 
 
-def judgement_behind(evidence: Evidence, finding: Finding) -> Judgement | None:
+def judgement_behind(history: DeviceHistory, finding: Finding) -> Judgement | None:
     """The pairs that gave its figures. A later testbed may have paired the same two kernels again."""
-    keys = finding.program_keys
-    found = evidence.judgements(finding.series.layer, *keys) if keys else []
+    if not (keys := finding.program_keys):
+        return None
+    series = finding.series
+    counting = history.judgement(series, *keys, finding.commit)
+    direct = history.evidence.judgements(series.layer, *keys, history.thresholds[series])
+    found = [*direct, counting] if counting else direct
     return min(found, key=lambda j: (j.estimate.ratio != finding.time_ratio, not j.decided), default=None)
 
 
@@ -109,7 +113,7 @@ class Conditions:
         """None if it was not measured."""
         evidence, layer, keys = self._history.evidence, finding.layer, finding.program_keys
         old, new = finding.before_seconds, finding.after_seconds
-        if not (layer and keys and old and new and (judgement := judgement_behind(evidence, finding))):
+        if not (layer and keys and old and new and (judgement := judgement_behind(self._history, finding))):
             return None
         if not (testbed := self.testbeds.get(judgement.testbed)):
             return None

@@ -74,14 +74,18 @@ def environment_events(run_infos: Sequence[RunInfo], evidence: Evidence) -> list
     return events
 
 
-def outside_loss_event(run_infos: Sequence[RunInfo], loss: OutsideLoss) -> EnvironmentEvent:
+def outside_loss_event(
+    run_infos: Sequence[RunInfo], loss: OutsideLoss, evidence: Evidence
+) -> EnvironmentEvent:
     """It is dated to the run that first paired the two kernels."""
     first = loss.judgement.paired_runs[0]
     runs = [run for run in run_infos if run.testbed.id == first.testbed] or run_infos
     run = next((run for run in reversed(runs) if run.at <= first.at), runs[0])
     kind: _Kind = loss.cause
     since = "after a change outside git"
-    if loss.cause == "driver":
+    if loss.cause == "driver" and (first.testbed, loss.layer.key) in evidence.flipped_on:
+        kind, since = "kernels", "since its activation_b changed"
+    elif loss.cause == "driver":
         earlier = (each.testbed for each in reversed(run_infos[: run_infos.index(run)]))
         changes = next(filter(None, ([*_testbed_changes(old, run.testbed)] for old in earlier)), [])
         kind = changes[0].kind if changes else kind
@@ -115,13 +119,16 @@ def _testbed_changes(old: Testbed, new: Testbed) -> Iterator[_TestbedChange]:
     if old.device.compute_units != units:
         text = f"compute units changed from {old.device.compute_units} to {units}"
         yield _TestbedChange("device", text, counted(units, "compute unit"))
+    timer = []
+    # A testbed's version ends in its cache state.
+    if old.kernels.removesuffix(f"-{old.cache}") != new.kernels.removesuffix(f"-{new.cache}"):
+        timer.append(("tilewatch's kernels or timer changed", "tilewatch's new timer"))
     if old.cache != new.cache:
         why = ", as the runner cannot give cold ones" if new.runner_stays_warm else ""
-        text = f"the timer changed from {old.cache} weights to {new.cache}{why}"
-        yield _TestbedChange("kernels", text, f"{new.cache} weights")
-    elif old.kernels != new.kernels:
-        text = "tilewatch's kernels or timer changed"
-        yield _TestbedChange("kernels", text, "this version of tilewatch's kernels and timer")
+        timer.append((f"weights went from {old.cache} to {new.cache}{why}", f"{new.cache} weights"))
+    if timer:
+        texts, novelties = zip(*timer, strict=True)
+        yield _TestbedChange("kernels", ", and ".join(texts), " and ".join(novelties))
 
 
 def _moves_by_run(evidence: Evidence) -> dict[str, list[float]]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.let_through import LetThrough
+from tilewatch.analysis.statistics import Threshold
 from tilewatch.model.commit import Commit, short
 from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Blame
@@ -171,6 +172,11 @@ def status_label(finding: Finding) -> str:
     if finding.left_open:
         return "obsolete: the layer left the suite with this open"
     return f"accepted: {finding.accepted_why}" if finding.accepted_why else finding.status
+
+
+def threshold_note(threshold: Threshold) -> str:
+    least = f" and {duration(threshold.least_loss)} a use" if threshold.least_loss else ""
+    return f"A loss counts beyond {100 * threshold.share:g}%{least}."
 
 
 def leniency(row: LetThrough) -> str:

@@ -105,7 +105,10 @@ class DeviceRecord:
 
     @property
     def events(self) -> list[EnvironmentEvent]:
-        losses = [outside_loss_event(self.run_infos, loss) for loss in self._review.outside_losses]
+        losses = [
+            outside_loss_event(self.run_infos, loss, self.history.evidence)
+            for loss in self._review.outside_losses
+        ]
         return [*self._environment_events, *losses]
 
     @cached_property
