@@ -62,7 +62,7 @@ def test_ways_to_save_a_sheet(load, text):
         (HEADER + "up,matmul,f32,-1,1,1", "m is '-1'"),
         (HEADER + "up,matmul,f32,1,1,99999999999", "k: Input should be less"),
         (HEADER + "up,matmul,f32,128,,768", "matmul needs n"),
-        (HEADER + "up,matmul,f64,1,1,1", "unknown dtype 'f64'; use one of f32, f16"),
+        (HEADER + "up,matmul,f64,1,1,1", "unknown dtype 'f64'; use one of f32, tf32, f16"),
         pytest.param(HEADER + '"' + ROW * 6000, "line 2: field larger", id="open quote"),
     ],
 )

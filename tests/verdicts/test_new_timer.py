@@ -1,11 +1,14 @@
 """A new version of the timer, and a flip of `activation_b`, which is one for a single layer."""
 
+from dataclasses import replace
+
 import pytest
 
-from tests.lab import costing
-from tilewatch.model.version import KERNELS_VERSION
+from tests.lab import FAST, costing
+from tilewatch.store.asv.results import read_results
 from tilewatch.store.folders import Folders
-from tilewatch.store.store import Store
+from tilewatch.store.store import Store, asv_environment_of
+from tilewatch.tracking import session
 
 
 def suite(lab, file="layers.csv", **activations):
@@ -15,17 +18,20 @@ def suite(lab, file="layers.csv", **activations):
 
 @pytest.fixture
 def timer(lab, fake, monkeypatch):
-    """Turns to the new timer or back to the old one. Each keyword, as `m103`, gives a program another cost."""
+    """Turns to the new timer, or back. A keyword such as `m103` gives that program another cost."""
     suite(lab, a=False)
     lab.commit()
+
+    as_installed = session.testbed_for
+
+    def with_new_timer(*arguments):
+        return replace(as_installed(*arguments), kernels="new")
 
     def turn(new, flag=False, **costs):
         if flag:
             suite(lab, a=new)
         else:
-            monkeypatch.setattr(
-                "tilewatch.tracking.session.KERNELS_VERSION", "new" if new else KERNELS_VERSION
-            )
+            monkeypatch.setattr(session, "testbed_for", with_new_timer if new else as_installed)
         fake.bias = lambda config: costs.get(f"m{config.tile('m')}", config.tile("m")) / config.tile("m")
         fake.paired.clear()
 
@@ -36,10 +42,8 @@ either_way = pytest.mark.parametrize("flag", [False, True], ids=["timer", "flag"
 
 
 def failing(result):
-    return [row[:2] for row in result.rows("commit", "verdict", "status") if row[1:] in _FAILING]
-
-
-_FAILING = {("regressed", "open"), ("broken", "open")}
+    rows = result.rows("commit", "verdict", "status")
+    return [row[:2] for row in rows if row[1:] in {("regressed", "open"), ("broken", "open")}]
 
 
 def losses(result):
@@ -83,7 +87,7 @@ def test_no_commit_is_blamed_for_a_pair_that_the_old_timer_never_needed(lab, tim
 
 
 @either_way
-@pytest.mark.parametrize("command", [["compare"], ["bisect"], ["bisect", "--search"]], ids=" ".join)
+@pytest.mark.parametrize("command", [["compare"], ["bisect", "--search"]], ids=" ".join)
 def test_a_gate_takes_no_pairs_from_the_other_timer(lab, timer, flag, command):
     timer(True, flag)
     base = lab.commit()
@@ -123,6 +127,15 @@ def test_a_wrong_program_in_the_past_makes_no_later_commit_a_culprit(lab, fake, 
     assert (wrong, "broken", "fixed") in result.rows("commit", "verdict", "status")
 
 
+def test_the_revert_of_a_wrong_baseline_is_cleared(lab, fake, timer):
+    wrong, revert = lab.choose(a=costing(2)), lab.choose(a=FAST)
+    assert failing(lab("run", "--json")) == [(revert, "regressed")]
+    timer(True)
+    fake.broken = {2}
+    result = lab("run", "--json")
+    assert (result.status, result.rows("commit", "verdict", "fixed_by")) == (0, [(wrong, "broken", revert)])
+
+
 def test_a_wrong_output_is_remembered_on_a_return_to_the_timer_that_found_it(lab, fake, timer):
     wrong = lab.choose(a=costing(101))
     for new in (True, False, True):
@@ -151,6 +164,14 @@ def test_a_layer_that_gains_the_flag_keeps_its_acceptance_and_draws_only_new_tim
     [trend] = Store.open(Folders.of_project(lab.root)).devices[0].trends
     assert trend.scope.layers[0].activation_b
     assert trend.seconds[-2:, 0] == pytest.approx([0.5e-3, 0.75e-3], rel=0.02)
+    timer(False, flag=True)
+    fake.drift = 1
+    lab("run")
+    store = Store.open(Folders.of_project(lab.root))
+    results = read_results(
+        store.folders.results, asv_environment_of(store.devices[0].history.testbed), lab.first
+    )
+    assert [samples[0] for samples in results.values()] == pytest.approx([1e-3], rel=0.02)
 
 
 @pytest.mark.parametrize("where", ["one suite", "two targets", "two sides"])

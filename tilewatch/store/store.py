@@ -251,7 +251,11 @@ class Store:
             rechecks=self._restorer.rechecks([run.id for run in runs]),
             former_keys=choices.former_keys,
         )
-        exported = [entry for entry in self.stored.exported if entry.testbed in testbeds]
+        # A flip leaves asv's environment as it is, so what was written there before it is written again.
+        flipping = set[str]().union(*choices.flips.values())
+        last_flip = max((at for at, run in enumerate(runs) if run.id in flipping), default=0)
+        outdated = {run.id for run in runs[:last_flip] if run.testbed == testbed.id}
+        exported = [e for e in self.stored.exported if e.testbed in testbeds and e.run not in outdated]
         current = {timeline.scope.key: timeline for timeline in history.current_timelines}
         unread = (c for key, c in choices.lost if key in current and c not in current[key].snapshots)
         incomplete = len(runs) <= runs[-1].predecessors or any(c in history.lineage.order for c in unread)
