@@ -103,6 +103,20 @@ def test_a_gate_takes_no_pairs_from_the_other_timer(lab, timer, flag, command):
     assert lab("report").status == 0
 
 
+def test_cold_then_warm_then_cold_blames_only_what_its_own_night_showed(lab, fake):
+    def night(cache, cost_of_101):
+        lab.write("tilewatch.toml", f'suite = "layers.csv"\ncache = "{cache}"')
+        fake.bias = lambda config: cost_of_101 / 101 if config.tile("m") == 101 else 1
+        return failing(lab("run", "--json"))
+
+    slow = lab.choose(a=costing(101))
+    assert night("cold", 300) == [(slow, "regressed")]
+    lab.choose(b=costing(101))
+    assert night("warm", 101) == []
+    assert night("cold", 300) == [(slow, "regressed")]
+    assert losses(lab("report", "--json")) == [3.0]
+
+
 def test_a_stricter_check_names_the_commit_where_the_wrong_output_began(lab, fake, timer):
     began, later = lab.choose(a=costing(50)), lab.choose(a=costing(51))
     assert lab("run").status == 0
