@@ -71,7 +71,6 @@ class _Sweep:
         self._evidence = Evidence(request.cliff)
         self._wanted: set[int] = set()
         self._seconds: dict[int, float] = {}
-        self._setups: dict[int, Setup] = {}
 
     def run(self, most: int) -> Curve:
         self._ask(worth_timing(self._values, [], most))
@@ -95,7 +94,7 @@ class _Sweep:
         complete = bool(self._seconds) and not failed and not self._session.budget.spent
         testbed = self._session.testbed
         readings = [
-            Reading(f"{self._axis}={value}", seconds, testbed, self._setups.get(value, Setup()))
+            Reading(f"{self._axis}={value}", seconds, testbed, self._setup(value))
             for value, seconds in sorted(self._seconds.items())
         ]
         notes = [self._coverage(points), *self._notes, *reading_notes(testbed, readings)]
@@ -128,6 +127,9 @@ class _Sweep:
 
     def _program(self, value: int) -> Program:
         return self._session.program(self._choices[value].identity)
+
+    def _setup(self, value: int) -> Setup:
+        return self._session.worker.setup(self._layers[value].key, self._choices[value].identity) or Setup()
 
     def _problem(self, value: int) -> str | None:
         return why_untimed(self._evidence, self._layers[value], self._choices[value])
