@@ -20,7 +20,8 @@ def distance(placement: Placement, baseline: Baseline) -> Content:
     if baseline.tip_ratio is None:
         return "not paired yet"
     if not baseline.interval:
-        return "the same kernel"
+        same = baseline.tip_ratio == 1
+        return "the same kernel" if same else f"{wording.time_change(baseline.tip_ratio)}, from too few pairs"
     interval = " to ".join(map(wording.time_change, baseline.interval))
     return [parts.time_change(baseline.tip_ratio), " ", tag("span.note.phrase", f"({interval})")]
 
