@@ -119,7 +119,9 @@ def test_a_driver_without_a_cache_gets_one_that_a_kill_cannot_lock(tmp_path, mon
             assert worker.time(LAYER, CONFIGS["good"], 1)[0] > 0
         return {path: path.stat().st_ino for path in tmp_path.glob("kernels/binaries/*")}
 
-    (binary,) = first = binaries_after_timing()
+    first = binaries_after_timing()
     assert binaries_after_timing() == first
-    binary.write_bytes(b"damaged")
-    assert binaries_after_timing().keys() == first.keys() and binary.read_bytes() != b"damaged"
+    for binary in first:
+        binary.write_bytes(b"damaged")
+    assert first and binaries_after_timing().keys() == first.keys()
+    assert all(binary.read_bytes() != b"damaged" for binary in first)

@@ -33,7 +33,7 @@ def test_timing_compiles_nothing_more_for_narrow_or_wide_grids(device, cache):
     with Worker(device) as worker:
         for layer, config in kernels:
             worker.time(layer, config, 1)
-    assert len(libraries) == 2 and set(cache.rglob("*.so")) == libraries
+    assert len([*cache.rglob("run_layer.so")]) == 2 and set(cache.rglob("*.so")) == libraries
 
 
 def test_faults_are_passed_over_and_cached_kernels_start_no_process(device):

@@ -10,7 +10,7 @@ from tilewatch.device.opencl.runner import OpenCLRunner
 
 def loaded_kernels():
     gc.collect()
-    return sum(type(each) is BoundKernel for each in gc.get_objects())
+    return sum(type(each) is BoundKernel and "output" in each.memory for each in gc.get_objects())
 
 
 def test_programs_are_dropped_however_many_layers_they_are_spread_over(driver, monkeypatch):

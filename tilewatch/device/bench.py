@@ -24,6 +24,8 @@ _MAX_GPU_USES_PER_SAMPLE = 32
 # A longer kernel warms the device and its caches by itself.
 _WARM_UP_BELOW_SECONDS = 10e-3
 _TYPICAL_WITHIN = 0.05
+# Samples of few uses are queued together, so that they share the cost of emptying the caches.
+_USES_PER_QUEUE = 64
 
 
 class Sampler:
@@ -43,25 +45,30 @@ class Sampler:
         rough[program] = max(first_seconds or self._layer.time([program], "warm")[0], self._tick)
         if rough[program] < _WARM_UP_BELOW_SECONDS:
             for _ in range(2):
-                rough[program] = min(rough[program], *self._sample([program], "warm"))
+                rough[program] = min(rough[program], *self._samples([program], 1, "warm")[0])
 
     def samples(self, programs: Sequence[str], count: int) -> list[tuple[float, ...]]:
         """`count` times, one sample of each program, taken together."""
         if max(self.rough_seconds[program] for program in programs) < _WARM_UP_BELOW_SECONDS:
             self._layer.time(programs, "warm")  # the device may have idled, or run another layer
-        return [self._sample(programs, self._cache) for _ in range(count)]
+        return self._samples(programs, count, self._cache)
 
-    def _sample(self, programs: Sequence[str], cache: Cache) -> tuple[float, ...]:
+    def _samples(self, programs: Sequence[str], count: int, cache: Cache) -> list[tuple[float, ...]]:
         rough = [self.rough_seconds[program] for program in programs]
         span = max(_SAMPLE_SECONDS, _SAMPLE_TIMER_TICKS * self._tick)
         if self._device.kind == "gpu":
             span = min(span, _MAX_GPU_USES_PER_SAMPLE * min(rough))
-        order = schedule(rough, span, self._layer.most_turns)
-        times: list[list[float]] = [[] for _ in programs]
-        uses = [programs[side] for side in order]
-        for side, seconds in zip(order, self._layer.time(uses, cache), strict=True):
-            times[side].append(seconds)
-        return tuple(typical(side, self._tick) for side in times)
+        orders = [schedule(rough, span, self._layer.most_turns) for _ in range(count)]
+        together = max(1, min(_USES_PER_QUEUE // len(orders[0]), self._layer.most_turns))
+        times: list[list[list[float]]] = [[[] for _ in programs] for _ in orders]  # by sample and side
+        for first in range(0, count, together):
+            uses = [
+                (sample, side) for sample in range(count)[first : first + together] for side in orders[sample]
+            ]
+            seconds = self._layer.time([programs[side] for _, side in uses], cache)
+            for (sample, side), each in zip(uses, seconds, strict=True):
+                times[sample][side].append(each)
+        return [tuple(typical(side, self._tick) for side in sample) for sample in times]
 
 
 def schedule(rough_seconds: Sequence[float], span: float, most_turns: int) -> list[int]:

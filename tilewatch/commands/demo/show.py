@@ -14,7 +14,7 @@ from tilewatch.tracking.project import Overrides, Project
 
 # Inside .git, so that no clone or commit carries it to another folder.
 _MARK = ".git/tilewatch-demo"
-_SECONDS, _FULL_SECONDS = 155, 1800
+_SECONDS, _FULL_SECONDS = 105, 1800
 
 
 def run_demo(folder: Path, device: str | None, progress: Progress, *, full: bool) -> Report:

@@ -23,8 +23,8 @@ from tilewatch.tracking.project import Project
 from tilewatch.tracking.rechecking import Edge, Rechecker
 from tilewatch.tracking.session import MissingGPU, Session, open_session, refuse_substitute_for_gpu
 
-# Of the remaining budget. Changes near the threshold could take all of it.
-_PART_FOR_PAIRS = 0.75
+# Of the remaining budget. Changes near the threshold could take all of it, and a ceiling is not for those.
+_PART_FOR_PAIRS, _PART_OF_CEILING = 0.75, 0.5
 
 
 def run(
@@ -84,14 +84,17 @@ def _measure(
     rechecker.recheck(
         history, [*_across_new_replies(history, pairer, reading), *_unstable_so_far(history, series)]
     )
-    with session.budget.only(_PART_FOR_PAIRS):
+    part_for_pairs = _PART_FOR_PAIRS if session.budget.to_be_used_up else _PART_OF_CEILING
+    with session.budget.only(part_for_pairs):
         pairer.settle()
     check_tip(session, history, timelines)
     check_faulty_again(session, history, series)
     check_history(session, history, timelines, export.pending)
     left = export.write()
+    failing = [f for f in pairer.review().findings if f.failing and f.series in series]
+    measure_causes(session, history.evidence, failing)
     # A kernel found broken or mended also changes what is compared with what.
-    with session.budget.only(_PART_FOR_PAIRS):
+    with session.budget.only(part_for_pairs):
         pairer.settle()
         pairer.use_remaining_budget()
     measure_causes(session, history.evidence, [f for f in pairer.review().findings if f.series in series])

@@ -3,8 +3,11 @@
 kernel void empty() {}
 
 // Fills the caches with junk. It only reads: a dirty line would be written back during the next kernel.
-kernel void sweep(global uint *junk) {
-    if (junk[get_global_id(0) * SECTOR_BYTES / sizeof(uint)]) *junk = 0;
+kernel void sweep(global char *junk, long bytes_per_thread) {
+    char seen = 0;
+    for (long at = 0; at < bytes_per_thread; at += SECTOR_BYTES)
+        seen |= junk[get_global_id(0) * bytes_per_thread + at];
+    if (seen) *junk = 0;
 }
 
 #ifdef __x86_64__

@@ -21,6 +21,7 @@ from tilewatch.workloads.plan import Launch, Plan, Scalar
 
 _SECTOR_BYTES = 32  # the least that a cache fetches
 _FLUSH_BYTES_PER_THREAD = 1 << 20
+_SWEEP_BYTES_PER_CPU_THREAD = 1 << 16
 _SOURCE = Path(__file__).with_name("timer.cl").read_text("utf-8")
 _OPTIONS = (f"-DSECTOR_BYTES={_SECTOR_BYTES}", f"-DFLUSH_BYTES_PER_THREAD={_FLUSH_BYTES_PER_THREAD}")
 _SWEEPS_OF_CACHE = 5
@@ -41,7 +42,7 @@ def sweep_bytes(device: DeviceInfo, reported_cache_bytes: int) -> int:
     unreported = min(device.memory_bytes // 32, _MOST_UNREPORTED_SWEEP_BYTES[device.kind])
     wanted = max(_SWEEPS_OF_CACHE * reported_cache_bytes, unreported)
     size = min(wanted, device.memory_bytes // 8, device.max_allocation_bytes)
-    return size - size % (1 << 16)
+    return size - size % _SWEEP_BYTES_PER_CPU_THREAD
 
 
 class Timer:
@@ -94,7 +95,10 @@ class Timer:
 
     @cached_property
     def _sweep(self) -> BoundKernel:
-        launch = Launch("sweep", (self._sweep_bytes // _SECTOR_BYTES,), (), ("junk",))
+        # Each core has caches of its own, so a CPU gets enough workgroups for all of them.
+        on_cpu = self._driver.device.kind == "cpu"
+        each, workgroup = (_SWEEP_BYTES_PER_CPU_THREAD, (1,)) if on_cpu else (_SECTOR_BYTES, ())
+        launch = Launch("sweep", (self._sweep_bytes // each,), workgroup, ("junk", Scalar("i64", each)))
         return self._own_kernel(launch, {"junk": self._driver.zeros(self._sweep_bytes)})
 
     @cached_property
