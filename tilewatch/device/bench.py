@@ -5,6 +5,7 @@ import pkgutil
 import random
 import statistics
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from tilewatch.device.child import Failure, WrongOutput
@@ -140,14 +141,16 @@ class Workload:
         return samples
 
     def _require(self, job: Job, reference: Reference, output: Array, when: str = "") -> None:
-        if not (mismatch := reference.mismatch(output, half_sums=job.program.half_sums)):
-            return
-        other = next((each for each in reversed(self._checked.values()) if each is not job), None)
-        if other and self._real.mismatch(
-            self.on_device.load(other).output, half_sums=other.program.half_sums
-        ):
-            raise Failure("another program has spoilt the operands")
-        raise WrongOutput(job.program.key, f"{WRONG_OUTPUT}: {when}{mismatch}")
+        if mismatch := reference.mismatch(output, half_sums=job.program.half_sums):
+            other = next((each for each in reversed(self._checked.values()) if each is not job), None)
+            if other and not self._is_still_right(other):
+                raise Failure("another program has spoilt the operands")
+            raise WrongOutput(job.program.key, f"{WRONG_OUTPUT}: {when}{mismatch}")
+
+    def _is_still_right(self, job: Job) -> bool:
+        with suppress(WrongOutput):
+            return not self._real.mismatch(self.on_device.load(job).output, half_sums=job.program.half_sums)
+        return False
 
     def make_room(self, wanted: Collection[str], kept_bytes: int) -> None:
         """Drops the oldest of the other programs while too much is loaded."""
