@@ -17,11 +17,12 @@ _CACHE_BYTES, _LAST_CACHE_BYTES = 384 << 10, 12 << 20
 _ALIASING_BYTES = 4096
 _GROUPS_PER_UNIT = 32
 _MOST_TILES = 1024
+_WIDE_REGISTERS = 32  # of AVX-512
 
 
 def choose(layer: Layer, target: Target) -> Choice:
     # Without AVX-512, integer products are paired in vectors of 8.
-    paired = layer.dtype == "i8" and not (layer.op in ("matmul", "conv2d") and target.vector_width >= 16)
+    paired = layer.dtype == "i8" and not (layer.op != "add" and target.vector_width >= 16)
     lanes = power_of_two_at_most(min(target.vector_width, 8 if paired else 16))
     vector = min(lanes, power_of_two_at_least(layer.n or layer.piece.out_channels))
     return {"add": _add, "depthwise": _depthwise}.get(layer.op, _product)(layer, target, vector)
@@ -44,6 +45,11 @@ def _register_block(
     """The rows and vectors of sums that take the fewest cycles."""
     product, gathered = Product.of(layer), _gathers_weights(layer)
     row_cost, vector_cost = _operand_costs(layer, vector, dot=dot, x86_dot=x86_dot)
+    wide = registers == _WIDE_REGISTERS
+    if wide and layer.dtype == "f16":
+        vector_cost = max(vector_cost, 1)  # widening takes a multiplier's turn
+    if wide and not product.has_constant_weights:
+        vector_cost = max(vector_cost, 2)  # a row that is not packed comes from a further cache
 
     def cycles(block: tuple[int, int]) -> float:
         rows, vectors = block
@@ -51,8 +57,8 @@ def _register_block(
         return product.blocks(rows, vectors * vector) * (products + rows * row_cost + vectors * vector_cost)
 
     # Beside the sums, the registers hold one input and, if several rows share it, a row of weights.
-    # x86's dot products take one more row, and widening takes three registers.
-    free = registers - 3 * (layer.dtype != "f32")
+    # x86's dot products take one more row, and widening takes three registers, or seven for halves on AVX-512.
+    free = registers - 3 * (layer.dtype != "f32") - 4 * (wide and layer.dtype == "f16")
     blocks = [
         (rows, vectors)
         for rows in range(1, registers if gathered else 9)
@@ -75,14 +81,16 @@ def _product(layer: Layer, target: Target, vector: int) -> Choice:
     dot = layer.dtype == "i8" and (product.channels % 4 == 0 or fills_up)
     # On AVX2, products of single channels are faster without it.
     x86_dot = layer.dtype == "i8" and vector >= 4 and target.vector_width >= (8 if dot else 16)
-    registers = 32 if target.vector_width >= 16 else 16
+    registers = _WIDE_REGISTERS if target.vector_width >= 16 else 16
     # So few rows do not repay gathering a wide vector. Four lanes by four steps are turned in registers.
     turned = _gathers_weights(layer) and product.rows < 4
     vector = min(vector, 4) if turned else vector
     rows, vectors = _register_block(layer, registers, vector, dot=dot, x86_dot=x86_dot)
     columns = vectors * vector
     # What a step leaves over goes through a slower loop, which a short reduction would feel.
-    unrolled = 4 if product.channels >= 64 else 3 if product.channels == 3 else gcd(product.channels, 4)
+    unrolled = 4 if product.channels >= 64 else gcd(product.channels, 4)
+    if product.channels == 3 and registers < _WIDE_REGISTERS:  # AVX-512's larger blocks are slower unrolled
+        unrolled = 3
     step = 4 if dot or turned else 1 if rows == 1 or _gathers_weights(layer) else unrolled
 
     # Weights that fit the cache are run through for each row; larger ones, one panel for many rows.
@@ -127,15 +135,21 @@ def _depthwise_block(layer: Layer, vector: int) -> tuple[int, int]:
 def _depthwise(layer: Layer, target: Target, vector: int) -> Choice:
     layer = layer.piece
     pixels, channels = _depthwise_block(layer, vector)
-    rows = layer.batch * layer.out_height // (_GROUPS_PER_UNIT * target.compute_units)
+    # Two rows share their loads of inputs and weights, if there are registers for both.
+    shares = layer.strides == (1, 1) and (layer.dtype == "f32" or layer.filter_height > 3)
+    rows = 2 if shares and target.vector_width >= 16 and layer.out_height > 1 else 1
+    passes = layer.batch * layer.out_height // (rows * _GROUPS_PER_UNIT * target.compute_units)
     group = {
-        "oh": _even_share(layer.out_height, 1, rows),
+        "oh": _even_share(layer.out_height, rows, passes),
         "ow": _even_share(layer.out_width, pixels),
         "oc": _even_share(layer.channels, channels),
     }
-    config = Config((1, 1, 1), {"ow": pixels, "oc": channels}, workgroup_tile=group, vector_width=vector)
+    tile = {"oh": rows, "ow": pixels, "oc": channels}
+    config = Config((1, 1, 1), tile, workgroup_tile=group, vector_width=vector)
     return Choice(
-        config, "cpu.depthwise", f"blocks of {pixels} by {channels} channels; a workgroup takes whole rows"
+        config,
+        "cpu.depthwise",
+        f"blocks of {rows * pixels} pixels by {channels} channels; a workgroup takes whole rows",
     )
 
 

@@ -1,6 +1,6 @@
 """How close the `cpu` or `gpu` rule's first choice comes to the tuned best, on layers it was not fitted to.
 
-Run as `python -m scripts.rule_score`. `cpu` was fitted to seeds up to 101, and `gpu` up to 100.
+Run as `python -m scripts.rule_score`. `cpu` was fitted to seeds up to 106, and `gpu` up to 100.
 """
 
 from statistics import geometric_mean, median
@@ -13,13 +13,13 @@ from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.opencl.driver import Driver
 from tilewatch.device.worker import Worker
 
-TARGETS = {"cpu": (0.9, 0.6), "gpu": (0.94, 0.7)}  # for the mean, and for the worst layer
+TARGETS = {"cpu": (0.94, 0.6), "gpu": (0.94, 0.7)}  # for the mean, and for the worst layer
 OPERATIONS = {"cpu": (10**7, 6 * 10**8), "gpu": (10**7, 2 * 10**9)}
 
 
 def main() -> int:
     parser = option_parser(__doc__)
-    parser.add_argument("--seed", type=int, default=102)
+    parser.add_argument("--seed", type=int, default=107)
     parser.add_argument("--layers", type=int, default=24)
     options = parser.parse_args()
     device = select_device(options.device)
