@@ -57,7 +57,7 @@ def _register_block(
         return product.blocks(rows, vectors * vector) * (products + rows * row_cost + vectors * vector_cost)
 
     # Beside the sums, the registers hold one input and, if several rows share it, a row of weights.
-    # x86's dot products take one more row, and widening takes three registers, or seven for halves on AVX-512.
+    # x86's dot products take one more row. Widening takes three registers, or seven for f16 on AVX-512.
     free = registers - 3 * (layer.dtype != "f32") - 4 * (wide and layer.dtype == "f16")
     blocks = [
         (rows, vectors)
