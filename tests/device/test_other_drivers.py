@@ -121,7 +121,6 @@ def test_a_driver_without_a_cache_gets_one_that_a_kill_cannot_lock(tmp_path, mon
 
     first = binaries_after_timing()
     assert binaries_after_timing() == first
-    for binary in first:
-        binary.write_bytes(b"damaged")
-    assert first and binaries_after_timing().keys() == first.keys()
-    assert all(binary.read_bytes() != b"damaged" for binary in first)
+    (binary,) = (each for each in first if b"two_launches" in each.read_bytes())  # not the timer's own
+    binary.write_bytes(b"damaged")
+    assert binaries_after_timing().keys() == first.keys() and binary.read_bytes() != b"damaged"
