@@ -22,7 +22,7 @@ _WIDE_REGISTERS = 32  # of AVX-512
 
 def choose(layer: Layer, target: Target) -> Choice:
     # Without AVX-512, integer products are paired in vectors of 8.
-    paired = layer.dtype == "i8" and not (layer.op != "add" and target.vector_width >= 16)
+    paired = layer.dtype == "i8" and (layer.op == "add" or target.vector_width < 16)
     lanes = power_of_two_at_most(min(target.vector_width, 8 if paired else 16))
     vector = min(lanes, power_of_two_at_least(layer.n or layer.piece.out_channels))
     return {"add": _add, "depthwise": _depthwise}.get(layer.op, _product)(layer, target, vector)
