@@ -4,8 +4,10 @@ from tilewatch.api import bisect, compare, diff, explain, layers, report, run, s
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.progress import Progress
 from tilewatch.model.version import __version__
+from tilewatch.workloads.problem import Problem
 
 __all__ = [
+    "Problem",
     "Progress",
     "TilewatchError",
     "__version__",

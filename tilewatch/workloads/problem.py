@@ -1,0 +1,29 @@
+"""What a layer computes, as named arrays. It does not import NumPy, so `import tilewatch` stays quick."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Problem:
+    """What an op returns: the arrays that a kernel gets, and those that it must write.
+
+    `weights` are constant, and come from memory at every timed use. An output that has the name of an input
+    is updated in place. `rtol` and `atol` are as in NumPy: one number, or one for each output's name.
+    Without `operations`, throughput is in bytes a second.
+    """
+
+    inputs: Mapping[str, Array] = field(default_factory=dict)
+    weights: Mapping[str, Array] = field(default_factory=dict)
+    outputs: Mapping[str, Array]
+    rtol: float | Mapping[str, float] | None = None
+    atol: float | Mapping[str, float] | None = None
+    operations: int | None = None
