@@ -10,7 +10,7 @@ from dashboard.markup import Html, note, tag
 from tilewatch.analysis.wording import counted
 from tilewatch.kernels.config import Config
 from tilewatch.programs import Program
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 _WIDTH, _HEIGHT = 480, 220
 # Lines that are closer than this many pixels would only darken the picture.
@@ -29,7 +29,7 @@ class _TiledLoop(NamedTuple):
         return ceil(self.extent / self.group) * self.group
 
 
-def tiling_pictures(layer: Layer, programs: dict[str, Program]) -> Html:
+def tiling_pictures(layer: DenseLayer, programs: dict[str, Program]) -> Html:
     """Of those that have a tiling, by their titles. All show the same corner, two workgroups each way."""
     configs = {title: program for title, program in programs.items() if isinstance(program, Config)}
     if not configs:
@@ -49,7 +49,7 @@ def tiling_pictures(layer: Layer, programs: dict[str, Program]) -> Html:
     return tag("div.columns", panels)
 
 
-def _axes(layer: Layer, config: Config) -> list[_TiledLoop]:
+def _axes(layer: DenseLayer, config: Config) -> list[_TiledLoop]:
     """Innermost first."""
     loops = reversed(config.output_loops(layer).items())
     return [
@@ -70,7 +70,7 @@ def _span(axis: _TiledLoop) -> int:
     return min(max(2 * axis.group, 8), axis.covered)
 
 
-def _facts(layer: Layer, config: Config) -> Iterator[str]:
+def _facts(layer: DenseLayer, config: Config) -> Iterator[str]:
     loops = config.output_loops(layer)
 
     def shape(sizes: Sequence[int]) -> str:

@@ -13,8 +13,8 @@ from scripts.kernel_speed_peers import (
     wall_seconds,
 )
 from tilewatch.device.opencl.driver import Driver
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import Array, Operands
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.problem import Array, Operands
 
 # The GPU spins this long while a graph is queued, as it does before our own kernels.
 _SPIN_CYCLES = 1_000_000
@@ -23,14 +23,14 @@ _JUNK_BYTES = 1280 << 20
 _TOLERANCES = {"i8": 0, "f32": 1e-3, "f16": 5e-3, "bf16": 2e-2}
 
 
-def cuda_libraries(layer: Layer, operands: Operands, _: Driver) -> Timing:
+def cuda_libraries(layer: DenseLayer, operands: Operands, _: Driver) -> Timing:
     """PyTorch gets the better of two layouts wherever we may pack weights, and cuDNN its best algorithm."""
     import torch
 
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
     expected = _on_gpu(prepared(layer).reference.expected).squeeze(0)
-    inputs, weights = _on_gpu(operands.input), _on_gpu(operands.weights)
+    inputs, weights = _on_gpu(operands["input"]), _on_gpu(operands["weights"])
     if layer.op == "matmul":
         left, right = inputs.squeeze(0), weights.squeeze(0)
         layouts = [right, right.t().contiguous().t()] if layer.has_weights else [right]

@@ -19,7 +19,7 @@ from playwright.sync_api import Locator, Page, sync_playwright
 from scripts.browser_idle import wait_until_idle
 from scripts.dashboard_server import running_dashboard
 from scripts.synthetic_records import SyntheticRecords, synthetic_testbed
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 _LAYERS, _NETWORKS, _COMMITS_A_NIGHT = 150, 6, 10
 _CHANGING_COMMITS, _LAYERS_A_CHANGE = 0.1, 10
@@ -30,7 +30,7 @@ _GROWTH = 10
 def write_records(root: Path, commits: int) -> None:
     """Both devices run every night, and time every layer at the tip."""
     layers = [
-        Layer(
+        DenseLayer(
             name=f"net{at % _NETWORKS}.layer{at}",
             network=f"net{at % _NETWORKS}",
             op="matmul",

@@ -22,8 +22,8 @@ from heuristics.gpu_product import ThreadPlan, ThreadPlanner
 from heuristics.gpu_tensor import TensorPlan, TensorPlanner
 from tilewatch.kernels.config import SUBGROUP_THREADS
 from tilewatch.programs import ConfigProgram
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import Array
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.problem import Array
 
 # Costs lie in one vector, as logarithms so that they stay positive.
 NAMES = [
@@ -53,18 +53,18 @@ class Timed(NamedTuple):
     nanoseconds: float  # less one empty launch, which no config can avoid
 
 
-def rule_request(layer: Layer, target: Mapping[str, Any]) -> tuple[heuristics.Layer, heuristics.Target]:
+def rule_request(layer: DenseLayer, target: Mapping[str, Any]) -> tuple[heuristics.Layer, heuristics.Target]:
     fields = {name: value for name, value in layer.to_json().items() if name in heuristics.Layer._fields}
     properties = {name: value for name, value in target.items() if name != "name"}
     return heuristics.Layer(**fields), heuristics.Target.named("gpu", **properties)
 
 
-def config_of(planner: Planner[Any], plan: object, layer: Layer) -> ConfigProgram:
+def config_of(planner: Planner[Any], plan: object, layer: DenseLayer) -> ConfigProgram:
     return ConfigProgram.parse(json.loads(json.dumps(planner.choice(plan).config.to_json())), layer)
 
 
 def plan_of(
-    config: ConfigProgram, planners: Sequence[Planner[Any]], layer: Layer
+    config: ConfigProgram, planners: Sequence[Planner[Any]], layer: DenseLayer
 ) -> tuple[Planner[Any], Any] | None:
     """The plan that gives this config, if there is one. The rule need not consider it."""
     planner, (x, y, z) = planners[-1 if config.intrinsic else 0], config.workgroup
@@ -150,7 +150,7 @@ def read_timings(file: Path) -> list[Timed]:
     """Those of configs that some plan gives."""
     timings = []
     for row in map(json.loads, file.read_text().splitlines()):
-        layer = Layer(**row["layer"])
+        layer = DenseLayer(**row["layer"])
         planners = gpu.planners(*rule_request(layer, row["target"]))
         if option := plan_of(ConfigProgram.from_key(row["config"]), planners, layer):
             timings.append(Timed(layer.key, amounts_of(*option), row["nanoseconds"] - row["empty"]))

@@ -31,8 +31,8 @@ from tilewatch.device.opencl.runner import plan_job
 from tilewatch.model.hardware import DeviceInfo, Target
 from tilewatch.programs import ConfigProgram
 from tilewatch.programs.config import ConfigSpace
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.reference import Reference
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.dense.reference import DenseReference
 from tilewatch.workloads.suites import load_suite
 
 # How far each cost, and then each estimate, is moved at random so that unlike plans come first.
@@ -42,9 +42,9 @@ open_driver = cache(Driver)
 
 
 class LayerTimer:
-    def __init__(self, driver: Driver, layer: Layer, file: Path) -> None:
+    def __init__(self, driver: Driver, layer: DenseLayer, file: Path) -> None:
         self._driver, self._layer, self._file = driver, layer, file
-        self._reference = Reference.real(layer)
+        self._reference = DenseReference.real(layer)
         self._buffers = LayerBuffers(driver, layer, self._reference.operands, timer_of(driver))
         self._turn = FileLock(f"{file}.lock")
         self.times: dict[ConfigProgram, float] = {}
@@ -76,7 +76,7 @@ class LayerTimer:
         return typical(uses, _TICK)
 
 
-def explore(device: DeviceInfo, file: Path, trials: int, layer: Layer) -> None:
+def explore(device: DeviceInfo, file: Path, trials: int, layer: DenseLayer) -> None:
     """Most trials go to what the rule would choose with slightly other costs, and the rest to neighbours."""
     timer, draw = LayerTimer(open_driver(device), layer, file), random.Random()
     timer.time(first_choice(layer, device))

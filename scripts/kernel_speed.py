@@ -28,9 +28,9 @@ from tilewatch.device.process import kernel_cache
 from tilewatch.device.worker import Worker
 from tilewatch.model.measurements import Cache
 from tilewatch.programs import ConfigProgram
-from tilewatch.workloads.layer import Dtype, Layer
-from tilewatch.workloads.operands import Operands
+from tilewatch.workloads.dense.layer import DenseLayer, Dtype
 from tilewatch.workloads.plan import Launch, Plan
+from tilewatch.workloads.problem import Operands
 from tilewatch.workloads.suites import load_suite
 
 STANDARD = {layer.name: layer for layer in load_suite("standard") if layer.dtype == "f32"}
@@ -82,28 +82,28 @@ kernel void peak(global FLOATS *data) {
 
 class Race(NamedTuple):
     title: str
-    layers: Sequence[Layer]
-    peer: Callable[[Layer, Operands, Driver], Timing]
+    layers: Sequence[DenseLayer]
+    peer: Callable[[DenseLayer, Operands, Driver], Timing]
     target: float = 0
     tuned: bool = True  # or else the rule's first choice runs
     cache: Cache = "warm"  # on both sides
 
 
-def as_type(dtype: Dtype, layers: Sequence[Layer]) -> list[Layer]:
-    return [Layer(**layer.to_json() | {"dtype": dtype, "name": layer.name}) for layer in layers]
+def as_type(dtype: Dtype, layers: Sequence[DenseLayer]) -> list[DenseLayer]:
+    return [DenseLayer(**layer.to_json() | {"dtype": dtype, "name": layer.name}) for layer in layers]
 
 
-def int8_for_pytorch(layers: Sequence[Layer]) -> list[Layer]:
+def int8_for_pytorch(layers: Sequence[DenseLayer]) -> list[DenseLayer]:
     """It multiplies int8 only in single matrices of more than 16 rows."""
     return as_type("i8", [layer for layer in layers if layer.batch == 1 and layer.m > 16])
 
 
-def own_f32(layer: Layer, _: Operands, driver: Driver) -> Timing:
+def own_f32(layer: DenseLayer, _: Operands, driver: Driver) -> Timing:
     (twin,) = as_type("f32", [layer])
     return own_timer(driver, twin, first_choice(twin, driver.device), "warm")()
 
 
-def cuda_race(title: str, layers: Sequence[Layer], target: float = 0) -> Race:
+def cuda_race(title: str, layers: Sequence[DenseLayer], target: float = 0) -> Race:
     library = "cuBLAS" if layers[0].op == "matmul" else "cuDNN"
     return Race(f"{title} against {library}", layers, cuda_libraries, target, tuned=False, cache="cold")
 
@@ -149,7 +149,7 @@ def peak_gflops(driver: Driver) -> float:
     return 2 * 12 * 8192 * lanes * threads / seconds / 1e9
 
 
-def own_timer(driver: Driver, layer: Layer, config: ConfigProgram, cache: Cache) -> Callable[[], Timing]:
+def own_timer(driver: Driver, layer: DenseLayer, config: ConfigProgram, cache: Cache) -> Callable[[], Timing]:
     """Checks the kernel's output first."""
     job = plan_job(layer, config, driver.device)
     operands, reference = peers.prepared(layer)
@@ -165,9 +165,9 @@ def own_timer(driver: Driver, layer: Layer, config: ConfigProgram, cache: Cache)
     )
 
 
-def run_race(driver: Driver, race: Race, configs: dict[Layer, ConfigProgram]) -> bool:
+def run_race(driver: Driver, race: Race, configs: dict[DenseLayer, ConfigProgram]) -> bool:
     print(f"\n{race.title}, with {race.cache} weights\n")
-    print(f"| Layer | µs | Peer, µs | Speed ratio | GFLOP/s |\n{'|---' * 5}|")
+    print(f"| DenseLayer | µs | Peer, µs | Speed ratio | GFLOP/s |\n{'|---' * 5}|")
     peers.prepared.cache_clear()
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         problems = [*threads.map(peers.prepared, race.layers)]

@@ -15,9 +15,11 @@ import pyopencl as cl
 
 from tilewatch.device.opencl.driver import Driver
 from tilewatch.device.opencl.timer import Timer
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import Array, Operands, poisoned_output, random_operands
-from tilewatch.workloads.reference import Reference
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.dense.operands import random_operands
+from tilewatch.workloads.dense.reference import DenseReference
+from tilewatch.workloads.problem import Array, Operands
+from tilewatch.workloads.reference import poisoned
 
 # OpenBLAS keeps its threads spinning for about 0.1 s after a call.
 ROUND_SECONDS, GPU_ROUND_SECONDS = 0.3, 0.05
@@ -36,13 +38,13 @@ class Timing(NamedTuple):
 
 class Prepared(NamedTuple):
     operands: Operands
-    reference: Reference
+    reference: DenseReference
 
 
 @cache
-def prepared(layer: Layer) -> Prepared:
+def prepared(layer: DenseLayer) -> Prepared:
     operands = random_operands(layer)
-    return Prepared(operands, Reference(layer, operands))
+    return Prepared(operands, DenseReference(layer, operands))
 
 
 def uses_in_a_row(rough_seconds: float) -> int:
@@ -73,28 +75,28 @@ def wall_seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def channels_first(layer: Layer, operands: Operands) -> tuple[Array, Array]:
-    filters = operands.weights[:, :, None] if layer.op == "depthwise" else operands.weights
-    return operands.input.transpose(0, 3, 1, 2).copy(), filters.transpose(3, 2, 0, 1).copy()
+def channels_first(layer: DenseLayer, operands: Operands) -> tuple[Array, Array]:
+    filters = operands["weights"][:, :, None] if layer.op == "depthwise" else operands["weights"]
+    return operands["input"].transpose(0, 3, 1, 2).copy(), filters.transpose(3, 2, 0, 1).copy()
 
 
-def check_loosely(layer: Layer, operands: Operands, output: Array) -> None:
+def check_loosely(layer: DenseLayer, operands: Operands, output: Array) -> None:
     """Loosely, since a peer may use Winograd or FFT; it only has to compute the same layer."""
-    expected = Reference(layer, operands).expected
+    expected = DenseReference(layer, operands).expected
     np.testing.assert_allclose(output, expected, atol=0.01 * expected.std(), err_msg=layer.name)
 
 
-def numpy_blas(layer: Layer, operands: Operands, _: Driver) -> Timing:
-    output = poisoned_output(layer)
-    multiply = partial(np.matmul, operands.input, operands.weights, output)
+def numpy_blas(layer: DenseLayer, operands: Operands, _: Driver) -> Timing:
+    output = poisoned(*layer.arrays.outputs)
+    multiply = partial(np.matmul, operands["input"], operands["weights"], output)
     return Timing(median_when_warm(lambda: wall_seconds(multiply)))
 
 
-def clblast(layer: Layer, operands: Operands, driver: Driver) -> Timing:
+def clblast(layer: DenseLayer, operands: Operands, driver: Driver) -> Timing:
     """With its stock parameters. If it launches several kernels, only the last one is counted."""
     library = ctypes.CDLL("libclblast.so.1")
-    output = np.zeros_like(poisoned_output(layer))
-    buffers = [driver.upload(array) for array in (operands.input, operands.weights, output)]
+    output = np.zeros_like(poisoned(*layer.arrays.outputs))
+    buffers = [driver.upload(array) for array in (operands["input"], operands["weights"], output)]
     a, b, c = (ctypes.c_void_p(buffer.int_ptr) for buffer in buffers)
     row_major, as_is, transposed = (ctypes.c_int(code) for code in (101, 111, 112))
     one, zero, m, n, k = ctypes.c_float(1), ctypes.c_float(0), layer.m, layer.n, layer.k

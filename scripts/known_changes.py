@@ -16,7 +16,7 @@ from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import DeviceInfo, Target
 from tilewatch.programs import ConfigProgram
 from tilewatch.programs.config import ConfigSpace
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.suites import load_suite
 
 # A slowdown stands for a level only if its measured ratio is this close; for a small one, closer.
@@ -24,20 +24,20 @@ TOLERANCE = 0.01
 
 
 class KnownChange(NamedTuple):
-    layer: Layer
+    layer: DenseLayer
     before: ConfigProgram
     after: ConfigProgram
     ratio: float
 
 
-def twin(layer: Layer, config: ConfigProgram, device: DeviceInfo) -> ConfigProgram:
+def twin(layer: DenseLayer, config: ConfigProgram, device: DeviceInfo) -> ConfigProgram:
     """Swapping y and z in the walk moves no lane while one of them has one thread, but is other source."""
     if not _has_twin(layer, config, device):
         raise ValueError(f"{layer.name} has no equally fast twin")
     return config.replace(walk_order="XZY")
 
 
-def _has_twin(layer: Layer, config: ConfigProgram, device: DeviceInfo) -> bool:
+def _has_twin(layer: DenseLayer, config: ConfigProgram, device: DeviceInfo) -> bool:
     if 1 in config.workgroup[1:] and config.walk_order == "XYZ":
         with suppress(IllegalProgram):
             other = config.replace(walk_order="XZY")
@@ -76,7 +76,7 @@ def slowdowns(device: DeviceInfo, count: int, levels: Sequence[float]) -> dict[f
     )
     precompile(device, [(layer, config) for layer, pool in pools.items() for config in pool])
     screening = 8 if device.kind == "gpu" else 24
-    nearest: dict[tuple[Layer, ConfigProgram, ConfigProgram], list[float]] = {}
+    nearest: dict[tuple[DenseLayer, ConfigProgram, ConfigProgram], list[float]] = {}
     with Worker(device) as worker:
         for layer, pool in pools.items():
             times = {}
@@ -97,17 +97,17 @@ def slowdowns(device: DeviceInfo, count: int, levels: Sequence[float]) -> dict[f
     return {level: _nearest_per_layer(known, level) for level in levels}
 
 
-def _cpu_pool(_: DeviceInfo, number: int) -> tuple[Layer, list[ConfigProgram]]:
+def _cpu_pool(_: DeviceInfo, number: int) -> tuple[DenseLayer, list[ConfigProgram]]:
     """A workgroup tile that the thread tile does not divide computes rows in vain."""
-    layer = Layer(name=f"matmul{number}", op="matmul", dtype="f32", m=4000, n=32, k=64 + 8 * number)
+    layer = DenseLayer(name=f"matmul{number}", op="matmul", dtype="f32", m=4000, n=32, k=64 + 8 * number)
     base = {"workgroup": [1, 1, 1], "thread_tile": {"m": 4, "n": 16}}
     rows = (63, 41, 37, 33, 29, 25, 21, 13)
     return layer, [ConfigProgram.parse(base | {"workgroup_tile": {"m": size}}, layer) for size in rows]
 
 
-def _gpu_pool(device: DeviceInfo, number: int) -> tuple[Layer, list[ConfigProgram]]:
+def _gpu_pool(device: DeviceInfo, number: int) -> tuple[DenseLayer, list[ConfigProgram]]:
     """Idle rows cost a GPU little, so these are the project's own choice and the tuner's moves from it."""
-    layer = Layer(name=f"matmul{number}", op="matmul", dtype="f32", m=2048, n=512, k=128 + 32 * number)
+    layer = DenseLayer(name=f"matmul{number}", op="matmul", dtype="f32", m=2048, n=512, k=128 + 32 * number)
     chosen = first_choice(layer, device)
     return layer, [chosen, *ConfigSpace().neighbours(layer, chosen, device)[:13]]
 

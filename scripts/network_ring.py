@@ -24,9 +24,9 @@ from tilewatch.device.worker import Worker
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.programs import ConfigProgram
 from tilewatch.programs.config import ConfigSpace
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.dense.operands import random_operands
 from tilewatch.workloads.fields import layer_of
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import random_operands
 
 LAYERS = [
     layer_of({"op": "matmul"} | dict(zip(("name", "dtype", "batch", "m", "n", "k"), row, strict=True)))
@@ -61,7 +61,7 @@ def ratios_against_ring(device: DeviceInfo, log: Path) -> list[Ratios]:
     configs = {layer: _candidates(layer, device) for layer in LAYERS}
     kernels = [(layer, config) for layer in LAYERS for config in configs[layer]]
     precompile(device, kernels)
-    cold: dict[tuple[Layer, ConfigProgram], list[tuple[float, float]]] = defaultdict(list)
+    cold: dict[tuple[DenseLayer, ConfigProgram], list[tuple[float, float]]] = defaultdict(list)
     with device_lock(device):
         with Worker(device) as worker:
             for _ in range(_REPEATS):
@@ -86,13 +86,13 @@ def ratios_against_ring(device: DeviceInfo, log: Path) -> list[Ratios]:
     return changes
 
 
-def _candidates(layer: Layer, device: DeviceInfo) -> list[ConfigProgram]:
+def _candidates(layer: DenseLayer, device: DeviceInfo) -> list[ConfigProgram]:
     chosen = first_choice(layer, device)
     return [chosen, *ConfigSpace().neighbours(layer, chosen, device)[:_NEIGHBOURS]]
 
 
 def _ring_and_warm(
-    driver: Driver, layer: Layer, configs: Sequence[ConfigProgram]
+    driver: Driver, layer: DenseLayer, configs: Sequence[ConfigProgram]
 ) -> dict[ConfigProgram, tuple[float, float]]:
     """Seconds of configs that have been checked. The timer's own way to cold weights takes no part."""
     buffers, times = LayerBuffers(driver, layer, random_operands(layer)), {}

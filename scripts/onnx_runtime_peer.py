@@ -10,14 +10,14 @@ import numpy as np
 
 from scripts.kernel_speed_peers import Timing, channels_first, check_loosely, median_when_warm, wall_seconds
 from tilewatch.device.opencl.driver import Driver
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import Array, Operands
-from tilewatch.workloads.reference import Reference
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.dense.reference import DenseReference
+from tilewatch.workloads.problem import Array, Operands
 
 _ZERO_POINT = np.array(128, np.uint8)
 
 
-def float_conv(layer: Layer, operands: Operands, driver: Driver) -> Timing:
+def float_conv(layer: DenseLayer, operands: Operands, driver: Driver) -> Timing:
     inputs, filters = channels_first(layer, operands)
     output, seconds = _profile(
         "Conv", {"input": inputs, "weights": filters}, ["input"], _window(layer), driver
@@ -26,23 +26,25 @@ def float_conv(layer: Layer, operands: Operands, driver: Driver) -> Timing:
     return Timing(seconds)
 
 
-def int8_matmul(layer: Layer, operands: Operands, driver: Driver) -> Timing:
+def int8_matmul(layer: DenseLayer, operands: Operands, driver: Driver) -> Timing:
     operands = _with_seven_bit_weights(operands)
     # As for our kernels, only the second operand of a single matmul is a constant.
     weights, fed = (
-        (operands.weights[0], ["input"]) if layer.batch == 1 else (operands.weights, ["input", "weights"])
+        (operands["weights"][0], ["input"])
+        if layer.batch == 1
+        else (operands["weights"], ["input", "weights"])
     )
-    arrays = {"input": _unsigned(operands.input), "weights": weights, "input_zero": _ZERO_POINT}
+    arrays = {"input": _unsigned(operands["input"]), "weights": weights, "input_zero": _ZERO_POINT}
     output, seconds = _profile("MatMulInteger", arrays, fed, {}, driver)
-    np.testing.assert_array_equal(output, Reference(layer, operands).expected, layer.name)
+    np.testing.assert_array_equal(output, DenseReference(layer, operands).expected, layer.name)
     return Timing(seconds)
 
 
-def int8_conv(layer: Layer, operands: Operands, driver: Driver) -> Timing:
+def int8_conv(layer: DenseLayer, operands: Operands, driver: Driver) -> Timing:
     """The faster of ConvInteger, which writes i32 as we do, and QLinearConv, which scales it to bytes."""
     operands = _with_seven_bit_weights(operands)
     inputs, filters = channels_first(layer, operands)
-    expected = Reference(layer, operands).expected.transpose(0, 3, 1, 2)
+    expected = DenseReference(layer, operands).expected.transpose(0, 3, 1, 2)
     arrays = {"input": _unsigned(inputs), "weights": filters, "input_zero": _ZERO_POINT}
     output, exact_seconds = _profile("ConvInteger", arrays, ["input"], _window(layer), driver)
     np.testing.assert_array_equal(output, expected, layer.name)
@@ -58,7 +60,7 @@ def int8_conv(layer: Layer, operands: Operands, driver: Driver) -> Timing:
 
 def _with_seven_bit_weights(operands: Operands) -> Operands:
     """Without VNNI, the runtime's fastest kernels saturate on eight. The values do not change its time."""
-    return Operands(operands.input, operands.weights >> 1)
+    return Operands(operands["input"], operands["weights"] >> 1)
 
 
 def _unsigned(inputs: Array) -> Array:
@@ -66,7 +68,7 @@ def _unsigned(inputs: Array) -> Array:
     return np.asarray(inputs.view(np.uint8) ^ _ZERO_POINT)
 
 
-def _window(layer: Layer) -> dict[str, Any]:
+def _window(layer: DenseLayer) -> dict[str, Any]:
     return {
         "strides": layer.strides,
         "dilations": layer.dilations,

@@ -16,7 +16,7 @@ from platformdirs import user_data_path
 
 from tilewatch.kernels.config import Config
 from tilewatch.model.files import cache_folder
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.suites import write_layer_file
 
 _PACKAGE = Path(__file__).resolve().parents[1] / "heuristics"
@@ -44,7 +44,7 @@ class Finished(NamedTuple):
 class PlantedHistory:
     """Commits are numbered from 0 as they are added, and `write` gives their hashes in that order."""
 
-    def __init__(self, root: Path, layers: Sequence[Layer], device: str | None) -> None:
+    def __init__(self, root: Path, layers: Sequence[DenseLayer], device: str | None) -> None:
         self.root = root
         self._stream: list[bytes] = []
         self._count = 0

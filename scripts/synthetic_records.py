@@ -21,7 +21,7 @@ from tilewatch.store.evidence_files import write_records
 from tilewatch.store.folders import Folders
 from tilewatch.store.schema import Records, Run
 from tilewatch.store.timelines import store_timeline
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 BEST_TILE = 8
 # About as many as a run takes on a shared CPU.
@@ -68,7 +68,9 @@ class SyntheticRecords:
     The GPU is faster with any larger tile; the CPU, only up to `BEST_TILE`.
     """
 
-    def __init__(self, root: Path, layers: Sequence[Layer], commit_url_prefix: str | None = None) -> None:
+    def __init__(
+        self, root: Path, layers: Sequence[DenseLayer], commit_url_prefix: str | None = None
+    ) -> None:
         self.folders = Folders.of_project(root)
         self.layers = tuple(layers)
         self.commits: list[Commit] = []
@@ -151,14 +153,14 @@ class SyntheticRecords:
                 news.bests.append(Best(testbed.id, at, layer.key, testbed.device.kind, best))
         write_records(self.folders.evidence, news)
 
-    def _choice(self, layer: Layer, tile: int) -> Choice:
+    def _choice(self, layer: DenseLayer, tile: int) -> Choice:
         if (layer.name, tile) not in self._choices:
             *_, outer, inner = layer.output_loops
             config = Config.parse({"workgroup": [8, 2, 1], "thread_tile": {outer: tile, inner: 4}}, layer)
             self._choices[layer.name, tile] = Choice(config.key, "synthetic", f"a tile of {tile}")
         return self._choices[layer.name, tile]
 
-    def _rivals(self, testbed: Testbed, layer: Layer, before: str, after: str) -> list[str]:
+    def _rivals(self, testbed: Testbed, layer: DenseLayer, before: str, after: str) -> list[str]:
         """What a run would pair a new kernel with: the one before it, and the baselines."""
         levels = self._devices[testbed.device_label].levels
         rivals = levels.get(layer.key, [before])
@@ -167,7 +169,7 @@ class SyntheticRecords:
         return list(dict.fromkeys([before, *rivals]))
 
     def _paired_runs(
-        self, testbed: Testbed, at: float, layer: Layer, before: str, after: str
+        self, testbed: Testbed, at: float, layer: DenseLayer, before: str, after: str
     ) -> list[PairedRun]:
         device = self._devices[testbed.device_label]
         done = device.paired
@@ -184,12 +186,12 @@ class SyntheticRecords:
             PairedRun(testbed.id, at, layer.key, before, after, 0.01, pairs(), device.runs) for _ in range(3)
         ]
 
-    def _samples(self, testbed: Testbed, layer: Layer, config: str, count: int) -> list[float]:
+    def _samples(self, testbed: Testbed, layer: DenseLayer, config: str, count: int) -> list[float]:
         seconds = layer.operations / _rate(testbed, layer, config) * self._random.uniform(0.995, 1.005, count)
         return list(seconds.round(11).tolist())
 
 
-def _rate(testbed: Testbed, layer: Layer, config: str) -> float:
+def _rate(testbed: Testbed, layer: DenseLayer, config: str) -> float:
     tile = Config.from_key(config).tile([*layer.output_loops][-2])
     if testbed.device.kind == "cpu":
         return 8e10 * min(tile / BEST_TILE, BEST_TILE / tile)

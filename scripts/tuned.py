@@ -13,7 +13,7 @@ from tilewatch.device.precompile import CompilePool
 from tilewatch.device.worker import Worker
 from tilewatch.model.hardware import DeviceInfo, Target
 from tilewatch.programs import ConfigProgram
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 
 def option_parser(description: str | None) -> argparse.ArgumentParser:
@@ -24,14 +24,14 @@ def option_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def first_choice(layer: Layer, device: DeviceInfo) -> ConfigProgram:
+def first_choice(layer: DenseLayer, device: DeviceInfo) -> ConfigProgram:
     request = {"layer": layer.to_json(), "target": Target(device.kind).request(device)}
     return ConfigProgram.parse(reply_to(json.dumps(request).encode())["config"], layer)
 
 
 def tune(
-    worker: Worker, layers: Sequence[Layer], budget: float, file: Path | None
-) -> dict[Layer, ConfigProgram]:
+    worker: Worker, layers: Sequence[DenseLayer], budget: float, file: Path | None
+) -> dict[DenseLayer, ConfigProgram]:
     """The best known config of each layer: the search's, else the file's, else the rule's."""
     saved = json.loads(file.read_text()) if file and file.exists() else {}
     chosen = {layer: first_choice(layer, worker.device) for layer in layers}

@@ -15,13 +15,13 @@ from tilewatch.device.worker import Worker
 from tilewatch.kernels.space import all_configs
 from tilewatch.programs import ConfigProgram
 from tilewatch.programs.config import ConfigSpace
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 TARGET = 1.05
 LAYERS = [
-    Layer(name="classifier", op="matmul", dtype="f32", m=1, n=1000, k=512),
-    Layer(name="projection", op="matmul", dtype="f32", m=4, n=256, k=512),
-    Layer(
+    DenseLayer(name="classifier", op="matmul", dtype="f32", m=1, n=1000, k=512),
+    DenseLayer(name="projection", op="matmul", dtype="f32", m=4, n=256, k=512),
+    DenseLayer(
         name="conv",
         op="conv2d",
         dtype="f32",
@@ -33,7 +33,7 @@ LAYERS = [
         filter_height=3,
         filter_width=3,
     ),
-    Layer(
+    DenseLayer(
         name="depthwise",
         op="depthwise",
         dtype="f32",
@@ -48,12 +48,12 @@ LAYERS = [
 
 
 def time_ratio(
-    worker: Worker, layer: Layer, baseline: ConfigProgram, config: ConfigProgram, count: int
+    worker: Worker, layer: DenseLayer, baseline: ConfigProgram, config: ConfigProgram, count: int
 ) -> float:
     return median(seconds / base for base, seconds in worker.pairs(layer, baseline, config, count))
 
 
-def exhaustive_best(worker: Worker, layer: Layer, configs: list[ConfigProgram]) -> ConfigProgram:
+def exhaustive_best(worker: Worker, layer: DenseLayer, configs: list[ConfigProgram]) -> ConfigProgram:
     """Pairs every config with one yardstick, then times the ten fastest together at length."""
     yardstick = ConfigSpace().starting_points(layer, worker.device)[0]
     ratios = {}
@@ -68,7 +68,7 @@ def exhaustive_best(worker: Worker, layer: Layer, configs: list[ConfigProgram]) 
     return finalists[scores.index(min(scores))]
 
 
-def fresh_ratio(worker: Worker, layer: Layer, baseline: ConfigProgram, config: ConfigProgram) -> float:
+def fresh_ratio(worker: Worker, layer: DenseLayer, baseline: ConfigProgram, config: ConfigProgram) -> float:
     ratios = []
     for _ in range(3):
         worker.restart()
@@ -76,7 +76,7 @@ def fresh_ratio(worker: Worker, layer: Layer, baseline: ConfigProgram, config: C
     return median(ratios)
 
 
-def compare(worker: Worker, pool: CompilePool, layer: Layer) -> float:
+def compare(worker: Worker, pool: CompilePool, layer: DenseLayer) -> float:
     """Prints the layer's row, and returns the tuned time over the exhaustive search's."""
     tried: set[ConfigProgram] = set()
     (tuned,) = search(worker, pool, [Task(layer)], lambda _, attempt: tried.add(attempt.program))
@@ -96,7 +96,7 @@ def main() -> int:
     parser.add_argument("--device", help="an index or part of a name")
     device = select_device(parser.parse_args().device)
     print(f"{device.name}, {device.driver}\nTimes over that of the exhaustive search's winner:\n")
-    print("| Layer | Configs tried | First candidate | Tuned |\n|---|---|---|---|")
+    print("| DenseLayer | Configs tried | First candidate | Tuned |\n|---|---|---|---|")
     with device_lock(device), Worker(device) as worker, CompilePool(device) as pool:
         worst = max(compare(worker, pool, layer) for layer in LAYERS)
     print(f"\nWorst: {worst:.3f}; the target is at most {TARGET}.")

@@ -18,7 +18,7 @@ from tilewatch.model.progress import Budget, Progress
 from tilewatch.tracking.pairing import Pairs, Sampling
 from tilewatch.tracking.project import Project
 from tilewatch.tracking.session import Session, open_session
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 _SPEEDS, _NOISE = (1.0, 1.12), 0.002
 _SETTINGS = '[runner]\ncommand = ["{python}", "runner.py"]\npaths = ["runner.py"]\n'
@@ -50,7 +50,9 @@ def two_speed_verdicts(root: Path, commits: int, layers: int, *, by_load: bool) 
     git.Repo.init(root)
     (root / "tilewatch.toml").write_text(_SETTINGS)
     (root / "runner.py").write_text(_RUNNER)
-    shapes = [Layer(name=f"layer{m}", op="matmul", dtype="f32", m=m, n=8, k=8) for m in range(1, layers + 1)]
+    shapes = [
+        DenseLayer(name=f"layer{m}", op="matmul", dtype="f32", m=m, n=8, k=8) for m in range(1, layers + 1)
+    ]
     questions = [Question(layer, "before", "after", COMMIT_ALPHA / layers) for layer in shapes]
     draw = random.Random(0)
     with open_session(Project(root), Budget(), Progress(), to_disk=False) as session:

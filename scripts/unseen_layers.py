@@ -3,7 +3,7 @@
 import random
 from typing import Any
 
-from tilewatch.workloads.layer import Dtype, Layer, Op
+from tilewatch.workloads.dense.layer import DenseLayer, Dtype, Op
 
 _OPS: tuple[Op, ...] = ("matmul", "conv2d", "depthwise", "conv2d", "matmul", "conv2d", "depthwise", "add")
 _DTYPES: tuple[Dtype, ...] = ("f32", "i8", "f32", "f16", "f32")
@@ -13,13 +13,13 @@ _ROWS = (1, 1, 2, 5, 16, 33, 50, 77, 197, 256, 384, 1000, 1500)
 _FEATURES = (10, 40, 64, 80, 100, 197, 256, 312, 384, 512, 1000, 1024, 1536, 2304, 4096)
 
 
-def unseen_layers(seed: int, count: int, fewest_operations: int, most_operations: int) -> list[Layer]:
+def unseen_layers(seed: int, count: int, fewest_operations: int, most_operations: int) -> list[DenseLayer]:
     """Every op and dtype in turn. Operations of layers that are bound by memory count several times."""
     draw = random.Random(seed)
-    layers: list[Layer] = []
+    layers: list[DenseLayer] = []
     while len(layers) < count:
         op, dtype = _OPS[len(layers) % len(_OPS)], _DTYPES[len(layers) % len(_DTYPES)]
-        layer = Layer(name=f"seed{seed}.{len(layers)}", op=op, dtype=dtype, **_shape(draw, op))
+        layer = DenseLayer(name=f"seed{seed}.{len(layers)}", op=op, dtype=dtype, **_shape(draw, op))
         weight = {"add": 100, "depthwise": 8}.get(op, 8 if layer.m == 1 else 1)
         if fewest_operations <= layer.operations * weight <= most_operations:
             layers.append(layer)

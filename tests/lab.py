@@ -108,6 +108,12 @@ class Lab:
         summary = self.git("-c", "core.abbrev=no", "commit", "--allow-empty", "--message", subject)
         return re.search(r" ([0-9a-f]{40,})\] ", summary)[1]
 
+    def replace(self, subject, name, old, new):
+        text = (self.root / name).read_text()
+        assert old in text
+        self.write(name, text.replace(old, new))
+        return self.commit(subject)
+
     def edit(self, target=None, **configs):
         """Sets the named layers' configs in the working tree."""
         self.table |= {f"{target}/" * bool(target) + str(LAYERS[name]): c for name, c in configs.items()}

@@ -11,10 +11,10 @@ from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import WRONG_OUTPUT, Fault, PairedRun, Testbed, Timing
 from tilewatch.programs import ConfigProgram
 from tilewatch.programs.choices import Choice, Scope, Snapshot, Timeline
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 LAYERS = tuple(
-    Layer(name=name, op="matmul", dtype="f32", m=64, n=64, k=k) for name, k in (("a", 64), ("b", 96))
+    DenseLayer(name=name, op="matmul", dtype="f32", m=64, n=64, k=k) for name, k in (("a", 64), ("b", 96))
 )
 TESTBED = Testbed("lab", INFO, "kernels")
 WRONG = 77  # a program of this cost gives wrong output

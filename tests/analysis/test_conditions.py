@@ -12,7 +12,7 @@ from tilewatch.analysis.levels import Levels
 from tilewatch.analysis.networks import NetworkEffects
 from tilewatch.model import measurements
 from tilewatch.model.measurements import Loading, PairedRun, Setup, Timing
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.work import Work
 
 COLD = replace(TESTBED, cache="cold")
@@ -31,7 +31,7 @@ WINDOW = {"filter_height": 3, "filter_width": 3}
     ],
 )
 def test_a_layer_leads_with_bytes_if_memory_limits_it(fields, moved, unit):
-    work = Work.of(Layer(name="x", **fields))
+    work = Work.of(DenseLayer(name="x", **fields))
     assert (work.bytes, work.leading.unit) == (moved, unit)
 
 

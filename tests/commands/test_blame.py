@@ -2,10 +2,10 @@ from tilewatch.model.hardware import Limits
 from tilewatch.programs import ConfigProgram, changed_fields
 from tilewatch.programs.choices import Chooser
 from tilewatch.tracking.causes import variants
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 SHAPE = {"height": 28, "width": 28, "channels": 8, "filters": 32, "filter_height": 3, "filter_width": 3}
-LAYER = Layer(name="conv", op="conv2d", dtype="f32", **SHAPE)
+LAYER = DenseLayer(name="conv", op="conv2d", dtype="f32", **SHAPE)
 
 
 def test_fields_go_back_alone_where_that_is_legal_and_else_with_the_fewest_others():

@@ -8,7 +8,7 @@ import pytest
 from tests.lab import FAST, SLOW, costing
 from tilewatch.store.folders import Folders
 from tilewatch.store.store import Store
-from tilewatch.workloads.probing import generate, work_of
+from tilewatch.workloads.dense.probing import generate, work_of
 from tilewatch.workloads.suites import load_suite
 
 RULE = """\

@@ -7,9 +7,9 @@ from tilewatch.commands.tuning import search
 from tilewatch.commands.tuning.candidates import built_in_choices
 from tilewatch.kernels.config import Config
 from tilewatch.store.evidence_files import read_store
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
-LAYER = Layer(name="a", op="matmul", dtype="f32", m=128, n=128, k=64)
+LAYER = DenseLayer(name="a", op="matmul", dtype="f32", m=128, n=128, k=64)
 
 
 @pytest.fixture

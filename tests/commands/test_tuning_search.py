@@ -13,9 +13,9 @@ from tilewatch.device.precompile import CompilePool
 from tilewatch.device.worker import Worker
 from tilewatch.kernels.config import Config
 from tilewatch.kernels.space import all_configs, starting_configs
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
-LAYERS = [Layer(name=f"l{m}", op="matmul", dtype="f32", m=m, n=64, k=64) for m in (48, 56, 64)]
+LAYERS = [DenseLayer(name=f"l{m}", op="matmul", dtype="f32", m=m, n=64, k=64) for m in (48, 56, 64)]
 LAYER = LAYERS[0]
 SLOW_SEED = Config.parse({"workgroup": [16, 16, 1], "thread_tile": {}}, LAYER)
 
@@ -111,7 +111,7 @@ def test_layers_share_a_short_budget_and_fill_batches_together(device):
 
 
 def test_on_opencl(device):
-    layer = Layer(name="tiny", op="add", dtype="f32", height=1, width=2, channels=2)
+    layer = DenseLayer(name="tiny", op="add", dtype="f32", height=1, width=2, channels=2)
     trials = []
     with Worker(device) as worker, CompilePool(device) as pool:
         (best,) = search(worker, pool, [Task(layer)], lambda _, trial: trials.append(trial), patience=0)

@@ -4,12 +4,12 @@ import pytest
 
 from scripts.synthetic_records import SyntheticRecords, synthetic_testbed
 from tilewatch.store import served
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 LAYERS = (
-    Layer(name="bert.up", network="bert", op="matmul", dtype="f32", m=128, n=256, k=64, count=12),
-    Layer(name="bert.down", network="bert", op="matmul", dtype="i8", m=128, n=64, k=256),
-    Layer(name="unet.add", network="unet", op="add", dtype="f16", height=32, width=32, channels=64),
+    DenseLayer(name="bert.up", network="bert", op="matmul", dtype="f32", m=128, n=256, k=64, count=12),
+    DenseLayer(name="bert.down", network="bert", op="matmul", dtype="i8", m=128, n=64, k=256),
+    DenseLayer(name="unet.add", network="unet", op="add", dtype="f16", height=32, width=32, channels=64),
 )
 
 

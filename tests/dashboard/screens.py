@@ -6,7 +6,7 @@ from pathlib import Path
 
 from scripts.browser_idle import wait_until_idle
 from scripts.synthetic_records import SyntheticRecords, synthetic_testbed
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 _FAULTS = Path(__file__).with_name("screen_faults.js").read_text()
 _SETTLED = """() => document.querySelector("[data-test-script-state=notRunning]")
@@ -33,7 +33,7 @@ def write_crowded_records(root):
     """Long names that differ at their ends, two devices, and more commits than a phone has room for."""
     names = [f"mobilenetv2_batch8.conv1x1_112_32to{size}" for size in (16, 24, 96)]
     layers = [
-        Layer(name=name, network="mobilenetv2_batch8", op="matmul", dtype="f32", m=128, n=256, k=64 + at)
+        DenseLayer(name=name, network="mobilenetv2_batch8", op="matmul", dtype="f32", m=128, n=256, k=64 + at)
         for at, name in enumerate(names)
     ]
     records = SyntheticRecords(root, layers)

@@ -6,7 +6,7 @@ import pytest
 from dashboard.tables import records_csv
 from scripts.synthetic_records import SyntheticRecords, synthetic_testbed
 from tests.dashboard.pages import PAGES, Page
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 CPU, GPU = synthetic_testbed("cpu"), synthetic_testbed("gpu")
 
@@ -112,7 +112,7 @@ def test_headroom_ranks_by_network_time_and_names_the_command_where_nothing_is_t
 @pytest.mark.parametrize("name", PAGES)
 def test_users_text_appears_as_typed(tmp_path, name):
     typed = '=1+1 <marquee onclick="x">**b** [a](b) :smile: &amp; $x$'
-    layer = Layer(name=typed, network=typed, op="matmul", dtype="f32", m=64, n=64, k=64)
+    layer = DenseLayer(name=typed, network=typed, op="matmul", dtype="f32", m=64, n=64, k=64)
     records = SyntheticRecords(tmp_path, [layer])
     records.commit("Start")
     records.commit(typed, {typed: 2})

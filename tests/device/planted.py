@@ -5,11 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from tilewatch.programs import ConfigProgram
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.layouts import InLayout
-from tilewatch.workloads.plan import Launch, Plan
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.plan import InOrder, Launch, Plan
 
-LAYER = Layer(name="sum", op="add", dtype="f32", height=8, width=8, channels=4)
+LAYER = DenseLayer(name="sum", op="add", dtype="f32", height=8, width=8, channels=4)
 _SUM = "out[i] = a[i] + b[i];"
 _BODIES = {
     "good": _SUM,
@@ -46,7 +45,7 @@ def planner(layer, config, device):
         f"{{ int i = get_global_id(0); {_BODIES[each]} }}\n"
         for each in ([name] if name in _BUILT_APART else _BUILT_TOGETHER)
     )
-    buffers = {name: InLayout(name) for name in ("input", "weights")}
+    buffers = {name: InOrder(name) for name in ("input", "weights")}
     return Plan(source, (launch,) * (2 if name == "two_launches" else 1), buffers=buffers)
 
 

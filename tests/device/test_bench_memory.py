@@ -8,15 +8,15 @@ import pytest
 from tests.kernels.preprocessor import GPU
 from tilewatch.device.bench import Bench
 from tilewatch.programs import ConfigProgram
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.reference import Reference
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.dense.reference import DenseReference
 
 OPEN_LAYERS = weakref.WeakSet()
 
 
 class CountingLayer:
     def __init__(self, layer, operands):
-        self.output, self.loaded = Reference(layer, operands).expected, {}
+        self.output, self.loaded = DenseReference(layer, operands).expected, {}
         OPEN_LAYERS.add(self)
 
     @property
@@ -42,7 +42,9 @@ def test_a_long_search_keeps_few_programs_and_few_weights(weight_bytes):
     for step in range(1, 41):
         config = ConfigProgram(workgroup=(step, 1, 1), thread_tile={})
         for rows in range(1, 25):
-            bench.select(Layer(name="x", op="matmul", dtype="f32", m=rows, n=1, k=1), [config.key], "cold")
+            bench.select(
+                DenseLayer(name="x", op="matmul", dtype="f32", m=rows, n=1, k=1), [config.key], "cold"
+            )
             bench.load(SimpleNamespace(program=config, bytes=weight_bytes), False)
     assert 24 <= sum(len(layer.loaded) for layer in OPEN_LAYERS) <= 224
     assert sum(layer.bytes for layer in OPEN_LAYERS) <= 520 << 20

@@ -12,12 +12,11 @@ from tilewatch.device.opencl.launching import Redirected, run
 from tilewatch.device.opencl.runner import OpenCLRunner, plan_job
 from tilewatch.device.opencl.timer import Timed, Timer, sweep_bytes
 from tilewatch.programs import ConfigProgram
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.layouts import InLayout
-from tilewatch.workloads.plan import Launch, Plan
-from tilewatch.workloads.reference import Reference
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.dense.reference import DenseReference
+from tilewatch.workloads.plan import InOrder, Launch, Plan
 
-MATMUL = Layer(name="product", op="matmul", dtype="f32", m=9, n=20, k=32)
+MATMUL = DenseLayer(name="product", op="matmul", dtype="f32", m=9, n=20, k=32)
 MIB = 1 << 20
 
 
@@ -31,7 +30,7 @@ IMAGE = config(weight_layout="transposed", weights_as_image=True)
 
 def loaded(driver, *configs):
     """With little memory, so that a sweep is short."""
-    timer, reference = Timer(driver), Reference.real(MATMUL)
+    timer, reference = Timer(driver), DenseReference.real(MATMUL)
     timer._sweep_bytes = 1 << 16
     buffers = LayerBuffers(driver, MATMUL, reference.operands, timer)
     for each in configs:
@@ -94,7 +93,7 @@ def test_what_prepare_packed_counts_as_weights():
         "",
         launch("input", "packed", "sums", "output"),
         prepare=launch("weights", "staging", "packed"),
-        buffers={name: InLayout(name) for name in ("input", "weights")},
+        buffers={name: InOrder(name) for name in ("input", "weights")},
     )
     assert plan.weight_arguments == ["packed"]
 
@@ -106,7 +105,7 @@ def test_what_prepare_packed_counts_as_weights():
 def test_only_weights_go_cold_and_only_if_asked(driver, monkeypatch, cache, activation, goes_cold):
     cold_uses, steps = [], Timer.steps
     monkeypatch.setattr(Timer, "steps", lambda timer, uses: cold_uses.extend(uses) or steps(timer, uses))
-    layer = Layer(**MATMUL.to_json() | {"activation_b": activation})
+    layer = DenseLayer(**MATMUL.to_json() | {"activation_b": activation})
     bench = Bench(driver.device, OpenCLRunner.backend)
     bench.select(layer, [PLAIN.key], cache)
     bench.load(plan_job(layer, PLAIN, driver.device), False)

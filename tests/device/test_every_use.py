@@ -6,9 +6,9 @@ from tests.device.fixtures import timed_here
 from tests.programs.team import launch, parsed
 from tilewatch.device.child import WrongOutput
 from tilewatch.device.jobs import Job
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
-LAYER = Layer(name="product", op="matmul", dtype="f32", m=1, n=8, k=256)
+LAYER = DenseLayer(name="product", op="matmul", dtype="f32", m=1, n=8, k=256)
 _DOT = "float dot = 0; for (int k = 0; k < 256; k++) dot += a[k] * b[8 * k + n];"
 BODIES = {
     "honest": "c[n] = dot;",
@@ -55,7 +55,7 @@ def test_every_use_must_do_the_work(driver, tmp_path, kernel, words):
 
 def test_nothing_may_be_kept_of_an_activation(driver, tmp_path):
     with pytest.raises(WrongOutput, match="on other input values"):
-        timed(driver, tmp_path, "pack_lazily", layer=Layer(**LAYER.to_json() | {"activation_b": True}))
+        timed(driver, tmp_path, "pack_lazily", layer=DenseLayer(**LAYER.to_json() | {"activation_b": True}))
 
 
 def test_one_dropped_product_shows_where_half_sums_would_hide_it(driver, tmp_path):
@@ -64,7 +64,7 @@ def test_one_dropped_product_shows_where_half_sums_would_hide_it(driver, tmp_pat
         for (int k = 1; k < 65536; k++) dot += vload_half(k, a) * vload_half(k, b);
         vstore_half(dot, 0, c);
     }"""
-    layer = Layer(name="long", op="matmul", dtype="f16", m=1, n=1, k=65536)
+    layer = DenseLayer(name="long", op="matmul", dtype="f16", m=1, n=1, k=65536)
     with pytest.raises(WrongOutput):
         timed_here(driver, layer, parsed(tmp_path, launch(source), layer=layer))
 

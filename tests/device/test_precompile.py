@@ -10,7 +10,7 @@ from tilewatch.device.precompile import CompilePool, precompile
 from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker
 from tilewatch.programs import ConfigProgram
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def planted(*names):
 
 
 def test_timing_compiles_nothing_more_for_narrow_or_wide_grids(device, cache):
-    layers = [Layer(name="sum", op="add", dtype="f32", height=h, width=64, channels=64) for h in (2, 32)]
+    layers = [DenseLayer(name="sum", op="add", dtype="f32", height=h, width=64, channels=64) for h in (2, 32)]
     kernels = [
         (layer, ConfigProgram.parse({"workgroup": [8, 1, 1], "thread_tile": {}}, layer)) for layer in layers
     ]

@@ -19,11 +19,11 @@ from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker
 from tilewatch.model.errors import TilewatchError
 from tilewatch.programs import ConfigProgram
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import random_operands
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.dense.operands import random_operands
 
 GOOD = CONFIGS["good"]
-MATMUL = Layer(name="product", op="matmul", dtype="f32", m=9, n=20, k=32)
+MATMUL = DenseLayer(name="product", op="matmul", dtype="f32", m=9, n=20, k=32)
 
 
 def matmul_config(**fields):
@@ -141,7 +141,9 @@ def test_a_launch_that_the_driver_refuses_is_beyond_the_device(worker):
 def test_a_huge_layer_is_refused_before_a_process_starts(worker):
     before = children(os.getpid())
     with pytest.raises(BeyondDevice):
-        worker.time(Layer(name="huge", op="add", dtype="f32", height=10**6, width=10**6, channels=4), GOOD, 1)
+        worker.time(
+            DenseLayer(name="huge", op="add", dtype="f32", height=10**6, width=10**6, channels=4), GOOD, 1
+        )
     assert children(os.getpid()) == before
 
 
@@ -165,7 +167,7 @@ def test_a_damaged_kernel_cache_is_not_a_broken_kernel(worker, monkeypatch, tmp_
 
 
 def test_the_limit_grows_with_the_work(device):
-    large = Layer(name="large", op="matmul", dtype="f32", m=4096, n=4096, k=4096)
+    large = DenseLayer(name="large", op="matmul", dtype="f32", m=4096, n=4096, k=4096)
     small, big = (plan_job(layer, matmul_config(), device).limit for layer in (MATMUL, large))
     assert big > 10 * small
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from scripts.synthetic_records import SyntheticRecords, synthetic_testbed
 from tilewatch.store.served import ROOT_VARIABLE
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 VISIT = """\
 from pathlib import Path
@@ -20,7 +20,9 @@ print(nearby.resolve("HEAD", known="HEAD"), nearby.order({"HEAD"}), Page().text)
 
 
 def test_the_dashboard_shows_the_records(tmp_path):
-    records = SyntheticRecords(tmp_path, [Layer(name="up", op="matmul", dtype="f32", m=128, n=256, k=64)])
+    records = SyntheticRecords(
+        tmp_path, [DenseLayer(name="up", op="matmul", dtype="f32", m=128, n=256, k=64)]
+    )
     records.commit("Start")
     records.commit("Shrink the tile", {"up": 2})
     records.run(synthetic_testbed("cpu"))

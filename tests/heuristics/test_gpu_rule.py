@@ -14,7 +14,7 @@ from tilewatch.kernels.generate import UNROLLED_PRODUCTS
 from tilewatch.kernels.legality import check_config
 from tilewatch.kernels.tiling import Tiling
 from tilewatch.model.hardware import Target
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 WITHOUT_TENSOR_CORES = {"compute_units": 132, "native_half": True, "int8_dot": True}
 H200 = Target("gpu", WITHOUT_TENSOR_CORES | {"tensor_cores": "wgmma", "tensor_shared_bytes": 232448})
@@ -27,7 +27,7 @@ def choice(layer, target=H200):
 
 def windowed(op, side, channels, taps, **fields):
     shape = {"height": side, "width": side, "filter_height": taps, "filter_width": taps}
-    return Layer(name=op, op=op, dtype="f32", channels=channels, **shape, **fields)
+    return DenseLayer(name=op, op=op, dtype="f32", channels=channels, **shape, **fields)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -55,7 +55,7 @@ def test_drawn_layers_get_legal_configs_on_drawn_targets(seed):
 @pytest.mark.parametrize("transpose_b", [False, True])
 @pytest.mark.parametrize("second", [{"batch": 12}, {"activation_b": True}])
 def test_attention_gets_a_legal_config_that_packs_nothing(dtype, transpose_b, second):
-    layer = Layer(
+    layer = DenseLayer(
         name="scores", op="matmul", dtype=dtype, m=512, n=512, k=64, transpose_b=transpose_b, **second
     )
     for target in (H200, Target("cpu")):
@@ -81,7 +81,7 @@ def test_only_long_sums_with_few_outputs_take_a_second_launch():
     ],
 )
 def test_a_large_product_gets_the_newest_intrinsic(dtype, tensor_cores, intrinsic):
-    layer = Layer(name="large", op="matmul", dtype=dtype, m=512, n=4096, k=4096)
+    layer = DenseLayer(name="large", op="matmul", dtype=dtype, m=512, n=4096, k=4096)
     assert (
         choice(layer, Target("gpu", H200.overrides | {"tensor_cores": tensor_cores})).intrinsic == intrinsic
     )

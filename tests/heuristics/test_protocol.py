@@ -13,7 +13,7 @@ from tilewatch.history.protocol import ask_where_known
 from tilewatch.kernels.config import Config
 from tilewatch.kernels.legality import check_config
 from tilewatch.model.hardware import OWN_TARGETS, STOCK_TARGETS, Target
-from tilewatch.workloads.layer import FEATURE_FIELDS, Layer
+from tilewatch.workloads.dense.layer import FEATURE_FIELDS, DenseLayer
 from tilewatch.workloads.suites import BUILT_IN_SUITES, load_suite
 
 PUBLISHED = [name for name in STOCK_TARGETS if name not in OWN_TARGETS]
@@ -127,7 +127,7 @@ def random_layers(count):
             fields |= {"filter_height": taps, "filter_width": taps, "pad_top": taps - 1, "pad_left": taps - 1}
         if op == "conv2d":
             fields["filters"] = draw.choice(sizes)
-        yield Layer(
+        yield DenseLayer(
             name=op, op=op, dtype=draw.choice(("f32", "f16", "i8")), batch=draw.choice((1, 6)), **fields
         )
 
@@ -138,7 +138,7 @@ def layers_with_features():
 
 
 def in_tf32(layer):
-    return Layer(**layer.to_json() | {"dtype": "tf32"})
+    return DenseLayer(**layer.to_json() | {"dtype": "tf32"})
 
 
 @pytest.mark.parametrize("name", ["cpu", "gpu"])
@@ -148,7 +148,7 @@ def test_own_rules_answer_tf32_as_f32(name):
 
 
 def test_a_command_that_does_not_name_tf32_never_sees_it():
-    layer, seen = Layer(name="product", **MATMUL | {"dtype": "tf32"}), []
+    layer, seen = DenseLayer(name="product", **MATMUL | {"dtype": "tf32"}), []
 
     def ask(requests):
         seen.extend(json.loads(request)["layer"]["dtype"] for request in requests)

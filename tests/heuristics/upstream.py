@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from tilewatch.kernels.config import Config
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 ROOT = Path(__file__).parents[2]
 
@@ -40,7 +40,7 @@ def mismatches(name, tree=ROOT):
     return [
         (target, layer, expected, reply)
         for (target, layer, expected), reply in zip(cases, replies, strict=True)
-        if not _agrees(Layer(name="case", **layer), reply, dict(expected))
+        if not _agrees(DenseLayer(name="case", **layer), reply, dict(expected))
     ]
 
 

@@ -4,11 +4,12 @@ import itertools
 
 import numpy as np
 
-from tilewatch.workloads.operands import Operands, as_numbers, from_floats
+from tilewatch.workloads.dense.operands import as_numbers, from_floats
+from tilewatch.workloads.problem import Operands
 
 
 def numbers(operands):
-    return [as_numbers(array).astype(float) for array in (operands.input, operands.weights)]
+    return [as_numbers(array).astype(float) for array in (operands["input"], operands["weights"])]
 
 
 def products(layer, inputs, weights):
@@ -89,11 +90,11 @@ def winograd(layer, operands: Operands, tile):
         matrix.astype(np.float32)
         for matrix in (np.linalg.inv(at_points(size)).T, at_points(3), at_points(tile).T)
     )
-    filters = np.einsum("ay,yxcf,bx->abcf", for_filter, operands.weights, for_filter)
+    filters = np.einsum("ay,yxcf,bx->abcf", for_filter, operands["weights"], for_filter)
     output = np.empty(tuple(layer.output_loops.values()), np.float32)
     for y, x in itertools.product(*(range(0, extent, tile) for extent in output.shape[1:3])):
         inputs = np.einsum(
-            "ay,nyxc,bx->nabc", for_input, operands.input[:, y : y + size, x : x + size], for_input
+            "ay,nyxc,bx->nabc", for_input, operands["input"][:, y : y + size, x : x + size], for_input
         )
         sums = np.einsum("nabc,abcf->nabf", inputs, filters)
         output[:, y : y + tile, x : x + tile] = np.einsum("ya,nabf,xb->nyxf", for_output, sums, for_output)

@@ -10,7 +10,7 @@ from tilewatch.kernels.legality import check_config
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import Limits
 from tilewatch.programs import ConfigProgram
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 FIRST_SEED_WITH_FEATURES = 10_000
 SEEDS_WITH_FEATURES = range(FIRST_SEED_WITH_FEATURES, FIRST_SEED_WITH_FEATURES + 42)
@@ -27,10 +27,10 @@ def random_layer(draw, op, dtype):
 
     fields = {"name": "random", "op": op, "dtype": dtype, "batch": draw.choice((1, 1, 2, 3))}
     if op == "matmul":
-        return Layer(**fields, m=size(), n=size(), k=size() * draw.choice((1, 4)))
+        return DenseLayer(**fields, m=size(), n=size(), k=size() * draw.choice((1, 4)))
     fields |= {"height": draw.choice((1, 3, 4, 7)), "width": draw.choice((1, 3, 8, 11)), "channels": size()}
     if op == "add":
-        return Layer(**fields)
+        return DenseLayer(**fields)
     if op == "conv2d":
         fields["filters"] = size()
     while True:
@@ -39,7 +39,7 @@ def random_layer(draw, op, dtype):
         if draw.random() < 0.6:
             window |= {f"pad_{side}": draw.randrange(3) for side in ("top", "bottom", "left", "right")}
         with suppress(ValueError):
-            return Layer(**fields, **window)
+            return DenseLayer(**fields, **window)
 
 
 def with_features(draw, layer):
@@ -67,8 +67,8 @@ def with_features(draw, layer):
             if draw.random() < 0.5:
                 fields |= option
         with suppress(ValueError):
-            if Layer(**fields).features:
-                return Layer(**fields)
+            if DenseLayer(**fields).features:
+                return DenseLayer(**fields)
 
 
 def random_config(draw, layer):

@@ -12,8 +12,8 @@ from tilewatch.kernels.generate import plan_kernel
 from tilewatch.model.files import digest
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.programs import ConfigProgram
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import random_operands
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.dense.operands import random_operands
 
 PINNED = Path(__file__).parents[1] / "fixtures" / "released-kernels.jsonl"
 GPU = DeviceInfo("", "", "", "", "gpu", 64, 1, 32, 1024, 49152, 2**32, 2**33, 8192, 8192, False, "none", 1)
@@ -38,7 +38,7 @@ def tokens(source, macros):
 
 
 def fingerprint(case):
-    layer = Layer(**case["layer"])
+    layer = DenseLayer(**case["layer"])
     config = ConfigProgram.parse(case["config"], layer)
     device, macros = DEVICES[case["device"]]
     plan, operands = plan_kernel(layer, config, device), random_operands(layer)

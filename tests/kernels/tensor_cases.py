@@ -13,10 +13,9 @@ from tilewatch.kernels.tensor import DTYPES, TensorTiling, product_loops
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import Limits
 from tilewatch.programs import ConfigProgram
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.layouts import ELEMENT_BYTES
-from tilewatch.workloads.operands import random_operands
-from tilewatch.workloads.reference import Reference
+from tilewatch.workloads.dense.layer import ELEMENT_BYTES, DenseLayer
+from tilewatch.workloads.dense.operands import random_operands
+from tilewatch.workloads.dense.reference import DenseReference
 
 STAND_IN = Path(__file__).with_name("tensor_stand_in.cl").read_text()
 KINDS = [
@@ -36,7 +35,7 @@ def random_layer(draw, dtype):
     fields = {"name": "random", "dtype": dtype, "batch": draw.choice((1, 1, 2))}
     if draw.random() < 0.5:
         k = size() * draw.choice((1, 4))
-        return Layer(**fields, op="matmul", m=size(), n=size(), k=k, transpose_b=draw.random() < 0.2)
+        return DenseLayer(**fields, op="matmul", m=size(), n=size(), k=k, transpose_b=draw.random() < 0.2)
     fields |= {"height": draw.choice((1, 4, 7)), "width": draw.choice((3, 8, 11))}
     while True:
         window = {side: draw.choice((1, 2, 3)) for side in ("filter_height", "filter_width")}
@@ -45,7 +44,7 @@ def random_layer(draw, dtype):
         if draw.random() < 0.6:
             window |= {f"pad_{side}": draw.randrange(3) for side in ("top", "bottom", "left", "right")}
         with suppress(ValueError):
-            return Layer(**fields, op="conv2d", channels=min(size(), 64), filters=size(), **window)
+            return DenseLayer(**fields, op="conv2d", channels=min(size(), 64), filters=size(), **window)
 
 
 def random_case(seed, limits=Limits(256, 49152)):  # noqa: B008
@@ -93,7 +92,7 @@ def check_in_process(seeds):
         output = backend.open(layer, operands).load(Job(layer, config, plan, str(seed))).output
         print(
             f"seed {seed} on {device.name}:",
-            Reference(layer, operands).mismatch(output, half_sums=config.half_sums) or "right",
+            DenseReference(layer, operands).mismatch(output, half_sums=config.half_sums) or "right",
         )
 
 

@@ -17,9 +17,9 @@ from tilewatch.kernels.weights import Matrices
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import Limits
 from tilewatch.programs import ConfigProgram
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import random_operands
-from tilewatch.workloads.reference import Reference
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.dense.operands import random_operands
+from tilewatch.workloads.dense.reference import DenseReference
 
 CPU = DEVICES["x86"][0]
 HOPPER = replace(DEVICES["nvidia"][0], tensor_cores="wgmma", tensor_shared_bytes=227 * 1024)
@@ -29,7 +29,7 @@ TENSOR = {"workgroup": [32, 4, 1], "subgroup_tile": {"m": 16, "n": 16}, "staging
 
 
 def changed(layer, **fields):
-    return Layer(**layer.to_json() | fields)
+    return DenseLayer(**layer.to_json() | fields)
 
 
 def offered(layer, device):
@@ -41,7 +41,7 @@ def test_tf32_has_the_kernels_and_the_space_of_f32():
     for layer, config in (case for case in CASES if case[0].dtype == "f32"):
         check_config(twin := changed(layer, dtype="tf32"), config, LIMITS)
         assert config.plan(twin, HOPPER) == config.plan(layer, HOPPER)
-    layer = Layer(name="product", op="matmul", dtype="f32", m=256, n=256, k=256)
+    layer = DenseLayer(name="product", op="matmul", dtype="f32", m=256, n=256, k=256)
     assert offered(changed(layer, dtype="tf32"), HOPPER) == offered(layer, HOPPER)
 
 
@@ -77,7 +77,7 @@ def test_what_is_legal_on_weights_is_legal_on_an_activation_and_packs_nothing():
     ids=["filled up to fours", "wgmma", "fma"],
 )
 def test_a_config_that_is_legal_only_packed_is_right_on_an_activation(driver, shape, fields):
-    layer = Layer(name="scores", op="matmul", batch=2, m=9, n=20, k=37, activation_b=True, **shape)
+    layer = DenseLayer(name="scores", op="matmul", batch=2, m=9, n=20, k=37, activation_b=True, **shape)
     config = ConfigProgram.parse(fields | {"weight_layout": "packed"}, layer)
     check_config(layer, config, LIMITS)
     check_config(*as_built(layer, config), LIMITS)
@@ -87,12 +87,12 @@ def test_a_config_that_is_legal_only_packed_is_right_on_an_activation(driver, sh
     plan = planner(layer, config, driver.device)
     operands = random_operands(layer)
     output, *_ = LayerBuffers(driver, layer, operands).load(Job(layer, config, plan, "unpacked"))
-    assert Reference(layer, operands).mismatch(output, half_sums=False) is None
+    assert DenseReference(layer, operands).mismatch(output, half_sums=False) is None
 
 
 @pytest.mark.parametrize("device", [CPU, HOPPER], ids=["cpu", "gpu"])
 def test_the_tuner_does_not_offer_to_pack_an_activation(device):
-    layer = Layer(name="product", op="matmul", dtype="f16", m=256, n=256, k=256)
+    layer = DenseLayer(name="product", op="matmul", dtype="f16", m=256, n=256, k=256)
     assert "packed" in {config.weight_layout for config in offered(layer, device)}
     assert {config.weight_layout for config in offered(changed(layer, activation_b=True), device)} == {
         "plain"

@@ -13,13 +13,13 @@ from tilewatch.kernels.legality import check_config, check_device
 from tilewatch.kernels.space import all_configs, neighbours, starting_configs
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import Limits, Target
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.suites import load_suite
 
-F32 = Layer(name="matmul", op="matmul", dtype="f32", batch=2, m=4096, n=4096, k=64)
-I8 = Layer(name="matmul", op="matmul", dtype="i8", m=8, n=8, k=6)
-ADD = Layer(name="add", op="add", dtype="f32", height=8, width=8, channels=8)
-GIANT = Layer(name="giant", op="matmul", dtype="i8", m=2**31 - 1, n=2**31 - 1, k=2**31 - 1)
+F32 = DenseLayer(name="matmul", op="matmul", dtype="f32", batch=2, m=4096, n=4096, k=64)
+I8 = DenseLayer(name="matmul", op="matmul", dtype="i8", m=8, n=8, k=6)
+ADD = DenseLayer(name="add", op="add", dtype="f32", height=8, width=8, channels=8)
+GIANT = DenseLayer(name="giant", op="matmul", dtype="i8", m=2**31 - 1, n=2**31 - 1, k=2**31 - 1)
 LAYERS = [*load_suite("standard"), *load_suite("large"), *(random_case(seed)[0] for seed in range(100))]
 
 

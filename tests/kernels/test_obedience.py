@@ -9,9 +9,10 @@ import pytest
 from tilewatch.device.opencl.launching import BoundKernel, run
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.programs import ConfigProgram
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import poisoned_output, random_operands
-from tilewatch.workloads.reference import Reference
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.dense.operands import random_operands
+from tilewatch.workloads.dense.reference import DenseReference
+from tilewatch.workloads.reference import poisoned
 
 # xyz of each lane in turn. The first five are what ComputeShaderCommon.cpp of Intel's graphics compiler
 # (intel/intel-graphics-compiler, commit 76341a43) computes.
@@ -46,11 +47,11 @@ LANES = [
     ((2, 2, 2), "X", "YZX", "000 010 001 011 100 110 101 111"),
     ((2, 2, 2), "X", "ZYX", "000 001 010 011 100 101 110 111"),
 ]
-MATMUL = Layer(name="matmul", op="matmul", dtype="f32", m=32, n=32, k=24)
+MATMUL = DenseLayer(name="matmul", op="matmul", dtype="f32", m=32, n=32, k=24)
 
 
 def output_of(driver, layer, plan, **memory):
-    output = poisoned_output(layer)
+    output = poisoned(*layer.arrays.outputs)
     memory |= {"input": driver.upload(random_operands(layer).input), "output": driver.upload(output)}
     run(driver, [BoundKernel(driver, plan, memory)])
     cl.enqueue_copy(driver.queue, output, memory["output"])
@@ -60,7 +61,7 @@ def output_of(driver, layer, plan, **memory):
 def writers(driver, shape, who="get_local_id", **fields):
     """The real kernel for an `add`, except that it stores the ID of the lane or group in place of the sum."""
     sizes = dict(zip(("batch", "height", "width", "channels"), shape, strict=True))
-    layer = Layer(name="add", op="add", dtype="f32", **sizes)
+    layer = DenseLayer(name="add", op="add", dtype="f32", **sizes)
     config = ConfigProgram.parse({"thread_tile": {}} | fields, layer)
     plan = plan_kernel(layer, config, driver.device)
     source = plan.source.replace("lanes = {AS_NUMBERS(sum)}", f"lanes = {{(number_vector)(number){who}(0)}}")
@@ -93,7 +94,7 @@ def test_the_vector_loop_reads_the_image_and_the_leftover_loop_the_buffer(driver
     in_vector_loop = np.arange(MATMUL.k)[:, None] < 16
     plan = plan_kernel(MATMUL, config, driver.device)
     texels, leftovers = (
-        arrangement.contents(MATMUL, replace(operands, weights=operands.weights * kept))
+        arrangement.contents(MATMUL, replace(operands, weights=operands["weights"] * kept))
         for arrangement, kept in (
             (plan.images["weights_image"], in_vector_loop),
             (plan.buffers["weights"], ~in_vector_loop),
@@ -101,7 +102,7 @@ def test_the_vector_loop_reads_the_image_and_the_leftover_loop_the_buffer(driver
     )
     memory = {"weights": driver.upload(leftovers), "weights_image": driver.upload_image(texels)}
     output = output_of(driver, MATMUL, plan, **memory)
-    assert Reference(MATMUL, operands).mismatch(output, half_sums=False) is None
+    assert DenseReference(MATMUL, operands).mismatch(output, half_sums=False) is None
 
 
 @pytest.mark.parametrize(("depth", "store_stage", "buffers"), [(0, 1, 0), (1, 1, 1), (2, 1, 2), (2, 0, 3)])
@@ -124,7 +125,7 @@ def test_staging_takes_one_buffer_a_stage(driver, depth, store_stage, buffers):
     ],
 )
 def test_arithmetic_follows_what_the_device_has(device, dtype, field, ability, define):
-    layer = Layer(name="secret */ name", op="matmul", dtype=dtype, m=4, n=4, k=4)
+    layer = DenseLayer(name="secret */ name", op="matmul", dtype=dtype, m=4, n=4, k=4)
     config = ConfigProgram.parse({"workgroup": [1, 1, 1], "thread_tile": {"k": 4}, field: True}, layer)
     source = plan_kernel(layer, config, replace(device, **ability)).source
     assert f"#define {define}\n" in source

@@ -13,7 +13,7 @@ from tests.tools import need
 from tilewatch import kernels
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.programs import ConfigProgram
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 ARM_DOT = "cl_arm_integer_dot_product_int8"
 TARGETS = {
@@ -31,7 +31,7 @@ def paths(layer, config):
 
 CASES = [*{paths(*case): case for case in map(random_case, range(1000))}.values()]
 PARTICULAR = [case for case in CASES if case[1].native_half or case[1].int8_dot or case[1].weights_as_image]
-MATMUL = Layer(name="matmul", op="matmul", dtype="i8", m=4, n=4, k=8)
+MATMUL = DenseLayer(name="matmul", op="matmul", dtype="i8", m=4, n=4, k=8)
 DOT = ConfigProgram.parse({"workgroup": [1, 1, 1], "thread_tile": {"n": 4, "k": 4}, "int8_dot": True}, MATMUL)
 
 

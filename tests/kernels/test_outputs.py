@@ -19,20 +19,20 @@ from tilewatch.kernels.config import Config
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.kernels.legality import check_config
 from tilewatch.programs import ConfigProgram
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import random_operands
-from tilewatch.workloads.reference import Reference
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.dense.operands import random_operands
+from tilewatch.workloads.dense.reference import DenseReference
 
 SEEDS = [*range(63), 343, *SEEDS_WITH_FEATURES]
 WINDOW = {"filter_height": 3, "filter_width": 3, "pad_top": 1, "pad_left": 1, "pad_right": 1}
 
 
 def matmul(dtype, m, n, k, **fields):
-    return Layer(name="matmul", op="matmul", dtype=dtype, m=m, n=n, k=k, **fields)
+    return DenseLayer(name="matmul", op="matmul", dtype=dtype, m=m, n=n, k=k, **fields)
 
 
 def image(op, dtype, channels, **fields):
-    return Layer(name=op, op=op, dtype=dtype, height=5, width=6, channels=channels, **fields)
+    return DenseLayer(name=op, op=op, dtype=dtype, height=5, width=6, channels=channels, **fields)
 
 
 def case(layer, workgroup, thread_tile, **fields):
@@ -117,14 +117,14 @@ def test_depthwise_is_right_in_the_order_that_a_gpu_gets(driver):
 )
 def test_a_gpu_slides_its_filter_over_any_shape(driver, fields, tile, unrolled):
     shape = {"height": 13, "width": 14, "filter_height": 3, "filter_width": 3}
-    layer = Layer(name="sliding", op="depthwise", **shape | fields)
+    layer = DenseLayer(name="sliding", op="depthwise", **shape | fields)
     tile = dict(zip(("oh", "ow", "oc"), tile, strict=True))
     config = ConfigProgram.parse({"workgroup": [2, 2, 2], "thread_tile": tile, "sliding_filter": True}, layer)
     plan, operands = plan_kernel(layer, config, replace(driver.device, kind="gpu")), random_operands(layer)
     assert "#define SLIDING_WINDOW 1" in plan.source
     assert f"#define UNROLL_FILTER_H {unrolled:d}" in plan.source
     output = LayerBuffers(driver, layer, operands).load(Job(layer, config, plan, "sliding")).output
-    assert Reference(layer, operands).mismatch(output, half_sums=config.half_sums) is None
+    assert DenseReference(layer, operands).mismatch(output, half_sums=config.half_sums) is None
 
 
 def test_pocl_3_0_builds_every_kind_of_kernel_without_its_long_header(driver):

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 from tests.kernels.cases import SEEDS_WITH_FEATURES, random_case
-from tilewatch.workloads.layer import Dtype, Layer
-from tilewatch.workloads.operands import as_numbers, from_floats, poisoned_output, random_operands
-from tilewatch.workloads.reference import Reference
+from tilewatch.workloads.dense.layer import DenseLayer, Dtype
+from tilewatch.workloads.dense.operands import as_numbers, from_floats, random_operands
+from tilewatch.workloads.dense.reference import DenseReference
+from tilewatch.workloads.reference import poisoned
 
 
 def by_definition(layer, operands):
-    inputs, weights = (as_numbers(array).astype(float) for array in (operands.input, operands.weights))
+    inputs, weights = (as_numbers(array).astype(float) for array in (operands["input"], operands["weights"]))
     if layer.op == "add":
         return inputs + weights
     if layer.op == "matmul":
@@ -38,15 +39,15 @@ def by_definition(layer, operands):
 
 @pytest.mark.parametrize("seed", [*range(42), *SEEDS_WITH_FEATURES])
 def test_blocks_add_up_to_the_definition(monkeypatch, seed):
-    monkeypatch.setattr("tilewatch.workloads.reference._BLOCK", 200)
-    monkeypatch.setattr("tilewatch.workloads.reference._COMPARED_BLOCK", 200)
+    monkeypatch.setattr("tilewatch.workloads.dense.reference._BLOCK", 200)
+    monkeypatch.setattr("tilewatch.workloads.dense.reference._COMPARED_BLOCK", 200)
     layer, _ = random_case(seed)
-    real = Reference.real(layer)
-    for reference in filter(None, (real, real.with_other_inputs(), Reference.exact(layer))):
+    real = DenseReference.real(layer)
+    for reference in filter(None, (real, real.with_other_inputs(), DenseReference.exact(layer))):
         output = from_floats(by_definition(layer, reference.operands), layer.dtype)
         assert reference.mismatch(output, half_sums=False) is None
         assert f"{output.size} of {output.size} outputs" in reference.mismatch(
-            poisoned_output(layer), half_sums=False
+            poisoned(*layer.arrays.outputs), half_sums=False
         )
 
 
@@ -62,10 +63,10 @@ def test_blocks_add_up_to_the_definition(monkeypatch, seed):
     ],
 )
 def test_other_inputs_show_an_output_or_an_activation_that_was_kept(fields, dtype):
-    layer = Layer(name="layer", dtype=dtype, **fields)
-    real = Reference.real(layer)
+    layer = DenseLayer(name="layer", dtype=dtype, **fields)
+    real = DenseReference.real(layer)
     first, other = real.operands, real.with_other_inputs()
-    assert (other.operands.weights is first.weights) == layer.has_weights
+    assert (other.operands["weights"] is first.weights) == layer.has_weights
 
     def fault(operands):
         return other.mismatch(from_floats(by_definition(layer, operands), dtype), half_sums=True)
@@ -79,17 +80,19 @@ def test_other_inputs_show_an_output_or_an_activation_that_was_kept(fields, dtyp
 @pytest.mark.parametrize("length", [1, 64, 1 << 22])
 def test_timed_halves_have_full_mantissas_and_neither_overflow_nor_are_denormal(length):
     side = 100 if length < 100 else 1
-    reference = Reference.real(Layer(name="sum", op="matmul", dtype="f16", m=side, n=side, k=length))
-    assert reference.operands.input.min() < -6 < 6 < reference.operands.input.max()
-    for operand in (reference.operands.input, reference.operands.weights):
+    reference = DenseReference.real(
+        DenseLayer(name="sum", op="matmul", dtype="f16", m=side, n=side, k=length)
+    )
+    assert reference.operands["input"].min() < -6 < 6 < reference.operands["input"].max()
+    for operand in (reference.operands["input"], reference.operands["weights"]):
         assert 0.3 < (operand.view(np.uint16) & 1).mean() < 0.7
         assert (operand.view(np.uint16) & 0x7C00).all()
     assert np.abs(reference.expected).max() < 4096
 
 
 def test_int8_reaches_its_extremes_and_is_exact():
-    layer = Layer(name="sum", op="matmul", dtype="i8", m=4, n=4, k=100_001)
-    reference = Reference(layer, random_operands(layer))
+    layer = DenseLayer(name="sum", op="matmul", dtype="i8", m=4, n=4, k=100_001)
+    reference = DenseReference(layer, random_operands(layer))
     assert reference.expected[0, 0, 0] == 128 * 128 * layer.k
     assert reference.expected[0, -1, 1] == 127 * 127 * layer.k
     assert reference.mismatch(reference.expected + 1, half_sums=False)

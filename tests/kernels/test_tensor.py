@@ -24,12 +24,12 @@ from tilewatch.model.hardware import Target
 from tilewatch.programs import ConfigProgram
 from tilewatch.programs.choices import Chooser
 from tilewatch.tracking.causes import variants
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 AMPERE = replace(DEVICES["nvidia"][0], tensor_cores="mma")
 HOPPER = replace(AMPERE, tensor_cores="wgmma", tensor_shared_bytes=227 * 1024)
 SEEDS = range(len(KINDS))
-MATMUL = Layer(name="matmul", op="matmul", dtype="i8", m=500, n=700, k=900)
+MATMUL = DenseLayer(name="matmul", op="matmul", dtype="i8", m=500, n=700, k=900)
 WGMMA = {
     "intrinsic": "wgmma",
     "workgroup": [32, 8, 1],

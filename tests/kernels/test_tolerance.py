@@ -7,9 +7,9 @@ import pytest
 
 from tests.kernels import arithmetic
 from tests.kernels.arithmetic import blocks, fused, in_order, numbers, parts, products, rounded, with_bits
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import from_floats
-from tilewatch.workloads.reference import Reference
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.dense.operands import from_floats
+from tilewatch.workloads.dense.reference import DenseReference
 
 WINDOW = {"filter_height": 3, "filter_width": 3}
 PADS = {"pad_top": 1, "pad_bottom": 1, "pad_left": 1, "pad_right": 1}
@@ -29,8 +29,8 @@ FLOATS = ["f32", "tf32", "f16", "bf16"]
 
 @cache
 def references(shape, dtype):
-    layer = Layer(name=shape, dtype=dtype, **SHAPES[shape])
-    return layer, Reference.real(layer), Reference.exact(layer)
+    layer = DenseLayer(name=shape, dtype=dtype, **SHAPES[shape])
+    return layer, DenseReference.real(layer), DenseReference.exact(layer)
 
 
 def faults(shape, dtype, kernel, *, half_sums=True):
@@ -103,10 +103,10 @@ def test_tensor_cores_may_truncate(dtype, step, shape):
 @pytest.mark.parametrize("channels", [1, 128])
 @pytest.mark.parametrize("tile", [2, 4])
 def test_winograd_passes(tile, channels):
-    layer = Layer(
+    layer = DenseLayer(
         name="conv", op="conv2d", dtype="f32", height=10, width=10, channels=channels, filters=8, **WINDOW
     )
-    for reference in filter(None, (Reference.real(layer), Reference.exact(layer))):
+    for reference in filter(None, (DenseReference.real(layer), DenseReference.exact(layer))):
         assert (
             reference.mismatch(arithmetic.winograd(layer, reference.operands, tile), half_sums=False) is None
         )

@@ -5,9 +5,9 @@ import json
 from tests.lab import LAYERS, Lab
 from tilewatch.programs import OpenCLProgram
 from tilewatch.programs.tree import TreeFiles
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
-MATMUL = Layer(name="product", op="matmul", dtype="f32", batch=2, m=5, n=6, k=7)
+MATMUL = DenseLayer(name="product", op="matmul", dtype="f32", batch=2, m=5, n=6, k=7)
 
 HEADER = "#define PRODUCT(a, b) ((a) * (b))\n"
 # A thread computes WIDTH columns, so on PoCL a width of 1 takes several times as long as one of 16.
@@ -58,12 +58,6 @@ class KernelLab(Lab):
 
     def set_params(self, subject, width=16, spare=1):
         self.write("heuristics/params.json", json.dumps({"width": width, "spare": spare}))
-        return self.commit(subject)
-
-    def replace(self, subject, name, old, new):
-        text = (self.root / name).read_text()
-        assert old in text
-        self.write(name, text.replace(old, new))
         return self.commit(subject)
 
 

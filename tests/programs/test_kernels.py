@@ -7,7 +7,7 @@ from tests.programs.team import MATMUL, launch, parsed
 from tilewatch.device.child import Failure
 from tilewatch.device.faults import BrokenKernel
 from tilewatch.device.worker import Worker
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 BUFFERS = "__global float *a, __global float *b, __global float *c"
 # The strides are arguments, so one build serves every layout.
@@ -20,7 +20,7 @@ __kernel void run({BUFFERS}, int am, int ak, int bk, int bn, int cm, int cn) {{
     }}
     /* then */
 }}"""
-CONV = Layer(
+CONV = DenseLayer(
     name="c",
     op="conv2d",
     dtype="i8",

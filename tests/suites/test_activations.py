@@ -3,8 +3,8 @@
 import pytest
 
 from tilewatch.commands.experiments.axis import Axis
+from tilewatch.workloads.dense.probing import generate
 from tilewatch.workloads.onnx.model import read_onnx
-from tilewatch.workloads.probing import generate
 from tilewatch.workloads.suites import BUILT_IN_SUITES, load_suite, write_layer_file
 
 ONES = "{" + ", ".join(["1"] * 16) + "}"

@@ -3,7 +3,7 @@ from typing import get_args
 import pytest
 
 from tilewatch.model.errors import TilewatchError
-from tilewatch.workloads.layer import FEATURE_FIELDS, Dtype, Op
+from tilewatch.workloads.dense.layer import FEATURE_FIELDS, Dtype, Op
 from tilewatch.workloads.suites import BUILT_IN_SUITES, load_suite
 
 

@@ -4,12 +4,12 @@ import re
 import pytest
 
 from tilewatch.model.errors import TilewatchError
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.suites import load_suite, write_layer_file
 from tilewatch.workloads.suites.layer_file import MAX_FILE_BYTES
 from tilewatch.workloads.suites.listing import MAX_LAYERS
 
-UP = Layer(name="up", op="matmul", dtype="f32", m=128, n=3072, k=768)
+UP = DenseLayer(name="up", op="matmul", dtype="f32", m=128, n=3072, k=768)
 HEADER = "name,op,dtype,m,n,k\n"
 ROW = "up,matmul,f32,128,3072,768\n"
 
@@ -130,7 +130,7 @@ def test_written_files_read_back_exactly(tmp_path, suffix):
         "n/a",
         "行列",
     ]
-    odd = [Layer(**UP.to_json() | {"name": name, "network": name}) for name in names]
+    odd = [DenseLayer(**UP.to_json() | {"name": name, "network": name}) for name in names]
     layers = (*odd, *load_suite("standard"))
     write_layer_file(tmp_path / f"out{suffix}", layers)
     assert load_suite(f"out{suffix}", tmp_path) == layers

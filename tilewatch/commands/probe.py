@@ -14,8 +14,9 @@ from tilewatch.model.commit import short
 from tilewatch.model.errors import TilewatchError
 from tilewatch.programs import changed_fields
 from tilewatch.programs.choices import Choice, Scope
-from tilewatch.workloads.layer import REQUIRED_FIELDS, Layer
-from tilewatch.workloads.probing import ENOUGH_WORK, generate, work_of
+from tilewatch.workloads.dense.layer import REQUIRED_FIELDS
+from tilewatch.workloads.dense.probing import ENOUGH_WORK, generate, work_of
+from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.suites.layer_file import suite_row
 
 _MOST_GENERATED = 50_000

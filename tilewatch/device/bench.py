@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
 from tilewatch.device.child import Failure, WrongOutput
 from tilewatch.device.jobs import Job
@@ -14,7 +15,8 @@ from tilewatch.device.runner import Backend, OpenLayer
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.measurements import WRONG_OUTPUT, Cache, Setup
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import Array
+from tilewatch.workloads.problem import Outputs
+from tilewatch.workloads.problem_files import reference_of
 from tilewatch.workloads.reference import Reference
 
 _SAMPLE_SECONDS = 1e-3
@@ -100,19 +102,20 @@ _LATER = ("the first use was right, but in a later one ", "in a later use, on ot
 class Workload:
     """One layer's programs. No time leaves it without a check of the output before, and another after."""
 
-    def __init__(self, backend: Backend, device: DeviceInfo, layer: Layer, cache: Cache) -> None:
-        self._backend, self._layer = backend, layer
-        self._real = Reference.real(layer)
+    def __init__(
+        self, backend: Backend, device: DeviceInfo, layer: Layer, cache: Cache, real: Reference
+    ) -> None:
+        self._backend, self._layer, self._real = backend, layer, real
         self.on_device = backend.open(layer, self._real.operands)
         self._sampler = Sampler(device, self.on_device, cache if layer.has_weights else "warm")
         self._checked: dict[str, Job] = {}  # least recently used first
 
     @cached_property
     def _exact(self) -> Reference | None:
-        return Reference.exact(self._layer)
+        return self._real.exact()
 
     @cached_property
-    def _other(self) -> Reference:
+    def _other(self) -> Reference | None:
         return self._real.with_other_inputs()
 
     @property
@@ -123,12 +126,12 @@ class Workload:
         """Raises `Failure` unless the output is right. Returns the rough seconds of one use, and any news."""
         key, setup = job.program.key, None
         if not self._checked.pop(key, None) or not self.on_device.holds(key):
-            output, seconds, setup = self.on_device.load(job)
-            self._require(job, self._real, output)
+            outputs, seconds, setup = self.on_device.load(job)
+            self._require(job, self._real, outputs)
             self._sampler.warm_up(key, seconds)
         if exact_too and self._exact:
             apart = self._backend.open(self._layer, self._exact.operands)
-            self._require(job, self._exact, apart.load(job).output)
+            self._require(job, self._exact, apart.load(job).outputs)
             apart.drop(key)
         self._checked[key] = job
         return self._sampler.rough_seconds[key], setup
@@ -136,12 +139,14 @@ class Workload:
     def samples(self, programs: Sequence[str], count: int) -> list[tuple[float, ...]]:
         samples = self._sampler.samples(programs, count)
         for key in dict.fromkeys(programs):
-            for index, output in enumerate(self.on_device.later_outputs(key, lambda: self._other.operands)):
-                self._require(self._checked[key], self._other if index else self._real, output, _LATER[index])
+            later = self.on_device.later_outputs(key, lambda: self._other.operands if self._other else None)
+            for index, outputs in enumerate(later):
+                reference = self._other if index and self._other else self._real
+                self._require(self._checked[key], reference, outputs, _LATER[index])
         return samples
 
-    def _require(self, job: Job, reference: Reference, output: Array, when: str = "") -> None:
-        if mismatch := reference.mismatch(output, half_sums=job.program.half_sums):
+    def _require(self, job: Job, reference: Reference, outputs: Outputs, when: str = "") -> None:
+        if mismatch := reference.mismatch(outputs, half_sums=job.program.half_sums):
             other = next((each for each in reversed(self._checked.values()) if each is not job), None)
             if other and not self._is_still_right(other):
                 raise Failure("another program has spoilt the operands")
@@ -149,7 +154,7 @@ class Workload:
 
     def _is_still_right(self, job: Job) -> bool:
         with suppress(WrongOutput):
-            return not self._real.mismatch(self.on_device.load(job).output, half_sums=job.program.half_sums)
+            return not self._real.mismatch(self.on_device.load(job).outputs, half_sums=job.program.half_sums)
         return False
 
     def make_room(self, wanted: Collection[str], kept_bytes: int) -> None:
@@ -180,18 +185,22 @@ class Bench:
         self._device = device
         self._backend: Backend = pkgutil.resolve_name(backend)(device)
         self._kept_bytes = min(_KEPT_BYTES, device.memory_bytes // 8)
-        self._workloads: dict[tuple[str, bool], Workload] = {}  # least recently used first
+        self._workloads: dict[tuple[str, str], Workload] = {}  # least recently used first
 
     @property
     def _selected(self) -> Workload:
         return next(reversed(self._workloads.values()))
 
-    def select(self, layer: Layer, programs: Collection[str], cache: Cache) -> None:
+    def select(
+        self, layer: Layer, programs: Collection[str], cache: Cache, problem: Path | None = None
+    ) -> None:
         """Also computes the reference, which is slow for a large layer and no program's fault."""
         workload = self._workloads.pop(_identity(layer), None)
         while self._keeps_too_much():
             self._workloads.pop(next(iter(self._workloads))).close()
-        self._workloads[_identity(layer)] = workload or Workload(self._backend, self._device, layer, cache)
+        self._workloads[_identity(layer)] = workload or Workload(
+            self._backend, self._device, layer, cache, reference_of(layer, problem)
+        )
         self._selected.make_room(programs, self._kept_bytes)
 
     def _keeps_too_much(self) -> bool:
@@ -226,5 +235,5 @@ class Bench:
             self._workloads.popitem()[1].close()
 
 
-def _identity(layer: Layer) -> tuple[str, bool]:
-    return layer.key, layer.has_weights
+def _identity(layer: Layer) -> tuple[str, str]:
+    return layer.key, layer.variant

@@ -24,6 +24,10 @@ class Refused(Exhausted):
     """A launch past a limit that the driver states for that kernel. It leaves no doubt and does no harm."""
 
 
+class OpFailure(Failure):
+    """An op function is at fault. The message starts with its file and line."""
+
+
 class WrongOutput(Failure):
     """A program ran on sound operands and computed something else. No second try can clear it."""
 

@@ -3,18 +3,21 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tilewatch.device.faults import BeyondDevice
 from tilewatch.device.process import kernel_cache
-from tilewatch.model.errors import TilewatchError
+from tilewatch.model.errors import StaleProblem, TilewatchError
 from tilewatch.model.files import write_atomically
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.plan import Plan
 
 Planner = Callable[[Layer, Any, DeviceInfo], Plan]
+# Gives `Job.problem`. Raises `StaleProblem`.
+Saved = Callable[[Layer], Path | None]
 
 _BUILD_SECONDS = 180.0
 # About one GPU thread that waits for memory at every step.
@@ -30,12 +33,16 @@ class Job:
     # Names what the driver compiles, and then its sources alone, which other layers may share.
     digest: str
     code: str = ""
+    problem: Path | None = None  # the folder in which the layer's is saved
 
     @property
     def limit(self) -> float:
         """Seconds to build the kernel and run it once, after which it counts as hung."""
-        allowed = _BUILD_SECONDS + self.layer.operations / _SLOWEST_OPERATIONS_PER_SECOND
-        return min(_limit_from_environment() or allowed, _MAX_LIMIT_SECONDS)
+        allowed = (
+            _BUILD_SECONDS
+            + (self.layer.operations or self.layer.arrays.bytes) / _SLOWEST_OPERATIONS_PER_SECOND
+        )
+        return min(limit_from_environment() or allowed, _MAX_LIMIT_SECONDS)
 
     @property
     def _marker(self) -> Path:
@@ -60,7 +67,14 @@ class Job:
         return longest
 
 
-def _limit_from_environment() -> float | None:
+def with_problem(job: Job, saved: Saved | None) -> Job:
+    try:
+        return replace(job, problem=saved(job.layer)) if saved else job
+    except StaleProblem as error:
+        raise BeyondDevice(job.program, str(error)) from None
+
+
+def limit_from_environment() -> float | None:
     text = os.environ.get("TILEWATCH_KERNEL_TIMEOUT")
     if not text:
         return None

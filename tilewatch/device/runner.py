@@ -13,7 +13,7 @@ from tilewatch.programs import Program
 from tilewatch.workloads.layer import Layer
 
 if TYPE_CHECKING:
-    from tilewatch.workloads.operands import Array, Operands
+    from tilewatch.workloads.problem import Operands, Outputs
 
 
 class Process(Protocol):
@@ -84,7 +84,7 @@ class Backend(Protocol):
 
 
 class FirstUse(NamedTuple):
-    output: "Array"  # in the layer's own layout
+    outputs: "Outputs"  # in the layer's own layout
     seconds: float | None  # roughly, if it was timed
     setup: Setup
 
@@ -104,12 +104,12 @@ class OpenLayer(Protocol):
         """False if it was never loaded, or has been let go."""
 
     def load(self, job: Job) -> FirstUse:
-        """Runs the program once, on a poisoned output."""
+        """Runs the program once, on poisoned outputs."""
 
     def time(self, uses: Sequence[str], cache: Cache) -> list[float]:
         """Runs these programs in this order. Returns the seconds of each use."""
 
-    def later_outputs(self, program: str, other: Callable[[], "Operands"]) -> Iterator["Array"]:
-        """Of up to two more uses, as far as it can: on a poisoned output, and then on the `other` inputs."""
+    def later_outputs(self, program: str, other: Callable[[], "Operands | None"]) -> Iterator["Outputs"]:
+        """Of up to two more uses, as far as it can: on poisoned outputs, and then on any `other` inputs."""
 
     def drop(self, program: str) -> None: ...

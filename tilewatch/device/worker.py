@@ -144,7 +144,7 @@ class Worker:
 
     def _sample(self, process: Process, jobs: Sequence[Job], count: int) -> list[tuple[float, ...]]:
         layer, keys = jobs[0].layer, [job.program.key for job in jobs]
-        process.call("select", layer, keys, self._cache, limit=None)
+        process.call("select", layer, keys, self._cache, jobs[0].problem, limit=None)
         seconds = sum(max(self._load(process, job), _SHORTEST_SAMPLE_SECONDS) for job in jobs)
         limit = jobs[0].limit + _SLOWDOWN_ALLOWED * count * seconds
         return [*process.call("sample", keys, count, limit=limit)]

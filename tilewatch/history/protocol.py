@@ -11,9 +11,11 @@ from tilewatch.model.hardware import DeviceInfo, Limits, Target
 from tilewatch.model.settings import RunnerSettings
 from tilewatch.programs import ConfigProgram, OpenCLProgram, Program, RunnerProgram, problem_with
 from tilewatch.programs.choices import Choice, Scope
+from tilewatch.programs.config import dense
 from tilewatch.programs.team import Origin
 from tilewatch.programs.tree import TreeFiles
-from tilewatch.workloads.layer import FEATURE_FIELDS, Layer
+from tilewatch.workloads.dense.layer import FEATURE_FIELDS, DenseLayer
+from tilewatch.workloads.layer import Layer
 
 MAX_TEXT_CHARACTERS = 500
 
@@ -89,9 +91,9 @@ class ReplyParser:
             raise IllegalProgram('the reply has neither "config" nor "unsupported", nor a "program"')
         if self._runner:
             raise IllegalProgram('a "config" is for OpenCL; with a [runner], reply with a "program"')
-        key = (layer.op, canonical_json(reply["config"]))
+        key = (dense(layer).op, canonical_json(reply["config"]))
         if key not in self._configs:
-            self._configs[key] = ConfigProgram.parse(reply["config"], layer)
+            self._configs[key] = ConfigProgram.parse(reply["config"], dense(layer))
         return self._configs[key]
 
     def _program(self, reply: dict[str, Any], layer: Layer, replier: Replier, request: str) -> Program:
@@ -144,12 +146,14 @@ def _known_features(ask: Ask, layers: Sequence[Layer], requests: Sequence[str]) 
 
 
 def _without_features(layer: Layer) -> Layer:
+    if not isinstance(layer, DenseLayer):
+        return layer
     fields: dict[str, Any] = layer.piece.to_json()
     if layer.dtype in FEATURE_FIELDS:
         fields["dtype"] = "f32"
     for name in (name for names in FEATURE_FIELDS.values() for name in names):
         fields.pop(name, None)
-    return Layer.model_construct(**fields)
+    return DenseLayer.model_construct(**fields)
 
 
 def _unsupported(features: list[str]) -> str:

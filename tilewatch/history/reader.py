@@ -196,9 +196,7 @@ class ChoiceReader:
             return scope
         if scope not in self._formerly:
             names = [self._former_names.get((layer.name, layer.shape), layer.name) for layer in scope.layers]
-            layers = (
-                type(x)(**x.to_json() | {"name": name}) for x, name in zip(scope.layers, names, strict=True)
-            )
+            layers = (x.changed(name=name) for x, name in zip(scope.layers, names, strict=True))
             self._formerly[scope] = replace(scope, layers=tuple(layers))
         return self._formerly[scope]
 

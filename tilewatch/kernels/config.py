@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 
 from tilewatch.model.errors import IllegalProgram, describe_invalid, suggestion
 from tilewatch.model.files import canonical_json
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 
 WalkOrder = Literal["XYZ", "XZY", "YXZ", "ZXY", "YZX", "ZYX"]
 LaneLayout = Literal["X", "TileY", "QuadTile"]
@@ -59,7 +59,7 @@ class Config(BaseModel):
     workgroup_band: Size = 1
 
     @classmethod
-    def parse(cls, fields: object, layer: Layer) -> Self:
+    def parse(cls, fields: object, layer: DenseLayer) -> Self:
         """The normalized config for JSON from outside. Raises `IllegalProgram`."""
         return cls._validated(fields).normalized(layer)
 
@@ -92,41 +92,41 @@ class Config(BaseModel):
     def tile(self, loop: str) -> int:
         return self.thread_tile.get(loop, 1)
 
-    def output_loops(self, layer: Layer) -> dict[str, int]:
+    def output_loops(self, layer: DenseLayer) -> dict[str, int]:
         """The loops of the layer's piece, with `oh` and `ow` flattened if this config names `pixels`."""
         loops = layer.piece.output_loops
         if "oh" in loops and ("pixels" in self.thread_tile or "pixels" in self.subgroup_tile):
             return {"b": loops["b"], "pixels": loops["oh"] * loops["ow"], "oc": loops["oc"]}
         return loops
 
-    def axis_loops(self, layer: Layer) -> tuple[str | None, ...]:
+    def axis_loops(self, layer: DenseLayer) -> tuple[str | None, ...]:
         """The loop that each of x, y and z shares out."""
         return self.thread_axes or self._default_axes(layer)
 
-    def threads_on(self, layer: Layer, loop: str) -> int:
+    def threads_on(self, layer: DenseLayer, loop: str) -> int:
         return dict(zip(self.axis_loops(layer), self.workgroup, strict=True)).get(loop, 1)
 
-    def group_tile(self, layer: Layer, loop: str) -> int:
+    def group_tile(self, layer: DenseLayer, loop: str) -> int:
         return self.workgroup_tile.get(loop) or self._one_pass(layer, loop)
 
-    def vector(self, layer: Layer) -> int:
+    def vector(self, layer: DenseLayer) -> int:
         return self.vector_width or self._default_vector(layer)
 
-    def _one_pass(self, layer: Layer, loop: str) -> int:
+    def _one_pass(self, layer: DenseLayer, loop: str) -> int:
         threads = self.threads_on(layer, loop)
         if loop not in self.subgroup_tile:
             return threads * self.tile(loop)
         lanes = SUBGROUP_THREADS if loop == self.axis_loops(layer)[0] else 1
         return threads // lanes * self.subgroup_tile[loop]
 
-    def _default_axes(self, layer: Layer) -> tuple[str, ...]:
+    def _default_axes(self, layer: DenseLayer) -> tuple[str, ...]:
         return tuple(reversed(self.output_loops(layer)))[:3]
 
-    def _default_vector(self, layer: Layer) -> int:
+    def _default_vector(self, layer: DenseLayer) -> int:
         tile = self.tile(next(reversed(layer.output_loops)))
         return next(width for width in (4, 2, 1) if tile % width == 0)
 
-    def normalized(self, layer: Layer) -> Self:
+    def normalized(self, layer: DenseLayer) -> Self:
         """The one spelling of this config: every loop in `thread_tile`, and no default spelt out."""
         loops = [*self.output_loops(layer)]
         tiled = [*loops, layer.reduction_loop] if layer.reduction_loop else loops

@@ -20,9 +20,8 @@ from tilewatch.kernels.tiling import (
 )
 from tilewatch.kernels.weights import Texels, tensor_arrangement, thread_arrangement
 from tilewatch.model.hardware import DeviceInfo, Int8Dot
-from tilewatch.workloads.layer import Dtype, Layer
-from tilewatch.workloads.layouts import ELEMENT_BYTES, InLayout, input_channels
-from tilewatch.workloads.plan import Launch, Plan
+from tilewatch.workloads.dense.layer import ELEMENT_BYTES, DenseLayer, Dtype
+from tilewatch.workloads.plan import InOrder, Launch, Plan
 
 # Past these sizes loops stay rolled, which bounds the compile time of any config.
 _UNROLLED_STORES = 128
@@ -34,7 +33,7 @@ _SUM_THREADS = 128
 _TENSOR_FILES = ("tensor_tiles", "tensor_ptx", "tensor_copies", "tensor_products", "tensor_main")
 
 
-def plan_kernel(layer: Layer, config: Config, device: DeviceInfo) -> Plan:
+def plan_kernel(layer: DenseLayer, config: Config, device: DeviceInfo) -> Plan:
     """For a config that passed `check_config` and `check_device`."""
     layer, config = as_built(layer, config)
     tiling: Tiling | TensorTiling
@@ -46,7 +45,7 @@ def plan_kernel(layer: Layer, config: Config, device: DeviceInfo) -> Plan:
         tiling = Tiling(layer, config)
         source, weights = _thread_source(tiling, device), thread_arrangement(tiling)
         sum_threads = min(_SUM_THREADS, device.max_workgroup_threads)
-    buffers = {"input": InLayout("input"), "weights": weights}
+    buffers = {"input": InOrder("input"), "weights": weights}
     images = {"weights_image": Texels()} if config.weights_as_image else {}
 
     outputs, split = prod(layer.output_loops.values()), config.split_reduction
@@ -114,7 +113,7 @@ def _channels_per_word(config: Config) -> int:
     return 4 if config.int8_dot else 1
 
 
-def _type_defines(layer: Layer, config: Config, device: DeviceInfo) -> Defines:
+def _type_defines(layer: DenseLayer, config: Config, device: DeviceInfo) -> Defines:
     native_half = config.native_half and device.native_half
     return {
         **_one_of("", layer.dtype, Dtype),
@@ -252,13 +251,13 @@ def _product_defines(tiling: Tiling, device: DeviceInfo) -> Defines:
         "UNROLL_TILE": _stores(tiling) <= _UNROLLED_STORES and products * run <= most,
         "UNROLL_STEP": products * step <= most,
     }
-    if short_word := input_channels(layer) % word:
+    if short_word := layer.input_channels % word:
         defines |= {"SHORT_WORD": short_word, "PIXEL_BYTES": layer.k or layer.channels}
     if tiling.has_excess:
         defines["EXCESS_AT"] = tiling.zeros_end // word
     if config.staging_depth:
         depth = tiling.staged_depth // word
-        copy_width = gcd(depth, input_channels(layer) // word, widest)
+        copy_width = gcd(depth, layer.input_channels // word, widest)
         copies = depth * (tiling.h.span * tiling.w.span / copy_width + tiling.c.span / tiling.vector)
         defines |= {
             "BUFFERS": tiling.buffers,

@@ -8,8 +8,7 @@ from tilewatch.kernels.tensor import TensorTiling, check_intrinsic, check_intrin
 from tilewatch.kernels.tiling import Tiling
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import DeviceInfo, Limits
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.layouts import ELEMENT_BYTES, OUTPUT_BYTES, input_channels, input_shape
+from tilewatch.workloads.dense.layer import ELEMENT_BYTES, OUTPUT_BYTES, DenseLayer
 
 # Accumulators are private memory, which a CPU driver keeps on one stack for the whole workgroup.
 _MAX_THREAD_OUTPUTS = 2**14
@@ -30,7 +29,7 @@ _REDUCTION_FIELDS = (
 _DEFAULTS = {field: Config.model_fields[field].default for field in _REDUCTION_FIELDS}
 
 
-def check_config(layer: Layer, config: Config, limits: Limits) -> None:
+def check_config(layer: DenseLayer, config: Config, limits: Limits) -> None:
     """Raises `IllegalProgram` unless the normalized `config` is legal for a target with these limits."""
     layer = as_computed(layer)
     check_intrinsic(layer, config)
@@ -41,7 +40,7 @@ def check_config(layer: Layer, config: Config, limits: Limits) -> None:
         _check_tiles(tiling)
 
 
-def check_device(layer: Layer, config: Config, device: DeviceInfo) -> None:
+def check_device(layer: DenseLayer, config: Config, device: DeviceInfo) -> None:
     """Raises `IllegalProgram` if a legal config, or the layer itself, is beyond `device`."""
     check_intrinsic_runs(config, device)
     tiling = _tiling_of(*as_built(layer, config))
@@ -56,11 +55,11 @@ def check_device(layer: Layer, config: Config, device: DeviceInfo) -> None:
             )
 
 
-def _tiling_of(layer: Layer, config: Config) -> Tiling | TensorTiling:
+def _tiling_of(layer: DenseLayer, config: Config) -> Tiling | TensorTiling:
     return TensorTiling(layer, config) if config.intrinsic else Tiling(layer, config)
 
 
-def _check_fields(layer: Layer, config: Config) -> None:
+def _check_fields(layer: DenseLayer, config: Config) -> None:
     if layer.reduction_loop:
         _check_reduction(layer, config, layer.reduction_loop)
     else:
@@ -87,7 +86,7 @@ def _check_fields(layer: Layer, config: Config) -> None:
         )
 
 
-def _check_reduction(layer: Layer, config: Config, loop: str) -> None:
+def _check_reduction(layer: DenseLayer, config: Config, loop: str) -> None:
     if config.int8_dot and layer.dtype != "i8":
         raise IllegalProgram(f"int8_dot: applies to i8, not to {layer.dtype}")
     if config.x86_dot and (layer.dtype != "i8" or config.staging_depth or config.vector(layer) < 4):
@@ -98,9 +97,9 @@ def _check_reduction(layer: Layer, config: Config, loop: str) -> None:
         raise IllegalProgram('weights_as_image: needs f32 or f16, and the weight_layout "transposed"')
     fills_up = config.x86_dot and config.weight_layout == "packed" and not layer.transpose_a
     for field in ("int8_dot", "weights_as_image"):
-        if getattr(config, field) and ((input_channels(layer) % 4 and not fills_up) or config.tile(loop) % 4):
+        if getattr(config, field) and ((layer.input_channels % 4 and not fills_up) or config.tile(loop) % 4):
             raise IllegalProgram(
-                f"{field}: 4 must divide both the extent of {loop}, {input_channels(layer)}, "
+                f"{field}: 4 must divide both the extent of {loop}, {layer.input_channels}, "
                 f"and thread_tile.{loop}, {config.tile(loop)}"
             )
     if config.staging_depth and config.weight_layout == "transposed" and not config.intrinsic:
@@ -161,7 +160,7 @@ def _check_buffers(tiling: Tiling | TensorTiling, device: DeviceInfo) -> None:
     layer, piece, split = tiling.layer, tiling.layer.piece, tiling.config.split_reduction
     outputs = prod(layer.output_loops.values())
     buffers = {
-        "the input": (prod(input_shape(layer)), ELEMENT_BYTES[layer.dtype]),
+        "the input": (prod(layer.input_shape), ELEMENT_BYTES[layer.dtype]),
         "the weights": (tiling.weights_buffer_count, ELEMENT_BYTES[layer.dtype]),
         "the output": (outputs, OUTPUT_BYTES[layer.dtype]),
         "split_reduction": (outputs * split if split > 1 else 0, 4),

@@ -14,8 +14,7 @@ from tilewatch.kernels.tensor import TensorTiling, product_loops
 from tilewatch.kernels.tiling import LOAD_BYTES, Tiling, ceil_div
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import DeviceInfo
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.layouts import ELEMENT_BYTES, input_channels
+from tilewatch.workloads.dense.layer import ELEMENT_BYTES, DenseLayer
 
 Point = dict[str, int]
 Ladders = dict[str, tuple[int, ...]]
@@ -25,22 +24,22 @@ _POWERS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _PASSES = (1, 4, 16, 64, 256)
 
 
-def starting_configs(layer: Layer, device: DeviceInfo) -> list[Config]:
+def starting_configs(layer: DenseLayer, device: DeviceInfo) -> list[Config]:
     """A handful of unlike configs, the most promising first."""
     return [config for space in _spaces(layer, device) for config in space.starts()]
 
 
-def neighbours(layer: Layer, config: Config, device: DeviceInfo) -> list[Config]:
+def neighbours(layer: DenseLayer, config: Config, device: DeviceInfo) -> list[Config]:
     """Configs of the space one move from `config`, which need not be in it. Weightier knobs come first."""
     space = (_TensorSpace if config.intrinsic else _ThreadSpace)(as_computed(layer), device)
     return [other for other in space.around(config) if other != config]
 
 
-def all_configs(layer: Layer, device: DeviceInfo) -> Iterator[Config]:
+def all_configs(layer: DenseLayer, device: DeviceInfo) -> Iterator[Config]:
     return chain.from_iterable(space.everything() for space in _spaces(layer, device))
 
 
-def _spaces(layer: Layer, device: DeviceInfo) -> list["_LadderSpace"]:
+def _spaces(layer: DenseLayer, device: DeviceInfo) -> list["_LadderSpace"]:
     layer = as_computed(layer)
     threads = _ThreadSpace(layer, device)
     if device.tensor_cores == "none" or not layer.reduction_loop:
@@ -53,7 +52,7 @@ class _LadderSpace(ABC):
     # Knobs that trade against each other: one goes up as the other goes down.
     trades: tuple[tuple[str, str], ...]
 
-    def __init__(self, layer: Layer, device: DeviceInfo) -> None:
+    def __init__(self, layer: DenseLayer, device: DeviceInfo) -> None:
         self._layer, self._device = layer, device
 
     @abstractmethod
@@ -112,7 +111,7 @@ class _LadderSpace(ABC):
                     yield config
 
 
-def _may_rearrange(layer: Layer) -> bool:
+def _may_rearrange(layer: DenseLayer) -> bool:
     """Its weights, beforehand. The second operand of a batch matmul is rarely a constant, marked or not."""
     return layer.op == "conv2d" or (layer.op == "matmul" and layer.batch == 1 and layer.has_weights)
 
@@ -141,7 +140,7 @@ class _ThreadSpace(_LadderSpace):
         ("tile_h", "tile_w"),
     )
 
-    def __init__(self, layer: Layer, device: DeviceInfo) -> None:
+    def __init__(self, layer: DenseLayer, device: DeviceInfo) -> None:
         super().__init__(layer, device)
         # Only depthwise gains from a block of rows: they share inputs.
         rows = {"matmul": "m", "depthwise": "ow"}.get(layer.op, "pixels")
@@ -189,13 +188,13 @@ class _ThreadSpace(_LadderSpace):
 
     @property
     def _steps(self) -> int:
-        return ceil_div(input_channels(self._layer), 4 if self._can_dot else 1)
+        return ceil_div(self._layer.input_channels, 4 if self._can_dot else 1)
 
     @property
     def _can_dot(self) -> bool:
         layer = self._layer
         # On a CPU, packed weights are filled up to fours. Without them, such a point is not legal.
-        in_fours = input_channels(layer) % 4 == 0 or self._device.kind == "cpu"
+        in_fours = layer.input_channels % 4 == 0 or self._device.kind == "cpu"
         return layer.dtype == "i8" and bool(layer.reduction_loop) and in_fours
 
     def _switches(self) -> Ladders:
@@ -328,7 +327,7 @@ class _TensorSpace(_LadderSpace):
         ("slices", "across"),
     )
 
-    def __init__(self, layer: Layer, device: DeviceInfo) -> None:
+    def __init__(self, layer: DenseLayer, device: DeviceInfo) -> None:
         super().__init__(layer, device)
         _, *pixels, columns = layer.output_loops.values()
         rows, length = prod(pixels), layer.reduction_length * ELEMENT_BYTES[layer.dtype]

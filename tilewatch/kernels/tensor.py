@@ -7,8 +7,7 @@ from tilewatch.kernels.config import SUBGROUP_THREADS, Config, Intrinsic
 from tilewatch.kernels.tiling import Defines, ceil_div, is_pointwise, round_up, window_defines
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import DeviceInfo
-from tilewatch.workloads.layer import Dtype, Layer
-from tilewatch.workloads.layouts import ELEMENT_BYTES, OUTPUT_BYTES, input_channels
+from tilewatch.workloads.dense.layer import ELEMENT_BYTES, OUTPUT_BYTES, DenseLayer, Dtype
 
 CHUNK_BYTES = 16
 _WIDEST_PANEL_BYTES = 128
@@ -17,7 +16,7 @@ _SWIZZLE_BYTES = 8 * _WIDEST_PANEL_BYTES
 _SUM_BYTES = 4
 
 
-def product_loops(layer: Layer) -> tuple[str, str, str]:
+def product_loops(layer: DenseLayer) -> tuple[str, str, str]:
     """The names of the rows, the columns and the reduction."""
     return ("m", "n", "k") if layer.op == "matmul" else ("pixels", "oc", "ic")
 
@@ -25,7 +24,7 @@ def product_loops(layer: Layer) -> tuple[str, str, str]:
 class TensorTiling:
     """The layer as `batch` products of `rows` x `length` inputs by `length` x `columns` weights."""
 
-    def __init__(self, layer: Layer, config: Config) -> None:
+    def __init__(self, layer: DenseLayer, config: Config) -> None:
         self.layer, self.config = layer, config
         self.element_bytes = ELEMENT_BYTES[layer.dtype]
         self.batch, *pixels, self.columns = layer.output_loops.values()
@@ -136,7 +135,7 @@ _REGISTERS_PER_WORKGROUP = 65536
 _OTHER_REGISTERS = 32
 
 
-def check_intrinsic(layer: Layer, config: Config) -> None:
+def check_intrinsic(layer: DenseLayer, config: Config) -> None:
     """Raises `IllegalProgram` unless the normalized config has no intrinsic, or one that it can obey."""
     given = config.model_dump(exclude_defaults=True)
     if not config.intrinsic:
@@ -158,7 +157,7 @@ def check_intrinsic_runs(config: Config, device: DeviceInfo) -> None:
         raise IllegalProgram(f"intrinsic: {config.intrinsic} needs an NVIDIA GPU from Ampere on")
 
 
-def _check_layer(layer: Layer, intrinsic: Intrinsic) -> None:
+def _check_layer(layer: DenseLayer, intrinsic: Intrinsic) -> None:
     if not layer.reduction_loop:
         raise IllegalProgram(f"intrinsic: applies to matmul and conv2d, not to {layer.op}")
     if layer.dtype not in DTYPES[intrinsic]:
@@ -170,7 +169,7 @@ def _check_layer(layer: Layer, intrinsic: Intrinsic) -> None:
             raise IllegalProgram(f"intrinsic: does not apply to a layer that sets {feature}")
 
 
-def _check_shapes(layer: Layer, config: Config) -> None:
+def _check_shapes(layer: DenseLayer, config: Config) -> None:
     rows, columns, reduction = product_loops(layer)
     tile = config.subgroup_tile
     if tile.keys() != {rows, columns} or tile[rows] % _BLOCK or tile[columns] % _BLOCK:
@@ -247,7 +246,7 @@ def _shape_defines(tiling: TensorTiling) -> Defines:
         "BATCH": tiling.batch,
         "EXTENT_M": tiling.rows,
         "EXTENT_N": tiling.columns,
-        "CHANNELS": input_channels(layer),
+        "CHANNELS": layer.input_channels,
         "INPUT_H": 1 if flat else layer.height,
         "INPUT_W": tiling.rows if flat else layer.width,
         "OUTPUT_W": tiling.rows if flat else layer.output_loops["ow"],
@@ -288,7 +287,7 @@ def _copy_defines(tiling: TensorTiling) -> Defines:
         "WEIGHT_PANEL": tiling.weight_panel,
         "INPUT_LANES": gcd(tiling.depth * size // CHUNK_BYTES, tiling.threads),
         "WEIGHT_LANES": gcd(tiling.weight_tile[1] // CHUNK_BYTES, tiling.threads),
-        "INPUT_PIECE": gcd(input_channels(layer) * size, CHUNK_BYTES),
+        "INPUT_PIECE": gcd(layer.input_channels * size, CHUNK_BYTES),
         "WEIGHT_PIECE": gcd((tiling.columns if tiling.weights_by_row else tiling.length) * size, CHUNK_BYTES),
         "INPUT_THROUGH_L1": layer.filter_width > 1 and tiling.group_columns <= 32,
     }

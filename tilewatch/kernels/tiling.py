@@ -4,8 +4,7 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from tilewatch.kernels.config import Config, WeightLayout
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.layouts import ELEMENT_BYTES, input_channels, weights_shape
+from tilewatch.workloads.dense.layer import ELEMENT_BYTES, DenseLayer
 
 Defines = dict[str, int | str]
 
@@ -23,11 +22,11 @@ def round_up(size: int, multiple: int) -> int:
     return ceil_div(size, multiple) * multiple
 
 
-def is_pointwise(layer: Layer) -> bool:
+def is_pointwise(layer: DenseLayer) -> bool:
     return layer.filter_height * layer.filter_width <= 1 and layer.strides == (1, 1) and not layer.padded
 
 
-def window_defines(layer: Layer) -> Defines:
+def window_defines(layer: DenseLayer) -> Defines:
     return {
         "FILTER_H": layer.filter_height or 1,
         "FILTER_W": layer.filter_width or 1,
@@ -61,7 +60,7 @@ class Loop(NamedTuple):
 class Tiling:
     """Every op as the loops b, h, w and c. Without an `oh` loop, h has one iteration."""
 
-    def __init__(self, layer: Layer, config: Config) -> None:
+    def __init__(self, layer: DenseLayer, config: Config) -> None:
         self.layer = layer
         self.piece = layer.piece
         self.config = config
@@ -135,13 +134,13 @@ class Tiling:
     @property
     def channels(self) -> int:
         """Of each tap of the arranged weights. Under `int8_dot`, zeros fill them up to a multiple of four."""
-        return round_up(input_channels(self.layer), 4 if self.config.int8_dot else 1)
+        return round_up(self.layer.input_channels, 4 if self.config.int8_dot else 1)
 
     @property
     def weights_count(self) -> int:
         """Elements of the arranged weights, before the zeros that follow them."""
-        count = prod(weights_shape(self.piece)) * self.layer.pieces
-        count = count // input_channels(self.layer) * self.channels
+        count = prod(self.piece.weights_shape) * self.layer.pieces
+        count = count // self.layer.input_channels * self.channels
         if self.config.weight_layout == "packed":
             return count // self.c.extent * round_up(self.c.extent, self.c.span)
         return count
@@ -168,5 +167,5 @@ class Tiling:
     @property
     def image_size(self) -> tuple[int, int]:
         """Width and height of the weights as an image: a row per filter and tap, four channels a texel."""
-        channels = input_channels(self.layer)
-        return channels // 4, prod(weights_shape(self.piece)) * self.layer.pieces // channels
+        channels = self.layer.input_channels
+        return channels // 4, prod(self.piece.weights_shape) * self.layer.pieces // channels

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from tilewatch.kernels.tensor import CHUNK_BYTES, TensorTiling
 from tilewatch.kernels.tiling import Tiling, round_up
-from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.layouts import input_channels, transposed_if
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.dense.layouts import transposed_if
 from tilewatch.workloads.plan import Arrangement
 
 if TYPE_CHECKING:
-    from tilewatch.workloads.operands import Array, Operands
+    from tilewatch.workloads.problem import Array, Operands
 
 
 def thread_arrangement(tiling: Tiling) -> Arrangement:
@@ -36,8 +36,8 @@ class Matrices:
     count: int  # of elements in the buffer, which ends in zeros
     by_filter: bool
 
-    def contents(self, layer: Layer, operands: Operands) -> Array:
-        matrices = transposed_if(self.by_filter, _piece_weights(layer, operands.weights))
+    def contents(self, layer: DenseLayer, operands: Operands) -> Array:
+        matrices = transposed_if(self.by_filter, _piece_weights(layer, operands["weights"]))
         buffer = _zeros(matrices, self.count)
         buffer[: matrices.size].reshape(matrices.shape)[...] = matrices
         return buffer
@@ -52,10 +52,10 @@ class Panels:
     word: int
     excess_at: int | None  # see `Tiling.has_excess`
 
-    def contents(self, layer: Layer, operands: Operands) -> Array:
-        filters, width, word = _filters(layer, operands.weights), self.width, self.word
+    def contents(self, layer: DenseLayer, operands: Operands) -> Array:
+        filters, width, word = _filters(layer, operands["weights"]), self.width, self.word
         batch, columns, _ = filters.shape
-        channels = input_channels(layer)
+        channels = layer.input_channels
         taps = filters.reshape(batch, columns, -1, channels)
         if channels % word:
             short, taps = taps, _zeros(taps, *taps.shape[:-1], round_up(channels, word))
@@ -82,8 +82,8 @@ class StagedTiles:
     width: int
     panel_bytes: int | None  # if tiles are transposed, and cut into swizzled panels
 
-    def contents(self, layer: Layer, operands: Operands) -> Array:
-        weights = _piece_weights(layer, operands.weights)
+    def contents(self, layer: DenseLayer, operands: Operands) -> Array:
+        weights = _piece_weights(layer, operands["weights"])
         matrices, length, columns = weights.shape
         padded = _zeros(weights, self.count).reshape(matrices, -1, round_up(columns, self.width))
         padded[:, :length, :columns] = weights
@@ -101,8 +101,8 @@ class StagedTiles:
 class Texels:
     """For an image; see `Tiling.image_size`."""
 
-    def contents(self, layer: Layer, operands: Operands) -> Array:
-        return _filters(layer, operands.weights).reshape(-1, input_channels(layer) // 4, 4)
+    def contents(self, layer: DenseLayer, operands: Operands) -> Array:
+        return _filters(layer, operands["weights"]).reshape(-1, layer.input_channels // 4, 4)
 
 
 def _zeros(like: Array, *shape: int) -> Array:
@@ -111,7 +111,7 @@ def _zeros(like: Array, *shape: int) -> Array:
     return np.zeros(shape, like.dtype)
 
 
-def _piece_weights(layer: Layer, weights: Array) -> Array:
+def _piece_weights(layer: DenseLayer, weights: Array) -> Array:
     """The weights of `layer.piece`, as (batch or piece, reduction, output channel)."""
     piece = layer.piece
     if piece is not layer:
@@ -123,7 +123,7 @@ def _piece_weights(layer: Layer, weights: Array) -> Array:
     return weights.reshape(-1, piece.reduction_length, weights.shape[-1])
 
 
-def _phases(layer: Layer, weights: Array) -> Array:
+def _phases(layer: DenseLayer, weights: Array) -> Array:
     """The taps that each phase meets, mirrored and filled up with zeros, behind two axes for the phase."""
     piece, (down, across), (gap_y, gap_x) = layer.piece, layer.strides, layer.dilations
     spread = _zeros(weights, piece.filter_height * down, piece.filter_width * across, *weights.shape[2:])
@@ -132,6 +132,6 @@ def _phases(layer: Layer, weights: Array) -> Array:
     return taps[::-1, :, ::-1].transpose(1, 3, 0, 2, *range(4, taps.ndim))
 
 
-def _filters(layer: Layer, weights: Array) -> Array:
+def _filters(layer: DenseLayer, weights: Array) -> Array:
     """As (batch or piece, output channel, reduction)."""
     return _piece_weights(layer, weights).swapaxes(1, 2)

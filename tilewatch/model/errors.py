@@ -17,6 +17,14 @@ class IllegalProgram(TilewatchError):
     """A program that is malformed or passes a limit. The message names the field and the limit."""
 
 
+class OpError(TilewatchError):
+    """An op function that gives no usable problem. No commit is to blame."""
+
+
+class StaleProblem(TilewatchError):
+    """A layer on record whose op no longer gives the problem that it had."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A clause that follows "unknown ...": the nearest known word, or else the first few of them."""
     choices = sorted(known)

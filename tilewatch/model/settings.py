@@ -231,6 +231,7 @@ class RunnerSettings(_Table):
 
 class Settings(_Table):
     suite: _Text = "standard"
+    ops: _Text | None = None  # a file of op functions, taken from the working tree
     targets: Annotated[
         tuple[Annotated[TargetEntry, PlainValidator(_target_entry)], ...],
         BeforeValidator(_filled_list),

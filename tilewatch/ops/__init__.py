@@ -1,5 +1,1 @@
 """The ops that come with tilewatch. They are written as a team writes its own, and run as those do."""
-
-from tilewatch.ops.transformer import attention
-
-__all__ = ["attention"]

@@ -11,7 +11,7 @@ from tilewatch.model.files import digest
 from tilewatch.model.hardware import Limits, Target
 from tilewatch.programs import ConfigProgram, Program, TeamProgram, problem_with
 from tilewatch.programs.program import Values
-from tilewatch.workloads.layer import Layer, LayerApart, key_apart
+from tilewatch.workloads.layer import Layer
 
 
 class Series(NamedTuple):
@@ -152,12 +152,12 @@ class Scope:
     @cached_property
     def apart(self) -> tuple[str, ...]:
         """The keys of the layers that do not share their shape's series."""
-        return tuple(sorted({layer.key for layer in self.layers if isinstance(layer, LayerApart)}))
+        return tuple(sorted({layer.key for layer in self.layers if layer.apart}))
 
     def with_apart(self, keys: Collection[str]) -> "Scope":
         """The same object, if none of its other layers has one of these as its `key_apart`."""
-        moving = [bool(keys) and x.key == x.shape and key_apart(x) in keys for x in self.layers]
-        layers = (LayerApart.of(x) if moves else x for x, moves in zip(self.layers, moving, strict=True))
+        moving = [bool(keys) and not x.apart and x.key_apart in keys for x in self.layers]
+        layers = (x.changed(apart=True) if moves else x for x, moves in zip(self.layers, moving, strict=True))
         return replace(self, layers=tuple(layers)) if any(moving) else self
 
     @cached_property
@@ -171,7 +171,7 @@ class Scope:
 
     @cached_property
     def layers_id(self) -> str:
-        return digest([layer.json_text for layer in self.layers])
+        return digest([layer.stored_text for layer in self.layers])
 
     @property
     def key(self) -> tuple[str, str]:

@@ -11,11 +11,20 @@ from tilewatch.kernels.legality import check_config, check_device
 from tilewatch.model.errors import IllegalProgram, suggestion
 from tilewatch.model.hardware import DeviceInfo, Limits
 from tilewatch.programs.program import Program, Values, Words
+from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.plan import Plan
 
 if TYPE_CHECKING:
     from tilewatch.programs.choices import Choice, Chooser
+
+
+def dense(layer: Layer) -> DenseLayer:
+    if not isinstance(layer, DenseLayer):
+        raise IllegalProgram(
+            f'no kernel is generated for {layer.op}; reply with a "program", or "unsupported"'
+        )
+    return layer
 
 
 class ConfigProgram(Config):
@@ -36,13 +45,13 @@ class ConfigProgram(Config):
         return self.native_half
 
     def check(self, layer: Layer, limits: Limits) -> None:
-        check_config(layer, self, limits)
+        check_config(dense(layer), self, limits)
 
     def check_device(self, layer: Layer, device: DeviceInfo) -> None:
-        check_device(layer, self, device)
+        check_device(dense(layer), self, device)
 
     def plan(self, layer: Layer, device: DeviceInfo) -> Plan:
-        return plan_kernel(layer, self, device)
+        return plan_kernel(dense(layer), self, device)
 
     def changes_from(self, before: Self) -> list[str]:
         old, new = before.flat(), self.flat()
@@ -69,7 +78,7 @@ class ConfigProgram(Config):
             field, _, loop = name.partition(".")
             if field not in whole or bool(loop) != isinstance(whole[field], dict):
                 raise IllegalProgram(f"a config has no field {name!r}; {suggestion(name, self.flat())}")
-        return chooser.take(self.parse(self._fields_with(values), chooser.layer))
+        return chooser.take(self.parse(self._fields_with(values), dense(chooser.layer)))
 
     def carried_over(self, chooser: "Chooser") -> "Choice":
         return self._chosen(self.to_json(), chooser)
@@ -89,7 +98,7 @@ class ConfigProgram(Config):
 
     def _chosen(self, fields: dict[str, Any], chooser: "Chooser") -> "Choice":
         try:
-            return chooser.take(self.parse(fields, chooser.layer))
+            return chooser.take(self.parse(fields, dense(chooser.layer)))
         except IllegalProgram as error:
             return chooser.refuse(error)
 
@@ -105,18 +114,20 @@ class ConfigProgram(Config):
         return None
 
     def notes(self, layer: Layer) -> list[str]:
-        if not packs_an_activation(layer, self):
+        if not packs_an_activation(dense(layer), self):
             return []
-        lost = ", and without int8_dot" if self.int8_dot != as_built(layer, self)[1].int8_dot else ""
+        lost = ", and without int8_dot" if self.int8_dot != as_built(dense(layer), self)[1].int8_dot else ""
         return [f"The second operand is an activation, so this config runs on it unpacked{lost}."]
 
 
 class ConfigSpace:
     def starting_points(self, layer: Layer, device: DeviceInfo) -> list[ConfigProgram]:
-        return [ConfigProgram.from_key(config.key) for config in space.starting_configs(layer, device)]
+        return [ConfigProgram.from_key(config.key) for config in space.starting_configs(dense(layer), device)]
 
     def neighbours(self, layer: Layer, program: Config, device: DeviceInfo) -> list[ConfigProgram]:
-        return [ConfigProgram.from_key(config.key) for config in space.neighbours(layer, program, device)]
+        return [
+            ConfigProgram.from_key(config.key) for config in space.neighbours(dense(layer), program, device)
+        ]
 
     def program_of(self, key: str) -> ConfigProgram | None:
         """None for the key of another kind."""

@@ -4,7 +4,7 @@ import posixpath
 import re
 from dataclasses import replace
 from math import prod
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 from pydantic import AfterValidator, BaseModel, Field, PlainValidator, StrictInt, StrictStr, model_validator
 
@@ -15,13 +15,13 @@ from tilewatch.programs.program import Outline
 from tilewatch.programs.sources import Reader, code_digest, with_includes
 from tilewatch.programs.team import STRICT, Params, TeamProgram, validated
 from tilewatch.programs.tree import TreeFiles
+from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.dense.layouts import axes_of, layouts_of
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.layouts import ELEMENT_BYTES, InLayout, input_shape, layouts_of, weights_shape
-from tilewatch.workloads.plan import Build, Launch, Plan, Scalar
+from tilewatch.workloads.plan import Build, InOrder, Launch, Plan, Scalar
 
 _MAX_LAUNCHES = 64
 _MAX_SCRATCH_BYTES = 4 << 30
-_OPERANDS = ("input", "weights", "output")
 _RANGES = {
     "i32": (-(2**31), 2**31 - 1),
     "u32": (0, 2**32 - 1),
@@ -92,19 +92,9 @@ class _OpenCLReply(BaseModel):
     launches: Annotated[list[_LaunchReply], Field(min_length=1, max_length=_MAX_LAUNCHES)]
 
     @model_validator(mode="after")
-    def _names_its_buffers(self) -> Self:
-        if taken := self.scratch.keys() & _OPERANDS:
-            raise ValueError(f"scratch: {min(taken)!r} is the layer's own buffer; choose another name")
+    def _has_room(self) -> Self:
         if sum(self.scratch.values()) > _MAX_SCRATCH_BYTES:
             raise ValueError(f"scratch: the buffers pass the limit, {_MAX_SCRATCH_BYTES >> 30} GiB in all")
-        for stage, operands in (("prepare", ["weights"]), ("launches", _OPERANDS)):
-            known = [*operands, *self.scratch]
-            for index, launch in enumerate(getattr(self, stage)):
-                for name in launch.args:
-                    if isinstance(name, str) and name not in known:
-                        raise ValueError(
-                            f"{stage}.{index}.args: no buffer {name[:40]!r} here; {suggestion(name, known)}"
-                        )
         return self
 
 
@@ -122,6 +112,7 @@ class OpenCLProgram(TeamProgram):
         if isinstance(value, dict) and "launches" not in value and value.keys() & {"spec", "files"}:
             raise IllegalProgram("program: `spec` and `files` need a [runner] in tilewatch.toml")
         definition = validated(_OpenCLReply, value, _KEYS).model_dump(by_alias=True, exclude_defaults=True)
+        _check_names(definition, layer)
         definition["layouts"] = _other_layouts(definition.get("layouts", {}), layer)
         sources: dict[str, str] = {}
 
@@ -142,7 +133,7 @@ class OpenCLProgram(TeamProgram):
                     f"program: file {launch['file'][:200]!r} is not in the exported tree; give its path from "
                     "the repository's root, and list it in `paths`"
                 )
-        plan = _plan(definition, read)
+        plan = _plan(definition, read, layer)
         builds = map(plan.build_of, (*plan.prepare, *plan.launches))
         code = [*dict.fromkeys(code_digest(build.source) for build in builds)]
         return cls(definition, sources, digest(code), _launch_digest(plan, code, definition["layouts"]))
@@ -161,8 +152,8 @@ class OpenCLProgram(TeamProgram):
 
     def check_device(self, layer: Layer, device: DeviceInfo) -> None:
         self.check(layer, device.limits, "device")
-        sizes = [prod(shape(layer)) * ELEMENT_BYTES[layer.dtype] for shape in (input_shape, weights_shape)]
-        sizes += [prod(layer.output_loops.values()) * 4, *self.definition.get("scratch", {}).values()]
+        sizes = [each.bytes for each in layer.arrays.by_name.values()]
+        sizes += [*self.definition.get("scratch", {}).values()]
         if max(sizes) > device.max_allocation_bytes or sum(sizes) > device.memory_bytes:
             raise IllegalProgram(f"its buffers, of {sum(sizes) >> 20} MiB, do not fit the device's memory")
 
@@ -171,7 +162,7 @@ class OpenCLProgram(TeamProgram):
 
     def _plan_on(self, layer: Layer) -> Plan:
         """An activation is new at every use, so each use has to prepare it."""
-        plan = _plan(self.definition, self.sources.get)
+        plan = _plan(self.definition, self.sources.get, layer)
         if layer.has_weights:
             return plan
         return replace(plan, prepare=(), launches=(*plan.prepare, *plan.launches))
@@ -191,8 +182,35 @@ def _all_launches(definition: dict[str, Any]) -> list[dict[str, Any]]:
     return [*definition.get("prepare", ()), *definition["launches"]]
 
 
+def _check_names(definition: dict[str, Any], layer: Layer) -> None:
+    """`prepare` may read the weights, and a built-in op's second operand even where that is an activation."""
+    arrays, scratch = layer.arrays, definition.get("scratch", {})
+    if not arrays.outputs:  # its op has not run, since nothing is to be timed
+        return
+    if taken := scratch.keys() & arrays.by_name:
+        raise IllegalProgram(
+            f"program: scratch: {min(taken)!r} is the layer's own buffer; choose another name"
+        )
+    prepared = ["weights"] if isinstance(layer, DenseLayer) else [each.name for each in arrays.weights]
+    for stage, own in (("prepare", prepared), ("launches", [*arrays.by_name])):
+        known = [*own, *scratch]
+        for index, launch in enumerate(definition.get(stage, ())):
+            for name in launch["args"]:
+                if isinstance(name, str) and name not in known:
+                    raise IllegalProgram(
+                        f"program: {stage}.{index}.args: no buffer {name[:40]!r} here; "
+                        f"{suggestion(name, known)}"
+                    )
+
+
 def _other_layouts(layouts: dict[str, str], layer: Layer) -> dict[str, str]:
     """Those that are not the layer's own."""
+    if not isinstance(layer, DenseLayer):
+        if layouts:
+            raise IllegalProgram(
+                "program: layouts are for the built-in ops; an op lays out its arrays itself"
+            )
+        return {}
     known = layouts_of(layer)
     for buffer, layout in layouts.items():
         if buffer not in known:
@@ -207,7 +225,7 @@ def _other_layouts(layouts: dict[str, str], layer: Layer) -> dict[str, str]:
     }
 
 
-def _plan(definition: dict[str, Any], read: Reader) -> Plan:
+def _plan(definition: dict[str, Any], read: Reader, layer: Layer) -> Plan:
     files = dict.fromkeys(launch["file"] for launch in _all_launches(definition))
     whole = {file: with_includes(file, read(file) or "", read) for file in files}
 
@@ -226,14 +244,15 @@ def _plan(definition: dict[str, Any], read: Reader) -> Plan:
             for launch in definition.get(stage, ())
         )
 
-    layouts = definition["layouts"]
+    layouts = definition["layouts"] if isinstance(layer, DenseLayer) else {}
+    axes = {name: axes_of(cast(DenseLayer, layer), name, layout) for name, layout in layouts.items()}
     return Plan(
         "\n".join(dict.fromkeys(whole.values())),
         launches("launches"),
         prepare=launches("prepare"),
-        buffers={name: InLayout(name, layouts.get(name)) for name in ("input", "weights")},
+        buffers={each.name: InOrder(each.name, axes.get(each.name, ())) for each in layer.arrays.operands},
         scratch_bytes=definition.get("scratch", {}),
-        output_layout=layouts.get("output"),
+        output_axes={"output": axes["output"]} if "output" in axes else {},
     )
 
 

@@ -47,7 +47,7 @@ class AsvSession:
         self._saved: set[str] = set()
         self._recorded_at = time.monotonic()
         with ExitStack() as stack:
-            stack.callback(suite.project.trees.close)
+            stack.callback(suite.project.close)
             stack.enter_context(device_lock(suite.device))
             suite.project.folders.prepare()
             self._writer = stack.enter_context(StoreWriter(suite.project.folders.evidence))

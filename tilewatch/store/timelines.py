@@ -1,5 +1,6 @@
 """Timelines of choices to and from their stored form."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
@@ -10,7 +11,9 @@ from tilewatch.analysis.history import Handover
 from tilewatch.programs.choices import Choice, Recheck, Scope, Series, Snapshot, Timeline
 from tilewatch.store.programs import restore_program, store_program
 from tilewatch.store.schema import Records, Run, StoredChoice, StoredRecheck, StoredSnapshot, StoredTimeline
+from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.op_layer import OpLayer
 
 
 def store_timeline(
@@ -19,7 +22,7 @@ def store_timeline(
     """Adds to `news` the layers, snapshots and choices that `known` lacks."""
     scope = timeline.scope
     if scope.layers_id not in known.layer_lists:
-        news.layer_lists[scope.layers_id] = tuple(layer.json_text for layer in scope.layers)
+        news.layer_lists[scope.layers_id] = tuple(layer.stored_text for layer in scope.layers)
     snapshots = [timeline.snapshots[commit] for commit in commits]
     for snapshot in dict.fromkeys(snapshots):
         for choice in snapshot.choices:
@@ -71,6 +74,10 @@ def store_rechecks(run_id: str, rechecks: Iterable[Recheck], known: Records) -> 
     return news
 
 
+def _restore_layer(text: str) -> Layer:
+    return (OpLayer if "fields" in json.loads(text) else DenseLayer).model_validate_json(text)
+
+
 class Restorer:
     """Gives equal snapshots one object. What refers to a lost file counts as never read."""
 
@@ -100,7 +107,7 @@ class Restorer:
     def scope(self, timeline: StoredTimeline) -> Scope | None:
         texts = self._stored.layer_lists.get(timeline.layers)
         if texts and timeline.layers not in self._layers:
-            self._layers[timeline.layers] = tuple(map(Layer.model_validate_json, texts))
+            self._layers[timeline.layers] = tuple(map(_restore_layer, texts))
         if not texts:
             return None
         layers = self._layers[timeline.layers]

@@ -14,7 +14,7 @@ from tilewatch.model.progress import Progress
 from tilewatch.model.settings import SETTINGS_FILE
 from tilewatch.programs.choices import UNREAD, Choice, Scope, Snapshot, Timeline
 from tilewatch.tracking.project import Project
-from tilewatch.workloads.layer import Layer, key_apart
+from tilewatch.workloads.layer import Layer
 
 # How far to look behind a range for an ancestor that works.
 MAX_ANCESTOR_DEPTH, _DEPTH_IF_COSTLY = 100, 10
@@ -217,5 +217,5 @@ def told_apart(scope: Scope, snapshots: Iterable[Snapshot], sharing: Collection[
     for column, identities in (each for snapshot in set(snapshots) for each in snapshot.disputed.items()):
         replies = [*zip(scope.layers_by_shape[scope.shapes[column].key], identities, strict=True)]
         _, kept = min(replies, key=lambda reply: reply[0].name not in sharing)
-        keys |= {key_apart(layer) for layer, identity in replies if identity != kept}
+        keys |= {layer.key_apart for layer, identity in replies if identity != kept}
     return scope.with_apart(keys)

@@ -27,8 +27,9 @@ from tilewatch.programs.team import has_params
 from tilewatch.programs.tree import TreeFiles
 from tilewatch.store.evidence_files import devices_on_record
 from tilewatch.store.folders import Folders
+from tilewatch.tracking.ops import Ops
 from tilewatch.workloads.fields import is_shape
-from tilewatch.workloads.layer import Layer, LayerApart, strictest
+from tilewatch.workloads.layer import Layer, strictest
 from tilewatch.workloads.suites import BUILT_IN_SUITES, load_suite
 
 
@@ -57,10 +58,13 @@ class Project:
         self.searches = self.overrides.search or self.settings.heuristics.search
         heuristics = self.settings.heuristics.model_copy(update={"search": self.searches})
         self.trees = Trees(self.repository, heuristics, self.settings.runner)
+        self.ops = Ops(self.root, self.settings.ops)
         self.runner: Runner = (
-            CommandRunner(self.settings.runner, self.trees)
+            CommandRunner(self.settings.runner, self.trees, self.ops.saved)
             if self.settings.runner
-            else opencl_runner(on_record=lambda: devices_on_record(self.folders.evidence))
+            else opencl_runner(
+                on_record=lambda: devices_on_record(self.folders.evidence), saved=self.ops.saved
+            )
         )
         self.threshold = self.overrides.threshold or self.settings.threshold
         self.least_loss = self.settings.least_loss
@@ -77,8 +81,9 @@ class Project:
         return bool(self.overrides.suite or self.overrides.targets or self.overrides.layers)
 
     def close(self) -> None:
-        """Deletes the trees that were kept for runners and for requests with params."""
+        """Deletes the trees that were kept for runners and for requests with params, and the problems."""
         self.trees.close()
+        self.ops.close()
 
     def reader(self, device: DeviceInfo | None, check: bool = True, ends: Sequence[str] = ()) -> ChoiceReader:
         return ChoiceReader(self.trees, device, self.programs, check, ends, self.former_names)
@@ -137,6 +142,14 @@ class Project:
 
     def timed_scopes(self, device: DeviceInfo | None) -> list[Scope]:
         """Without a device, "auto" stands for `cpu`."""
+        return [*map(self.with_problems, self.selected_scopes(device))]
+
+    def with_problems(self, scope: Scope) -> Scope:
+        """Runs the op of each layer, unless it has run in this command."""
+        return replace(scope, layers=tuple(map(self.ops.made, scope.layers)))
+
+    def selected_scopes(self, device: DeviceInfo | None) -> list[Scope]:
+        """The timed scopes, with no op run for them: their layers can be asked about, but not timed."""
         entries = self._configured(device)
         if self.overrides.targets:
             names = [_resolved(name, device) for name in self.overrides.targets]
@@ -156,12 +169,11 @@ class Project:
     def untimed_scopes(self, device: DeviceInfo | None) -> list[Scope]:
         """The settings' other targets, and then the built-in ones."""
         configured = self._configured(device)
-        timed = {scope.target for scope in self.timed_scopes(device)}
+        timed = {scope.target for scope in self.selected_scopes(device)}
         named = {target.name for target in [*timed, *(entry.target for entry in configured)]}
         built_in = [TargetEntry(Target(name)) for name in STOCK_TARGETS if name not in named]
-        return self._scopes(
-            [*(entry for entry in configured if entry.target not in timed), *built_in], timed=False
-        )
+        entries = [*(entry for entry in configured if entry.target not in timed), *built_in]
+        return [*map(self.with_problems, self._scopes(entries, timed=False))]
 
     def layers(self, suite: str) -> tuple[Layer, ...]:
         """The suite's layers that `--layer` selects. What both sides of a gate have is there once."""
@@ -191,7 +203,7 @@ class Project:
                     layers += self._suite(name)
             for layer in sorted(layers, key=attrgetter("activation_b")):
                 plain.setdefault(layer.shape, layer.activation_b)
-        return [x if x.activation_b == plain[x.shape] else LayerApart.of(x) for x in self._suite(suite)]
+        return [x if x.activation_b == plain[x.shape] else x.changed(apart=True) for x in self._suite(suite)]
 
     def _with_strictest(self, layers: Sequence[Layer], suites: Iterable[str]) -> tuple[Layer, ...]:
         """A series keeps the thresholds of its layers that are not among these, as on a gate's other side."""
@@ -227,8 +239,11 @@ class Project:
 
     def _suite(self, name: str) -> tuple[Layer, ...]:
         if name not in self._suites:
-            self._suites[name] = load_suite(name, self.root)
+            self._suites[name] = self.load_suite(name)
         return self._suites[name]
+
+    def load_suite(self, name: str) -> tuple[Layer, ...]:
+        return load_suite(name, self.root, self.ops.signatures)
 
     def _suite_from(self, folder: Path, given: str) -> str:
         """A path on the command line starts at the current folder; records name it from the root."""
@@ -245,7 +260,7 @@ def _resolved(name: str, device: DeviceInfo | None) -> str:
 
 def scope_of(project: Project, name: str, device: DeviceInfo | None) -> Scope:
     """The first target that is timed on the layer; else the first, with a layer of any suite, or a shape."""
-    scopes = project.timed_scopes(device)
+    scopes = project.selected_scopes(device)
     candidates = [(scope, layer) for scope in scopes for layer in scope.layers]
     if not project.overrides.suite:
         suites = [project.suite, *(entry.suite for entry in project.settings.targets if entry.suite)]
@@ -254,8 +269,8 @@ def scope_of(project: Project, name: str, device: DeviceInfo | None) -> Scope:
         ]
     for scope, layer in candidates:
         if name in (layer.name, layer.key):
-            return replace(scope, layers=(layer,))
+            return project.with_problems(replace(scope, layers=(layer,)))
     if is_shape(name):
-        return replace(scopes[0], suite=name, layers=project.layers(name))
+        return project.with_problems(replace(scopes[0], suite=name, layers=project.layers(name)))
     known = {layer.name for _, layer in candidates}
     raise TilewatchError(f"no layer {name!r}; {suggestion(name, known)} (`tilewatch layers` lists them)")

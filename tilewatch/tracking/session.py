@@ -75,15 +75,14 @@ class Session:
 
     def recall_controls(self) -> None:
         """Tells the runner which programs ran last time. If they fail too, no commit is to blame."""
-        layers = {
-            layer.key: layer
-            for scope in self.project.timed_scopes(self.testbed.device)
-            for layer in scope.shapes
-        }
+        project = self.project
+        layers = [layer for scope in project.selected_scopes(self.testbed.device) for layer in scope.shapes]
         timings = [timing for timing in self.writer.on_record.timings if timing.testbed == self.testbed.id]
-        for timing in timings[-_CONTROLS:]:
-            if timing.layer in layers and (program := self._stored_programs.get(timing.program)):
-                self.project.runner.add_control(layers[timing.layer], program)
+        for timing in timings[-_CONTROLS:] if project.settings.runner else ():
+            alike = (project.ops.made(layer) for layer in layers if timing.layer.startswith(layer.shape))
+            layer = next((layer for layer in alike if layer.key == timing.layer), None)
+            if layer and (program := self._stored_programs.get(timing.program)):
+                project.runner.add_control(layer, program)
 
     def record(self, evidence: Evidence, measurement: Measurement) -> None:
         """With any of the team's programs that it speaks of, which then outlive their commits."""
@@ -215,7 +214,7 @@ def open_session(
     nightly_id: str | None = None,
 ) -> Iterator[Session]:
     device = project.runner.select_device(project.device_selector)
-    project.timed_scopes(device)  # a bad suite or layer name is refused before anything is written
+    project.selected_scopes(device)  # a bad suite or layer name is refused before anything is written
     with (
         closing(project),
         device_lock(device),

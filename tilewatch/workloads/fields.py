@@ -1,4 +1,4 @@
-"""From one layer's fields or shape, as people spell them, to a `Layer`. Raises ValueError with the fix."""
+"""From one layer's fields or shape, as people spell them, to a layer. Raises ValueError with the fix."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -10,10 +10,17 @@ from pydantic import ValidationError
 
 from tilewatch.model.errors import describe_invalid
 from tilewatch.model.settings import threshold_from
+from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.layer import PROBE_PREFIX, Layer
 from tilewatch.workloads.model_layers import NoLayer
 
-FIELDS = tuple(Layer.model_fields)
+# In the order of a written file's columns.
+_FIRST_FIELDS = ("name", "op", "dtype", "batch", "network", "count")
+FIELDS = (
+    *_FIRST_FIELDS,
+    *(name for name in DenseLayer.model_fields if name not in (*_FIRST_FIELDS, *Layer.model_fields)),
+    "threshold",
+)
 _SHORTHANDS = {
     "padding": ("pad_top", "pad_bottom", "pad_left", "pad_right"),
     "pad_height": ("pad_top", "pad_bottom"),
@@ -139,13 +146,13 @@ def fields_of(labels: Iterable[str], kind: str) -> list[str | None]:
     return fields
 
 
-def build_layer(values: Mapping[str, object]) -> Layer:
+def build_layer(values: Mapping[str, object]) -> DenseLayer:
     """Without a name, the layer is named after its shape."""
     return layer_of(read_values(values))
 
 
 def read_values(values: Mapping[str, object], *, commas_group_digits: bool = False) -> dict[str, Any]:
-    """Words, flags and numbers as `Layer` has them, with shorthands spelt out and blanks left out."""
+    """Words, flags and numbers as `DenseLayer` has them, with shorthands spelt out and blanks left out."""
     given: dict[str, Any] = {}
     for field, value in values.items():
         if (meant := _meant(field, value, commas_group_digits)) is None:
@@ -156,7 +163,7 @@ def read_values(values: Mapping[str, object], *, commas_group_digits: bool = Fal
     return given
 
 
-def layer_of(values: Mapping[str, Any]) -> Layer:
+def layer_of(values: Mapping[str, Any]) -> DenseLayer:
     """The layer of what `read_values` returned."""
     given = dict(values)
     channels = given.get("channels")
@@ -168,7 +175,7 @@ def layer_of(values: Mapping[str, Any]) -> Layer:
             key: given[key] for key in given if key not in ("groups", "filters") or given[key] != channels
         }
     try:
-        layer = Layer.model_validate({"name": "unnamed", **given})
+        layer = DenseLayer.model_validate({"name": "unnamed", **given})
     except ValidationError as error:
         raise ValueError(describe_invalid(error)) from None
     return layer if "name" in given else layer.model_copy(update={"name": shape_name(layer)})
@@ -178,7 +185,7 @@ def is_shape(text: str) -> bool:
     return _SHAPE.fullmatch(text) is not None
 
 
-def layer_from_shape(text: str) -> Layer:
+def layer_from_shape(text: str) -> DenseLayer:
     """From `matmul f32 m64 n128 k256` or `conv2d_i8_56x56x64_f3x3x64_p1`."""
     if not (shape := _SHAPE.fullmatch(text)):
         raise ValueError("write a shape like 'matmul f32 m64 n128 k256'")
@@ -195,7 +202,7 @@ def layer_from_shape(text: str) -> Layer:
     return build_layer(values)
 
 
-def shape_name(layer: Layer) -> str:
+def shape_name(layer: DenseLayer) -> str:
     """Its key as one word, without what is usual: `conv2d_f32_56x56x64_f3x3x64_p1.1.1.1`."""
     words = [word for word in layer.key.split() if word not in ("1x", "s1", "d1", "p0.0.0.0")]
     return "_".join(word.removeprefix("1x") for word in words)

@@ -2,18 +2,27 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tilewatch.workloads.layer import Layer
-
-if TYPE_CHECKING:
-    from tilewatch.workloads.operands import Array, Operands
+from tilewatch.workloads.problem import Array, Operands
 
 
 class Arrangement(Hashable, Protocol):
     """How an operand lies in device memory. Programs of one layer with equal ones share that memory."""
 
-    def contents(self, layer: Layer, operands: "Operands") -> "Array": ...
+    def contents(self, layer: Any, operands: Operands, /) -> Array: ...
+
+
+@dataclass(frozen=True)
+class InOrder:
+    """The `Arrangement` of an operand with its axes in some order: by default, its own."""
+
+    operand: str
+    axes: tuple[int, ...] = ()
+
+    def contents(self, layer: Layer, operands: Operands) -> Array:
+        return operands[self.operand].transpose(self.axes) if self.axes else operands[self.operand]
 
 
 class Build(NamedTuple):
@@ -31,7 +40,7 @@ class Launch:
     kernel: str
     global_size: tuple[int, ...]
     local_size: tuple[int, ...]  # empty where the driver chooses
-    # A name is "output", or one of the plan's buffers, images or scratch buffers.
+    # A name is an output's, or that of one of the plan's buffers, images or scratch buffers.
     arguments: tuple[str | Scalar, ...]
     build: Build | None = None  # if it is not built from the plan's whole source
 
@@ -50,17 +59,18 @@ class Plan:
     buffers: Mapping[str, Arrangement] = field(default_factory=dict)
     images: Mapping[str, Arrangement] = field(default_factory=dict)
     scratch_bytes: Mapping[str, int] = field(default_factory=dict)
-    output_layout: str | None = None  # if it is not the layer's own
+    # By output, the order of its axes if that is not its own.
+    output_axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     # Whether it is known to call only those built-in functions that the bundled kernels do.
     few_built_ins: bool = False
 
     def build_of(self, launch: Launch) -> Build:
         return launch.build or Build(self.source, self.build_options)
 
-    @property
-    def weight_arguments(self) -> list[str]:
+    def weight_arguments(self, layer: Layer) -> list[str]:
         """What the launches read of the weights: as they were uploaded, or as `prepare` left them."""
         prepared = (name for launch in self.prepare for name in launch.arguments if isinstance(name, str))
         used = {argument for launch in self.launches for argument in launch.arguments}
         constant = dict.fromkeys([*self.buffers, *self.images, *prepared])
-        return [name for name in constant if name in used and name != "input"]
+        inputs = {each.name for each in layer.arrays.inputs}
+        return [name for name in constant if name in used and name not in inputs]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    Array = NDArray[Any]
+Array: TypeAlias = "NDArray[Any]"
+Operands: TypeAlias = Mapping[str, Array]  # a problem's inputs and weights
+Outputs: TypeAlias = Mapping[str, Array]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -1,11 +1,9 @@
 """What a layer or a network does, in operations and in bytes, and which of the two tells its speed."""
 
 from collections.abc import Iterable
-from math import prod
 from typing import NamedTuple
 
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.layouts import ELEMENT_BYTES, OUTPUT_BYTES, input_shape, weights_shape
 
 BYTES_UNIT = "GB/s"
 # With fewer operations than this for each byte, memory is taken to be the limit, on any device.
@@ -29,9 +27,7 @@ class Work(NamedTuple):
 
     @classmethod
     def of(cls, layer: Layer) -> "Work":
-        read = (prod(input_shape(layer)) + prod(weights_shape(layer))) * ELEMENT_BYTES[layer.dtype]
-        written = prod(layer.output_loops.values()) * OUTPUT_BYTES[layer.dtype]
-        return cls(layer.operations, read + written, layer.throughput_unit)
+        return cls(layer.operations, layer.arrays.bytes, layer.throughput_unit)
 
     @classmethod
     def of_pass(cls, layers: Iterable[Layer]) -> "Work":

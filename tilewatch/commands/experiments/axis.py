@@ -7,8 +7,9 @@ from itertools import chain, zip_longest
 from typing import Self
 
 from tilewatch.model.errors import TilewatchError, suggestion
+from tilewatch.workloads.dense.layer import OPTIONAL_FIELDS, REQUIRED_FIELDS
 from tilewatch.workloads.fields import layer_of
-from tilewatch.workloads.layer import OPTIONAL_FIELDS, REQUIRED_FIELDS, Layer
+from tilewatch.workloads.layer import Layer
 
 _MOST_VALUES = 10_000
 _NUMBER = r"(\d{1,10})"

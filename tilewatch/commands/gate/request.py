@@ -156,7 +156,7 @@ class Request:
                 TrackedPaths(project.repository, [name := path]).export(commit, folder)
             # A suite that cannot be read has watched nothing, and the request may be what mends it.
             with suppress(TilewatchError):
-                return load_suite(name, folder)
+                return load_suite(name, folder, project.ops.signatures)
         return ()
 
 

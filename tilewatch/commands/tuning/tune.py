@@ -20,7 +20,6 @@ from tilewatch.tracking.history_reader import told_apart
 from tilewatch.tracking.project import Project
 from tilewatch.tracking.session import Session, open_session
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.suites import load_suite
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,9 @@ def _introduce(session: Session, scopes: Sequence[Scope]) -> None:
     if not any(
         timeline.covered for timeline in store.choices(session.testbed.device_label).timelines.values()
     ):
-        whole = [replace(scope, layers=load_suite(scope.suite, project.root)) for scope in scopes]
+        whole = [
+            project.with_problems(replace(scope, layers=project.load_suite(scope.suite))) for scope in scopes
+        ]
         with suppress(TilewatchError):  # there may be no commit yet
             session.writer.write(record_head(project, store, session.testbed, whole, session.run_id))
 

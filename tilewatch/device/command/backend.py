@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import count, groupby
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+import ml_dtypes
 import numpy as np
 
 from tilewatch.device.child import Refused
@@ -18,8 +19,11 @@ from tilewatch.device.jobs import Job
 from tilewatch.device.runner import FirstUse
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.measurements import Cache, Setup
+from tilewatch.workloads.arrays import ArraySpec
+from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.operands import Array, Operands, poisoned_output
+from tilewatch.workloads.problem import Operands, Outputs
+from tilewatch.workloads.reference import as_bits, numpy_type
 
 _KEPT_PROCESSES = 6
 _MOST_SECONDS = 86400
@@ -118,15 +122,12 @@ class RunnerLayer:
 
     def __init__(self, backend: CommandBackend, layer: Layer, operands: Operands) -> None:
         self._backend, self._layer, self._operands = backend, layer, operands
-        self._expected = poisoned_output(layer)
         self._loaded: dict[str, _Loaded] = {}
 
     @property
     def bytes(self) -> int:
         """A guess: each program may hold its own operands and output."""
-        return len(self._loaded) * (
-            self._operands.input.nbytes + self._operands.weights.nbytes + self._expected.nbytes
-        )
+        return len(self._loaded) * self._layer.arrays.bytes
 
     def holds(self, program: str) -> bool:
         if program not in self._loaded or not self._backend.is_open(self._loaded[program].connection):
@@ -137,40 +138,65 @@ class RunnerLayer:
         connection, number = self._backend.connect(job.plan), next(self._backend.ids)
         connection.send_tree()
         features = self._backend.features(connection, job.plan)
-        with _files(job.plan, "input", "weights", "output") as files:
-            for name in ("input", "weights"):
-                np.save(files[name], getattr(self._operands, name))
-                connection.send(files[name])
+        arrays = self._layer.arrays
+        with (
+            _files(job.plan, "in", arrays.operands) as operands,
+            _files(job.plan, "out", arrays.outputs) as results,
+        ):
+            for name, file in operands.items():
+                np.save(file, as_bits(self._operands[name]))
+                connection.send(file)
             request = {"id": number, "layer": self._layer.to_json(), "program": job.program.definition}
-            request |= {name: connection.path_for(file) for name, file in files.items()}
+            request |= self._paths(connection, "arrays", operands) | self._paths(
+                connection, "outputs", results
+            )
             started = time.perf_counter()
-            reply = connection.ask("load", request)
+            reply = connection.ask("load", request | self._about_arrays())
             seconds = time.perf_counter() - started
             if reply.get("beyond") is not None:
                 raise Refused(str(reply["beyond"])[:500])
-            output = self._read_output(connection, "load", files["output"])
+            outputs = self._read_outputs(connection, "load", results)
         self._loaded[job.program.key] = _Loaded(job.plan, connection, number, features)
         stays_warm = self._layer.has_weights and "cold" not in features
-        return FirstUse(output, None, Setup(seconds, None, "device_clock" not in features, stays_warm))
+        return FirstUse(outputs, None, Setup(seconds, None, "device_clock" not in features, stays_warm))
 
-    def later_outputs(self, program: str, other: Callable[[], Operands]) -> Iterator[Array]:
+    def _paths(self, connection: Connection, key: str, files: Mapping[str, Path]) -> dict[str, Any]:
+        """A built-in op's `input`, `weights` and `output` are keys of the request itself."""
+        paths = {name: connection.path_for(file) for name, file in files.items()}
+        return {**paths} if isinstance(self._layer, DenseLayer) else {key: paths}
+
+    def _about_arrays(self) -> dict[str, Any]:
+        if isinstance(self._layer, DenseLayer):
+            return {}
+        arrays = self._layer.arrays
+        as_integers = {
+            name: each.type for name, each in arrays.by_name.items() if _in_file(each) != each.type
+        }
+        return {"constant": [each.name for each in arrays.weights], "types": as_integers}
+
+    def later_outputs(self, program: str, other: Callable[[], Operands | None]) -> Iterator[Outputs]:
         plan, connection, number, features = self._loaded[program]
         if "check" in features:
-            with _files(plan, "output") as files:
-                connection.ask("check", {"id": number, "output": connection.path_for(files["output"])})
-                yield self._read_output(connection, "check", files["output"])
+            with _files(plan, "out", self._layer.arrays.outputs) as results:
+                connection.ask("check", {"id": number, **self._paths(connection, "outputs", results)})
+                yield self._read_outputs(connection, "check", results)
 
-    def _read_output(self, connection: Connection, request: str, file: Path) -> Array:
-        connection.fetch(file)
-        expected = self._expected
-        try:
-            output = np.lib.format.open_memmap(file, "r")
-        except (OSError, ValueError, EOFError):
-            raise connection.failure(request, "wrote no .npy file to the path in `output`") from None
-        if (output.shape, output.dtype) != (expected.shape, expected.dtype):
-            found, wanted = (f"{array.dtype} of shape {array.shape}" for array in (output, expected))
-            raise connection.failure(request, f"wrote an output that is {found}, not {wanted}")
-        return np.array(output, order="C")
+    def _read_outputs(self, connection: Connection, request: str, files: Mapping[str, Path]) -> Outputs:
+        outputs = {}
+        for expected in self._layer.arrays.outputs:
+            connection.fetch(file := files[expected.name])
+            try:
+                output = np.lib.format.open_memmap(file, "r")
+            except (OSError, ValueError, EOFError):
+                raise connection.failure(
+                    request, f"wrote no .npy file to the path of `{expected.name}`"
+                ) from None
+            if (output.shape, str(output.dtype)) != (expected.shape, _in_file(expected)):
+                found = f"{output.dtype} of shape {output.shape}"
+                wanted = f"{_in_file(expected)} of shape {expected.shape}"
+                raise connection.failure(request, f"wrote `{expected.name}` as {found}, not {wanted}")
+            outputs[expected.name] = np.array(output, order="C").view(numpy_type(expected.type))
+        return outputs
 
     def time(self, uses: Sequence[str], cache: Cache) -> list[float]:
         sides = [self._loaded[program] for program in set(uses)]
@@ -190,10 +216,15 @@ class RunnerLayer:
 
 
 @contextmanager
-def _files(plan: RunnerPlan, *names: str) -> Iterator[dict[str, Path]]:
+def _files(plan: RunnerPlan, role: str, arrays: Sequence[ArraySpec]) -> Iterator[dict[str, Path]]:
     """Beside the tree, so that they are deleted with it even if this process is killed."""
     with tempfile.TemporaryDirectory(dir=plan.launcher.tree.parent) as folder:
-        yield {name: Path(folder, f"{name}.npy") for name in names}
+        yield {each.name: Path(folder, f"{role}{index}-{each.name}.npy") for index, each in enumerate(arrays)}
+
+
+def _in_file(array: ArraySpec) -> str:
+    """The type that it has in a .npy file."""
+    return f"uint{8 * array.element_bytes}" if hasattr(ml_dtypes, array.type) else array.type
 
 
 def _seconds(loaded: _Loaded, uses: int, cache: Cache) -> float:

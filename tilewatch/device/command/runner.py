@@ -13,7 +13,7 @@ from tilewatch.device.child import Failure
 from tilewatch.device.command.backend import Description, RunnerPlan
 from tilewatch.device.command.connection import Launcher
 from tilewatch.device.faults import BeyondDevice, DeviceError
-from tilewatch.device.jobs import Job
+from tilewatch.device.jobs import Job, Saved, with_problem
 from tilewatch.device.process import STARTUP_SECONDS, DriverProcess
 from tilewatch.history.command import CommandFailure
 from tilewatch.history.trees import LostTree, Tree, Trees
@@ -48,8 +48,8 @@ class CommandRunner:
     new_process = DriverProcess
     loads_vary = True
 
-    def __init__(self, settings: RunnerSettings, trees: Trees) -> None:
-        self._settings, self._trees = settings, trees
+    def __init__(self, settings: RunnerSettings, trees: Trees, saved: Saved | None = None) -> None:
+        self._settings, self._trees, self._saved = settings, trees, saved
         # By the keys of layer and program, oldest first: what has worked, and what has been asked for.
         self._worked: dict[tuple[str, str], tuple[Layer, Program]] = {}
         self._met: dict[tuple[str, str], tuple[Layer, Program]] = {}
@@ -158,7 +158,7 @@ class CommandRunner:
         self._met[layer.key, program.key] = layer, program
         usual_limit = Job(layer, program, None, "").limit
         plan = self._plan(tree, files, usual_limit, self._description.features)
-        return _RunnerJob(layer, program, plan, program.key)
+        return with_problem(_RunnerJob(layer, program, plan, program.key), self._saved)
 
     def _plan(
         self, tree: Tree, files: Sequence[str], usual_limit: float, features: frozenset[str]

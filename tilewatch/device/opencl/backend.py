@@ -20,10 +20,12 @@ from tilewatch.device.opencl.timer import Timed, Timer
 from tilewatch.device.runner import FirstUse
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.measurements import WRONG_OUTPUT, Cache, Setup
+from tilewatch.workloads.arrays import ArraySpec
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.layouts import InLayout, in_layout
-from tilewatch.workloads.operands import OUTPUT_TYPES, Array, Operands, poisoned_output, random_operands
 from tilewatch.workloads.plan import Arrangement, Launch, Plan
+from tilewatch.workloads.problem import Array, Operands, Outputs
+from tilewatch.workloads.problem_files import operands_of
+from tilewatch.workloads.reference import as_bytes, numpy_type, poisoned
 
 # PoCL compiles a kernel anew for a grid that is this wide along some axis.
 _POCL_WIDE_GRID = 65535
@@ -54,7 +56,7 @@ class OpenCLBackend:
             return time.perf_counter() - started
         # There is a compiler on every core, so each keeps the buffers of one layer only.
         if not self._compiling or self._compiling.layer.key != job.layer.key:
-            self._compiling = self.open(job.layer, random_operands(job.layer))
+            self._compiling = self.open(job.layer, operands_of(job.layer, job.problem))
         shrunk = replace(job, plan=replace(plan, launches=tuple(map(_shrink, plan.launches))))
         first = self._compiling.load(shrunk)
         self._compiling.drop(job.program.key)
@@ -93,14 +95,13 @@ class LayerBuffers:
         self._driver, self.layer, self._operands = driver, layer, operands
         self._timer = timer or Timer(driver)
         self._uploaded: WeakValueDictionary[Arrangement, _Uploaded] = WeakValueDictionary()
-        self._input = self._upload(InLayout("input"), driver.upload)
-        self._output = driver.upload(poisoned_output(layer))
+        self._outputs = {each.name: driver.upload(poisoned(each)) for each in layer.arrays.outputs}
         self.programs: dict[str, _Loaded] = {}
 
     @property
     def bytes(self) -> int:
         held = {memory for loaded in self.programs.values() for memory in loaded.kernel.memory.values()}
-        return sum(memory.size for memory in held | {self._input.memory, self._output})
+        return sum(memory.size for memory in held | {*self._outputs.values()})
 
     def holds(self, program: str) -> bool:
         return program in self.programs
@@ -112,32 +113,36 @@ class LayerBuffers:
         images = {name: self._upload(each, driver.upload_image) for name, each in plan.images.items()}
         memory = {name: operand.memory for name, operand in (buffers | images).items()}
         memory |= {name: driver.upload(np.zeros(size, np.uint8)) for name, size in plan.scratch_bytes.items()}
-        guarded = _GuardedOutput(driver, self.layer)
+        guarded = {each.name: _GuardedOutput(driver, each) for each in self.layer.arrays.outputs}
         if not job.is_compiled():
             driver.start_compiler()
         launch_seconds = self._timer.empty_launch_seconds * len(plan.launches)
 
         started = time.perf_counter()
         prepare = [BoundKernel(driver, replace(plan, launches=plan.prepare), memory)] if plan.prepare else []
-        kernel = BoundKernel(driver, plan, memory | {"output": self._output})
-        seconds = run(driver, [*prepare, Redirected(kernel, {"output": guarded.buffer})])
+        kernel = BoundKernel(driver, plan, memory | self._outputs)
+        seconds = run(
+            driver, [*prepare, Redirected(kernel, {name: each.buffer for name, each in guarded.items()})]
+        )
         load_seconds = max(0.0, time.perf_counter() - started - sum(seconds))
 
-        written = guarded.read(job.program.key)
+        written = {name: each.read(job.program.key) for name, each in guarded.items()}
         # PoCL reports no error when it fails to link a kernel, so this may be the machine's fault.
-        if driver.device.is_pocl and guarded.is_untouched(written):
+        if driver.device.is_pocl and all(each.is_untouched(written[name]) for name, each in guarded.items()):
             raise Failure(f"it wrote nothing, which is {WRONG_OUTPUT}")
         for name, operand in buffers.items():
             if zlib.crc32(driver.download(cast(cl.Buffer, operand.memory)).data) != operand.checksum:
-                raise Failure(f"it overwrote its {name}; write to `output` or a scratch buffer instead")
-        weights = {name: memory[name] for name in plan.weight_arguments}
+                raise Failure(f"it overwrote its {name}; write to an output or a scratch buffer instead")
+        weights = {name: memory[name] for name in plan.weight_arguments(self.layer)}
         self.programs[job.program.key] = _Loaded(kernel, weights, buffers | images)
         return FirstUse(self._in_own_layout(written, plan), seconds[-1], Setup(load_seconds, launch_seconds))
 
     def _upload(self, arrangement: Arrangement, send: Callable[[Array], Memory]) -> _Uploaded:
         if not (operand := self._uploaded.get(arrangement)):
             contents = np.ascontiguousarray(arrangement.contents(self.layer, self._operands))
-            operand = self._uploaded[arrangement] = _Uploaded(send(contents), zlib.crc32(contents.data))
+            operand = self._uploaded[arrangement] = _Uploaded(
+                send(contents), zlib.crc32(as_bytes(contents).data)
+            )
         return operand
 
     def time(self, uses: Sequence[str], cache: Cache) -> list[float]:
@@ -146,34 +151,38 @@ class LayerBuffers:
             return run(self._driver, [each.kernel for each in loaded])
         return self._timer.time([Timed(each.kernel, each.weights) for each in loaded])
 
-    def later_outputs(self, program: str, other: Callable[[], Operands]) -> Iterator[Array]:
-        """The second use finds the output of the first, as a timed one does."""
+    def later_outputs(self, program: str, other: Callable[[], Operands | None]) -> Iterator[Outputs]:
+        """The second use finds the outputs of the first, as a timed one does."""
         driver, kernel = self._driver, self.programs[program].kernel
-        cl.enqueue_copy(driver.queue, self._output, poisoned_output(self.layer))
-        yield self._output_of(kernel, {})
+        for output in self.layer.arrays.outputs:
+            cl.enqueue_copy(driver.queue, self._outputs[output.name], as_bytes(poisoned(output)))
+        yield self._outputs_of(kernel, {})
+        if not (operands := other()):
+            return
         sources = ((kernel.plan.buffers, driver.upload), (kernel.plan.images, driver.upload_image))
         inputs = {
-            name: send(arrangement.contents(self.layer, other()))
+            name: send(arrangement.contents(self.layer, operands))
             for arrangements, send in sources
             for name, arrangement in arrangements.items()
             if name == "input" or not self.layer.has_weights
         }
-        yield self._output_of(kernel, inputs)
+        yield self._outputs_of(kernel, inputs)
 
-    def _output_of(self, kernel: BoundKernel, swapped: Mapping[str, Memory]) -> Array:
+    def _outputs_of(self, kernel: BoundKernel, swapped: Mapping[str, Memory]) -> Outputs:
         run(self._driver, [Redirected(kernel, swapped)])
-        return self._in_own_layout(self._driver.download(self._output), kernel.plan)
+        written = {name: self._driver.download(buffer) for name, buffer in self._outputs.items()}
+        return self._in_own_layout(written, kernel.plan)
 
-    def _in_own_layout(self, written: Array, plan: Plan) -> Array:
+    def _in_own_layout(self, written: Mapping[str, Array], plan: Plan) -> Outputs:
         """From the bytes that a kernel wrote."""
-        shape = tuple(self.layer.output_loops.values())
-        values: Array = written.view(OUTPUT_TYPES[self.layer.dtype])
-        if not plan.output_layout:
-            return values.reshape(shape)
-        output = np.empty(shape, values.dtype)
-        stored = in_layout(self.layer, "output", output, plan.output_layout)
-        stored[...] = values.reshape(stored.shape)
-        return output
+        outputs = {}
+        for name, type_name, shape, _ in self.layer.arrays.outputs:
+            axes = plan.output_axes.get(name, range(len(shape)))
+            stored = written[name].view(numpy_type(type_name)).reshape([shape[axis] for axis in axes])
+            outputs[name] = np.asarray(
+                stored.transpose([axes.index(axis) for axis in sorted(axes)]), order="C"
+            )
+        return outputs
 
     def drop(self, program: str) -> None:
         del self.programs[program]
@@ -182,14 +191,14 @@ class LayerBuffers:
 class _GuardedOutput:
     """A poisoned output, between bytes that no kernel may change."""
 
-    def __init__(self, driver: Driver, layer: Layer) -> None:
-        self._driver, self._output = driver, poisoned_output(layer)
+    def __init__(self, driver: Driver, output: ArraySpec) -> None:
+        self._driver, self._output = driver, poisoned(output)
         size = self._output.nbytes
         guard = min(max(size // _LEAST_GUARD_BYTES, 1) * _LEAST_GUARD_BYTES, _MOST_GUARD_BYTES)
         # A guard in front takes a sub-buffer, on which PoCL 7.1's remote client crashes.
         self._start = 0 if driver.device.is_remote else guard
         contents = np.full(self._start + size + guard, _GUARD_FILL, np.uint8)
-        contents[self._start : -guard] = self._output.ravel().view(np.uint8)
+        contents[self._start : -guard] = as_bytes(self._output)
         self._whole = driver.upload(contents)
         self.buffer = self._whole.get_sub_region(self._start, size) if self._start else self._whole
 
@@ -208,4 +217,4 @@ class _GuardedOutput:
         return written
 
     def is_untouched(self, written: Array) -> bool:
-        return np.array_equal(written, self._output.ravel().view(np.uint8))
+        return np.array_equal(written, as_bytes(self._output))

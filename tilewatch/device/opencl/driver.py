@@ -19,7 +19,8 @@ from tilewatch.device.opencl.platforms import Platforms
 from tilewatch.device.process import kernel_cache
 from tilewatch.model.files import digest, write_atomically
 from tilewatch.model.hardware import DeviceInfo
-from tilewatch.workloads.operands import Array
+from tilewatch.workloads.problem import Array
+from tilewatch.workloads.reference import as_bytes
 
 Memory = cl.Buffer | cl.Image
 
@@ -108,7 +109,7 @@ class Driver:
     def upload(self, array: Array) -> cl.Buffer:
         with claiming_resources():
             buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, array.nbytes)
-            cl.enqueue_copy(self.queue, buffer, np.ascontiguousarray(array))
+            cl.enqueue_copy(self.queue, buffer, as_bytes(array))
         return buffer
 
     def zeros(self, size: int) -> cl.Buffer:

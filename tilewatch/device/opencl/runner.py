@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from tilewatch.device.faults import BeyondDevice
-from tilewatch.device.jobs import Job, Planner
+from tilewatch.device.jobs import Job, Planner, Saved, with_problem
 from tilewatch.device.opencl import discovery
 from tilewatch.device.process import DriverProcess
 from tilewatch.model.errors import IllegalProgram
@@ -26,9 +26,12 @@ class OpenCLRunner:
     unusable_device = staticmethod(discovery.unusable_device)
 
     def __init__(
-        self, planner: Planner | None = None, on_record: Callable[[], Sequence[DeviceInfo]] = tuple
+        self,
+        planner: Planner | None = None,
+        on_record: Callable[[], Sequence[DeviceInfo]] = tuple,
+        saved: Saved | None = None,
     ) -> None:
-        self._planner, self._on_record = planner, on_record
+        self._planner, self._on_record, self._saved = planner, on_record, saved
 
     def select_device(self, selector: str | None) -> DeviceInfo:
         return discovery.pick_device(self.devices(), selector, self._on_record(), discovery.device_works)
@@ -43,7 +46,7 @@ class OpenCLRunner:
         return None
 
     def job(self, layer: Layer, program: Program, device: DeviceInfo) -> Job:
-        return plan_job(layer, program, device, self._planner)
+        return with_problem(plan_job(layer, program, device, self._planner), self._saved)
 
 
 @lru_cache(maxsize=256)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.text import terminal_text
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.model_layers import ModelLayers, NoLayer, Skipped
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _MAX_NODES = 200_000
 _MAX_NAME_PART = 200
 
 # By a layer's key and whether it has weights: each node that computes it, and the layer.
-_Uses = dict[tuple[str, bool], list[tuple[str, Layer]]]
+_Uses = dict[tuple[str, bool], list[tuple[str, DenseLayer]]]
 
 
 def read_onnx(path: Path, dimensions: Mapping[str, int], inputs: Path | None = None) -> ModelLayers:
@@ -134,7 +134,7 @@ def _extract(model: "ModelProto", tensors: Mapping[str, "Tensor"]) -> tuple[_Use
     return uses, skipped, lacks_shapes
 
 
-def _merged(uses: _Uses, network: str) -> tuple[Layer, ...]:
+def _merged(uses: _Uses, network: str) -> tuple[DenseLayer, ...]:
     """One layer for each group of equal ones, named after its first node."""
     labels = Counter(group[0][0] for group in uses.values())
     layers = []
@@ -142,5 +142,5 @@ def _merged(uses: _Uses, network: str) -> tuple[Layer, ...]:
         label, layer = group[0]
         name = f"{network}.{label}" if labels[label] == 1 else f"{network}.{label}#{number}"
         count = sum(use.count for _, use in group)
-        layers.append(Layer(**layer.to_json() | {"name": name, "network": network, "count": count}))
+        layers.append(DenseLayer(**layer.to_json() | {"name": name, "network": network, "count": count}))
     return tuple(layers)

@@ -9,8 +9,8 @@ from typing import Any
 
 import onnx
 
+from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.fields import build_layer
-from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import NoLayer, matmul_fields
 from tilewatch.workloads.onnx.shapes import (
     EIGHT_BIT,
@@ -40,7 +40,7 @@ def may_multiply(node: onnx.NodeProto) -> bool:
     return not is_published or bool(_MULTIPLYING_OPS.search(node.op_type)) or any(map(may_multiply, inner))
 
 
-def node_layers(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> dict[str, Layer]:
+def node_layers(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> dict[str, DenseLayer]:
     """Each layer by its role in the node, or by "" if it is the only one. Raises as `_node_layer` does."""
     if not (fused := unfuse(node, tensors)):
         return {"": _node_layer(node, tensors)}
@@ -54,7 +54,7 @@ def node_layers(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> dict[str
     return _typed(node, parts, inputs[0], inputs[1])
 
 
-def _node_layer(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> Layer:
+def _node_layer(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> DenseLayer:
     """A layer named after the node's op. Raises ValueError with the reason why the node is none."""
     plain = plain_form(node)
     if has_subgraph(node):
@@ -79,7 +79,9 @@ def _marked(fields: _Fields, second_operand: Tensor) -> _Fields:
     return fields | {"activation_b": fields["op"] == "matmul" and second_operand.is_activation}
 
 
-def _typed(node: onnx.NodeProto, parts: dict[str, _Fields], left: Tensor, right: Tensor) -> dict[str, Layer]:
+def _typed(
+    node: onnx.NodeProto, parts: dict[str, _Fields], left: Tensor, right: Tensor
+) -> dict[str, DenseLayer]:
     # With only the weights quantised, the arithmetic is still in floats.
     is_quantised = left.element_type in EIGHT_BIT or (left.is_dequantised and right.is_dequantised)
     dtype = (

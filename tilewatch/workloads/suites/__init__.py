@@ -9,6 +9,7 @@ from tilewatch.workloads.fields import is_shape, layer_from_shape
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import ModelLayers
 from tilewatch.workloads.onnx.model import read_onnx
+from tilewatch.workloads.op_layer import Signatures
 from tilewatch.workloads.suites.layer_file import LAYER_FILE_SUFFIXES, read_list, write_layer_file
 from tilewatch.workloads.suites.listing import ListOptions
 
@@ -17,9 +18,9 @@ __all__ = ["BUILT_IN_SUITES", "ListOptions", "load_suite", "read_suite", "write_
 BUILT_IN_SUITES = ("smoke", "standard", "large")
 
 
-def load_suite(name_or_path: str, root: Path = Path()) -> tuple[Layer, ...]:
+def load_suite(name_or_path: str, root: Path = Path(), ops: Signatures = dict) -> tuple[Layer, ...]:
     """The layers of a built-in suite, or of a layer file or an ONNX model relative to `root`."""
-    return read_suite(name_or_path, root, {}).layers
+    return read_suite(name_or_path, root, {}, ops=ops).layers
 
 
 def read_suite(
@@ -28,6 +29,7 @@ def read_suite(
     dimensions: Mapping[str, int],
     options: ListOptions | None = None,
     inputs: Path | None = None,
+    ops: Signatures = dict,
 ) -> ModelLayers:
     """As `load_suite`, with what was left out. `options` are for lists, and the rest for models."""
     if is_shape(name_or_path) and not os.path.isfile(root / name_or_path):  # noqa: PTH113

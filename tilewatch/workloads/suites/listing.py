@@ -9,8 +9,9 @@ from itertools import islice
 from typing import Any, Self
 
 from tilewatch.model.errors import TilewatchError, suggestion
+from tilewatch.workloads.dense.layer import REQUIRED_FIELDS
 from tilewatch.workloads.fields import FIELDS, field_named, is_remark, layer_of, parts_of, plain, read_values
-from tilewatch.workloads.layer import REQUIRED_FIELDS, Layer
+from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import ROW, ModelLayers, NoLayer, Skipped
 
 MAX_LAYERS = 50_000

@@ -7,8 +7,9 @@ from itertools import count, cycle, islice
 from math import isqrt, prod
 from typing import Any
 
+from tilewatch.workloads.dense.layer import DenseLayer, Dtype, Op
 from tilewatch.workloads.fields import layer_of, shape_name
-from tilewatch.workloads.layer import PROBE_PREFIX, Dtype, Layer, Op
+from tilewatch.workloads.layer import PROBE_PREFIX
 
 # A poor kernel for the largest takes about half a second on two cores of a CPU.
 _MOST_WORK = 2**28
@@ -27,7 +28,7 @@ _LARGEST: dict[Op, dict[str, int]] = {
 }
 
 
-def generate(suite: Sequence[Layer], total: int) -> list[Layer]:
+def generate(suite: Sequence[DenseLayer], total: int) -> list[DenseLayer]:
     """About `total` layers that the suite lacks, shared evenly among its pairs of op and dtype.
 
     They use only the features, such as groups or an activation, that the suite has for that pair. Its sizes
@@ -46,7 +47,7 @@ def generate(suite: Sequence[Layer], total: int) -> list[Layer]:
     return [layer for key, layer in layers.items() if key not in listed]
 
 
-def work_of(layer: Layer) -> int:
+def work_of(layer: DenseLayer) -> int:
     """In multiply-accumulates, or in what moving its tensors costs if that is more."""
     if layer.op == "matmul":
         operands = layer.batch * layer.k * (layer.m + layer.n)
@@ -73,7 +74,7 @@ class _Draw:
         self._random = random.Random(f"{op} {dtype}")
         self._largest = _LARGEST[op]
 
-    def layers(self) -> Iterator[Layer]:
+    def layers(self) -> Iterator[DenseLayer]:
         """Each has one axis at an edge, in turn, and the others by chance."""
         edges = [(axis, size) for axis, largest in self._largest.items() for size in _edges(largest)]
         self._random.shuffle(edges)
@@ -84,13 +85,13 @@ class _Draw:
             if layer := next((x for x in drawn if x and least <= work_of(x) <= _MOST_WORK), None):
                 yield self._named(layer)
 
-    def _named(self, layer: Layer) -> Layer:
+    def _named(self, layer: DenseLayer) -> DenseLayer:
         """Its name spells all of it. The flag is drawn apart, so that it changes no layer's shape."""
         activation = "activation_b" in self._features and random.Random(layer.key).random() < _FEATURE_SHARE
         name = PROBE_PREFIX + shape_name(layer) + "_act" * activation
         return layer_of(layer.to_json() | {"name": name, "activation_b": activation})
 
-    def _layer(self, fixed: dict[str, int]) -> Layer | None:
+    def _layer(self, fixed: dict[str, int]) -> DenseLayer | None:
         chance = self._random.random
         sizes = {axis: self._size(largest) for axis, largest in self._largest.items()}
         if chance() < 0.7:

@@ -1,10 +1,10 @@
 """How far honest rounding can take a float output from the right one, on the values that are timed."""
 
 from math import prod, sqrt
-from typing import NamedTuple
 
-from tilewatch.workloads.layer import Dtype, Layer
-from tilewatch.workloads.operands import LARGEST_DEVIATION
+from tilewatch.workloads.dense.layer import DenseLayer, Dtype
+from tilewatch.workloads.dense.operands import LARGEST_DEVIATION
+from tilewatch.workloads.reference import Tolerance
 
 # A unit in the last place of an output is at most this share of it.
 LAST_PLACE: dict[Dtype, float] = {"f32": 2**-23, "tf32": 2**-23, "f16": 2**-10, "bf16": 2**-7}
@@ -18,15 +18,8 @@ _WORST_TO_OVERALL = 16
 _FEW_OUTPUTS = 8
 
 
-class Tolerance(NamedTuple):
-    """Of errors beyond the rounding of the output: for each one, and for their root mean square."""
-
-    each: float
-    overall: float
-
-
 def tolerance(
-    layer: Layer, dtype: Dtype, product_size: float, output_size: float, *, half_sums: bool
+    layer: DenseLayer, dtype: Dtype, product_size: float, output_size: float, *, half_sums: bool
 ) -> Tolerance:
     """The sizes are root mean squares. Outputs at a border, or of a transposed layer, have fewer products."""
     length, outputs = layer.reduction_length, prod(layer.output_loops.values())
@@ -36,11 +29,13 @@ def tolerance(
     # In a short sum, one product can be much larger than the typical result.
     largest = max(typical, product_size * sqrt(length + LARGEST_DEVIATION**4))
     return Tolerance(
-        each=share * largest * _WORST_TO_OVERALL, overall=share * typical * (1 + 6 / sqrt(outputs))
+        rtol=LAST_PLACE[dtype],
+        atol=share * largest * _WORST_TO_OVERALL,
+        overall=share * typical * (1 + 6 / sqrt(outputs)),
     )
 
 
-def _relative_error(layer: Layer, dtype: Dtype, *, half_sums: bool) -> float:
+def _relative_error(layer: DenseLayer, dtype: Dtype, *, half_sums: bool) -> float:
     """The root mean square error that is allowed, as a share of the outputs' size."""
     length = layer.reduction_length
     # Room for Winograd's transforms, and for several roundings at each step of a sum in f32.

@@ -1,0 +1,101 @@
+"""A project's op functions. Each problem is made once for a command, and saved for all of its processes."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tilewatch.device.child import Failure, OpFailure
+from tilewatch.device.jobs import limit_from_environment
+from tilewatch.device.process import STARTUP_SECONDS, DriverProcess
+from tilewatch.history.trees import scratch_folder
+from tilewatch.model.errors import OpError, StaleProblem
+from tilewatch.model.settings import SETTINGS_FILE
+from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.op_layer import Made, OpLayer, Signature
+
+_SECONDS_PER_CALL = 300.0
+# The host times each call itself, and can then name the line. This is for one that is stuck outside Python.
+_CALLS_PER_REQUEST = 3
+
+AnyLayer = TypeVar("AnyLayer", bound=Layer)
+
+
+class Ops:
+    """`file` is the team's own, from `root`. Nothing runs until it is needed. Methods raise `OpError`."""
+
+    def __init__(self, root: Path, file: str | None) -> None:
+        self.root, self.file = root.absolute(), file
+        self._made: dict[str, Made] = {}  # by `OpLayer.call`
+        self._resources = ExitStack()
+        self._host: DriverProcess | None = None
+        self._folder: Path | None = None
+
+    def signatures(self) -> Mapping[str, Signature]:
+        """Of the shipped ops and the team's own, by name."""
+        return self._signatures
+
+    @cached_property
+    def _signatures(self) -> Mapping[str, Signature]:
+        return dict(self._ask(f"{self.file}: the ops file", "signatures"))
+
+    def made(self, layer: AnyLayer) -> AnyLayer:
+        """With the problem that its op gives today."""
+        if not isinstance(layer, OpLayer):
+            return layer
+        call = layer.call
+        if call not in self._made:
+            self._folder = self._folder or self._resources.enter_context(scratch_folder())
+            try:
+                subject = f"{self._signatures[layer.op].place}: {layer.op}"
+                self._made[call] = self._ask(subject, "make", layer, self._folder)
+            except OpError as error:
+                raise OpError(f"{error} (for the layer {layer.name!r})") from None
+        return layer.changed(made=self._made[call])
+
+    def saved(self, layer: Layer) -> Path | None:
+        """The folder of a layer's problem. None for a built-in op, whose problem is as quickly made as read.
+
+        Raises `StaleProblem` for a layer from the records whose op is gone, or gives other arrays now.
+        """
+        if not isinstance(layer, OpLayer):
+            return None
+        assert layer.made, f"{layer.name} has no problem yet"
+        signature = self._signatures.get(layer.op)
+        known = signature and {each.name for each in signature.parameters} == dict(layer.fields).keys()
+        today = self.made(layer).made if known else None
+        if not today or not self._folder or today.values != layer.made.values:
+            raise StaleProblem(
+                f"its op has changed since it was last run; run the suite that has {layer.name} again"
+            )
+        return self._folder / today.values
+
+    def _ask(self, subject: str, method: str, *arguments: object) -> Any:
+        limit = limit_from_environment() or _SECONDS_PER_CALL
+        try:
+            if not self._host:
+                if self.file and not (self.root / self.file).is_file():
+                    raise OpError(f"there is no file {self.file}; correct `ops` in {SETTINGS_FILE}")
+                self._host, start = DriverProcess(), (self.root, self.file, dict(os.environ), limit)
+                self._host.call("tilewatch.device.op_host:OpHost", *start, limit=limit + STARTUP_SECONDS)
+            return self._host.call(method, *arguments, limit=_CALLS_PER_REQUEST * limit)
+        except BaseException as error:
+            self._end_host()
+            if isinstance(error, Failure):
+                raise OpError(
+                    str(error) if isinstance(error, OpFailure) else f"{subject} failed: {error}"
+                ) from None
+            raise
+
+    def _end_host(self) -> None:
+        host, self._host = self._host, None
+        if host:
+            host.close()
+
+    def close(self) -> None:
+        """Deletes the saved problems."""
+        self._end_host()
+        self._resources.close()
+        self._made, self._folder = {}, None

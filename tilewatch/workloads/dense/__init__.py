@@ -1,0 +1,1 @@
+"""The four built-in ops: their layers, operands and references."""

@@ -1,0 +1,115 @@
+"""A layer whose op is a function: one of a team's own, or one that is shipped."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from tilewatch.model.files import digest
+from tilewatch.workloads.arrays import SHORT_TYPES, Arrays
+from tilewatch.workloads.layer import Layer
+
+Value = bool | int | float | str | None
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: Literal["int", "float", "bool", "str"]
+    required: bool
+    default: Value = None
+    choices: tuple[Value, ...] = ()  # those of a Literal
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The fields of an op's rows."""
+
+    op: str
+    place: str  # its file and line
+    parameters: tuple[Parameter, ...]
+    fault: str = ""  # why no row can call it
+
+
+# By op. It is a function because the answer takes a process, which most suites can do without.
+Signatures = Callable[[], Mapping[str, Signature]]
+
+
+class Bound(NamedTuple):
+    """An output's tolerance, as the op gave it."""
+
+    output: str
+    rtol: float | None
+    atol: float | None
+
+
+class Made(NamedTuple):
+    """What the records keep of a problem, so that they can be read without the ops file."""
+
+    arrays: Arrays
+    values: str  # a digest of all arrays' contents
+    bounds: tuple[Bound, ...]
+    operations: int
+
+
+class OpLayer(Layer):
+    """It can be asked about at once. It has arrays, and can be timed, only once its problem is `made`."""
+
+    fields: tuple[tuple[str, Value], ...]  # the function's arguments
+    stated: tuple[str, ...]  # those that its row gives
+    made: Made | None = None
+
+    activation_b: ClassVar[bool] = False
+
+    def to_json(self) -> dict[str, Any]:
+        common = {"name": self.name, "op": self.op, "network": self.network, "count": self.count}
+        return common | dict(self.fields)
+
+    def to_row(self) -> dict[str, Any]:
+        defaults = dict(self.fields).keys() - self.stated
+        return {name: value for name, value in super().to_row().items() if name not in defaults}
+
+    @cached_property
+    def stored_text(self) -> str:
+        return self.model_dump_json(exclude={"threshold", "apart"})
+
+    @cached_property
+    def shape(self) -> str:
+        """Only the row speaks here, so that a new parameter or default in the ops file renames nothing."""
+        stated = sorted((name, value) for name, value in self.fields if name in self.stated)
+        return " ".join([self.op, *(f"{name}={_word(value)}" for name, value in stated)])
+
+    @property
+    def call(self) -> str:
+        """Equal for layers that get the same problem."""
+        return json.dumps([self.op, sorted(self.fields)])
+
+    @property
+    def shared_key(self) -> str:
+        """Other names, shapes or types of the arrays start another series."""
+        return f"{self.shape} @{digest([*map(sorted, self.arrays)])[:6]}" if self.made else self.shape
+
+    @cached_property
+    def arrays(self) -> Arrays:
+        return self.made.arrays if self.made else Arrays()
+
+    @property
+    def operations(self) -> int:
+        return self.made.operations if self.made else 0
+
+    @property
+    def variant(self) -> str:
+        return digest(self.made.values, sorted(map(repr, self.made.bounds))) if self.made else ""
+
+    @property
+    def dtype(self) -> str:
+        """Its field of that name, or else the type of its first array."""
+        first = next((each.type for role in self.arrays for each in role if each.type.isidentifier()), "")
+        return str(dict(self.fields).get("dtype") or SHORT_TYPES.get(first, first))
+
+
+def _word(value: Value) -> str:
+    plain = isinstance(value, str) and re.fullmatch(r"[\w.+-]+", value)
+    return str(value) if plain else json.dumps(value, ensure_ascii=False)
