@@ -1,7 +1,5 @@
 """What a layer computes, as named arrays. It does not import NumPy, so `import tilewatch` stays quick."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -9,7 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-Array: TypeAlias = "NDArray[Any]"
+    Array: TypeAlias = NDArray[Any]
+else:
+    Array = Any
+
 Operands: TypeAlias = Mapping[str, Array]  # a problem's inputs and weights
 Outputs: TypeAlias = Mapping[str, Array]
 
