@@ -103,15 +103,11 @@ def _show_trend(
     chart.add_findings(findings, most=300)
     chart.add_events()
     now = scale.amount / chart.latest / 1e9 if chart.latest else None
-    figures = [
-        _figure(
-            "At the tip",
-            wording.speed(scale, now),
-            f"{wording.duration(now)}, {wording.speed(work.other, now)}",
-        )
-        if now
-        else _figure("At the tip", "no time", placement.lack)
-    ]
+    if now:
+        leading, other = wording.speeds(work, now)
+        figures = [_figure("At the tip", leading, separated([wording.duration(now), other], ", "))]
+    else:
+        figures = [_figure("At the tip", "no time", placement.lack)]
     if baseline := placement.baseline:
         held_to = ["The tip's time against the kernel of ", parts.hash_link(baseline.commit), ". "]
         held_to.append(wording.threshold_note(device.history.thresholds[placement.series]))

@@ -83,17 +83,22 @@ def speed(scale: Scale, *seconds: float) -> str:
     return f"{' → '.join(figure(scale.speed(each)) for each in seconds)} {scale.unit}"
 
 
+def speeds(work: Work, *seconds: float) -> tuple[str, str]:
+    """On the scale that the work leads with, and on the other, which is empty if it has only one."""
+    leading, *other = (speed(scale, *seconds) for scale in work.scales)
+    return leading, "".join(other)
+
+
 def throughput_changes(finding: Finding) -> tuple[str, str]:
-    """On the scale that its layer leads with, and on the other; empty if nothing was measured."""
+    """Empty if nothing was measured."""
     if not (finding.layer and finding.before_seconds and finding.after_seconds):
         return "", ""
-    work, times = Work.of(finding.layer), (finding.before_seconds, finding.after_seconds)
-    return speed(work.leading, *times), speed(work.other, *times)
+    return speeds(Work.of(finding.layer), finding.before_seconds, finding.after_seconds)
 
 
 def throughput_change(finding: Finding) -> str:
     leading, other = throughput_changes(finding)
-    return leading and f"{leading} ({other})"
+    return f"{leading} ({other})" if other else leading
 
 
 def field_changes(before: Program, after: Program, fields: Sequence[str] | None = None) -> list[str]:

@@ -85,14 +85,13 @@ def _time_blocks(result: "Timings") -> Iterator[Block]:
 
     layer, reference = result.experiment.layer, result.reference
     against = f"Against {reference.label}" if reference else "Against"
-    work = Work.of(layer)
-    scales = work.leading, work.other
+    scales = Work.of(layer).scales
 
     def row(timed: "Timed") -> tuple[str, ...]:
         speed = (
             (duration(timed.seconds), *(figure(scale.speed(timed.seconds)) for scale in scales))
             if timed.seconds
-            else ("-", "-", "-")
+            else ("-",) * (1 + len(scales))
         )
         load = timed.reading.setup.load_seconds if timed.reading else None
         change = time_change(timed.estimate.ratio) if timed.estimate else ""
@@ -106,7 +105,8 @@ def _time_blocks(result: "Timings") -> Iterator[Block]:
     yield Heading(str(result.experiment))
     numbers = ("Time", *(scale.unit for scale in scales), against)
     headers = ("Choice", *numbers, "Verdict", "Load", "Differs in")
-    yield Table(headers, [*map(row, result.choices)], (*numbers, "Load"), ("Load", work.other.unit))
+    optional = ("Load", *(scale.unit for scale in scales[1:]))
+    yield Table(headers, [*map(row, result.choices)], (*numbers, "Load"), optional)
     problems = [f"{timed.label} is {timed.problem}" for timed in result.choices if timed.problem]
     cache = [cache_note(result.cache, layer)] if reference else []
     yield Lines([*problems, *result.notes, *cache, *[PROXY_NOTE] * result.experiment.proxy])
@@ -184,23 +184,23 @@ def _sweep_blocks(curve: "Curve") -> Iterator[Block]:
     slow = {cliff.step.slow.value for cliff in curve.cliffs}
     leads = curve.limited_by_memory
     fastest = max(point.speed(in_bytes=leads) or 0 for point in curve.points)
+    in_bytes = [leads, not leads] if curve.experiment.layer.operations else [leads]
     rows, above = [], None
     for point in curve.points:
         # One row stands for a run of values that have no time for the same reason.
         if not point.seconds and (not point.problem or (above and above.problem == point.problem)):
             continue
-        speed = ["-", "-", "-", ""]
-        leading, other = point.speed(in_bytes=leads), point.speed(in_bytes=not leads)
-        if point.seconds and leading and other:
-            bar = "█" * round(16 * leading / fastest)
-            speed = [duration(point.seconds), figure(leading), figure(other), bar]
+        speed = ["-", *["-"] * len(in_bytes), ""]
+        if point.seconds:
+            speeds = [point.speed(in_bytes=each) or 0 for each in in_bytes]
+            speed = [duration(point.seconds), *map(figure, speeds), "█" * round(16 * speeds[0] / fastest)]
         change = point.problem or (difference(above.choice, point.choice) if above else "")
         rows.append((str(point.value), *speed, "cliff" if point.value in slow else "", change))
         above = point
     yield Heading(str(curve.experiment))
-    numbers = (curve.axis, "Time", curve.unit(in_bytes=leads), curve.unit(in_bytes=not leads))
+    numbers = (curve.axis, "Time", *(curve.unit(in_bytes=each) for each in in_bytes))
     yield Table(
-        (*numbers, "Speed", "Cliff", "Choice, from the row above"), rows, numbers, ("Speed", numbers[-1])
+        (*numbers, "Speed", "Cliff", "Choice, from the row above"), rows, numbers, ("Speed", *numbers[3:])
     )
     yield Heading(f"{counted(len(curve.cliffs), 'cliff')}" if curve.cliffs else "No cliff was confirmed")
     yield Lines([line for cliff in curve.cliffs for line in cliff.lines(curve.axis, in_bytes=leads)])

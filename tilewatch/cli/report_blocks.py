@@ -286,8 +286,8 @@ class ReportBlocks:
                 seconds = sum(layer.count * each for layer, each in timed)
                 uses = sum(layer.count for layer, _ in timed) if per_layer else 1
                 # Padded, so that the figures line up whatever their units.
-                speeds = (speed(s._replace(unit=f"{s.unit:7}"), seconds) for s in (work.leading, work.other))
-                figures = [duration(seconds / uses), *speeds]
+                speeds = (speed(s._replace(unit=f"{s.unit:7}"), seconds) for s in work.scales)
+                figures = [duration(seconds / uses), next(speeds), next(speeds, "")]
             lacks = [row.lack for row in group if row.lack]
             note = (
                 ""

@@ -21,8 +21,8 @@ class Scale(NamedTuple):
 
 
 class Work(NamedTuple):
-    operations: int
-    bytes: int  # both operands read once, and the output written once
+    operations: int  # 0 if they are not known
+    bytes: int  # each operand read once, and each output written once
     operations_unit: str
 
     @classmethod
@@ -31,11 +31,12 @@ class Work(NamedTuple):
 
     @classmethod
     def of_pass(cls, layers: Iterable[Layer]) -> "Work":
-        """Each layer counts as often as it is used."""
+        """Each layer counts as often as it is used. Its operations are known only if all layers' are."""
         parts = [(layer.count, cls.of(layer)) for layer in layers]
         units = {work.operations_unit for _, work in parts}
+        known = all(work.operations for _, work in parts)
         return cls(
-            sum(uses * work.operations for uses, work in parts),
+            sum(uses * work.operations for uses, work in parts) if known else 0,
             sum(uses * work.bytes for uses, work in parts),
             units.pop() if len(units) == 1 else "GOP/s",
         )
@@ -45,15 +46,19 @@ class Work(NamedTuple):
         return self.operations < _OPERATIONS_PER_BYTE * self.bytes
 
     def scale(self, *, in_bytes: bool) -> Scale:
-        return Scale(self.bytes, BYTES_UNIT) if in_bytes else Scale(self.operations, self.operations_unit)
+        """In bytes regardless, if the operations are not known."""
+        if in_bytes or not self.operations:
+            return Scale(self.bytes, BYTES_UNIT)
+        return Scale(self.operations, self.operations_unit)
 
     @property
     def leading(self) -> Scale:
         return self.scale(in_bytes=self.limited_by_memory)
 
     @property
-    def other(self) -> Scale:
-        return self.scale(in_bytes=not self.limited_by_memory)
+    def scales(self) -> tuple[Scale, ...]:
+        """The leading one, and the other if there are two."""
+        return (*dict.fromkeys([self.leading, self.scale(in_bytes=not self.limited_by_memory)]),)
 
     def bytes_per_second(self, seconds: float | None) -> float | None:
         return self.bytes / seconds if seconds else None

@@ -82,7 +82,8 @@ class Jump:
     @property
     def allowance(self) -> float:
         """More work may take longer in proportion. Less need not be quicker: a launch has a fixed cost."""
-        return max(1, self.slow.layer.operations / self.fast.layer.operations)
+        slow, fast = (Work.of(side.layer).scale(in_bytes=False).amount for side in (self.slow, self.fast))
+        return max(1, slow / fast)
 
     @property
     def excess(self) -> float:
