@@ -121,6 +121,10 @@ def is_field(label: str) -> bool:
     return field_named(label) is not None
 
 
+def is_built_in(op: str) -> bool:
+    return plain(op) in _WORD_BY_PLAIN["op"]
+
+
 def is_remark(label: str) -> bool:
     return plain(label) in ("", *_REMARKS) or label.startswith("#")
 
@@ -202,8 +206,10 @@ def layer_from_shape(text: str) -> DenseLayer:
     return build_layer(values)
 
 
-def shape_name(layer: DenseLayer) -> str:
-    """Its key as one word, without what is usual: `conv2d_f32_56x56x64_f3x3x64_p1.1.1.1`."""
+def shape_name(layer: Layer) -> str:
+    """Its shape as one word: `conv2d_f32_56x56x64_f3x3x64_p1.1.1.1`, or `rms_norm:rows=8:width=64`."""
+    if not isinstance(layer, DenseLayer):
+        return re.sub(r'("(?:\\.|[^"])*")| ', lambda found: found[1] or ":", layer.shape)[:480]
     words = [word for word in layer.key.split() if word not in ("1x", "s1", "d1", "p0.0.0.0")]
     return "_".join(word.removeprefix("1x") for word in words)
 
@@ -223,18 +229,37 @@ def _meant(field: str, value: object, commas_group_digits: bool) -> object:
     if field == "threshold":
         return None if str(value).strip().lower() in _NO_NUMBER else threshold_from(value)
     if field in _FLAGS:
-        text = str(value).strip().lower()
-        if text not in (*_TRUTH, *_NO_NUMBER):
-            raise ValueError(f"{field} is {str(value)[:40]!r}; write T or N, or true or false")
-        return _TRUTH.get(text)
-    if isinstance(value, str):
-        return _whole_number(field, value.strip(), commas_group_digits)
+        return flag(field, value)
+    return whole_number(field, value, commas_group_digits)
+
+
+def is_blank(value: object) -> bool:
+    """Also what people and data frames write for nothing, such as a dash or N/A."""
+    return str(value).strip().lower() in _NO_NUMBER
+
+
+def flag(field: str, value: object) -> bool | None:
+    text = str(value).strip().lower()
+    if text not in (*_TRUTH, *_NO_NUMBER):
+        raise ValueError(f"{field} is {str(value)[:40]!r}; write T or N, or true or false")
+    return _TRUTH.get(text)
+
+
+def real_number(field: str, value: object, commas_group_digits: bool) -> float | None:
+    if is_blank(value):
+        return None
+    try:
+        return float(str(value))
+    except ValueError:
+        raise ValueError(f"{field} is {str(value)[:40]!r}; write a number") from None
+
+
+def whole_number(field: str, value: object, commas_group_digits: bool) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"{field} is {str(value).lower()}; write a whole number")
-    return value
-
-
-def _whole_number(field: str, text: str, commas_group_digits: bool) -> int | None:
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
     if text.lower() in _NO_NUMBER:
         return None
     if len(text) > 30:

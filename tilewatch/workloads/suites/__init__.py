@@ -52,4 +52,4 @@ def read_suite(
     if dimensions or inputs:
         option = "--dim" if dimensions else "--inputs"
         raise TilewatchError(f"{option} is for ONNX models, and {name_or_path!r} is not one; leave it out")
-    return read_list(path, options or ListOptions())
+    return read_list(path, options or ListOptions(), dict if name_or_path in BUILT_IN_SUITES else ops)

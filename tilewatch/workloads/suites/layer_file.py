@@ -12,6 +12,7 @@ from tilewatch.model.text import csv_text
 from tilewatch.workloads.fields import FIELDS, field_named, is_field, layer_of, shape_name
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import ModelLayers
+from tilewatch.workloads.op_layer import Signatures
 from tilewatch.workloads.suites.benchdnn import is_benchdnn, read_benchdnn
 from tilewatch.workloads.suites.listing import ListOptions
 from tilewatch.workloads.suites.table import find_header, read_json, read_sheet
@@ -20,17 +21,17 @@ LAYER_FILE_SUFFIXES = (".csv", ".tsv", ".json")
 MAX_FILE_BYTES = 32 * 2**20
 
 
-def read_list(path: Path, options: ListOptions) -> ModelLayers:
+def read_list(path: Path, options: ListOptions, ops: Signatures) -> ModelLayers:
     """The layers, with the rows that were left out and what was assumed."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"the file passes the limit of {MAX_FILE_BYTES >> 20} MiB; split it")
         text = path.read_bytes().decode("utf-8-sig")
         if path.suffix.lower() == ".json":
-            return read_json(text, path.name, options)
+            return read_json(text, path.name, options, ops)
         if is_benchdnn(text):
             return read_benchdnn(text, path, options)
-        return read_sheet(text, path.name, options)
+        return read_sheet(text, path.name, options, ops)
     except OSError as error:
         raise TilewatchError(f"cannot read the layer file {path}: {error.strerror}") from None
     except UnicodeDecodeError:

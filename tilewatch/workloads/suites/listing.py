@@ -8,7 +8,9 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Any, Self
 
-from tilewatch.model.errors import TilewatchError, suggestion
+from pydantic import ValidationError
+
+from tilewatch.model.errors import TilewatchError, describe_invalid, suggestion
 from tilewatch.workloads.dense.layer import REQUIRED_FIELDS
 from tilewatch.workloads.fields import FIELDS, field_named, is_remark, layer_of, parts_of, plain, read_values
 from tilewatch.workloads.layer import Layer
@@ -104,6 +106,7 @@ class Row:
     notes: list[str] = field(default_factory=list)
     # Whether the file lists the layer once for each kernel that ran it, so that repeats are not uses.
     is_measurement: bool = False
+    layer_of: Callable[[Mapping[str, Any]], Layer] = layer_of
 
     def assume(self, note: str, **values: object) -> None:
         """Fills fields that neither the file nor --set gives, and tells the user."""
@@ -135,7 +138,7 @@ def collect(entries: Iterable[Entry], *, published: bool) -> ModelLayers:
     for place, read in listed:
         try:
             row = read()
-            rows.append((place, row, layer_of({**row.supplied, **row.values})))
+            rows.append((place, row, row.layer_of({**row.supplied, **row.values})))
         except ValueError as error:
             if not (published and isinstance(error, NoLayer)):
                 raise ValueError(f"{place}: {error}") from None
@@ -177,7 +180,10 @@ def _merged(rows: Iterable[tuple[Row, Layer]]) -> tuple[Layer, ...]:
 
 
 def _changed(layer: Layer, **fields: object) -> Layer:
-    return layer_of(layer.to_json() | fields).with_threshold(layer.threshold)
+    try:
+        return layer.changed(**fields)
+    except ValidationError as error:
+        raise ValueError(describe_invalid(error)) from None
 
 
 def _with_unique_names(layers: Iterable[Layer]) -> tuple[Layer, ...]:

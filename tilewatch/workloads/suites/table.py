@@ -10,8 +10,10 @@ from functools import cache, partial
 from itertools import chain, islice, zip_longest
 
 from tilewatch.model.text import csv_cell_text
-from tilewatch.workloads.fields import fields_of, is_field, plain, read_values
+from tilewatch.workloads.fields import fields_of, is_built_in, is_field, plain, read_values
 from tilewatch.workloads.model_layers import ModelLayers
+from tilewatch.workloads.op_fields import op_layer_of
+from tilewatch.workloads.op_layer import Signatures
 from tilewatch.workloads.suites.listing import Entry, ListOptions, Row, collect
 from tilewatch.workloads.suites.published import Dialect, dialect_of, is_published_label
 
@@ -63,7 +65,7 @@ def find_header(text: str, is_known: Callable[[str], bool]) -> Sheet:
     # A header may start with a column of row numbers called #, but a commented-out one is no header.
     sheets.sort(key=lambda sheet: re.match("#.", sheet.header[0]) is not None)
     for sheet in sheets:
-        if sum(map(is_known, sheet.header)) >= _LABELS_OF_A_HEADER:
+        if sum(map(is_known, sheet.header)) >= _LABELS_OF_A_HEADER or "op" in sheet.header:
             return sheet
     first_data = next((i for i, sheet in enumerate(sheets) if any(map(str.isdecimal, sheet.header))), 0)
     if not first_data:
@@ -123,7 +125,27 @@ class _Columns:
         return row
 
 
-def read_sheet(text: str, file_name: str, options: ListOptions) -> ModelLayers:
+class _MixedColumns:
+    """Those of a file that names op functions. Each row's op says what its cells mean."""
+
+    dialect = None
+
+    def __init__(self, labels: Sequence[str], options: ListOptions, ops: Signatures) -> None:
+        self.labels, self.options, self.ops = labels, options, ops
+        self.fields = {"op": [*map(plain, labels)].index("op")}
+
+    def read(self, cells: Sequence[object], *, commas_group_digits: bool = False) -> Row:
+        given = {
+            label: cell for label, cell in zip(self.labels, cells, strict=False) if cell not in ("", None)
+        }
+        if signature := self.ops().get(str(cells[self.fields["op"]])):
+            return Row(given, self.options.values, layer_of=partial(op_layer_of, signature))
+        return _Columns([*given], "column", None, self.options).read(
+            [*given.values()], commas_group_digits=commas_group_digits
+        )
+
+
+def read_sheet(text: str, file_name: str, options: ListOptions, ops: Signatures) -> ModelLayers:
     sheet = find_header(
         text, lambda label: is_field(label) or is_published_label(label) or options.names(label)
     )
@@ -131,6 +153,14 @@ def read_sheet(text: str, file_name: str, options: ListOptions) -> ModelLayers:
     # Many of SCALE-Sim's own files have this slip, which it never sees: it reads columns by position.
     if list(map(plain, labels[1:3])) == ["ifmapwidth", "ifmapwidth"]:
         labels[1] = "IFMAP Height"
+    if (
+        "op" in labels
+        and any(
+            not is_built_in("".join(cells[labels.index("op") :][:1]) or "add") for _, cells in sheet.rows()
+        )
+        and ops()
+    ):
+        return collect(_sheet_entries(sheet, _MixedColumns(labels, options, ops)), published=False)
     try:
         options.check_headers(labels)
         columns = _Columns(labels, "column", dialect_of(labels, file_name), options)
@@ -139,7 +169,7 @@ def read_sheet(text: str, file_name: str, options: ListOptions) -> ModelLayers:
     return collect(_sheet_entries(sheet, columns), published=columns.dialect is not None)
 
 
-def _sheet_entries(sheet: Sheet, columns: _Columns) -> Iterator[Entry]:
+def _sheet_entries(sheet: Sheet, columns: _Columns | _MixedColumns) -> Iterator[Entry]:
     for line, raw in sheet.rows():
         cells = [re.sub("^'(?='*#)", "", csv_cell_text(cell)) for cell in raw]
         # A layer may be called Total too, but then the row has a one-word op.
@@ -150,7 +180,7 @@ def _sheet_entries(sheet: Sheet, columns: _Columns) -> Iterator[Entry]:
             yield f"line {line}", partial(_sheet_row, cells, sheet, columns)
 
 
-def _sheet_row(cells: list[str], sheet: Sheet, columns: _Columns) -> Row:
+def _sheet_row(cells: list[str], sheet: Sheet, columns: _Columns | _MixedColumns) -> Row:
     for column, (label, cell) in enumerate(zip_longest(sheet.header, cells)):
         is_remark = cell and (_is_comment(cell) or (columns.dialect and not re.search("[0-9]", cell)))
         if cell and not label and column > sheet.margin and not is_remark:
@@ -161,7 +191,7 @@ def _sheet_row(cells: list[str], sheet: Sheet, columns: _Columns) -> Row:
     return columns.read(cells, commas_group_digits=sheet.separator == ",")
 
 
-def read_json(text: str, file_name: str, options: ListOptions) -> ModelLayers:
+def read_json(text: str, file_name: str, options: ListOptions, ops: Signatures) -> ModelLayers:
     try:
         # Objects stay as pairs, so that a repeated key is seen.
         document = json.loads(text, object_pairs_hook=tuple)
@@ -178,6 +208,8 @@ def read_json(text: str, file_name: str, options: ListOptions) -> ModelLayers:
     def read(pairs: object) -> Row:
         if not isinstance(pairs, tuple):
             raise ValueError('expected an object such as {"name": ..., "op": ..., "dtype": ...}')
+        if not is_built_in(op := str(dict(pairs).get("op", "add"))) and op in ops():
+            return _MixedColumns([key for key, _ in pairs], options, ops).read([value for _, value in pairs])
         return columns_for(tuple(key for key, _ in pairs)).read([value for _, value in pairs])
 
     entries = ((f"layer {number}", partial(read, pairs)) for number, pairs in enumerate(records, 1))
