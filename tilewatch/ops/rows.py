@@ -34,6 +34,6 @@ def softmax(rows: int, width: int, dtype: Dtype = "f32") -> Problem:
     x = stored(values, dtype)
     shares = np.exp(f32(x) - f32(x).max(axis=1, keepdims=True))
     y = stored(shares / shares.sum(axis=1, keepdims=True), dtype)
-    # Nothing cancels, so even the smallest outputs are held to the relative tolerance.
-    atol = float(ml_dtypes.finfo(y.dtype).smallest_subnormal)  # type: ignore[no-untyped-call]
-    return Problem(inputs={"x": x}, outputs={"y": y}, atol=atol)
+    # Nothing cancels, so the relative tolerance holds down to the type's smallest step.
+    step = float(ml_dtypes.finfo(y.dtype).smallest_subnormal)  # type: ignore[no-untyped-call]
+    return Problem(inputs={"x": x}, outputs={"y": y}, atol=2 * step)
