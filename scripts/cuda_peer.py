@@ -60,7 +60,7 @@ def cuda_libraries(layer: DenseLayer, operands: Operands, _: Driver) -> Timing:
 def _on_gpu(array: Array) -> Any:
     import torch
 
-    if array.dtype == "uint16":
+    if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view("int16")).cuda().view(torch.bfloat16)
     return torch.from_numpy(array).cuda()
 

@@ -18,6 +18,7 @@ from filelock import FileLock
 
 from heuristics.gpu import planners, search
 from scripts import fit_gpu_rule as fitting
+from scripts.dense_suites import dense_suite
 from scripts.kernel_speed_peers import timer_of
 from scripts.rule_score import OPERATIONS
 from scripts.tuned import first_choice
@@ -33,7 +34,6 @@ from tilewatch.programs import ConfigProgram
 from tilewatch.programs.config import ConfigSpace
 from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.dense.reference import DenseReference
-from tilewatch.workloads.suites import load_suite
 
 # How far each cost, and then each estimate, is moved at random so that unlike plans come first.
 _COST_DOUBT, _PLAN_DOUBT = 0.3, 0.04
@@ -66,12 +66,12 @@ class LayerTimer:
         job = plan_job(self._layer, config, driver.device)
         driver.build(job.plan.source, job.plan.build_options)  # fills the cache before its turn
         with self._turn.acquire(poll_interval=0.002):
-            output = self._buffers.load(job).output
+            outputs = self._buffers.load(job).outputs
             (rough,) = self._buffers.time([config.key], "warm")
             count = max(1, min(15, int(0.002 / rough)))
             uses = self._buffers.time([config.key] * count, "cold" if layer.has_weights else "warm")
         self._buffers.drop(config.key)
-        if mismatch := self._reference.mismatch(output, half_sums=config.half_sums):
+        if mismatch := self._reference.mismatch(outputs, half_sums=config.half_sums):
             raise AssertionError(f"{config.key} is wrong on {self._layer.key}: {mismatch}")
         return typical(uses, _TICK)
 
@@ -107,7 +107,9 @@ def main() -> None:
     options = parser.parse_args()
     device = select_device(options.device)
     drawn = unseen_layers(options.seed, options.layers, *OPERATIONS["gpu"])
-    layers = [layer for layer in (load_suite(options.suite) if options.suite else drawn) if layer.op != "add"]
+    layers = [
+        layer for layer in (dense_suite(options.suite) if options.suite else drawn) if layer.op != "add"
+    ]
     with device_lock(device), ProcessPoolExecutor(os.cpu_count(), get_context("spawn")) as processes:
         list(processes.map(partial(explore, device, options.file, options.trials), layers))
 

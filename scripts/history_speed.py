@@ -10,12 +10,12 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
+from scripts.dense_suites import dense_suite
 from scripts.planted_history import Finished, PlantedHistory
 from scripts.tuned import first_choice
 from tilewatch.device.opencl.discovery import select_device
 from tilewatch.kernels.config import Config
 from tilewatch.model.files import cache_folder
-from tilewatch.workloads.suites import load_suite
 
 CHANGES = 10
 
@@ -25,7 +25,7 @@ def build(root: Path, commits: int, selector: str | None) -> tuple[PlantedHistor
 
     Five layers in turn lose their thread tile's rows, and then five get them back.
     """
-    layers, device = load_suite("smoke"), select_device(selector)
+    layers, device = dense_suite("smoke"), select_device(selector)
     history = PlantedHistory(root, layers, selector)
     victims = [layer for layer in layers if layer.reduction_loop][: CHANGES // 2]
     planted: dict[str, Config] = {}

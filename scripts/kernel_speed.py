@@ -15,6 +15,7 @@ import numpy as np
 from scripts import kernel_speed_peers as peers
 from scripts import onnx_runtime_peer
 from scripts.cuda_peer import cuda_libraries
+from scripts.dense_suites import dense_suite
 from scripts.kernel_speed_peers import Timing
 from scripts.tuned import first_choice, option_parser, summary, tune
 from tilewatch.device.lock import device_lock
@@ -31,10 +32,9 @@ from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.dense.layer import DenseLayer, Dtype
 from tilewatch.workloads.plan import Launch, Plan
 from tilewatch.workloads.problem import Operands
-from tilewatch.workloads.suites import load_suite
 
-STANDARD = {layer.name: layer for layer in load_suite("standard") if layer.dtype == "f32"}
-LARGE = {layer.name: layer for layer in load_suite("large")}
+STANDARD = {layer.name: layer for layer in dense_suite("standard") if layer.dtype == "f32"}
+LARGE = {layer.name: layer for layer in dense_suite("large")}
 MATMULS = [layer for layer in STANDARD.values() if layer.op == "matmul"]
 DEPTHWISE = [layer for layer in STANDARD.values() if layer.op == "depthwise"]
 CONVS = [
@@ -154,7 +154,7 @@ def own_timer(driver: Driver, layer: DenseLayer, config: ConfigProgram, cache: C
     job = plan_job(layer, config, driver.device)
     operands, reference = peers.prepared(layer)
     buffers = LayerBuffers(driver, layer, operands, peers.timer_of(driver))
-    if mismatch := reference.mismatch(buffers.load(job).output, half_sums=config.half_sums):
+    if mismatch := reference.mismatch(buffers.load(job).outputs, half_sums=config.half_sums):
         raise AssertionError(f"our output for {layer.name} in {layer.dtype} is wrong: {mismatch}")
     uses = [config.key] * peers.uses_in_a_row(*buffers.time([config.key], "warm"))
     cache = cache if layer.has_weights else "warm"

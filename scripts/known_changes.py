@@ -8,6 +8,7 @@ from itertools import permutations
 from statistics import median
 from typing import NamedTuple
 
+from scripts.dense_suites import dense_suite
 from scripts.tuned import first_choice
 from tilewatch.device.faults import BeyondDevice
 from tilewatch.device.precompile import precompile
@@ -17,7 +18,6 @@ from tilewatch.model.hardware import DeviceInfo, Target
 from tilewatch.programs import ConfigProgram
 from tilewatch.programs.config import ConfigSpace
 from tilewatch.workloads.dense.layer import DenseLayer
-from tilewatch.workloads.suites import load_suite
 
 # A slowdown stands for a level only if its measured ratio is this close; for a small one, closer.
 TOLERANCE = 0.01
@@ -48,7 +48,7 @@ def _has_twin(layer: DenseLayer, config: ConfigProgram, device: DeviceInfo) -> b
 
 def equal_changes(device: DeviceInfo, count: int) -> list[KnownChange]:
     """On layers spread evenly over the `standard` suite, from the project's own choices."""
-    shapes = list({layer.key: layer for layer in load_suite("standard")}.values())
+    shapes = list({layer.key: layer for layer in dense_suite("standard")}.values())
     chosen = [(layer, first_choice(layer, device)) for layer in shapes]
     usable = [(layer, config) for layer, config in chosen if _has_twin(layer, config, device)]
     spread = [usable[index * len(usable) // count] for index in range(count)]
@@ -58,7 +58,7 @@ def equal_changes(device: DeviceInfo, count: int) -> list[KnownChange]:
 def arbitrary_changes(device: DeviceInfo, count: int, seed: int = 0) -> list[KnownChange]:
     """The tuner's moves from the project's own choices, on layers of `standard`. No ratio is known."""
     draw = random.Random(seed)
-    shapes = list({layer.key: layer for layer in load_suite("standard")}.values())
+    shapes = list({layer.key: layer for layer in dense_suite("standard")}.values())
     chosen = [(layer, first_choice(layer, device)) for layer in draw.sample(shapes, count)]
     return [
         KnownChange(layer, config, draw.choice(ConfigSpace().neighbours(layer, config, device)), math.nan)

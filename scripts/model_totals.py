@@ -1,6 +1,6 @@
 """Checks the multiply-accumulates that tilewatch imports from a model against ONNX Runtime's profile.
 
-    python scripts/model_totals.py MODEL.onnx INPUTS.npz
+    python -m scripts.model_totals MODEL.onnx INPUTS.npz
 
 The count here shares no code with the importer: it starts from each executed node's output.
 """
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from scripts.dense_suites import dense_layers
 from tilewatch.workloads.onnx.model import read_onnx
 
 
@@ -57,7 +58,7 @@ def macs(event: dict[str, Any]) -> int:
 
 def main(model: Path, inputs: Path) -> int:
     profiled = sum(map(macs, profile(model, inputs)))
-    imported = sum(layer.count * layer.macs for layer in read_onnx(model, {}, inputs).layers)
+    imported = sum(layer.count * layer.macs for layer in dense_layers(read_onnx(model, {}, inputs).layers))
     print(f"{model.name}: imported {imported:,} of {profiled:,} ({imported / profiled:.2%})")
     return int(imported != profiled)
 

@@ -60,7 +60,7 @@ def int8_conv(layer: DenseLayer, operands: Operands, driver: Driver) -> Timing:
 
 def _with_seven_bit_weights(operands: Operands) -> Operands:
     """Without VNNI, the runtime's fastest kernels saturate on eight. The values do not change its time."""
-    return Operands(operands["input"], operands["weights"] >> 1)
+    return {**operands, "weights": operands["weights"] >> 1}
 
 
 def _unsigned(inputs: Array) -> Array:

@@ -16,7 +16,7 @@ OPEN_LAYERS = weakref.WeakSet()
 
 class CountingLayer:
     def __init__(self, layer, operands):
-        self.output, self.loaded = DenseReference(layer, operands).expected, {}
+        self.outputs, self.loaded = DenseReference(layer, operands).problem.outputs, {}
         OPEN_LAYERS.add(self)
 
     @property
@@ -25,7 +25,7 @@ class CountingLayer:
 
     def load(self, job):
         self.loaded[job.program.key] = job.bytes
-        return self.output, 1.0, None
+        return self.outputs, 1.0, None
 
     def drop(self, program):
         del self.loaded[program]

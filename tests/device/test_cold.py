@@ -66,7 +66,10 @@ def test_in_a_lap_no_timed_use_reads_what_has_been_read_since_the_sweep(driver, 
             read |= set(use.swapped.values())
             output = driver.upload(np.zeros_like(reference.expected))
             run(driver, [Redirected(use.kernel, {**use.swapped, "output": output})])
-            assert reference.mismatch(driver.download(output).view(np.float32), half_sums=False) is None
+            assert (
+                reference.mismatch({"output": driver.download(output).view(np.float32)}, half_sums=False)
+                is None
+            )
     assert 1 < sweeps < 20
     assert len(timer.time(uses * 10)) == 20
 
@@ -95,7 +98,7 @@ def test_what_prepare_packed_counts_as_weights():
         prepare=launch("weights", "staging", "packed"),
         buffers={name: InOrder(name) for name in ("input", "weights")},
     )
-    assert plan.weight_arguments == ["packed"]
+    assert plan.weight_arguments(MATMUL) == ["packed"]
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 
-from tilewatch.workloads.dense.operands import as_numbers, from_floats
+from tilewatch.workloads.dense.operands import from_floats
 from tilewatch.workloads.problem import Operands
 
 
 def numbers(operands):
-    return [as_numbers(array).astype(float) for array in (operands["input"], operands["weights"])]
+    return [array.astype(float) for array in (operands["input"], operands["weights"])]
 
 
 def products(layer, inputs, weights):
@@ -29,7 +29,7 @@ def products(layer, inputs, weights):
 
 
 def rounded(values, dtype):
-    return as_numbers(from_floats(values, dtype)).astype(float)
+    return from_floats(values, dtype).astype(float)
 
 
 def with_bits(values, bits, to_integer=np.rint):

@@ -89,10 +89,10 @@ def check_in_process(seeds):
         layer, config = random_case(seed, device.limits) if is_real else random_case(seed)
         plan = (plan_kernel if is_real else stand_in_plan)(layer, config, device)
         operands = random_operands(layer)
-        output = backend.open(layer, operands).load(Job(layer, config, plan, str(seed))).output
+        outputs = backend.open(layer, operands).load(Job(layer, config, plan, str(seed))).outputs
         print(
             f"seed {seed} on {device.name}:",
-            DenseReference(layer, operands).mismatch(output, half_sums=config.half_sums) or "right",
+            DenseReference(layer, operands).mismatch(outputs, half_sums=config.half_sums) or "right",
         )
 
 

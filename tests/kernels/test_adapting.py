@@ -87,7 +87,7 @@ def test_a_config_that_is_legal_only_packed_is_right_on_an_activation(driver, sh
     plan = planner(layer, config, driver.device)
     operands = random_operands(layer)
     output, *_ = LayerBuffers(driver, layer, operands).load(Job(layer, config, plan, "unpacked"))
-    assert DenseReference(layer, operands).mismatch(output, half_sums=False) is None
+    assert DenseReference(layer, operands).mismatch({"output": output}, half_sums=False) is None
 
 
 @pytest.mark.parametrize("device", [CPU, HOPPER], ids=["cpu", "gpu"])

@@ -52,7 +52,7 @@ MATMUL = DenseLayer(name="matmul", op="matmul", dtype="f32", m=32, n=32, k=24)
 
 def output_of(driver, layer, plan, **memory):
     output = poisoned(*layer.arrays.outputs)
-    memory |= {"input": driver.upload(random_operands(layer).input), "output": driver.upload(output)}
+    memory |= {"input": driver.upload(random_operands(layer)["input"]), "output": driver.upload(output)}
     run(driver, [BoundKernel(driver, plan, memory)])
     cl.enqueue_copy(driver.queue, output, memory["output"])
     return output
@@ -102,7 +102,7 @@ def test_the_vector_loop_reads_the_image_and_the_leftover_loop_the_buffer(driver
     )
     memory = {"weights": driver.upload(leftovers), "weights_image": driver.upload_image(texels)}
     output = output_of(driver, MATMUL, plan, **memory)
-    assert DenseReference(MATMUL, operands).mismatch(output, half_sums=False) is None
+    assert DenseReference(MATMUL, operands).mismatch({"output": output}, half_sums=False) is None
 
 
 @pytest.mark.parametrize(("depth", "store_stage", "buffers"), [(0, 1, 0), (1, 1, 1), (2, 1, 2), (2, 0, 3)])

@@ -123,8 +123,8 @@ def test_a_gpu_slides_its_filter_over_any_shape(driver, fields, tile, unrolled):
     plan, operands = plan_kernel(layer, config, replace(driver.device, kind="gpu")), random_operands(layer)
     assert "#define SLIDING_WINDOW 1" in plan.source
     assert f"#define UNROLL_FILTER_H {unrolled:d}" in plan.source
-    output = LayerBuffers(driver, layer, operands).load(Job(layer, config, plan, "sliding")).output
-    assert DenseReference(layer, operands).mismatch(output, half_sums=config.half_sums) is None
+    outputs = LayerBuffers(driver, layer, operands).load(Job(layer, config, plan, "sliding")).outputs
+    assert DenseReference(layer, operands).mismatch(outputs, half_sums=config.half_sums) is None
 
 
 def test_pocl_3_0_builds_every_kind_of_kernel_without_its_long_header(driver):

@@ -1,5 +1,4 @@
 import itertools
-from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -7,13 +6,13 @@ import pytest
 
 from tests.kernels.cases import SEEDS_WITH_FEATURES, random_case
 from tilewatch.workloads.dense.layer import DenseLayer, Dtype
-from tilewatch.workloads.dense.operands import as_numbers, from_floats, random_operands
+from tilewatch.workloads.dense.operands import from_floats, random_operands
 from tilewatch.workloads.dense.reference import DenseReference
 from tilewatch.workloads.reference import poisoned
 
 
 def by_definition(layer, operands):
-    inputs, weights = (as_numbers(array).astype(float) for array in (operands["input"], operands["weights"]))
+    inputs, weights = (array.astype(float) for array in (operands["input"], operands["weights"]))
     if layer.op == "add":
         return inputs + weights
     if layer.op == "matmul":
@@ -40,14 +39,14 @@ def by_definition(layer, operands):
 @pytest.mark.parametrize("seed", [*range(42), *SEEDS_WITH_FEATURES])
 def test_blocks_add_up_to_the_definition(monkeypatch, seed):
     monkeypatch.setattr("tilewatch.workloads.dense.reference._BLOCK", 200)
-    monkeypatch.setattr("tilewatch.workloads.dense.reference._COMPARED_BLOCK", 200)
+    monkeypatch.setattr("tilewatch.workloads.reference._BLOCK", 200)
     layer, _ = random_case(seed)
     real = DenseReference.real(layer)
-    for reference in filter(None, (real, real.with_other_inputs(), DenseReference.exact(layer))):
+    for reference in filter(None, (real, real.with_other_inputs(), real.exact())):
         output = from_floats(by_definition(layer, reference.operands), layer.dtype)
-        assert reference.mismatch(output, half_sums=False) is None
+        assert reference.mismatch({"output": output}, half_sums=False) is None
         assert f"{output.size} of {output.size} outputs" in reference.mismatch(
-            poisoned(*layer.arrays.outputs), half_sums=False
+            {"output": poisoned(*layer.arrays.outputs)}, half_sums=False
         )
 
 
@@ -66,15 +65,15 @@ def test_other_inputs_show_an_output_or_an_activation_that_was_kept(fields, dtyp
     layer = DenseLayer(name="layer", dtype=dtype, **fields)
     real = DenseReference.real(layer)
     first, other = real.operands, real.with_other_inputs()
-    assert (other.operands["weights"] is first.weights) == layer.has_weights
+    assert (other.operands["weights"] is first["weights"]) == layer.has_weights
 
     def fault(operands):
-        return other.mismatch(from_floats(by_definition(layer, operands), dtype), half_sums=True)
+        return other.mismatch({"output": from_floats(by_definition(layer, operands), dtype)}, half_sums=True)
 
     assert fault(other.operands) is None
     assert fault(first)
-    assert fault(replace(other.operands, input=first.input))
-    assert layer.has_weights or fault(replace(other.operands, weights=first.weights))
+    assert fault(dict(other.operands, input=first["input"]))
+    assert layer.has_weights or fault(dict(other.operands, weights=first["weights"]))
 
 
 @pytest.mark.parametrize("length", [1, 64, 1 << 22])
@@ -95,9 +94,4 @@ def test_int8_reaches_its_extremes_and_is_exact():
     reference = DenseReference(layer, random_operands(layer))
     assert reference.expected[0, 0, 0] == 128 * 128 * layer.k
     assert reference.expected[0, -1, 1] == 127 * 127 * layer.k
-    assert reference.mismatch(reference.expected + 1, half_sums=False)
-
-
-def test_bf16_rounds_to_the_nearest_and_to_even_in_a_tie():
-    values = np.array([1 + 2**-8, 1 + 3 * 2**-8, -1 - 2**-8 - 2**-20, 257])
-    assert as_numbers(from_floats(values, "bf16")).tolist() == [1, 1 + 2**-6, -1 - 2**-7, 256]
+    assert reference.mismatch({"output": reference.expected + 1}, half_sums=False)

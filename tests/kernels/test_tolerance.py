@@ -30,14 +30,16 @@ FLOATS = ["f32", "tf32", "f16", "bf16"]
 @cache
 def references(shape, dtype):
     layer = DenseLayer(name=shape, dtype=dtype, **SHAPES[shape])
-    return layer, DenseReference.real(layer), DenseReference.exact(layer)
+    return layer, (real := DenseReference.real(layer)), real.exact()
 
 
 def faults(shape, dtype, kernel, *, half_sums=True):
     """On the real values, and on the exact ones. A kernel takes the layer and both operands."""
     layer, *both = references(shape, dtype)
     return [
-        each.mismatch(from_floats(kernel(layer, *numbers(each.operands)), dtype), half_sums=half_sums)
+        each.mismatch(
+            {"output": from_floats(kernel(layer, *numbers(each.operands)), dtype)}, half_sums=half_sums
+        )
         for each in both
         if each
     ]
@@ -106,9 +108,12 @@ def test_winograd_passes(tile, channels):
     layer = DenseLayer(
         name="conv", op="conv2d", dtype="f32", height=10, width=10, channels=channels, filters=8, **WINDOW
     )
-    for reference in filter(None, (DenseReference.real(layer), DenseReference.exact(layer))):
+    for reference in filter(None, (real := DenseReference.real(layer), real.exact())):
         assert (
-            reference.mismatch(arithmetic.winograd(layer, reference.operands, tile), half_sums=False) is None
+            reference.mismatch(
+                {"output": arithmetic.winograd(layer, reference.operands, tile)}, half_sums=False
+            )
+            is None
         )
 
 
@@ -133,7 +138,7 @@ def test_inputs_must_keep_their_size_and_their_fractions(dtype, shape):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_zeros_are_wrong_on_the_timed_values(dtype, shape):
     _, real, _ = references(shape, dtype)
-    assert real.mismatch(from_floats(np.zeros_like(real.expected), dtype), half_sums=True)
+    assert real.mismatch({"output": from_floats(np.zeros_like(real.expected), dtype)}, half_sums=True)
 
 
 @pytest.mark.parametrize("shape", ["depthwise", "conv", "k=64", "k=4096"])
@@ -154,7 +159,7 @@ def test_f32_may_not_round_its_operands_and_is_told_when_tf32_would_do(shape):
 def test_another_fault_of_that_size_is_not_taken_for_tf32():
     _, real, _ = references("k=64", "f32")
     noise = np.random.default_rng(0).normal(1, 4e-4, real.expected.shape)
-    assert "tf32" not in real.mismatch(from_floats(real.expected * noise, "f32"), half_sums=False)
+    assert "tf32" not in real.mismatch({"output": from_floats(real.expected * noise, "f32")}, half_sums=False)
 
 
 @pytest.mark.parametrize("shape", SUMS)
@@ -172,9 +177,9 @@ def test_any_one_dropped_product_shows(dtype, shape):
         )
     output, place = terms.sum(-1), np.unravel_index(np.abs(reference.expected).argmax(), terms.shape[:-1])
     output[place] -= terms[place][terms[place] != 0][-1]
-    where = " ".join(f"{loop}={index}" for loop, index in zip(layer.output_loops, place, strict=True))
-    assert f"1 of {output.size} outputs are wrong; the first, at {where}," in reference.mismatch(
-        from_floats(output, dtype), half_sums=True
+    where = ", ".join(f"{loop}={index}" for loop, index in zip(layer.output_loops, place, strict=True))
+    assert f"1 of {output.size} outputs are wrong; the first, output[{where}]," in reference.mismatch(
+        {"output": from_floats(output, dtype)}, half_sums=True
     )
 
 
