@@ -72,8 +72,14 @@ class Ops:
             )
         return self._folder / today.values
 
+    @property
+    def saved_bytes(self) -> int:
+        """What the problems take on disk."""
+        return sum({made.values: made.arrays.bytes for made in self._made.values()}.values())
+
     def _ask(self, subject: str, method: str, *arguments: object) -> Any:
         limit = limit_from_environment() or _SECONDS_PER_CALL
+        was_running = bool(self._host)
         try:
             if not self._host:
                 if self.file and not (self.root / self.file).is_file():
@@ -82,7 +88,9 @@ class Ops:
                 self._host.call("tilewatch.device.op_host:OpHost", *start, limit=limit + STARTUP_SECONDS)
             return self._host.call(method, *arguments, limit=_CALLS_PER_REQUEST * limit)
         except BaseException as error:
-            self._end_host()
+            # A sweep may meet hundreds of values that its op refuses, and each start takes half a second.
+            if not (was_running and isinstance(error, OpFailure)):
+                self._end_host()
             if isinstance(error, Failure):
                 raise OpError(
                     str(error) if isinstance(error, OpFailure) else f"{subject} failed: {error}"
@@ -95,7 +103,7 @@ class Ops:
             host.close()
 
     def close(self) -> None:
-        """Deletes the saved problems."""
+        """Deletes the saved problems. One that is needed after this is made again."""
         self._end_host()
         self._resources.close()
         self._made, self._folder = {}, None
