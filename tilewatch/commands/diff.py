@@ -1,4 +1,4 @@
-"""`tilewatch diff`: the choices that differ between two revisions. Nothing is timed."""
+"""`tilewatch diff`: the choices that differ between two revisions. Nothing is timed, and no op is run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -71,7 +71,7 @@ def diff(project: Project, first: str, second: str | None, probe_pool: int | Non
         notes.append("No OpenCL device was found: `cpu` and `gpu` are asked with stock properties.")
     # Checking every program takes longer than reading it, so only those that changed are checked.
     reader = HistoryReader(project, device, Progress(), project.reader(device, check=False, ends=ends))
-    configured = [_widened(project, scope) for scope in project.timed_scopes(device)]
+    configured = [_widened(project, scope) for scope in project.selected_scopes(device)]
     others = (
         [] if project.overrides.targets else [_widened(project, s) for s in project.untimed_scopes(device)]
     )

@@ -70,7 +70,7 @@ def explain(project: Project, name: str, revision: str | None) -> Explanation:
     device = None
     with suppress(DeviceError):
         device = project.runner.select_device(project.device_selector)
-    scope = scope_of(project, name, device)
+    scope = project.with_problems(scope_of(project, name, device))
     [layer], snapshot = scope.layers, project.reader(device).read([commit], [scope])[commit][scope]
     if snapshot.failure:
         raise TilewatchError(f"the heuristics do not run at {short(commit)}: {snapshot.failure}")

@@ -38,9 +38,8 @@ class HistoryReader:
     def scopes(self, witnesses: Sequence[str], keep: Collection[str] = ()) -> list[Scope]:
         """The timed scopes, and the untimed ones that are worth following."""
         project, device = self._project, self._device
-        return self.known_scopes(
-            project.timed_scopes(device), project.untimed_scopes(device), witnesses, keep
-        )
+        untimed = [*map(project.with_problems, project.untimed_scopes(device))]
+        return self.known_scopes(project.timed_scopes(device), untimed, witnesses, keep)
 
     def known_scopes(
         self,

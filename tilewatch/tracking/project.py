@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -167,13 +168,13 @@ class Project:
         return scopes
 
     def untimed_scopes(self, device: DeviceInfo | None) -> list[Scope]:
-        """The settings' other targets, and then the built-in ones."""
+        """The settings' other targets, and then the built-in ones. No op is run for them."""
         configured = self._configured(device)
         timed = {scope.target for scope in self.selected_scopes(device)}
         named = {target.name for target in [*timed, *(entry.target for entry in configured)]}
         built_in = [TargetEntry(Target(name)) for name in STOCK_TARGETS if name not in named]
         entries = [*(entry for entry in configured if entry.target not in timed), *built_in]
-        return [*map(self.with_problems, self._scopes(entries, timed=False))]
+        return self._scopes(entries, timed=False)
 
     def layers(self, suite: str) -> tuple[Layer, ...]:
         """The suite's layers that `--layer` selects. What both sides of a gate have is there once."""
@@ -259,18 +260,20 @@ def _resolved(name: str, device: DeviceInfo | None) -> str:
 
 
 def scope_of(project: Project, name: str, device: DeviceInfo | None) -> Scope:
-    """The first target that is timed on the layer; else the first, with a layer of any suite, or a shape."""
+    """The first target that is timed on the layer; else the first, with a layer of any suite, or a shape.
+
+    No op is run for it.
+    """
     scopes = project.selected_scopes(device)
-    candidates = [(scope, layer) for scope in scopes for layer in scope.layers]
-    if not project.overrides.suite:
-        suites = [project.suite, *(entry.suite for entry in project.settings.targets if entry.suite)]
-        candidates += [
-            (scopes[0], layer) for suite in (*suites, *BUILT_IN_SUITES) for layer in project.layers(suite)
-        ]
-    for scope, layer in candidates:
+    suites = [project.suite, *(entry.suite for entry in project.settings.targets if entry.suite)]
+    others = () if project.overrides.suite else (*suites, *BUILT_IN_SUITES)
+    known = set()
+    timed = ((scope, layer) for scope in scopes for layer in scope.layers)
+    untimed = ((scopes[0], layer) for suite in others for layer in project.layers(suite))
+    for scope, layer in chain(timed, untimed):
         if name in (layer.name, layer.key):
-            return project.with_problems(replace(scope, layers=(layer,)))
+            return replace(scope, layers=(layer,))
+        known.add(layer.name)
     if is_shape(name):
-        return project.with_problems(replace(scopes[0], suite=name, layers=project.layers(name)))
-    known = {layer.name for _, layer in candidates}
+        return replace(scopes[0], suite=name, layers=project.layers(name))
     raise TilewatchError(f"no layer {name!r}; {suggestion(name, known)} (`tilewatch layers` lists them)")

@@ -61,7 +61,7 @@ class Experiment:
     def __init__(self, project: Project, name: str, revision: str | None, testbed: Testbed) -> None:
         self._project, self.testbed, self.device = project, testbed, testbed.device
         self.commit = project.repository.resolve(revision) if revision else WORKING_TREE
-        self._scope: Scope = scope_of(project, name, self.device)
+        self._scope: Scope = project.with_problems(scope_of(project, name, self.device))
         [self.layer], self.target = self._scope.layers, self._scope.target
         self._reader = project.reader(self.device)
         self.costly = self._reader.is_costly()
