@@ -107,6 +107,7 @@ class _Program:
         return outputs
 
     def _run(self, copy: _Copy) -> dict[str, Any]:
+        self._restore(copy, self._in_place)
         returned = copy.use()
         arrays = returned if isinstance(returned, tuple) else (returned,)
         if len(arrays) != len(self._outputs) or any(array is None for array in arrays):

@@ -36,7 +36,7 @@ class OpHost:
         os.chdir(root)
         # Bytecode would litter the working tree, and can hide an edit that is made within a second.
         sys.dont_write_bytecode = True
-        sys.path += [str(self._file.parent), str(root)]
+        sys.path[:0] = [str(self._file.parent), str(root)]
         module = sys.modules["tilewatch_ops_file"] = ModuleType("tilewatch_ops_file")
         module.__file__ = str(self._file)
         with self._running("the ops file", self._place(module.__file__, 1)):

@@ -81,21 +81,29 @@ class Ops:
         limit = limit_from_environment() or _SECONDS_PER_CALL
         was_running = bool(self._host)
         try:
-            if not self._host:
-                if self.file and not (self.root / self.file).is_file():
-                    raise OpError(f"there is no file {self.file}; correct `ops` in {SETTINGS_FILE}")
-                self._host, start = DriverProcess(), (self.root, self.file, dict(os.environ), limit)
-                self._host.call("tilewatch.device.op_host:OpHost", *start, limit=limit + STARTUP_SECONDS)
+            self._host = self._host or self._start_host(limit)
             return self._host.call(method, *arguments, limit=_CALLS_PER_REQUEST * limit)
+        except OpFailure as failure:
+            raise OpError(str(failure)) from None
         except BaseException as error:
             # A sweep may meet hundreds of values that its op refuses, and each start takes half a second.
             if not (was_running and isinstance(error, OpFailure)):
                 self._end_host()
             if isinstance(error, Failure):
-                raise OpError(
-                    str(error) if isinstance(error, OpFailure) else f"{subject} failed: {error}"
-                ) from None
+                raise OpError(f"{subject} failed: {error}") from None
             raise
+
+    def _start_host(self, limit: float) -> DriverProcess:
+        if self.file and not (self.root / self.file).is_file():
+            raise OpError(f"there is no file {self.file}; correct `ops` in {SETTINGS_FILE}")
+        with ExitStack() as unless_started:
+            host, start = (
+                unless_started.enter_context(DriverProcess()),
+                (self.root, self.file, dict(os.environ), limit),
+            )
+            host.call("tilewatch.device.op_host:OpHost", *start, limit=limit + STARTUP_SECONDS)
+            unless_started.pop_all()
+        return host
 
     def _end_host(self) -> None:
         host, self._host = self._host, None

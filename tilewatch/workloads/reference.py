@@ -107,7 +107,7 @@ class Reference:
                 first = min(first, block.start + int(is_wrong.argmax()))
         if wrong:
             place = self._place([int(index) for index in np.unravel_index(first, shape)])
-            within = f"rtol {allowed.rtol:.2g}, atol {allowed.atol:.2g}"
+            within = f"rtol {allowed.rtol:.3g}, atol {allowed.atol:.3g}"
             return (
                 f"{wrong} of {expected.size} outputs are wrong; the first, {name}[{place}], is "
                 f"{output[first]!s}, not {expected[first]!s} ({output.dtype}, {within})"
