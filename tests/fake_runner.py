@@ -41,7 +41,7 @@ class FakeRunner:
         self.before_sampling = lambda: None
         self._on_record = tuple
 
-    def as_opencl(self, planner, on_record):
+    def as_opencl(self, planner, on_record, saved):
         self._on_record = on_record
         return self
 
@@ -104,7 +104,7 @@ class _FakeProcess:
 
     kill = drop_all = close
 
-    def select(self, layer, programs, cache):
+    def select(self, layer, programs, cache, problem):
         self._layer, self._fake.cache = layer, cache
 
     def compile(self, job):
