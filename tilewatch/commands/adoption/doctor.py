@@ -3,9 +3,10 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import asdict, dataclass, field
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, field, replace
+from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -15,14 +16,14 @@ from tilewatch.device.runner import Runner
 from tilewatch.device.selection import install_pocl, opencl_runner
 from tilewatch.device.worker import Worker
 from tilewatch.model.commit import WORKING_TREE
-from tilewatch.model.errors import IllegalProgram, TilewatchError
+from tilewatch.model.errors import IllegalProgram, OpError, TilewatchError
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.progress import Progress
 from tilewatch.model.settings import SETTINGS_FILE
 from tilewatch.programs import Program
-from tilewatch.programs.choices import Scope
+from tilewatch.programs.choices import Choice, Scope
 from tilewatch.store.store import Store
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.layer import COMMON_FIELDS, Layer
 
 if TYPE_CHECKING:
     from tilewatch.tracking.project import Project
@@ -114,13 +115,17 @@ def _check_project(project: "Project", device: DeviceInfo | None) -> Iterator[Ch
     yield from _check_records(project)
     yield from _check_asv_suite(project.root)
     try:
-        scopes = project.timed_scopes(device)
+        if project.ops.file:
+            project.ops.signatures()
+            yield Check("ops", "ok", f"{project.ops.file} loads")
+        scopes = project.selected_scopes(device)
     except TilewatchError as error:
-        yield Check("layers", "problem", str(error))
+        yield Check("ops" if isinstance(error, OpError) else "layers", "problem", str(error))
         return
     for suite, layers in {scope.suite: scope.layers for scope in scopes}.items():
         targets = ", ".join(scope.target.key for scope in scopes if scope.suite == suite)
         yield Check("layers", "ok", f"{suite} has {counted(len(layers), 'layer')}, timed for {targets}")
+    scopes = yield from _check_ops(project, scopes, device)
     yield from _check_replies(project, scopes, device)
 
 
@@ -175,24 +180,73 @@ def _check_asv_suite(root: Path) -> Iterator[Check]:
         )
 
 
-def _check_replies(project: "Project", scopes: Sequence[Scope], device: DeviceInfo | None) -> Iterator[Check]:
-    try:
-        snapshots = project.reader(device).read([WORKING_TREE], scopes)[WORKING_TREE]
-    except TilewatchError as error:
-        yield Check("heuristics", "problem", str(error))
-        return
+def _check_ops(
+    project: "Project", scopes: list[Scope], device: DeviceInfo | None
+) -> Generator[Check, None, list[Scope]]:
+    """Makes the smallest problem of each op and dtype, and returns the scopes with those."""
+    unmade = {layer.key: layer for scope in scopes for layer in scope.shapes if not layer.arrays.outputs}
+    if not unmade:
+        return scopes
+    # A layer that has a program comes first, so that its kernel can be tried too.
+    answered: set[str] = set()
+    with suppress(TilewatchError):
+        answered = {layer.key for _, layer, choice in _replies(project, scopes, device) if choice.runnable}
+    ranked = sorted(unmade.values(), key=lambda layer: (layer.key not in answered, _size(layer)))
+    tried, made = _first_of_each_kind(ranked), set()
+    for layer in tried:
+        try:
+            arrays = project.ops.made(layer).arrays
+        except OpError as error:
+            yield Check("ops", "problem", str(error))
+            continue
+        made.add(layer.key)
+        takes, gives = (", ".join(each.name for each in role) for role in (arrays.operands, arrays.outputs))
+        yield Check("ops", "ok", f"{layer.name}: {layer.op} gives {takes or 'nothing'}, and expects {gives}")
+    if rest := len(unmade) - len(tried):
+        yield Check("ops", "ok", f"{counted(rest, 'more problem')} will be made and checked by a run")
+    return [
+        replace(scope, layers=tuple(project.ops.made(x) if x.key in made else x for x in scope.layers))
+        for scope in scopes
+    ]
+
+
+def _size(layer: Layer) -> int:
+    """Until its op has run, only its fields hint at its cost."""
+    fields = (value for name, value in layer.to_json().items() if name not in COMMON_FIELDS)
+    return layer.operations or prod(value for value in fields if isinstance(value, int) and value > 0)
+
+
+def _first_of_each_kind(layers: Iterable[Layer]) -> list[Layer]:
+    first: dict[tuple[str, str], Layer] = {}
+    for layer in layers:
+        first.setdefault((layer.op, layer.dtype), layer)
+    return [*first.values()]
+
+
+def _replies(
+    project: "Project", scopes: Sequence[Scope], device: DeviceInfo | None
+) -> list[tuple[Scope, Layer, Choice]]:
+    """The working tree's. Raises `TilewatchError` if its heuristics give none."""
+    snapshots = project.reader(device).read([WORKING_TREE], scopes)[WORKING_TREE]
     if failed := next((snapshot for snapshot in snapshots.values() if snapshot.failure), None):
         missing = (
             f"git sees no file in {', '.join(project.settings.heuristics.paths)}. Name your heuristics under "
             f"[heuristics] in {SETTINGS_FILE}, or let `tilewatch init` write a starter."
         )
-        yield Check("heuristics", "problem", missing if failed.absent else failed.failure or "")
-        return
-    replies = [
+        raise TilewatchError(missing if failed.absent else failed.failure)
+    return [
         (scope, layer, choice)
         for scope in scopes
         for layer, choice in zip(scope.shapes, snapshots[scope].choices, strict=True)
     ]
+
+
+def _check_replies(project: "Project", scopes: Sequence[Scope], device: DeviceInfo | None) -> Iterator[Check]:
+    try:
+        replies = _replies(project, scopes, device)
+    except TilewatchError as error:
+        yield Check("heuristics", "problem", str(error))
+        return
     remarks: dict[Status, list[str]] = {"problem": [], "warning": []}
     for line, (scope, layer, choice) in enumerate(replies, 1):
         where = f"line {line} of the output ({layer.name} on {scope.target.key})"
@@ -200,7 +254,7 @@ def _check_replies(project: "Project", scopes: Sequence[Scope], device: DeviceIn
             remarks["problem"].append(f"{where}: {choice.problem}")
         elif not choice.program:
             remarks["warning"].append(f"{where} is unsupported: {choice.unsupported}")
-        elif device:
+        elif device and layer.arrays.outputs:
             try:
                 choice.program.check_device(layer, device)
             except IllegalProgram as error:
@@ -213,20 +267,16 @@ def _check_replies(project: "Project", scopes: Sequence[Scope], device: DeviceIn
         if rest := texts[_MOST_REPLIES_SHOWN:]:
             yield Check("heuristics", status, f"and {len(rest)} more")
     if device:
-        own = [(layer, c.team_program) for _, layer, c in replies if c.team_program and c.runnable]
+        own = {layer: c.team_program for _, layer, c in reversed(replies) if c.team_program and c.runnable}
         yield from _check_programs(project, own, device)
 
 
-def _check_programs(
-    project: "Project", own: Sequence[tuple[Layer, Program]], device: DeviceInfo
-) -> Iterator[Check]:
+def _check_programs(project: "Project", own: Mapping[Layer, Program], device: DeviceInfo) -> Iterator[Check]:
     """Runs the cheapest of a team's programs for each op and dtype, up to the first that goes wrong."""
-    by_cost = sorted(own, key=lambda kernel: kernel[0].operations)
-    cheapest = {(layer.op, layer.dtype): (layer, program) for layer, program in reversed(by_cost)}
     subject = "runner" if project.settings.runner else "kernels"
-    for layer, program in cheapest.values():
+    for layer in _first_of_each_kind(sorted((each for each in own if each.arrays.outputs), key=_size)):
         try:
-            Worker(device, project.runner, project.cache).rehearse(layer, program)
+            Worker(device, project.runner, project.cache).rehearse(layer, own[layer])
         except BeyondDevice as fault:
             yield Check(subject, "warning", f"{layer.name} is beyond this device: {fault}")
         except TilewatchError as fault:
