@@ -79,3 +79,20 @@ def test_a_dangling_link_is_not_written_through(lab, tmp_path):
     (lab.root / ".gitignore").symlink_to(tmp_path / "elsewhere")
     assert ".gitignore" in lab("init", "--json").json["left"]
     assert not (tmp_path / "elsewhere").exists()
+
+
+def test_a_kernel_starter_that_the_team_has_made_its_own_gets_no_file_back(lab):
+    (lab.root / "tilewatch.toml").unlink()
+    lab("init", "--kernels")
+    for name in ("ops.py", "add_norm.cl"):
+        (lab.root / "kernels" / name).unlink()
+    assert lab("init", "--kernels", "--json").json["written"] == []
+
+
+def test_the_kernel_starter_keeps_clear_of_a_teams_ops_and_settings(lab):
+    lab.write("kernels/ops.py", "raise SystemExit('not the starter')")
+    before = contents(lab.root)
+    notes = lab("init", "--kernels", "--json").json["notes"]
+    assert before.items() <= contents(lab.root).items()
+    lab.write("tilewatch.toml", "\n".join(notes[1:]))
+    assert "norm loads, gives the right output" in lab("doctor", "--device=pocl").out

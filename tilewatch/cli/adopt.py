@@ -20,7 +20,9 @@ def init(
     as_json: options.Json = False,
     kernels: Annotated[
         bool,
-        typer.Option("--kernels", help="Start from a kernel of your own, and a script that chooses for it."),
+        typer.Option(
+            "--kernels", help="Start from kernels and an op of your own, and a script that chooses."
+        ),
     ] = False,
 ) -> None:
     """Set up this repository: settings, the asv suite and ignore rules. Overwrites nothing."""
@@ -51,7 +53,7 @@ def doctor(
         bool, typer.Option("--if-needed", help="With --install-pocl: only if no device works.")
     ] = False,
 ) -> None:
-    """Check the devices, and this repository's settings, records and heuristics."""
+    """Check the devices, and this repository's settings, records, ops and heuristics."""
     from tilewatch.cli.progress import show_progress
     from tilewatch.commands.adoption.doctor import diagnose, provide_pocl
 

@@ -36,8 +36,9 @@ threshold = 0.05
 """
 
 _KERNEL_SETTINGS = """\
-# `tilewatch doctor` checks this file, the replies and the kernels.
+# `tilewatch doctor` checks this file, the ops, the replies and the kernels.
 suite = "kernels/layers.csv"
+ops = "kernels/ops.py"
 threshold = 0.05
 
 # What to export at each commit, and the command that chooses a program for each layer.
@@ -51,7 +52,7 @@ TM = [1, 2, 4, 8]
 TN = [4, 8, 16]
 threads = [4, 16]
 """
-_KERNEL_STARTER = ("gemm.cl", "choose.py", "layers.csv")
+_KERNEL_STARTER = ("gemm.cl", "add_norm.cl", "choose.py", "ops.py", "layers.csv")
 
 
 @dataclass
@@ -147,7 +148,12 @@ def _add_kernel_starter(setup: Setup, settings: Settings) -> None:
     def moved(text: str) -> str:
         return re.sub(r'(^|")kernels(?=[/"])', rf"\1{folder}", text)
 
-    if setup.has(SETTINGS_FILE) and moved("kernels/choose.py") not in settings.heuristics.command:
+    chooser = moved("kernels/choose.py")
+    if chooser in settings.heuristics.command and setup.has(chooser):
+        # It is the team's by now: a missing file was deleted, or was not yet part of the starter.
+        setup.left += filter(setup.has, [SETTINGS_FILE, *map(moved, files)])
+        return
+    if setup.has(SETTINGS_FILE) and chooser not in settings.heuristics.command:
         setup.notes += [
             f"To use the starter, put this in {SETTINGS_FILE}:",
             *moved(_KERNEL_SETTINGS).splitlines()[1:],
