@@ -214,16 +214,23 @@ def layers(
     values: Mapping[str, object] | None = None,
     columns: Mapping[str, str] | None = None,
     ignore: Sequence[str] = (),
+    repository: Folder = ".",
 ) -> ModelLayers:
     """The layers of a built-in suite, a list or an ONNX model, and what was left out or assumed.
 
-    The keywords stand for `--dim`, `--inputs`, `--set`, `--column` and `--ignore`.
+    The keywords stand for `--dim`, `--inputs`, `--set`, `--column` and `--ignore`. Rows may name the shipped
+    ops, and those of the project that `repository` lies in.
     """
-    from tilewatch.workloads.suites import ListOptions, read_suite
+    from tilewatch.model.settings import load_settings, root_around
+    from tilewatch.tracking.ops import Ops
+    from tilewatch.workloads.suites import ListOptions, may_call_ops, read_suite
 
-    options = ListOptions.of(values or {}, columns or {}, _listed(ignore))
+    options = ListOptions(values or {}, columns or {}, _listed(ignore))
     with _explaining_system_errors():
-        return read_suite(str(suite), Path(), dims or {}, options, Path(inputs) if inputs else None)
+        root = root_around(Path(repository).resolve())
+        with closing(Ops(root, load_settings(root).ops if may_call_ops(str(suite)) else None)) as ops:
+            given = Path(inputs) if inputs else None
+            return read_suite(str(suite), Path(), dims or {}, options, given, ops.signatures)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from tilewatch.kernels.config import Config
 from tilewatch.kernels.legality import check_config
 from tilewatch.model.hardware import OWN_TARGETS, STOCK_TARGETS, Target
 from tilewatch.workloads.dense.layer import FEATURE_FIELDS, DenseLayer
-from tilewatch.workloads.suites import BUILT_IN_SUITES, load_suite
+from tilewatch.workloads.suites import DENSE_SUITES, load_suite
 
 PUBLISHED = [name for name in STOCK_TARGETS if name not in OWN_TARGETS]
 MATMUL = {"op": "matmul", "dtype": "f32", "m": 128, "n": 64, "k": 128}
@@ -194,7 +194,7 @@ def test_published_rules_answer_only_what_their_source_covers(name):
 def test_published_choices_are_legal(name):
     # IREE's matmul search never reads the thread limit, and passes the generic target's when M is short.
     limits = Target(name, {"max_workgroup_threads": 256} if name == "generic" else {}).limits(None)
-    for layer in [*(layer for suite in BUILT_IN_SUITES for layer in load_suite(suite)), *random_layers(300)]:
+    for layer in [*(layer for suite in DENSE_SUITES for layer in load_suite(suite)), *random_layers(300)]:
         check_config(layer, Config.parse(reply(layer.to_json(), name)["config"], layer), limits)
 
 

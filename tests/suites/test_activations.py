@@ -5,7 +5,7 @@ import pytest
 from tilewatch.commands.experiments.axis import Axis
 from tilewatch.workloads.dense.probing import generate
 from tilewatch.workloads.onnx.model import read_onnx
-from tilewatch.workloads.suites import BUILT_IN_SUITES, load_suite, write_layer_file
+from tilewatch.workloads.suites import DENSE_SUITES, load_suite, write_layer_file
 
 ONES = "{" + ", ".join(["1"] * 16) + "}"
 CONSTANTS = (
@@ -14,7 +14,7 @@ CONSTANTS = (
 )
 
 
-@pytest.mark.parametrize("suite", BUILT_IN_SUITES)
+@pytest.mark.parametrize("suite", DENSE_SUITES)
 def test_the_built_in_suites_mark_attention_and_nothing_else(suite):
     layers = load_suite(suite)
     attention = [layer for layer in layers if layer.name.endswith((".scores", ".context"))]

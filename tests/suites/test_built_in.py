@@ -4,7 +4,7 @@ import pytest
 
 from tilewatch.model.errors import TilewatchError
 from tilewatch.workloads.dense.layer import FEATURE_FIELDS, Dtype, Op
-from tilewatch.workloads.suites import BUILT_IN_SUITES, load_suite
+from tilewatch.workloads.suites import DENSE_SUITES, load_suite
 
 
 def network(name):
@@ -46,7 +46,7 @@ def test_smoke_has_every_op_and_each_dtype_that_any_heuristics_know():
 
 
 def test_a_name_means_one_shape_in_every_suite():
-    named = {(layer.name, layer.key) for suite in BUILT_IN_SUITES for layer in load_suite(suite)}
+    named = {(layer.name, layer.key) for suite in DENSE_SUITES for layer in load_suite(suite)}
     assert len(dict(named)) == len(named)
 
 

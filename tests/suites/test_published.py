@@ -65,7 +65,7 @@ TABLES = {
 def read(tmp_path):
     def read(name, text, ignore=(), **values):
         (tmp_path / name).write_bytes(text.encode())
-        return read_suite(name, tmp_path, {}, ListOptions.of(values, {}, ignore))
+        return read_suite(name, tmp_path, {}, ListOptions(values, {}, ignore))
 
     return read
 

@@ -12,11 +12,12 @@ from tilewatch import api
 from tilewatch.cli import options
 from tilewatch.cli.document import Block, Lines, Table, print_blocks
 from tilewatch.model.errors import TilewatchError
-from tilewatch.model.settings import load_settings
+from tilewatch.model.settings import load_settings, root_around
 from tilewatch.model.text import terminal_text
+from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.model_layers import ROW, ModelLayers, Skipped
-from tilewatch.workloads.suites import BUILT_IN_SUITES, write_layer_file
+from tilewatch.workloads.model_layers import ROW, ModelLayers, Skipped, macs_of
+from tilewatch.workloads.suites import BUILT_IN_SUITES, is_shape, write_layer_file
 
 # Rich lays out about a thousand rows a second.
 _MAX_ROWS = 1000
@@ -27,7 +28,7 @@ def layers(
         str | None,
         typer.Argument(
             metavar="[SUITE|FILE]",
-            help="smoke, standard, large, a layer list, or an .onnx model. Default: the configured suite.",
+            help="smoke, standard, large, llm, a layer list or an .onnx model. Default: the configured one.",
         ),
     ] = None,
     dim: Annotated[
@@ -90,10 +91,11 @@ def _pairs(texts: Sequence[str] | None, option: str, form: str, example: str) ->
 
 def _configured_suite() -> str:
     """From the settings at the root of the enclosing repository, or else in the working directory."""
-    here = Path.cwd()
-    root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+    root = root_around(Path.cwd())
     suite = load_settings(root).suite
-    return suite if suite in BUILT_IN_SUITES or suite.startswith("~") else str(root / suite)
+    return (
+        suite if suite in BUILT_IN_SUITES or suite.startswith("~") or is_shape(suite) else str(root / suite)
+    )
 
 
 def _dimension(text: str) -> tuple[str, int]:
@@ -108,13 +110,22 @@ def _dimension(text: str) -> tuple[str, int]:
 
 def _layer_table(listed: Sequence[Layer]) -> list[Block]:
     rows = [
-        (layer.name, layer.op, layer.dtype, _shape(layer), f"{layer.count:,}", f"{layer.macs / 1e6:,.2f}")
+        (
+            layer.name,
+            layer.op,
+            layer.dtype,
+            _shape(layer),
+            f"{layer.count:,}",
+            "" if (macs := macs_of(layer)) is None else f"{macs / 1e6:,.2f}",
+        )
         for layer in listed
     ]
     return _table(("Layer", "Op", "Type", "Shape"), ("Count", "MMAC"), rows)
 
 
 def _shape(layer: Layer) -> str:
+    if not isinstance(layer, DenseLayer):
+        return layer.shape.removeprefix(layer.op).replace(f" dtype={layer.dtype}", "").strip()
     batch = f"{layer.batch} of " if layer.batch > 1 else ""
     if layer.op == "matmul":
         flipped = " and ".join(
@@ -143,11 +154,16 @@ def _network_table(listed: Sequence[Layer]) -> list[Block]:
             network or "(none)",
             f"{len(members):,}",
             f"{sum(layer.count for layer in members):,}",
-            f"{sum(layer.count * layer.macs for layer in members):,}",
+            _total_macs(members),
         )
         for network, members in networks.items()
     ]
     return _table(("Network",), ("Layers", "Uses", "Multiply-accumulates"), rows)
+
+
+def _total_macs(members: Sequence[Layer]) -> str:
+    macs = [layer.count * each for layer in members if (each := macs_of(layer)) is not None]
+    return f"{sum(macs):,}" if len(macs) == len(members) else ""
 
 
 def _skipped_table(skipped: Sequence[Skipped]) -> list[Block]:
@@ -180,4 +196,4 @@ def _left_out(found: ModelLayers) -> list[str]:
 
 def _table(words: Sequence[str], numbers: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Block]:
     rest = [f"and {len(rows) - _MAX_ROWS:,} more; --json lists all"] if len(rows) > _MAX_ROWS else []
-    return [Table((*words, *numbers), rows[:_MAX_ROWS], numbers), Lines(rest)]
+    return [Table((*words, *numbers), rows[:_MAX_ROWS], numbers).without_empty_columns(), Lines(rest)]

@@ -27,7 +27,9 @@ from tilewatch.store.device_record import Coverage, DeviceRecord, effects_on
 from tilewatch.store.folders import Folders
 from tilewatch.store.store import Store, asv_environment_of
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.suites import load_suite
+from tilewatch.workloads.model_layers import ROW, ModelLayers
+from tilewatch.workloads.op_layer import Signatures
+from tilewatch.workloads.suites import read_suite
 
 if TYPE_CHECKING:  # it imports git, and `report` needs none
     from tilewatch.commands.probe import Probe
@@ -160,13 +162,24 @@ def recorded_report(
         if targets and devices
         else on_record
     )
-    shapes = {layer.key for layer in load_suite(suite, folder)} if suite else None
+    listed = _suite_on_record(suite, folder, devices) if suite and devices else None
+    shapes = {layer.shape for layer in listed.layers} if listed else None
 
     report = report_on(
         store, devices, lambda target, layer: target in chosen and (shapes is None or layer.shape in shapes)
     )
+    if listed and (unknown := [row.node for row in listed.skipped if row.op == ROW]):
+        report.notes.append(f"Nothing is on record for {', '.join(unknown[:10])} of {suite}.")
     _list_merged_results(store)
     return report
+
+
+def _suite_on_record(suite: str, folder: Path, devices: Sequence[DeviceRecord]) -> ModelLayers:
+    """The layers on record stand in for the ops file, which may be absent and must not be run."""
+    newest_first = sorted(devices, key=lambda device: device.runs[-1].at, reverse=True)
+    timelines = (timeline for device in newest_first for timeline in device.history.timelines)
+    ops = Signatures.on_record(layer for timeline in timelines for layer in timeline.scope.layers)
+    return read_suite(suite, folder, {}, ops=ops)
 
 
 def _list_merged_results(store: Store) -> None:

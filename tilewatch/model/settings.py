@@ -261,6 +261,11 @@ def parse_toml(text: str) -> dict[str, Any]:
         raise ValueError(error) from None
 
 
+def root_around(folder: Path) -> Path:
+    """That of the enclosing repository, or else the folder itself. It needs no git."""
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+
+
 def load_settings(root: Path) -> Settings:
     """The settings of the repository at `root`, where the file and every key are optional."""
     path = root / SETTINGS_FILE

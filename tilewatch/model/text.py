@@ -43,10 +43,10 @@ def markdown_text(text: str) -> str:
     return _FOUND_AFTER_PARSING.sub(_WORD_JOINER, escaped)
 
 
-def csv_text(rows: Iterable[Iterable[object]]) -> str:
+def csv_text(rows: Iterable[Iterable[object]], separator: str = ",") -> str:
     """CSV in which an apostrophe precedes any text that a spreadsheet would run or a reader would trim."""
     table = io.StringIO()
-    csv.writer(table).writerows(
+    csv.writer(table, delimiter=separator).writerows(
         [f"'{cell}" if isinstance(cell, str) and _needs_guard(cell) else cell for cell in row] for row in rows
     )
     return table.getvalue()

@@ -14,7 +14,7 @@ from tilewatch.history.trees import scratch_folder
 from tilewatch.model.errors import OpError, StaleProblem
 from tilewatch.model.settings import SETTINGS_FILE
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.op_layer import Made, OpLayer, Signature
+from tilewatch.workloads.op_layer import Made, OpLayer, Signature, Signatures
 
 _SECONDS_PER_CALL = 300.0
 # The host times each call itself, and can then name the line. This is for one that is stuck outside Python.
@@ -28,14 +28,12 @@ class Ops:
 
     def __init__(self, root: Path, file: str | None) -> None:
         self.root, self.file = root.absolute(), file
+        # Of the shipped ops and the team's own.
+        self.signatures = Signatures(lambda: self._signatures, may_shadow=file is not None)
         self._made: dict[str, Made] = {}  # by `OpLayer.call`
         self._resources = ExitStack()
         self._host: DriverProcess | None = None
         self._folder: Path | None = None
-
-    def signatures(self) -> Mapping[str, Signature]:
-        """Of the shipped ops and the team's own, by name."""
-        return self._signatures
 
     @cached_property
     def _signatures(self) -> Mapping[str, Signature]:

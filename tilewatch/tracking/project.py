@@ -29,9 +29,8 @@ from tilewatch.programs.tree import TreeFiles
 from tilewatch.store.evidence_files import devices_on_record
 from tilewatch.store.folders import Folders
 from tilewatch.tracking.ops import Ops
-from tilewatch.workloads.fields import is_shape
 from tilewatch.workloads.layer import Layer, strictest
-from tilewatch.workloads.suites import BUILT_IN_SUITES, load_suite
+from tilewatch.workloads.suites import BUILT_IN_SUITES, DENSE_SUITES, is_shape, load_suite, names_in
 
 
 @dataclass(frozen=True)
@@ -265,15 +264,18 @@ def scope_of(project: Project, name: str, device: DeviceInfo | None) -> Scope:
     No op is run for it.
     """
     scopes = project.selected_scopes(device)
+    built_in = {suite: names_in(suite) for suite in BUILT_IN_SUITES}
     suites = [project.suite, *(entry.suite for entry in project.settings.targets if entry.suite)]
-    others = () if project.overrides.suite else (*suites, *BUILT_IN_SUITES)
-    known = set()
+    # Op functions take a process to read, and a team's own of the same names may not fit the rows.
+    suites += [suite for suite in built_in if suite in DENSE_SUITES or name in built_in[suite]]
+    others = () if project.overrides.suite else suites
+    known = set[str]().union(*built_in.values()) if others else set()
     timed = ((scope, layer) for scope in scopes for layer in scope.layers)
     untimed = ((scopes[0], layer) for suite in others for layer in project.layers(suite))
     for scope, layer in chain(timed, untimed):
         if name in (layer.name, layer.key):
             return replace(scope, layers=(layer,))
         known.add(layer.name)
-    if is_shape(name):
+    if is_shape(name, project.ops.signatures):
         return replace(scopes[0], suite=name, layers=project.layers(name))
     raise TilewatchError(f"no layer {name!r}; {suggestion(name, known)} (`tilewatch layers` lists them)")

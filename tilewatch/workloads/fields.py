@@ -11,8 +11,9 @@ from pydantic import ValidationError
 from tilewatch.model.errors import describe_invalid
 from tilewatch.model.settings import threshold_from
 from tilewatch.workloads.dense.layer import DenseLayer
-from tilewatch.workloads.layer import PROBE_PREFIX, Layer
+from tilewatch.workloads.layer import MAX_TEXT, PROBE_PREFIX, Layer
 from tilewatch.workloads.model_layers import NoLayer
+from tilewatch.workloads.numbers import flag, is_blank, whole_number
 
 # In the order of a written file's columns.
 _FIRST_FIELDS = ("name", "op", "dtype", "batch", "network", "count")
@@ -66,15 +67,6 @@ _SPELLINGS = {
     },
 }
 _FLAGS = ("transposed", "transpose_a", "transpose_b", "activation_b")
-_TRUTH = dict.fromkeys(("t", "true", "yes", "1", "1.0"), True) | dict.fromkeys(
-    ("n", "f", "false", "no", "0", "0.0"), False
-)
-_NO_NUMBER = ("", "-", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "nan", "null", "none")
-_WHOLE = re.compile(r"\+?([0-9]+)(?:[.,]0+)?")
-_SCIENTIFIC = re.compile(r"([0-9])[.,]([0-9]+)[eE]\+?([0-9]+)")
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:[\s'\N{RIGHT SINGLE QUOTATION MARK}_][0-9]{3})+(?:[.,]0+)?")
-_GROUPED_BY_COMMAS = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.0+)?")
-_DECIMALS_OR_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _SHAPE = re.compile(rf"(?:{PROBE_PREFIX})?(matmul|conv2d|depthwise|add)[ _](\w+?\d+)[ _]([\w .]+)")
 _SHAPE_WORDS = {
     r"(\d+)x": ("batch",),
@@ -121,8 +113,9 @@ def is_field(label: str) -> bool:
     return field_named(label) is not None
 
 
-def is_built_in(op: str) -> bool:
-    return plain(op) in _WORD_BY_PLAIN["op"]
+def word_for(field: str, spelling: str) -> str | None:
+    """The built-in `op` or `dtype` that a spelling stands for."""
+    return _WORD_BY_PLAIN[field].get(plain(spelling))
 
 
 def is_remark(label: str) -> bool:
@@ -155,16 +148,20 @@ def build_layer(values: Mapping[str, object]) -> DenseLayer:
     return layer_of(read_values(values))
 
 
-def read_values(values: Mapping[str, object], *, commas_group_digits: bool = False) -> dict[str, Any]:
+def read_values(values: Mapping[str, object], separator: str = "") -> dict[str, Any]:
     """Words, flags and numbers as `DenseLayer` has them, with shorthands spelt out and blanks left out."""
     given: dict[str, Any] = {}
     for field, value in values.items():
-        if (meant := _meant(field, value, commas_group_digits)) is None:
-            continue
+        meant = _meant(field, value, separator)
         for part in parts_of(field):
-            if given.setdefault(part, meant) != meant:
-                raise ValueError(f"{part} is given as both {given[part]} and {meant}; keep one")
+            give(given, part, meant)
     return given
+
+
+def give(values: dict[str, Any], field: str, value: object) -> None:
+    """Several columns may set one field, if they agree. None is a blank."""
+    if value is not None and values.setdefault(field, value) != value:
+        raise ValueError(f"{field} is given as both {values[field]} and {value}; keep one")
 
 
 def layer_of(values: Mapping[str, Any]) -> DenseLayer:
@@ -185,7 +182,7 @@ def layer_of(values: Mapping[str, Any]) -> DenseLayer:
     return layer if "name" in given else layer.model_copy(update={"name": shape_name(layer)})
 
 
-def is_shape(text: str) -> bool:
+def is_built_in_shape(text: str) -> bool:
     return _SHAPE.fullmatch(text) is not None
 
 
@@ -209,12 +206,12 @@ def layer_from_shape(text: str) -> DenseLayer:
 def shape_name(layer: Layer) -> str:
     """Its shape as one word: `conv2d_f32_56x56x64_f3x3x64_p1.1.1.1`, or `rms_norm:rows=8:width=64`."""
     if not isinstance(layer, DenseLayer):
-        return re.sub(r'("(?:\\.|[^"])*")| ', lambda found: found[1] or ":", layer.shape)[:480]
+        return re.sub(r'("(?:\\.|[^"\\])*")| ', lambda found: found[1] or ":", layer.shape)[:MAX_TEXT]
     words = [word for word in layer.key.split() if word not in ("1x", "s1", "d1", "p0.0.0.0")]
     return "_".join(word.removeprefix("1x") for word in words)
 
 
-def _meant(field: str, value: object, commas_group_digits: bool) -> object:
+def _meant(field: str, value: object, separator: str) -> object:
     if value is None or value == "":
         return None
     if field in ("name", "network"):
@@ -222,62 +219,16 @@ def _meant(field: str, value: object, commas_group_digits: bool) -> object:
             raise ValueError(f"{field} holds half of a UTF-16 surrogate pair; remove it")
         return value
     if field in _SPELLINGS:
-        if word := _WORD_BY_PLAIN[field].get(plain(str(value))):
+        if word := word_for(field, str(value)):
             return word
         # No nearest word: f64 or u8 is another type, not a slip.
         raise NoLayer(f"unknown {field} {str(value)[:40]!r}; use one of {', '.join(_SPELLINGS[field])}")
     if field == "threshold":
-        return None if str(value).strip().lower() in _NO_NUMBER else threshold_from(value)
+        return None if is_blank(value) else threshold_from(value)
     if field in _FLAGS:
         return flag(field, value)
-    return whole_number(field, value, commas_group_digits)
-
-
-def is_blank(value: object) -> bool:
-    """Also what people and data frames write for nothing, such as a dash or N/A."""
-    return str(value).strip().lower() in _NO_NUMBER
-
-
-def flag(field: str, value: object) -> bool | None:
-    text = str(value).strip().lower()
-    if text not in (*_TRUTH, *_NO_NUMBER):
-        raise ValueError(f"{field} is {str(value)[:40]!r}; write T or N, or true or false")
-    return _TRUTH.get(text)
-
-
-def real_number(field: str, value: object, commas_group_digits: bool) -> float | None:
-    if is_blank(value):
-        return None
-    try:
-        return float(str(value))
-    except ValueError:
-        raise ValueError(f"{field} is {str(value)[:40]!r}; write a number") from None
-
-
-def whole_number(field: str, value: object, commas_group_digits: bool) -> Any:
+    if isinstance(value, str):
+        return whole_number(field, value, separator)
     if isinstance(value, bool):
         raise ValueError(f"{field} is {str(value).lower()}; write a whole number")
-    if not isinstance(value, str):
-        return value
-    text = value.strip()
-    if text.lower() in _NO_NUMBER:
-        return None
-    if len(text) > 30:
-        raise ValueError(f"{field} is {text[:20]!r}..., which is too long; write a whole number")
-    if _GROUPED.fullmatch(text):
-        return int(re.sub(r"[.,]0+$|[^0-9]", "", text))
-    if commas_group_digits and _GROUPED_BY_COMMAS.fullmatch(text):
-        return int(text.partition(".")[0].replace(",", ""))
-    if _DECIMALS_OR_THOUSANDS.fullmatch(text):
-        raise ValueError(
-            f"{field} is {text!r}, whose mark could set off decimals or thousands; "
-            f"write digits only, such as {text[:-4]}{text[-3:]}"
-        )
-    if whole := _WHOLE.fullmatch(text):
-        return int(whole[1])
-    # With fewer digits than its exponent asks for, as in 1.28E+05, a spreadsheet may have rounded it.
-    if (power := _SCIENTIFIC.fullmatch(text)) and len(power[2]) >= int(power[3]):
-        digits, point = power[1] + power[2], int(power[3]) + 1
-        if not digits[point:].strip("0"):
-            return int(digits[:point])
-    raise ValueError(f"{field} is {text!r}; write a whole number in digits only")
+    return value

@@ -13,6 +13,7 @@ from tilewatch.workloads.arrays import Arrays
 
 # Starts the name of a layer that `--probe` generated.
 PROBE_PREFIX = "probe:"
+MAX_TEXT = 500
 MAX_EXTENT = 2**31 - 1
 # The columns that every row of a suite may have, whatever its op.
 COMMON_FIELDS = ("name", "op", "network", "count", "threshold")
@@ -21,9 +22,9 @@ COMMON_FIELDS = ("name", "op", "network", "count", "threshold")
 class Layer(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    name: Annotated[str, Field(min_length=1, max_length=500)]
+    name: Annotated[str, Field(min_length=1, max_length=MAX_TEXT)]
     op: str
-    network: Annotated[str, Field(max_length=500)] = ""
+    network: Annotated[str, Field(max_length=MAX_TEXT)] = ""
     count: Annotated[int, Field(ge=1, le=MAX_EXTENT)] = 1
     # In place of the settings' own. It only judges, so no key, request or stored list of layers has it.
     threshold: Annotated[float, Field(gt=0)] | None = None

@@ -6,6 +6,7 @@ from itertools import zip_longest
 from math import prod
 from typing import Any
 
+from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.layer import Layer
 
 ROW = "row"  # the `op` of what was skipped in a list
@@ -46,7 +47,8 @@ class ModelLayers:
         if any(node.macs is None for node in self.skipped):
             return None
         left_out = sum(node.macs or 0 for node in self.skipped)
-        return left_out / (left_out + sum(layer.count * layer.macs for layer in self.layers) or 1)
+        kept = sum(layer.count * (macs_of(layer) or 0) for layer in self.layers)
+        return left_out / (left_out + kept or 1)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -55,6 +57,11 @@ class ModelLayers:
             "left_out_share": self.left_out_share,
             "notes": list(self.notes),
         }
+
+
+def macs_of(layer: Layer) -> int | None:
+    """None for an op function, which would have to run to tell of its work."""
+    return layer.macs if isinstance(layer, DenseLayer) else None
 
 
 def matmul_fields(

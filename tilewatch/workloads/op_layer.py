@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -33,8 +34,29 @@ class Signature:
     fault: str = ""  # why no row can call it
 
 
-# By op. It is a function because the answer takes a process, which most suites can do without.
-Signatures = Callable[[], Mapping[str, Signature]]
+@dataclass(frozen=True)
+class Signatures:
+    """Calling it gives them by op. That may take a process, which most suites can do without."""
+
+    load: Callable[[], Mapping[str, Signature]] = dict
+    may_shadow: bool = False  # a team's functions are among them, and one may have a built-in op's name
+    are_all: bool = True
+
+    def __call__(self) -> Mapping[str, Signature]:
+        return self.load()
+
+    @classmethod
+    def on_record(cls, layers: Iterable[Layer]) -> "Signatures":
+        """As far as these layers, the newest first, show them. None of the ops' code runs."""
+        by_op = defaultdict(list)
+        for layer in layers:
+            if isinstance(layer, OpLayer):
+                by_op[layer.op].append(layer)
+        known = {op: Signature(op, "as on record", _parameters_of(each)) for op, each in by_op.items()}
+        return cls(known.copy, may_shadow=True, are_all=False)
+
+
+NO_OPS = Signatures()
 
 
 class Bound(NamedTuple):
@@ -58,7 +80,7 @@ class OpLayer(Layer):
     """It can be asked about at once. It has arrays, and can be timed, only once its problem is `made`."""
 
     fields: tuple[tuple[str, Value], ...]  # the function's arguments
-    stated: tuple[str, ...]  # those that its row gives
+    stated: tuple[str, ...]  # those that its row gives, unless it gives the default
     made: Made | None = None
 
     activation_b: ClassVar[bool] = False
@@ -77,7 +99,7 @@ class OpLayer(Layer):
 
     @cached_property
     def shape(self) -> str:
-        """Only the row speaks here, so that a new parameter or default in the ops file renames nothing."""
+        """Defaults are left out, so that a new parameter renames nothing, even once it has a column."""
         stated = sorted((name, value) for name, value in self.fields if name in self.stated)
         return " ".join([self.op, *(f"{name}={_word(value)}" for name, value in stated)])
 
@@ -108,6 +130,25 @@ class OpLayer(Layer):
         """Its field of that name, or else the type of its first array."""
         first = next((each.type for role in self.arrays for each in role if each.type.isidentifier()), "")
         return str(dict(self.fields).get("dtype") or SHORT_TYPES.get(first, first))
+
+
+def _parameters_of(layers: Sequence[OpLayer]) -> tuple[Parameter, ...]:
+    seen: dict[str, list[Value]] = defaultdict(list)
+    defaults: dict[str, Value] = {}
+    for layer in layers:
+        for name, value in layer.fields:
+            # What a newer layer states is no longer the default.
+            if name not in layer.stated and name not in defaults:
+                defaults[name] = None if value in seen[name] else value
+            seen[name] += [] if value is None else [value]
+    types: dict[str, Any] = {name: type(seen[name][0]).__name__ if seen[name] else "str" for name in seen}
+    words = {name: [each for each in seen[name] if isinstance(each, str)] for name in seen}
+    return tuple(
+        Parameter(name, types[name], False, defaults.get(name), (*dict.fromkeys(words[name]),))
+        if types[name] == "str"
+        else Parameter(name, types[name], False, defaults.get(name))
+        for name in seen
+    )
 
 
 def _word(value: Value) -> str:

@@ -19,7 +19,7 @@ _OTHER_KERNEL_FOLDER = "tilewatch_kernels"
 _SETTINGS = """\
 # Every key is optional. `tilewatch doctor` checks this file and the heuristics' replies.
 
-# smoke, standard, large, or a .csv or .json file of your own layers (see `tilewatch layers --help`).
+# smoke, standard, large, llm, or a .csv or .json file of your own layers (see `tilewatch layers --help`).
 suite = "smoke"
 
 # The targets to time. "auto" is `cpu` or `gpu`, whichever fits the device; any other name is yours to define.

@@ -141,7 +141,7 @@ class DenseLayer(Layer):
             raise ValueError(f"{name}, {shared}, contradicts {' and '.join(fields)}; leave it out")
         values = (down, 0, 0) if down == across else (1, down, across)
         self.__dict__.update(zip((name, *fields), values, strict=True))
-        self.model_fields_set.add(name)
+        self.model_fields_set.update((name, *fields))
 
     def _fields(self) -> tuple[str, ...]:
         return (*_COMMON_FIELDS, *REQUIRED_FIELDS[self.op], *OPTIONAL_FIELDS[self.op])

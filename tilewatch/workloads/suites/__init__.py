@@ -1,25 +1,45 @@
 """Suites: the lists of layers to time, built in or read from a user's file."""
 
+import csv
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from tilewatch.model.errors import TilewatchError, suggestion
-from tilewatch.workloads.fields import is_shape, layer_from_shape
+from tilewatch.workloads.fields import is_built_in_shape, layer_from_shape
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import ModelLayers
 from tilewatch.workloads.onnx.model import read_onnx
-from tilewatch.workloads.op_layer import Signatures
+from tilewatch.workloads.op_layer import NO_OPS, Signatures
 from tilewatch.workloads.suites.layer_file import LAYER_FILE_SUFFIXES, read_list, write_layer_file
 from tilewatch.workloads.suites.listing import ListOptions
+from tilewatch.workloads.suites.mixed import is_call, layer_from_call
 
 __all__ = ["BUILT_IN_SUITES", "ListOptions", "load_suite", "read_suite", "write_layer_file"]
 
-BUILT_IN_SUITES = ("smoke", "standard", "large")
+DENSE_SUITES = ("smoke", "standard", "large")
+BUILT_IN_SUITES = (*DENSE_SUITES, "llm")
 
 
-def load_suite(name_or_path: str, root: Path = Path(), ops: Signatures = dict) -> tuple[Layer, ...]:
-    """The layers of a built-in suite, or of a layer file or an ONNX model relative to `root`."""
+def may_call_ops(suite: str) -> bool:
+    return suite not in DENSE_SUITES and not suite.lower().endswith(".onnx")
+
+
+def is_shape(text: str, ops: Signatures = NO_OPS) -> bool:
+    return is_built_in_shape(text) or is_call(text, ops)
+
+
+def names_in(built_in_suite: str) -> list[str]:
+    """Those of its layers. Unlike the layers themselves, they take no op function."""
+    return [row["name"] for row in csv.DictReader(_file_of(built_in_suite).read_text().splitlines())]
+
+
+def _file_of(built_in_suite: str) -> Path:
+    return Path(__file__).with_name(f"{built_in_suite}.csv")
+
+
+def load_suite(name_or_path: str, root: Path = Path(), ops: Signatures = NO_OPS) -> tuple[Layer, ...]:
+    """The layers of a built-in suite, of a shape, or of a layer file or an ONNX model relative to `root`."""
     return read_suite(name_or_path, root, {}, ops=ops).layers
 
 
@@ -29,16 +49,20 @@ def read_suite(
     dimensions: Mapping[str, int],
     options: ListOptions | None = None,
     inputs: Path | None = None,
-    ops: Signatures = dict,
+    ops: Signatures = NO_OPS,
 ) -> ModelLayers:
     """As `load_suite`, with what was left out. `options` are for lists, and the rest for models."""
-    if is_shape(name_or_path) and not os.path.isfile(root / name_or_path):  # noqa: PTH113
+    ops = ops if may_call_ops(name_or_path) else NO_OPS
+    is_list = name_or_path in BUILT_IN_SUITES or os.path.isfile(root / name_or_path)  # noqa: PTH113
+    if not is_list and is_shape(name_or_path, ops):
         try:
-            return ModelLayers((layer_from_shape(name_or_path),))
+            if is_built_in_shape(name_or_path):
+                return ModelLayers((layer_from_shape(name_or_path),))
+            return ModelLayers((layer_from_call(name_or_path, ops),))
         except ValueError as error:
             raise TilewatchError(f"{name_or_path!r} is neither a file nor a shape: {error}") from None
     if name_or_path in BUILT_IN_SUITES:
-        path = Path(__file__).with_name(f"{name_or_path}.csv")
+        path = _file_of(name_or_path)
     else:
         path = root / os.path.expanduser(name_or_path)  # noqa: PTH111 (Path's raises for an unknown user)
     suffix = path.suffix.lower()
@@ -52,4 +76,4 @@ def read_suite(
     if dimensions or inputs:
         option = "--dim" if dimensions else "--inputs"
         raise TilewatchError(f"{option} is for ONNX models, and {name_or_path!r} is not one; leave it out")
-    return read_list(path, options or ListOptions(), dict if name_or_path in BUILT_IN_SUITES else ops)
+    return read_list(path, options or ListOptions(), ops)

@@ -9,12 +9,13 @@ from pathlib import Path
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.files import write_atomically
 from tilewatch.model.text import csv_text
-from tilewatch.workloads.fields import FIELDS, field_named, is_field, layer_of, shape_name
+from tilewatch.workloads.fields import FIELDS, is_field, shape_name
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import ModelLayers
 from tilewatch.workloads.op_layer import Signatures
 from tilewatch.workloads.suites.benchdnn import is_benchdnn, read_benchdnn
 from tilewatch.workloads.suites.listing import ListOptions
+from tilewatch.workloads.suites.mixed import fields_for
 from tilewatch.workloads.suites.table import find_header, read_json, read_sheet
 
 LAYER_FILE_SUFFIXES = (".csv", ".tsv", ".json")
@@ -56,22 +57,29 @@ def write_layer_file(path: Path, layers: Sequence[Layer]) -> None:
 
 def suite_row(layer: Layer, suite: str, root: Path) -> str:
     """In the form of the suite's file. If that lacks a column, or is no table, it comes with a header."""
-    record = layer.to_json() | {"name": shape_name(layer)}
+    layer = layer.changed(name=shape_name(layer), threshold=None)
     if suite.lower().endswith(".json"):
-        return json.dumps(record)
+        return json.dumps(layer.to_row())
     with suppress(OSError, ValueError):
         sheet = find_header((root / suite).read_text(encoding="utf-8-sig"), is_field)
-        fields = [field_named(label) or "" for label in sheet.header]
-        read = layer_of({field: record[field] for field in fields if field in record})
-        if (read.key, read.activation_b) == (layer.key, layer.activation_b):
-            return sheet.separator.join(str(record.get(field, "")) for field in fields)
-    return _as_csv([layer_of(record)]).replace("\r\n", "\n").strip()
+        fields, record = fields_for(layer.op, Signatures.on_record([layer])), layer.to_json()
+        named = map(fields.named, sheet.header)
+        cells = [record.get(each[0]) if len(each) == 1 else None for each in named]
+        read = fields.layer(fields.read(zip(sheet.header, cells, strict=True)))
+        if (read.shape, read.activation_b) == (layer.shape, layer.activation_b):
+            return csv_text([map(_uncommented, cells)], sheet.separator).rstrip("\r\n")
+    return _as_csv([layer]).replace("\r\n", "\n").strip()
 
 
 def _as_csv(layers: Sequence[Layer]) -> str:
     records = [layer.to_row() for layer in layers]
-    for record in records:
-        # An apostrophe keeps a name that starts with # from making its row a comment.
-        record |= {label: re.sub("^(?='*#)", "'", record[label]) for label in ("name", "network")}
-    columns = [field for field in FIELDS if any(field in record for record in records)]
-    return csv_text([columns, *([record.get(field) for field in columns] for record in records)])
+    used = dict.fromkeys(field for record in records for field in record)
+    columns = [*dict.fromkeys(field for field in (*FIELDS, *used) if field in used)]
+    return csv_text(
+        [columns, *([_uncommented(record.get(field)) for field in columns] for record in records)]
+    )
+
+
+def _uncommented(cell: object) -> object:
+    """An apostrophe keeps a name that starts with # from making its row a comment."""
+    return re.sub("^(?='*#)", "'", cell) if isinstance(cell, str) else cell

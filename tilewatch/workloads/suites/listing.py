@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import cached_property
 from itertools import islice
-from typing import Any, Self
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -21,28 +22,43 @@ MAX_LAYERS = 50_000
 
 @dataclass(frozen=True)
 class ListOptions:
-    values: Mapping[str, Any] = field(default_factory=dict)  # by field, for rows that lack it
-    columns: Mapping[str, str] = field(default_factory=dict)  # headers, by the field that each holds
+    """Fields and values are in any usual spelling. What they mean depends on the file's ops."""
+
+    supplied: Mapping[str, object] = field(default_factory=dict)  # by field, for rows that lack it
+    headers: Mapping[str, str] = field(default_factory=dict)  # by the field that each column holds
     ignored: Sequence[str] = ()
 
-    @classmethod
-    def of(cls, values: Mapping[str, object], columns: Mapping[str, str], ignored: Iterable[str]) -> Self:
-        """From fields and values in any usual spelling."""
+    @cached_property
+    def values(self) -> Mapping[str, Any]:
+        """What is `supplied`, for a list of built-in ops."""
         try:
-            read = read_values(_by_field(values, "--set"))
+            return read_values(_by_field(self.supplied, "--set"))
         except ValueError as error:
             raise TilewatchError(f"--set: {error}") from None
-        return cls(read, _by_field(columns, "--column"), tuple(ignored))
+
+    @cached_property
+    def columns(self) -> Mapping[str, str]:
+        """The `headers`, for a list of built-in ops."""
+        return _by_field(self.headers, "--column")
 
     def __bool__(self) -> bool:
-        return bool(self.values or self.columns or self.ignored)
+        return bool(self.supplied or self.headers or self.ignored)
 
     def names(self, label: str) -> bool:
-        return plain(label) in map(plain, (*self.columns.values(), *self.ignored))
+        return plain(label) in map(plain, (*self.headers.values(), *self.ignored))
+
+    def label_for(self, label: str, labels: Collection[str]) -> str:
+        """The field that --column reads from that one of the `labels`, or nothing if it is ignored."""
+
+        def is_meant(header: str) -> bool:
+            return label == header if header in labels else plain(label) == plain(header)
+
+        renamed = (name for name, header in self.headers.items() if is_meant(header))
+        return next(renamed, "" if any(map(is_meant, self.ignored)) else label)
 
     def check_headers(self, labels: Collection[str]) -> None:
         known = set(map(plain, labels))
-        for header in (*self.columns.values(), *self.ignored):
+        for header in (*self.headers.values(), *self.ignored):
             if plain(header) not in known:
                 raise ValueError(f"the file has no column {header[:60]!r}; {suggestion(header, labels)}")
 
@@ -127,8 +143,13 @@ class Row:
 Entry = tuple[str, Callable[[], Row]]
 
 
-def collect(entries: Iterable[Entry], *, published: bool) -> ModelLayers:
-    """A published list is not the user's to mend: its names may repeat, and some rows may have no kernel."""
+def collect(
+    entries: Iterable[Entry], *, published: bool, skips: tuple[type[ValueError], ...] = ()
+) -> ModelLayers:
+    """A published list is not the user's to mend: its names may repeat, and some rows may have no kernel.
+
+    A row that raises one of `skips` is left out too.
+    """
     listed = list(islice(entries, MAX_LAYERS + 1))
     if not listed:
         raise ValueError("the file has no layers; add at least one")
@@ -140,9 +161,9 @@ def collect(entries: Iterable[Entry], *, published: bool) -> ModelLayers:
             row = read()
             rows.append((place, row, row.layer_of({**row.supplied, **row.values})))
         except ValueError as error:
-            if not (published and isinstance(error, NoLayer)):
+            if not isinstance(error, NoLayer if published else skips):
                 raise ValueError(f"{place}: {error}") from None
-            skipped.append(Skipped(place, ROW, str(error), error.macs))
+            skipped.append(Skipped(place, ROW, str(error), getattr(error, "macs", None)))
     if not rows:
         raise ValueError(f"no row can be timed; {skipped[0].node}: {skipped[0].reason}")
     _check_supplied([row for _, row, _ in rows])
@@ -153,8 +174,9 @@ def collect(entries: Iterable[Entry], *, published: bool) -> ModelLayers:
 
 
 def _check_supplied(rows: list[Row]) -> None:
-    for name, value in rows[0].supplied.items():
-        if all(name in row.values for row in rows) and any(row.values[name] != value for row in rows):
+    for name in dict.fromkeys(name for row in rows for name in row.supplied):
+        pairs = [(row.values.get(name), row.supplied[name]) for row in rows if name in row.supplied]
+        if all(own is not None for own, _ in pairs) and any(own != supplied for own, supplied in pairs):
             raise ValueError(
                 f"--set supplies what a file lacks, and every row has its own {name}; "
                 "to replace it, also drop its column with --ignore HEADER"

@@ -10,11 +10,12 @@ from functools import cache, partial
 from itertools import chain, islice, zip_longest
 
 from tilewatch.model.text import csv_cell_text
-from tilewatch.workloads.fields import fields_of, is_built_in, is_field, plain, read_values
+from tilewatch.workloads.fields import fields_of, is_field, plain, read_values
 from tilewatch.workloads.model_layers import ModelLayers
-from tilewatch.workloads.op_fields import op_layer_of
+from tilewatch.workloads.numbers import is_blank
 from tilewatch.workloads.op_layer import Signatures
-from tilewatch.workloads.suites.listing import Entry, ListOptions, Row, collect
+from tilewatch.workloads.suites.listing import MAX_LAYERS, ListOptions, Row, collect
+from tilewatch.workloads.suites.mixed import MixedRows, is_op
 from tilewatch.workloads.suites.published import Dialect, dialect_of, is_published_label
 
 _SEPARATORS = ",;\t|"
@@ -55,7 +56,7 @@ class Sheet:
 
 
 def find_header(text: str, is_known: Callable[[str], bool]) -> Sheet:
-    """The first line with three known labels, past any title, or else the last one above the numbers."""
+    """The first line with three known labels, past any title; else one with `op`, or above numbers."""
     sheets = []
     for number, line in enumerate(islice(io.StringIO(text, newline=""), _HEADER_WITHIN_LINES), 1):
         splits = {mark: _cells(iter([line[: csv.field_size_limit()]]), mark) for mark in _SEPARATORS}
@@ -63,10 +64,16 @@ def find_header(text: str, is_known: Callable[[str], bool]) -> Sheet:
         if any(header := [cell.strip() for cell in splits[mark]]):
             sheets.append(Sheet(number, mark, header, text))
     # A header may start with a column of row numbers called #, but a commented-out one is no header.
-    sheets.sort(key=lambda sheet: re.match("#.", sheet.header[0]) is not None)
-    for sheet in sheets:
-        if sum(map(is_known, sheet.header)) >= _LABELS_OF_A_HEADER or "op" in sheet.header:
-            return sheet
+    commented = [sheet for sheet in sheets if re.match("#.", sheet.header[0])]
+    plain_ones = [sheet for sheet in sheets if sheet not in commented]
+    for group in (plain_ones, commented):
+        known = (sheet for sheet in group if sum(map(is_known, sheet.header)) >= _LABELS_OF_A_HEADER)
+        with_op = (sheet for sheet in group if any(map(is_op, sheet.header)))
+        if found := next(known, None) or max(
+            with_op, key=lambda each: sum(map(bool, each.header)), default=None
+        ):
+            return found
+    sheets = [*plain_ones, *commented]
     first_data = next((i for i, sheet in enumerate(sheets) if any(map(str.isdecimal, sheet.header))), 0)
     if not first_data:
         raise ValueError("found no header; start the file with a line such as name,op,dtype,m,n,k")
@@ -116,33 +123,13 @@ class _Columns:
             ) from None
         self.fields |= {name: index for name, index in zip(found, rest, strict=True) if name}
 
-    def read(self, cells: Sequence[object], *, commas_group_digits: bool = False) -> Row:
+    def read(self, cells: Sequence[object], separator: str = "") -> Row:
         values = {name: cells[index] for name, index in self.fields.items() if index < len(cells)}
-        row = Row(read_values(values, commas_group_digits=commas_group_digits), self.options.values)
+        row = Row(read_values(values, separator), self.options.values)
         if self.dialect:
             own = {word: cells[index] for word, index in self.own.items() if index < len(cells)}
             self.dialect.complete(row, {word: cell for word, cell in own.items() if cell not in ("", None)})
         return row
-
-
-class _MixedColumns:
-    """Those of a file that names op functions. Each row's op says what its cells mean."""
-
-    dialect = None
-
-    def __init__(self, labels: Sequence[str], options: ListOptions, ops: Signatures) -> None:
-        self.labels, self.options, self.ops = labels, options, ops
-        self.fields = {"op": [*map(plain, labels)].index("op")}
-
-    def read(self, cells: Sequence[object], *, commas_group_digits: bool = False) -> Row:
-        given = {
-            label: cell for label, cell in zip(self.labels, cells, strict=False) if cell not in ("", None)
-        }
-        if signature := self.ops().get(str(cells[self.fields["op"]])):
-            return Row(given, self.options.values, layer_of=partial(op_layer_of, signature))
-        return _Columns([*given], "column", None, self.options).read(
-            [*given.values()], commas_group_digits=commas_group_digits
-        )
 
 
 def read_sheet(text: str, file_name: str, options: ListOptions, ops: Signatures) -> ModelLayers:
@@ -153,42 +140,56 @@ def read_sheet(text: str, file_name: str, options: ListOptions, ops: Signatures)
     # Many of SCALE-Sim's own files have this slip, which it never sees: it reads columns by position.
     if list(map(plain, labels[1:3])) == ["ifmapwidth", "ifmapwidth"]:
         labels[1] = "IFMAP Height"
-    if (
-        "op" in labels
-        and any(
-            not is_built_in("".join(cells[labels.index("op") :][:1]) or "add") for _, cells in sheet.rows()
-        )
-        and ops()
-    ):
-        return collect(_sheet_entries(sheet, _MixedColumns(labels, options, ops)), published=False)
+    header, dialect, mixed = tuple(labels), dialect_of(labels, file_name), MixedRows(options, ops)
+    rows = list(islice(_layer_rows(sheet, dialect, mixed), MAX_LAYERS + 1))
+    is_mixed = not dialect and mixed.are_needed((header, cells) for _, cells in rows)
     try:
         options.check_headers(labels)
-        columns = _Columns(labels, "column", dialect_of(labels, file_name), options)
+        if is_mixed:
+            read = partial(mixed.read, header)
+        else:
+            labels = labels if dialect else _in_use(labels, [cells for _, cells in rows], options)
+            read = partial(_Columns(labels, "column", dialect, options).read)
     except ValueError as error:
         raise ValueError(f"line {sheet.line}: {error}") from None
-    return collect(_sheet_entries(sheet, columns), published=columns.dialect is not None)
+
+    def row(cells: list[str]) -> Row:
+        _check_unnamed_columns(cells, sheet, dialect)
+        return read(cells, sheet.separator)
+
+    entries = ((f"line {line}", partial(row, cells)) for line, cells in rows)
+    return mixed.collect(entries) if is_mixed else collect(entries, published=dialect is not None)
 
 
-def _sheet_entries(sheet: Sheet, columns: _Columns | _MixedColumns) -> Iterator[Entry]:
+def _in_use(labels: Sequence[str], rows: Sequence[Sequence[object]], options: ListOptions) -> list[str]:
+    """Without the labels of unknown columns that are blank, as when the rows of an op function are gone."""
+
+    def is_left_over(column: int, label: str) -> bool:
+        cells = (row[column] for row in rows if column < len(row))
+        return bool(rows) and not is_field(label) and not options.names(label) and all(map(is_blank, cells))
+
+    return ["" if is_left_over(column, label) else label for column, label in enumerate(labels)]
+
+
+def _layer_rows(sheet: Sheet, dialect: Dialect | None, mixed: MixedRows) -> Iterator[tuple[int, list[str]]]:
+    header = tuple(sheet.header)
     for line, raw in sheet.rows():
         cells = [re.sub("^'(?='*#)", "", csv_cell_text(cell)) for cell in raw]
-        # A layer may be called Total too, but then the row has a one-word op.
-        op = "".join(cells[columns.fields.get("op", len(cells)) :][:1])
-        is_total = cells[0].lower().rstrip(":") in ("total", "totals", "sum") and not op.isidentifier()
-        is_subtitle = columns.dialect and not any(cells[1:])
-        if not is_total and not is_subtitle:
-            yield f"line {line}", partial(_sheet_row, cells, sheet, columns)
+        # A layer may be called Total too, but then the row has an op.
+        is_total = cells[0].lower().rstrip(":") in ("total", "totals", "sum")
+        is_subtitle = dialect and not any(cells[1:])
+        if not (is_total and not mixed.has_op(header, cells)) and not is_subtitle:
+            yield line, cells
 
 
-def _sheet_row(cells: list[str], sheet: Sheet, columns: _Columns | _MixedColumns) -> Row:
+def _check_unnamed_columns(cells: list[str], sheet: Sheet, dialect: Dialect | None) -> None:
     for column, (label, cell) in enumerate(zip_longest(sheet.header, cells)):
-        is_remark = cell and (_is_comment(cell) or (columns.dialect and not re.search("[0-9]", cell)))
+        is_remark = cell and (_is_comment(cell) or (dialect and not re.search("[0-9]", cell)))
         if cell and not label and column > sheet.margin and not is_remark:
             raise ValueError(
                 f"{cell[:40]!r} is in column {column + 1}, which has no name; "
                 f"name the column, or put quotes around a value that holds {sheet.separator!r}"
             )
-    return columns.read(cells, commas_group_digits=sheet.separator == ",")
 
 
 def read_json(text: str, file_name: str, options: ListOptions, ops: Signatures) -> ModelLayers:
@@ -204,13 +205,21 @@ def read_json(text: str, file_name: str, options: ListOptions, ops: Signatures) 
     options.check_headers(keys)
     dialect = dialect_of(keys, file_name)
     columns_for = cache(partial(_Columns, kind="key", dialect=dialect, options=options))
+    mixed = MixedRows(options, ops)
+    objects = (_labels_and_cells(pairs) for pairs in records[: MAX_LAYERS + 1] if isinstance(pairs, tuple))
+    is_mixed = not dialect and mixed.are_needed(objects)
 
     def read(pairs: object) -> Row:
         if not isinstance(pairs, tuple):
             raise ValueError('expected an object such as {"name": ..., "op": ..., "dtype": ...}')
-        if not is_built_in(op := str(dict(pairs).get("op", "add"))) and op in ops():
-            return _MixedColumns([key for key, _ in pairs], options, ops).read([value for _, value in pairs])
-        return columns_for(tuple(key for key, _ in pairs)).read([value for _, value in pairs])
+        if is_mixed:
+            return mixed.read(*_labels_and_cells(pairs))
+        labels, cells = _labels_and_cells(pairs)
+        return columns_for(labels if dialect else tuple(_in_use(labels, [cells], options))).read(cells)
 
     entries = ((f"layer {number}", partial(read, pairs)) for number, pairs in enumerate(records, 1))
-    return collect(entries, published=dialect is not None)
+    return mixed.collect(entries) if is_mixed else collect(entries, published=dialect is not None)
+
+
+def _labels_and_cells(pairs: Sequence[tuple[str, object]]) -> tuple[tuple[str, ...], list[object]]:
+    return tuple(key for key, _ in pairs), [value for _, value in pairs]
