@@ -100,8 +100,9 @@ def diff(project: Project, first: str, second: str | None, probe_pool: int | Non
     surveys = []
     if probe_pool is not None:
         # A share needs fewer layers than a search for cliffs does, and there are many untimed targets.
-        surveys += survey(reader.choices, configured, ends, probe_pool)
-        surveys += survey(reader.choices, scopes[len(configured) :], ends, -(-probe_pool // 8))
+        surveys += survey(reader.choices, project.ops.signatures, configured, ends, probe_pool)
+        untimed = scopes[len(configured) :]
+        surveys += survey(reader.choices, project.ops.signatures, untimed, ends, -(-probe_pool // 8))
     return Diff(commits[ends[0]], commits[ends[1]], changes, len(scopes), notes, surveys)
 
 

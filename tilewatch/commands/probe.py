@@ -1,22 +1,24 @@
 """`--probe`: asks two revisions about generated layers, and adds those that changed to the gate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import log2
-from pathlib import Path
 from typing import Any
 
 from tilewatch.analysis.changes import differing_columns
+from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.finding import Finding
+from tilewatch.analysis.wording import in_brief
 from tilewatch.history.reader import ChoiceReader
 from tilewatch.model.commit import short
-from tilewatch.model.errors import TilewatchError
+from tilewatch.model.errors import OpError, TilewatchError
 from tilewatch.programs import changed_fields
 from tilewatch.programs.choices import Choice, Scope
-from tilewatch.workloads.dense.layer import REQUIRED_FIELDS
-from tilewatch.workloads.dense.probing import ENOUGH_WORK, generate, work_of
+from tilewatch.tracking.session import Session
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.op_layer import Signatures
+from tilewatch.workloads.probing import clarity, coordinates, departures, generate
 from tilewatch.workloads.suites.layer_file import suite_row
 
 _MOST_GENERATED = 50_000
@@ -24,7 +26,7 @@ _MOST_GENERATED = 50_000
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    scope: Scope
+    scope: Scope  # with the suite's own layers
     layer: Layer
     before: Choice
     after: Choice
@@ -35,24 +37,19 @@ class Candidate:
 
     @cached_property
     def shape(self) -> dict[str, float]:
-        layer = self.layer
-        sizes = {axis: getattr(layer, axis) for axis in ("batch", *REQUIRED_FIELDS[layer.op])}
-        traits = [layer.op, layer.dtype, *layer.features, self.scope.target.key]
-        return (
-            dict.fromkeys(traits, 1.0)
-            | {axis: log2(size) / 4 for axis, size in sizes.items()}
-            | {f"{axis} is even": (size % 2 == 0) / 4 + (size % 16 == 0) / 4 for axis, size in sizes.items()}
-            | {"stride": max(layer.strides) / 4, "dilation": max(layer.dilations) / 4}
-        )
+        return coordinates(self.layer) | {self.scope.target.key: 1.0}
 
     @cached_property
     def rules(self) -> tuple[str, str]:
         return self.before.rule, self.after.rule
 
     @cached_property
-    def visibility(self) -> float:
-        """How well a slower kernel would show above the cost of a launch."""
-        return min(1.0, 0.2 + 0.8 * work_of(self.layer) / (4 * ENOUGH_WORK))
+    def clarity(self) -> float:
+        return clarity(self.layer, self.scope.layers)
+
+    @cached_property
+    def departures(self) -> frozenset[str]:
+        return departures(self.layer, self.scope.layers)
 
 
 def change_between(before: Choice, after: Choice) -> dict[str, float]:
@@ -71,16 +68,25 @@ def _doublings(before: Any, after: Any) -> float:
     return log2(after / before) if is_size else 1.0
 
 
-def most_different(candidates: Sequence[Candidate], most: int) -> list[Candidate]:
+def most_different(
+    candidates: Sequence[Candidate], most: int, is_fair: Callable[[Candidate], bool]
+) -> list[Candidate]:
     """Each is the farthest from those before it, and the first is the farthest from no change at all.
 
     So a few layers that a commit treats unlike the rest are found among the many that it merely retunes.
+    One that is no fair test is passed over with its like. That takes seconds to find out, hence the limit.
     """
     gaps = {candidate: 1 + _apart(candidate.change, {}) for candidate in candidates}
     chosen: list[Candidate] = []
-    while gaps and len(chosen) < most:
-        chosen.append(pick := max(gaps, key=lambda candidate: gaps[candidate] * candidate.visibility))
+    for _ in range(8 + 4 * most):
+        if not gaps or len(chosen) == most:
+            break
+        pick = max(gaps, key=lambda candidate: gaps[candidate] * candidate.clarity)
         del gaps[pick]
+        if not is_fair(pick):
+            gaps = {other: gap for other, gap in gaps.items() if not pick.departures <= other.departures}
+            continue
+        chosen.append(pick)
         gaps = {
             other: min(gap, _distance(pick, other)) if len(chosen) > 1 else _distance(pick, other)
             for other, gap in gaps.items()
@@ -133,26 +139,48 @@ class Survey:
         }
 
 
-def survey(reader: ChoiceReader, scopes: Sequence[Scope], ends: Sequence[str], pool: int) -> list[Survey]:
-    """For each scope, `pool` layers in the ops and dtypes of its suite."""
+def survey(
+    reader: ChoiceReader,
+    ops: Signatures,
+    scopes: Sequence[Scope],
+    ends: Sequence[str],
+    pool: int,
+    has_problem: Callable[[Layer], bool] = lambda _: True,
+) -> list[Survey]:
+    """For each scope, up to `pool` layers in the ops and dtypes of its suite."""
     if not 1 <= pool <= _MOST_GENERATED:
         raise TilewatchError(f"--probe-pool is {pool}; give a number from 1 to {_MOST_GENERATED:,}")
-    layers = {suite: tuple(generate(suite, pool)) for suite in dict.fromkeys(s.layers for s in scopes)}
+    layers = {suite: tuple(generate(suite, pool, ops)) for suite in dict.fromkeys(s.layers for s in scopes)}
     # Asked once. Those that are chosen for timing are asked again, which shows whether they repeat.
-    asked = [replace(scope, layers=layers[scope.layers], timed=False) for scope in scopes]
-    readings = reader.read(ends, [scope for scope in asked if scope.layers])
-    surveys = []
-    for scope in asked:
-        if not scope.layers:
-            continue
-        old, new = (readings[end][scope] for end in ends)
-        if failed := [end for end in ends if readings[end][scope].failure]:
-            surveys.append(Survey(scope, (), failed, *_narrowed(reader, scope, failed[-1])))
-        else:
+    asked = {s: replace(s, layers=layers[s.layers], timed=False) for s in scopes if layers[s.layers]}
+    reader.read(ends, [*asked.values()])
+    return [_survey(reader, suite, scope, ends, has_problem) for suite, scope in asked.items()]
+
+
+def _survey(
+    reader: ChoiceReader,
+    suite: Scope,
+    scope: Scope,
+    ends: Sequence[str],
+    has_problem: Callable[[Layer], bool],
+) -> Survey:
+    """Heuristics need not cope with a layer that its op refuses, so they are then asked without its like."""
+    while scope.layers:
+        readings = reader.read(ends, [scope])
+        stops = {end: _narrowed(reader, scope, end) for end in ends if readings[end][scope].failure}
+        if not stops:
+            old, new = (readings[end][scope] for end in ends)
             columns = differing_columns(old, new)
-            changed = [Candidate(scope, scope.shapes[i], old.choices[i], new.choices[i]) for i in columns]
-            surveys.append(Survey(scope, changed))
-    return surveys
+            changed = [Candidate(suite, scope.shapes[i], old.choices[i], new.choices[i]) for i in columns]
+            return Survey(scope, changed)
+        refused = next((layer for layer, _ in stops.values() if layer and not has_problem(layer)), None)
+        if not refused:
+            return Survey(scope, (), [*stops], *[*stops.values()][-1])
+        odd = departures(refused, suite.layers)
+        scope = replace(
+            scope, layers=tuple(x for x in scope.layers if not odd <= departures(x, suite.layers))
+        )
+    return Survey(scope)
 
 
 def _narrowed(reader: ChoiceReader, scope: Scope, commit: str) -> tuple[Layer | None, str]:
@@ -207,25 +235,66 @@ class Probe:
         return {"targets": [each.to_json() for each in self.surveys], "rows": self.rows_to_add(findings)}
 
 
+class _Screen:
+    """Keeps out of the gate the generated layers on which a commit could be blamed unfairly."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._evidence = Evidence(session.project.threshold)
+        self._refused: dict[str, None] = {}
+        self._failing: dict[str, None] = {}
+
+    def has_problem(self, layer: Layer) -> bool:
+        try:
+            self._session.project.ops.made(layer)
+        except OpError:
+            self._refused[layer.shape] = None
+        return layer.shape not in self._refused
+
+    def ran_before(self, candidate: Candidate) -> bool:
+        """A kernel that is meant only for the suite's sizes is wrong here at both ends."""
+        if not self.has_problem(candidate.layer):
+            return False
+        layer, key = self._session.project.ops.made(candidate.layer), candidate.before.identity
+        self._session.time_kernels(self._evidence, [(layer, key)])
+        if failed := (layer.key, key) in self._session.failed:
+            self._failing[layer.shape] = None
+        return not failed
+
+    @property
+    def notes(self) -> list[str]:
+        reasons = {"their op refuses them": self._refused, "the base fails on them already": self._failing}
+        return [
+            f"Probe: passed over some layers, as {reason}: {in_brief([*shapes], 3)}."
+            for reason, shapes in reasons.items()
+            if shapes
+        ]
+
+
 def probe(
-    reader: ChoiceReader, root: Path, scopes: Sequence[Scope], ends: Sequence[str], probing: Probing
+    session: Session, reader: ChoiceReader, scopes: Sequence[Scope], ends: Sequence[str], probing: Probing
 ) -> Probe:
     """The generated layers to time, of those whose choice differs between the two ends."""
+    project, screen = session.project, _Screen(session)
     timed = [scope for scope in scopes if scope.timed]
     # Where the suite itself gets no answer, the gate says so.
     readings = reader.read(ends, timed)
     working = [scope for scope in timed if not any(readings[end][scope].failure for end in ends)]
-    found = Probe(survey(reader, working, ends, probing.pool))
+    found = Probe(survey(reader, project.ops.signatures, working, ends, probing.pool, screen.has_problem))
     if len(working) < len(timed):
         found.notes.append("Probe: left out where the heuristics do not run at both revisions.")
+    # If a runner fails on a generated layer, the suite's own show that the runner is not at fault.
+    for scope in working:
+        for layer, choice in zip(scope.shapes, readings[ends[0]][scope].choices, strict=True):
+            if choice.runnable and choice.program:
+                project.runner.add_control(layer, choice.program)
     # What had no legal choice before cannot have got worse.
     changed = [each for target in found.surveys for each in target.changed if each.before.runnable]
-    legal = most_different([each for each in changed if each.after.runnable], probing.most_timed)
-    # These take no time on the device.
-    illegal = most_different([each for each in changed if not each.after.runnable], _MOST_ILLEGAL)
+    legal = most_different([x for x in changed if x.after.runnable], probing.most_timed, screen.ran_before)
+    illegal = most_different([x for x in changed if not x.after.runnable], _MOST_ILLEGAL, screen.ran_before)
     chosen = [(each.scope, each.layer) for each in (*illegal, *legal)]
     for target in found.surveys:
-        number = sum(each.scope is target.scope for each in legal)
+        number = sum(each in target.changed for each in legal)
         if ends[0] in target.failed_at and ends[1] in target.failed_at:
             found.doubt = (
                 f"nothing was probed for {target} Let them reply `unsupported` where they have no rule."
@@ -236,9 +305,10 @@ def probe(
             found.doubt = f"nothing was probed for {target}"
         else:
             found.notes.append(f"Probe of {target}{f'; {number} of them timed' if number else ''}.")
+    found.notes += screen.notes
     for scope, layer in chosen:
-        found.scopes.append(own := _scope_for(scope, layer))
-        found.rows[own] = scope.suite, suite_row(layer, scope.suite, root)
+        found.scopes.append(own := project.with_problems(_scope_for(scope, layer)))
+        found.rows[own] = scope.suite, suite_row(layer, scope.suite, project.root)
         if any(layer is target.stopped_by for target in found.surveys):
             reader.read(ends, [own])  # by itself, or the layers that are asked with it would fail too
     return found

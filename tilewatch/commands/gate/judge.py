@@ -60,7 +60,7 @@ def compare(
             )
         span = Span(project, reader, base, end)
         scopes = reader.scopes([base, end])
-        found = probe(reader.choices, project.root, scopes, [base, end], probing) if probing else None
+        found = probe(session, reader.choices, scopes, [base, end], probing) if probing else None
         own_retirements = tuple((entry.device, entry.target) for entry in request.own_retirements)
         scopes = [*scopes, *(found.scopes if found else ())]
         evidence = _without_pairs(session, scopes)
