@@ -8,7 +8,7 @@ import pytest
 
 import tilewatch
 from tests.lab import FAST, SLOW, costing, tile
-from tilewatch.commands.experiments.axis import worth_timing
+from tilewatch.commands.experiments.axis import by_worth
 
 RULE = """\
 import json, sys
@@ -110,7 +110,7 @@ def test_where_the_rule_has_no_answer_the_first_config_is_the_reference(lab, rul
         ("sweep a --vary=m=9:1", "two or more rising values"),
         ("sweep a --vary=m=1:9:0", "two or more rising values"),
         ("sweep a --vary=m=1:65536", "m=1:65536:8"),
-        ("sweep a --vary=height=1:9", "matmul has no size 'height'"),
+        ("sweep a --vary=height=1:9", "matmul has no whole-number field 'height'"),
         ("sweep a --vary=m=0,1", "at m=0, matmul needs m"),
         ("sweep a --vary=m=1:9 --points=1", "at least 2"),
         ("sweep a --vary=m=1:9 --config={} --params={}", "not both"),
@@ -175,10 +175,9 @@ def test_a_broken_value_or_a_spent_budget_is_not_a_clean_sweep(lab, rule, fake):
 
 
 def test_the_first_values_hold_the_ends_the_changes_and_powers_of_two():
-    first = worth_timing(range(1, 513), [77, 400], 16)
-    assert len(first) == 16
+    first = by_worth(range(1, 513), [77, 400], 16)[:16]
     assert {1, 512, 76, 77, 399, 400, 256, 257} < set(first)
-    assert worth_timing([3, 5, 9], [5], 16) == [3, 5, 9]
+    assert by_worth([3, 5, 9], [5], 16) == [3, 9, 5]
 
 
 def test_a_teams_runner_is_timed_and_swept_by_its_params(lab, worker_here):

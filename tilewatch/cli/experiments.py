@@ -183,8 +183,8 @@ def _sweep_blocks(curve: "Curve") -> Iterator[Block]:
 
     slow = {cliff.step.slow.value for cliff in curve.cliffs}
     leads = curve.limited_by_memory
-    fastest = max(point.speed(in_bytes=leads) or 0 for point in curve.points)
-    in_bytes = [leads, not leads] if curve.experiment.layer.operations else [leads]
+    fastest = max((point.speed(in_bytes=leads) or 0 for point in curve.points), default=0)
+    in_bytes = [leads, not leads] if curve.counts_operations else [leads]
     rows, above = [], None
     for point in curve.points:
         # One row stands for a run of values that have no time for the same reason.
@@ -204,5 +204,5 @@ def _sweep_blocks(curve: "Curve") -> Iterator[Block]:
     )
     yield Heading(f"{counted(len(curve.cliffs), 'cliff')}" if curve.cliffs else "No cliff was confirmed")
     yield Lines([line for cliff in curve.cliffs for line in cliff.lines(curve.axis, in_bytes=leads)])
-    cache = [cache_note(curve.cache, curve.experiment.layer)] if fastest else []
+    cache = [cache_note(curve.cache, curve.layer)] if fastest else []
     yield Lines([*curve.notes, *cache, *[PROXY_NOTE] * curve.experiment.proxy])

@@ -13,6 +13,7 @@ from tilewatch.model.measurements import Testbed
 from tilewatch.programs import ConfigProgram, Program
 from tilewatch.programs.choices import Choice, Chooser, Scope
 from tilewatch.tracking.project import Project, scope_of
+from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.work import Work
 
@@ -61,7 +62,7 @@ class Experiment:
     def __init__(self, project: Project, name: str, revision: str | None, testbed: Testbed) -> None:
         self._project, self.testbed, self.device = project, testbed, testbed.device
         self.commit = project.repository.resolve(revision) if revision else WORKING_TREE
-        self._scope: Scope = project.with_problems(scope_of(project, name, self.device))
+        self._scope: Scope = scope_of(project, name, self.device)
         [self.layer], self.target = self._scope.layers, self._scope.target
         self._reader = project.reader(self.device)
         self.costly = self._reader.is_costly()
@@ -73,6 +74,10 @@ class Experiment:
     @property
     def proxy(self) -> bool:
         return self.target.is_proxy_on(self.device)
+
+    def make_problem(self) -> None:
+        """Runs the layer's op. A sweep does without, since it times other sizes."""
+        self.layer = self._project.ops.made(self.layer)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -120,6 +125,8 @@ class Experiment:
     def _config(self, layer: Layer, fields: Mapping[str, Any]) -> Program:
         if self._project.settings.runner:
             raise IllegalProgram("a runner runs only your own programs; use --params")
+        if not isinstance(layer, DenseLayer):
+            raise IllegalProgram(f"no kernel is generated for {layer.op}; use --params")
         if not {"workgroup", "thread_tile"} <= fields.keys():
             raise IllegalProgram(
                 "a whole config has workgroup and thread_tile; to change a few fields of the rule's choice, "

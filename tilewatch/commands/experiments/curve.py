@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any, NamedTuple
 
 from tilewatch.analysis.statistics import Estimate
@@ -82,8 +83,8 @@ class Jump:
     @property
     def allowance(self) -> float:
         """More work may take longer in proportion. Less need not be quicker: a launch has a fixed cost."""
-        slow, fast = (Work.of(side.layer).scale(in_bytes=False).amount for side in (self.slow, self.fast))
-        return max(1, slow / fast)
+        slow, fast = Work.of(self.slow.layer), Work.of(self.fast.layer)
+        return max(1, slow.bytes / fast.bytes, slow.operations / (fast.operations or inf))
 
     @property
     def excess(self) -> float:
@@ -140,12 +141,21 @@ class Curve:
     cache: Cache
 
     @property
+    def layer(self) -> Layer:
+        """Stands for them all. The op has not been run for the experiment's own."""
+        return self.points[0].layer if self.points else self.experiment.layer
+
+    @property
+    def counts_operations(self) -> bool:
+        return all(layer.operations for layer in (self.layer, *(point.layer for point in self.points)))
+
+    @property
     def limited_by_memory(self) -> bool:
-        """A curve has one scale, so it leads with bytes only if every size does."""
-        return all(Work.of(point.layer).limited_by_memory for point in self.points)
+        """A curve has one scale, so it leads with bytes only if every size does, or one has no other."""
+        return not self.counts_operations or all(Work.of(x.layer).limited_by_memory for x in self.points)
 
     def unit(self, *, in_bytes: bool) -> str:
-        return Work.of(self.experiment.layer).scale(in_bytes=in_bytes).unit
+        return Work.of(self.layer).scale(in_bytes=in_bytes).unit
 
     def _rows(self) -> list[dict[str, Any]]:
         slow = {cliff.step.slow.value for cliff in self.cliffs}
@@ -168,6 +178,7 @@ class Curve:
     def to_json(self) -> dict[str, Any]:
         return self.experiment.to_json() | {
             "axis": self.axis,
+            "unit": self.layer.throughput_unit,
             "limited_by_memory": self.limited_by_memory,
             "cache": self.cache,
             "points": self._rows(),

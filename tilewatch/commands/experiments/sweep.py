@@ -13,8 +13,9 @@ from tilewatch.analysis.statistics import COMMIT_ALPHA, Judgement
 from tilewatch.analysis.verdicts import Question
 from tilewatch.analysis.wording import counted
 from tilewatch.commands.experiments.asking import Experiment, Written
-from tilewatch.commands.experiments.axis import Axis, worth_timing
+from tilewatch.commands.experiments.axis import Axis, by_worth, spread
 from tilewatch.commands.experiments.curve import Cliff, Curve, Jump, Point, Side, difference
+from tilewatch.commands.experiments.swept_layers import SweptLayers
 from tilewatch.commands.experiments.timing import OUT_OF_TIME, pair_with_first, why_untimed
 from tilewatch.commands.probe import change_between
 from tilewatch.device.faults import KernelFault
@@ -65,39 +66,42 @@ class _Sweep:
         self._session, self._experiment = session, experiment
         self._axis, self._size = request.axis.name, request.cliff
         self._written = request.written[0] if request.written else None
-        self._layers, self._notes = request.axis.layers(experiment.layer)
-        self._values = [*self._layers]
+        self._layers = SweptLayers(session, experiment.layer, request.axis)
+        self._notes: list[str] = []
         self._choices: dict[int, Choice] = {}
         self._evidence = Evidence(request.cliff)
         self._wanted: set[int] = set()
         self._seconds: dict[int, float] = {}
 
     def run(self, most: int) -> Curve:
-        self._ask(worth_timing(self._values, [], most))
-        if not self._experiment.costly:
-            self._ask(self._values)
-        first = worth_timing(self._values, self._changes(), most)
-        self._ask(first)
-        with self._session.budget.only(0.7):
-            self._session.compile(
-                [(self._layers[value], self._program(value)) for value in self._runnable(first)]
-            )
-            for _ in range(2):
-                self._session.worker.restart()
-                self._session.progress.stage("Timing", len(first))
-                self._time(first, self._session.progress)
+        session, values = self._session, self._layers.values
+        # Each value of an op takes a program, and only those that the op accepts are asked about.
+        if not self._layers.runs_an_op:
+            self._ask(sorted(by_worth(values, [], most)[:most]))
+            self._ask([] if self._experiment.costly else values)
+        with session.budget.only(0.7):
+            for batch in self._layers.batches(by_worth(values, self._changes(), most), most):
+                self._ask(batch)
+                session.compile(
+                    [(self._layers[value], self._program(value)) for value in self._runnable(batch)]
+                )
+                for _ in range(2):
+                    session.worker.restart()
+                    session.progress.stage("Timing", len(batch))
+                    self._time(batch, session.progress)
+            ran_out = session.budget.spent and len(self._choices) < min(most, len(self._layers.values))
         cliffs = self._cliffs()
         points = self._points()
-        if self._session.budget.spent:
+        if ran_out := ran_out or session.budget.spent:
             self._notes.append("The budget ended the sweep, so there may be more cliffs.")
         failed = any(point.problem and not point.choice.unsupported for point in points)
-        complete = bool(self._seconds) and not failed and not self._session.budget.spent
-        testbed = self._session.testbed
+        complete = bool(self._seconds) and not failed and not ran_out
+        testbed = session.testbed
         readings = [
             Reading(f"{self._axis}={value}", seconds, testbed, self._setup(value))
             for value, seconds in sorted(self._seconds.items())
         ]
-        notes = [self._coverage(points), *self._notes, *reading_notes(testbed, readings)]
+        notes = [self._coverage(points), *self._layers.notes, *self._notes, *reading_notes(testbed, readings)]
         return Curve(
             self._experiment, self._axis, points, cliffs, notes, complete, cache_of(testbed, readings)
         )
@@ -117,7 +121,7 @@ class _Sweep:
         """Values whose choice differs from the previous one's. Large changes come first, repeats last."""
         ranks: dict[int, tuple[int, float]] = {}
         seen: dict[frozenset[str], int] = {}
-        for low, high in pairwise(self._values):
+        for low, high in pairwise(self._layers.values):
             before, after = self._choices.get(low), self._choices.get(high)
             if before and after and (change := difference(before, after)):
                 either_way = frozenset((change, difference(after, before)))
@@ -188,14 +192,24 @@ class _Sweep:
     def _narrowed(self, step: Jump) -> Jump | None:
         """Halves a step until its sides are neighbours. Noise or a gentle slope fades on the way."""
         low, high = sorted((step.fast.value, step.slow.value))
-        if not (inside := [value for value in self._values if low < value < high]):
+        if not (inside := self._inside(low, high)):
             return step
-        self._ask([middle := inside[len(inside) // 2]])
+        self._layers.make_room()
+        middle = next(self._layers.usable([inside[len(inside) // 2], *spread(inside)], 1), None)
+        if middle is None:
+            if not self._inside(low, high):  # the op refuses them all
+                return step
+            self._notes.append(f"Could not narrow down a step {self._between(step)} in the time.")
+            return None
+        self._ask([middle])
         seconds = self._time([low, middle, high])
         if middle not in seconds:
             self._notes.append(f"Could not narrow down a step {self._between(step)}: {middle} has no time.")
             return None
         return next(map(self._narrowed, self._steps(seconds)), None)
+
+    def _inside(self, low: int, high: int) -> list[int]:
+        return [value for value in self._layers.values if low < value < high]
 
     def _confirmed(self, step: Jump) -> Cliff | None:
         programs = self._program(step.fast.value), self._program(step.slow.value)
@@ -230,7 +244,7 @@ class _Sweep:
         changes = [(before, point) for before, point in pairwise(points) if point.change]
         both = sum(bool(before.seconds and point.seconds) for before, point in changes)
         return (
-            f"Asked about {len(points):,} of {len(self._values):,} values, and timed {timed:,}. "
+            f"Asked about {len(points):,} of {len(self._layers.values):,} values, and timed {timed:,}. "
             f"The choice changes {counted(len(changes), 'time')}"
             f"{f', and both sides were timed for {both:,}' if both < len(changes) else ''}."
         )

@@ -99,6 +99,7 @@ def time_choices(
 ) -> Timings:
     with open_session(project, budget, progress, to_disk=False) as session:
         experiment = Experiment(project, name, revision, session.testbed)
+        experiment.make_problem()
         [chosen] = experiment.choices([experiment.layer])
         choices = {"rule": chosen}
         for index, each in enumerate(written):
