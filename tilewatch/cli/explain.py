@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
 from tilewatch import api
 from tilewatch.cli import options
 from tilewatch.cli.document import Block, Code, Heading, Lines, Table, print_blocks
-from tilewatch.cli.experiments import Revision, Target
+from tilewatch.cli.experiments import LayerName, Revision, Target
 from tilewatch.model.commit import short
 
 if TYPE_CHECKING:
@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 
 
 def explain(
-    layer: Annotated[str, typer.Argument(metavar="LAYER", help="A name from `tilewatch layers`.")],
+    layer: LayerName,
     target: Target = None,
     suite: options.Suite = None,
     commit: Revision = None,
     device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show a layer's config or program, the rule's reason, the grid and the kernel source. Times nothing."""
+    """Show a layer's arrays, its config or program, the rule's reason and the kernel. Times nothing."""
     result = api.explain(".", layer, commit, suite=suite, targets=[target] if target else (), device=device)
     if as_json:
         print(json.dumps(result.to_json()))
@@ -51,9 +51,12 @@ def _blocks(result: "Explanation") -> Iterator[Block]:
             for launch in result.plan.launches
         ]
         yield Table(("Kernel", "Global", "Workgroup"), launches)
+    yield Heading("Arrays")
+    yield _arrays(result)
     yield Heading(f"{result.layer.name} on {result.target.key}, at {short(result.commit)}")
     facts = {
         "Shape": result.layer.key,
+        "Work": _work(result),
         "Rule": choice.rule,
         "Why": choice.why,
         "Unsupported": choice.unsupported,
@@ -63,3 +66,25 @@ def _blocks(result: "Explanation") -> Iterator[Block]:
     if spelling := program.spelling if program else choice.malformed:
         yield Lines([(program or ConfigProgram).words.spelling])
         yield Code(spelling, "json")
+
+
+def _arrays(result: "Explanation") -> Table:
+    from tilewatch.workloads.arrays import SHORT_TYPES
+
+    rows = [
+        (
+            spec.name,
+            role,
+            SHORT_TYPES.get(spec.type, spec.type),
+            " x ".join(map(str, spec.shape)) or "scalar",
+            f"{spec.bytes:,}",
+            f"rtol {allowed.rtol:.2g}, atol {allowed.atol:.2g}" if allowed else "",
+        )
+        for spec, role, allowed in result.arrays
+    ]
+    return Table(("Name", "Role", "Type", "Shape", "Bytes", "Tolerance"), rows, ("Bytes",))
+
+
+def _work(result: "Explanation") -> str:
+    operations, moved = result.layer.operations, f"{result.layer.arrays.bytes:,} bytes"
+    return f"{operations:,} operations, {moved}" if operations else moved

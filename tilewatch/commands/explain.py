@@ -1,8 +1,8 @@
-"""`tilewatch explain`: what the heuristics choose for one layer, and the kernel that follows."""
+"""`tilewatch explain`: a layer's arrays, what the heuristics choose for it, and the kernel that follows."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewatch.device.faults import DeviceError
 from tilewatch.model.commit import WORKING_TREE, short
@@ -10,8 +10,11 @@ from tilewatch.model.errors import IllegalProgram, TilewatchError
 from tilewatch.model.hardware import STOCK_TARGETS, DeviceInfo, Target
 from tilewatch.programs.choices import Choice
 from tilewatch.tracking.project import Project, scope_of
+from tilewatch.workloads.arrays import ArraySpec
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.plan import Plan
+from tilewatch.workloads.problem_files import reference_of
+from tilewatch.workloads.reference import Tolerance
 
 _AMPLE = 1 << 40
 _NO_DEVICE = DeviceInfo(
@@ -35,6 +38,23 @@ _NO_DEVICE = DeviceInfo(
 )
 
 
+class LayerArray(NamedTuple):
+    spec: ArraySpec
+    role: str
+    tolerance: Tolerance | None  # of an op function's output
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.spec.name,
+            "role": self.role,
+            "type": self.spec.type,
+            "shape": list(self.spec.shape),
+            "bytes": self.spec.bytes,
+            "rtol": self.tolerance.rtol if self.tolerance else None,
+            "atol": self.tolerance.atol if self.tolerance else None,
+        }
+
+
 @dataclass(frozen=True)
 class Explanation:
     layer: Layer
@@ -44,6 +64,7 @@ class Explanation:
     choice: Choice
     plan: Plan | None  # None without a legal program for OpenCL
     notes: list[str]
+    arrays: list[LayerArray]
 
     def to_json(self) -> dict[str, Any]:
         choice = self.choice
@@ -62,6 +83,9 @@ class Explanation:
             "launches": [launch.to_json() for launch in self.plan.launches] if self.plan else [],
             "source": self.plan.source if self.plan else None,
             "notes": self.notes,
+            "arrays": [each.to_json() for each in self.arrays],
+            "operations": self.layer.operations or None,
+            "bytes": self.layer.arrays.bytes,
         }
 
 
@@ -89,4 +113,18 @@ def explain(project: Project, name: str, revision: str | None) -> Explanation:
                 program.check_device(layer, device)
         except IllegalProgram as error:
             notes.append(f"This kernel is beyond {planned_for.name}: {error}")
-    return Explanation(layer, scope.target, commit, device, choice, plan, notes)
+    return Explanation(layer, scope.target, commit, device, choice, plan, notes, _arrays(project, layer))
+
+
+def _arrays(project: Project, layer: Layer) -> list[LayerArray]:
+    """A built-in op has no saved problem, and its tolerance is not worth computing the reference for."""
+    arrays, saved = layer.arrays, project.ops.saved(layer)
+    reference = reference_of(layer, saved) if saved else None
+    roles = {each.name: role.removesuffix("s") for role, specs in arrays._asdict().items() for each in specs}
+    roles |= dict.fromkeys(arrays.in_place, "in place")
+    return [
+        LayerArray(
+            spec, roles[name], reference.tolerance(name) if reference and spec in arrays.outputs else None
+        )
+        for name, spec in arrays.by_name.items()
+    ]

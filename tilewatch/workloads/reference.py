@@ -77,6 +77,10 @@ class Reference:
         )
         return next(filter(None, faults), None)
 
+    def tolerance(self, output: str) -> Tolerance:
+        """With the defaults filled in. Of several, that with the least `rtol`."""
+        return min(self._tolerances(output, half_sums=False))
+
     def _tolerances(self, name: str, *, half_sums: bool) -> Sequence[Tolerance]:
         dtype = self.problem.outputs[name].dtype
         share = _DEFAULT_SHARE.get(dtype.name) or _last_place(dtype)
