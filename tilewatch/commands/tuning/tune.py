@@ -11,6 +11,7 @@ from tilewatch.analysis.headroom import Headroom, network_headroom
 from tilewatch.analysis.levels import Levels
 from tilewatch.commands.nightly.recording import record_head
 from tilewatch.commands.tuning.tuner import Subject, Tuner, Winner
+from tilewatch.history.reader import ChoiceReader
 from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.measurements import Cache
@@ -66,8 +67,9 @@ class Tuning:
 def tune(project: Project, budget: Budget, progress: Progress) -> Tuning:
     with open_session(project, budget, progress) as session:
         testbed = session.testbed
-        scopes = _scopes(session)
-        choices = list(_working_choices(session, scopes))
+        reader = project.reader(testbed.device)
+        scopes = [*_with_needed_problems(project, reader, _scopes(session))]
+        choices = list(_working_choices(reader, scopes))
         evidence = session.store.evidence(testbed, project.threshold, activations_in(scopes))
         _introduce(session, scopes)
 
@@ -92,13 +94,27 @@ def tune(project: Project, budget: Budget, progress: Progress) -> Tuning:
 
 def _scopes(session: Session) -> list[Scope]:
     """Tuning a rule that was written for other hardware says little, so it takes --target."""
-    scopes = session.project.timed_scopes(session.testbed.device)
-    own = [scope for scope in scopes if scope.target.name == session.testbed.device.kind]
-    return own if own and not session.project.overrides.targets else scopes
+    project, device = session.project, session.testbed.device
+    scopes = project.selected_scopes(device)
+    own = [scope for scope in scopes if scope.target.name == device.kind]
+    return own if own and not project.overrides.targets else scopes
 
 
-def _working_choices(session: Session, scopes: Sequence[Scope]) -> Iterator[tuple[Scope, Layer, Choice]]:
-    reader = session.project.reader(session.testbed.device)
+def _with_needed_problems(project: Project, reader: ChoiceReader, scopes: Sequence[Scope]) -> Iterator[Scope]:
+    """No op is run for a layer that has no program."""
+    for scope, snapshot in reader.read([WORKING_TREE], scopes)[WORKING_TREE].items():
+        if snapshot.failure:
+            raise TilewatchError(f"the heuristics do not run in the working tree: {snapshot.failure}")
+        needed = {
+            layer.key
+            for column, layer in enumerate(scope.shapes)
+            if snapshot.choices[column].runnable or column in snapshot.disputed
+        }
+        layers = tuple(project.ops.made(layer) if layer.key in needed else layer for layer in scope.layers)
+        yield scope if layers == scope.layers else replace(scope, layers=layers)
+
+
+def _working_choices(reader: ChoiceReader, scopes: Sequence[Scope]) -> Iterator[tuple[Scope, Layer, Choice]]:
     scopes = [
         told_apart(scope, [each]) for scope, each in reader.read([WORKING_TREE], scopes)[WORKING_TREE].items()
     ]
@@ -116,10 +132,19 @@ def _introduce(session: Session, scopes: Sequence[Scope]) -> None:
         timeline.covered for timeline in store.choices(session.testbed.device_label).timelines.values()
     ):
         whole = [
-            project.with_problems(replace(scope, layers=project.load_suite(scope.suite))) for scope in scopes
+            replace(scope, layers=layers)
+            for scope in scopes
+            if (layers := _with_arrays(project.load_suite(scope.suite), scope.layers))
         ]
         with suppress(TilewatchError):  # there may be no commit yet
             session.writer.write(record_head(project, store, session.testbed, whole, session.run_id))
+
+
+def _with_arrays(suite: Sequence[Layer], tuned: Sequence[Layer]) -> tuple[Layer, ...]:
+    """All of the suite that can go on record without running another op."""
+    by_name = {layer.name: layer for layer in tuned}
+    layers = (layer if layer.arrays.outputs else by_name.get(layer.name, layer) for layer in suite)
+    return tuple(layer for layer in layers if layer.arrays.outputs)
 
 
 def _rows(
