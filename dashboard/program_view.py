@@ -79,12 +79,10 @@ def _fact(name: str, value: object) -> Html:
 
 
 def _launch(launch: Launch, remark: str = "") -> Html:
-    arguments = (each if isinstance(each, str) else f"{each.type} {each.value}" for each in launch.arguments)
     local = " by ".join(map(str, launch.local_size)) or "the driver's choice"
     grid = f"{' by '.join(map(str, launch.global_size))} threads, in groups of {local}"
     options = tag("code", " ".join(launch.build.options)) if launch.build and launch.build.options else ""
-    call = tag("code", f"{launch.kernel}({', '.join(arguments)})")
-    return tag("div.launch", call, note(separated([grid, options, remark])))
+    return tag("div.launch", tag("code", launch.call), note(separated([grid, options, remark])))
 
 
 def show_source(layer: Layer, program: Program, device: DeviceInfo) -> None:

@@ -23,6 +23,7 @@ from tilewatch.device.opencl.backend import LayerBuffers
 from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.opencl.driver import Driver
 from tilewatch.device.opencl.launching import BoundKernel, run
+from tilewatch.device.opencl.memory import Memory
 from tilewatch.device.opencl.runner import plan_job
 from tilewatch.device.precompile import precompile
 from tilewatch.device.process import kernel_cache
@@ -144,7 +145,7 @@ def peak_gflops(driver: Driver) -> float:
     threads = 256 * device.compute_units * min(group, 16)
     source = f"#define FLOATS float{lanes if lanes > 1 else ''}{PEAK_SOURCE}"
     plan = Plan(source, (Launch("peak", (threads,), (group,), ("data",)),))
-    data = driver.upload(np.full((12 + threads) * lanes, 0.5, np.float32))
+    data = Memory.of(driver, np.full((12 + threads) * lanes, 0.5, np.float32))
     seconds = min(run(driver, [BoundKernel(driver, plan, {"data": data})] * 50))
     return 2 * 12 * 8192 * lanes * threads / seconds / 1e9
 

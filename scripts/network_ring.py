@@ -16,8 +16,8 @@ from scripts.tuned import first_choice
 from tilewatch.device.faults import BeyondDevice
 from tilewatch.device.lock import device_lock
 from tilewatch.device.opencl.backend import LayerBuffers
-from tilewatch.device.opencl.driver import Driver, Memory
-from tilewatch.device.opencl.launching import Redirected, run
+from tilewatch.device.opencl.driver import Driver
+from tilewatch.device.opencl.launching import run
 from tilewatch.device.opencl.runner import plan_job
 from tilewatch.device.precompile import precompile
 from tilewatch.device.worker import Worker
@@ -98,14 +98,14 @@ def _ring_and_warm(
     buffers, times = LayerBuffers(driver, layer, random_operands(layer)), {}
     for config in configs:
         buffers.load(plan_job(layer, config, driver.device))
-        kernel, weights, _ = buffers.programs[config.key]
+        kernel, weights, *_ = buffers.programs[config.key]
         count = RING_BYTES // sum(memory.size for memory in weights.values()) + 1
-        rings: list[list[dict[str, Memory]]] = [[], [dict(weights)]]
+        rings = [[], [kernel]]
         samples = []
         for _ in range(_REPEATS):
-            rings[0] = [{name: driver.copy(each) for name, each in weights.items()} for _ in range(count)]
+            rings[0] = [kernel.on({each: each.copy() for each in weights.values()}) for _ in range(count)]
             laps = (islice(cycle(ring), 2 * len(ring) + _TIMED_USES) for ring in rings)
-            seconds = (run(driver, [Redirected(kernel, copy) for copy in lap]) for lap in laps)
+            seconds = (run(driver, [*lap]) for lap in laps)
             samples.append([median(each[-_TIMED_USES:]) for each in seconds])
         in_ring, warm = map(median, zip(*samples, strict=True))
         times[config] = in_ring, warm

@@ -8,7 +8,8 @@ import pytest
 from tests.kernels.preprocessor import GPU
 from tilewatch.device.bench import Bench
 from tilewatch.device.opencl.backend import LayerBuffers
-from tilewatch.device.opencl.launching import Redirected, run
+from tilewatch.device.opencl.launching import run
+from tilewatch.device.opencl.memory import Memory
 from tilewatch.device.opencl.runner import OpenCLRunner, plan_job
 from tilewatch.device.opencl.timer import Timed, Timer, sweep_bytes
 from tilewatch.programs import ConfigProgram
@@ -31,7 +32,7 @@ IMAGE = config(weight_layout="transposed", weights_as_image=True)
 def loaded(driver, *configs):
     """With little memory, so that a sweep is short."""
     timer, reference = Timer(driver), DenseReference.real(MATMUL)
-    timer._sweep_bytes = 1 << 16
+    timer._sweep_bytes = 1 << 17
     buffers = LayerBuffers(driver, MATMUL, reference.operands, timer)
     for each in configs:
         buffers.load(plan_job(MATMUL, each, driver.device))
@@ -57,19 +58,16 @@ def test_in_a_lap_no_timed_use_reads_what_has_been_read_since_the_sweep(driver, 
         if use.plan.launches[0].kernel == "sweep":
             sweeps, read, warmed = sweeps + 1, set(), set()
         elif not timed:
-            warmed.add(use)
+            warmed.add(id(use.plan))
             read |= set(use.memory.values())
         else:
-            assert sweeps and use.kernel in warmed
-            assert use.swapped.keys() == {"weights", "weights_image"} & use.kernel.memory.keys()
-            assert read.isdisjoint(use.swapped.values())
-            read |= set(use.swapped.values())
-            output = driver.upload(np.zeros_like(reference.expected))
-            run(driver, [Redirected(use.kernel, {**use.swapped, "output": output})])
-            assert (
-                reference.mismatch({"output": driver.download(output).view(np.float32)}, half_sums=False)
-                is None
-            )
+            assert sweeps and id(use.plan) in warmed
+            weights = {memory for name, memory in use.memory.items() if name.startswith("weights")}
+            assert weights and read.isdisjoint(weights)
+            read |= weights
+            output = Memory.of(driver, np.zeros_like(reference.expected))
+            run(driver, [use.on({use.memory["output"]: output})])
+            assert reference.mismatch({"output": output.read().view(np.float32)}, half_sums=False) is None
     assert 1 < sweeps < 20
     assert len(timer.time(uses * 10)) == 20
 

@@ -45,7 +45,9 @@ def fingerprint(case):
     data = b"".join(plan.buffers[name].contents(layer, operands).tobytes() for name in ("input", "weights"))
     return {
         "source": digest(tokens(plan.source, macros)),
-        "launch": digest([astuple(launch)[:4] for launch in plan.launches], plan.scratch_bytes),
+        "launch": digest(
+            [(*astuple(launch)[:3], launch.buffers) for launch in plan.launches], plan.scratch_bytes
+        ),
         "options": list(plan.build_options),
         "data": hashlib.sha256(data).hexdigest()[:16],
     }

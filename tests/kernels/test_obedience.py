@@ -7,6 +7,7 @@ import pyopencl as cl
 import pytest
 
 from tilewatch.device.opencl.launching import BoundKernel, run
+from tilewatch.device.opencl.memory import Memory
 from tilewatch.kernels.generate import plan_kernel
 from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.dense.layer import DenseLayer
@@ -50,12 +51,12 @@ LANES = [
 MATMUL = DenseLayer(name="matmul", op="matmul", dtype="f32", m=32, n=32, k=24)
 
 
-def output_of(driver, layer, plan, **memory):
+def output_of(driver, layer, plan, **arrays):
     output = poisoned(*layer.arrays.outputs)
-    memory |= {"input": driver.upload(random_operands(layer)["input"]), "output": driver.upload(output)}
+    arrays |= {"input": random_operands(layer)["input"], "output": output}
+    memory = {name: Memory.of(driver, array) for name, array in arrays.items()}
     run(driver, [BoundKernel(driver, plan, memory)])
-    cl.enqueue_copy(driver.queue, output, memory["output"])
-    return output
+    return memory["output"].read().view(output.dtype).reshape(output.shape)
 
 
 def writers(driver, shape, who="get_local_id", **fields):
@@ -65,7 +66,7 @@ def writers(driver, shape, who="get_local_id", **fields):
     config = ConfigProgram.parse({"thread_tile": {}} | fields, layer)
     plan = plan_kernel(layer, config, driver.device)
     source = plan.source.replace("lanes = {AS_NUMBERS(sum)}", f"lanes = {{(number_vector)(number){who}(0)}}")
-    weights = driver.upload(plan.buffers["weights"].contents(layer, random_operands(layer)))
+    weights = plan.buffers["weights"].contents(layer, random_operands(layer))
     return output_of(driver, layer, replace(plan, source=source), weights=weights)
 
 
@@ -94,14 +95,13 @@ def test_the_vector_loop_reads_the_image_and_the_leftover_loop_the_buffer(driver
     in_vector_loop = np.arange(MATMUL.k)[:, None] < 16
     plan = plan_kernel(MATMUL, config, driver.device)
     texels, leftovers = (
-        arrangement.contents(MATMUL, replace(operands, weights=operands["weights"] * kept))
+        arrangement.contents(MATMUL, operands | {"weights": operands["weights"] * kept})
         for arrangement, kept in (
-            (plan.images["weights_image"], in_vector_loop),
+            (plan.buffers["weights_image"], in_vector_loop),
             (plan.buffers["weights"], ~in_vector_loop),
         )
     )
-    memory = {"weights": driver.upload(leftovers), "weights_image": driver.upload_image(texels)}
-    output = output_of(driver, MATMUL, plan, **memory)
+    output = output_of(driver, MATMUL, plan, weights=leftovers, weights_image=texels)
     assert DenseReference(MATMUL, operands).mismatch({"output": output}, half_sums=False) is None
 
 

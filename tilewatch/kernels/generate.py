@@ -21,7 +21,7 @@ from tilewatch.kernels.tiling import (
 from tilewatch.kernels.weights import Texels, tensor_arrangement, thread_arrangement
 from tilewatch.model.hardware import DeviceInfo, Int8Dot
 from tilewatch.workloads.dense.layer import ELEMENT_BYTES, DenseLayer, Dtype
-from tilewatch.workloads.plan import InOrder, Launch, Plan
+from tilewatch.workloads.plan import Argument, Image, InOrder, Launch, Plan
 
 # Past these sizes loops stay rolled, which bounds the compile time of any config.
 _UNROLLED_STORES = 128
@@ -46,11 +46,16 @@ def plan_kernel(layer: DenseLayer, config: Config, device: DeviceInfo) -> Plan:
         source, weights = _thread_source(tiling, device), thread_arrangement(tiling)
         sum_threads = min(_SUM_THREADS, device.max_workgroup_threads)
     buffers = {"input": InOrder("input"), "weights": weights}
-    images = {"weights_image": Texels()} if config.weights_as_image else {}
+    operands: list[Argument] = [*buffers]
+    if isinstance(tiling, Tiling) and config.weights_as_image:
+        buffers["weights_image"] = Texels()
+        operands.append(
+            Image("weights_image", *tiling.image_size, 4, "f16" if layer.dtype == "f16" else "f32")
+        )
 
     outputs, split = prod(layer.output_loops.values()), config.split_reduction
     grid = (tiling.groups * tiling.threads,), (tiling.threads,)
-    launches = [Launch("run_layer", *grid, (*buffers, *images, "parts" if split > 1 else "output"))]
+    launches = [Launch("run_layer", *grid, (*operands, "parts" if split > 1 else "output"))]
     if split > 1:
         grid = (round_up(outputs, sum_threads),), (sum_threads,)
         launches.append(Launch("add_parts", *grid, ("parts", "output")))
@@ -59,7 +64,6 @@ def plan_kernel(layer: DenseLayer, config: Config, device: DeviceInfo) -> Plan:
         tuple(launches),
         _build_options(config, device),
         buffers=buffers,
-        images=images,
         scratch_bytes={"parts": outputs * split * 4} if split > 1 else {},
         few_built_ins=True,
     )

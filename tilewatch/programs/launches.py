@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, Field, PlainValidator, StrictInt
 from tilewatch.model.errors import IllegalProgram, suggestion
 from tilewatch.model.files import digest
 from tilewatch.model.hardware import DeviceInfo, Limits
+from tilewatch.programs.arguments import argument, fault_in, spelled, typed
 from tilewatch.programs.program import Outline
 from tilewatch.programs.sources import Reader, code_digest, with_includes
 from tilewatch.programs.team import STRICT, Params, TeamProgram, validated
@@ -18,33 +19,13 @@ from tilewatch.programs.tree import TreeFiles
 from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.dense.layouts import axes_of, layouts_of
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.plan import Build, InOrder, Launch, Plan, Scalar
+from tilewatch.workloads.plan import Argument, Build, Image, InOrder, Launch, Plan, buffer_behind, buffers_of
 
 _MAX_LAUNCHES = 64
 _MAX_SCRATCH_BYTES = 4 << 30
-_RANGES = {
-    "i32": (-(2**31), 2**31 - 1),
-    "u32": (0, 2**32 - 1),
-    "i64": (-(2**63), 2**63 - 1),
-    "f32": (-3.4e38, 3.4e38),
-    "local": (1, 2**30),
-}
 _READS_FILES = re.compile(r"(?:^|\s)(?:-I|-i|--include|@)")
-
-
-def _argument(value: Any) -> str | dict[str, int | float]:
-    if isinstance(value, str):
-        return value
-    if not isinstance(value, dict) or len(value) != 1 or not value.keys() <= _RANGES.keys():
-        raise ValueError(
-            f"{repr(value)[:40]} is no argument; give a buffer's name, or one of {', '.join(_RANGES)} "
-            'with its value, as in {"i32": 128}'
-        )
-    [(kind, number)] = value.items()
-    low, high = _RANGES[kind]
-    if type(number) not in ((int, float) if kind == "f32" else (int,)) or not low <= number <= high:
-        raise ValueError(f"{kind} takes a {'' if kind == 'f32' else 'whole '}number from {low} to {high}")
-    return {kind: float(number) if kind == "f32" else number}
+# Without one of these, every driver compiles OpenCL C 1.x, whose workgroups must divide the grid.
+_NON_UNIFORM_OPTIONS = re.compile(r"-cl-std=CL[23C]|-cl-arm-non-uniform-work-group-size")
 
 
 def _option(option: str) -> str:
@@ -68,16 +49,21 @@ class _LaunchReply(BaseModel):
     options: Annotated[list[Annotated[StrictStr, AfterValidator(_option)]], Field(max_length=256)] = []
     grid: _Grid = Field(alias="global")
     local: _Grid | None = None
-    args: Annotated[list[Annotated[Any, PlainValidator(_argument)]], Field(max_length=128)]
+    args: Annotated[list[Annotated[Any, PlainValidator(spelled)]], Field(max_length=128)]
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         if (self.file is None) == (self.source is None):
             raise ValueError("give either `file`, a path in the repository, or `source`, the text itself")
-        if self.local and (len(self.local) != len(self.grid) or any(map(int.__mod__, self.grid, self.local))):
+        if self.local and len(self.local) != len(self.grid):
+            raise ValueError(f"global {self.grid} and local {self.local} must have the same number of axes")
+        options = " ".join(self.options)
+        may_be_cut = _NON_UNIFORM_OPTIONS.search(options) and "-cl-uniform-work-group-size" not in options
+        if any(map(int.__mod__, self.grid, self.local or ())) and not may_be_cut:
             raise ValueError(
                 f"global {self.grid} must be a multiple of local {self.local} on each axis; it counts "
-                "threads, not workgroups"
+                "threads, not workgroups. Non-uniform workgroups take the option -cl-std=CL2.0 or "
+                "-cl-std=CL3.0, and no -cl-uniform-work-group-size"
             )
         return self
 
@@ -112,7 +98,6 @@ class OpenCLProgram(TeamProgram):
         if isinstance(value, dict) and "launches" not in value and value.keys() & {"spec", "files"}:
             raise IllegalProgram("program: `spec` and `files` need a [runner] in tilewatch.toml")
         definition = validated(_OpenCLReply, value, _KEYS).model_dump(by_alias=True, exclude_defaults=True)
-        _check_names(definition, layer)
         definition["layouts"] = _other_layouts(definition.get("layouts", {}), layer)
         sources: dict[str, str] = {}
 
@@ -134,6 +119,7 @@ class OpenCLProgram(TeamProgram):
                     "the repository's root, and list it in `paths`"
                 )
         plan = _plan(definition, read, layer)
+        _check_buffers(_with_image_types(plan, layer), layer)
         builds = map(plan.build_of, (*plan.prepare, *plan.launches))
         code = [*dict.fromkeys(code_digest(build.source) for build in builds)]
         return cls(definition, sources, digest(code), _launch_digest(plan, code, definition["layouts"]))
@@ -156,19 +142,29 @@ class OpenCLProgram(TeamProgram):
         sizes += [*self.definition.get("scratch", {}).values()]
         if max(sizes) > device.max_allocation_bytes or sum(sizes) > device.memory_bytes:
             raise IllegalProgram(f"its buffers, of {sum(sizes) >> 20} MiB, do not fit the device's memory")
+        largest = device.max_image_width, device.max_image_height
+        for image in (argument(arg) for launch in _all_launches(self.definition) for arg in launch["args"]):
+            if isinstance(image, Image) and not all(largest):
+                raise IllegalProgram(f"it takes an {image}, and the device has no images")
+            if (
+                isinstance(image, Image)
+                and image.height
+                and (image.width > largest[0] or image.height > largest[1])
+            ):
+                raise IllegalProgram(f"the {image} passes the device's largest, {largest[0]} by {largest[1]}")
 
     def plan(self, layer: Layer, device: DeviceInfo) -> Plan:
         return self._plan_on(layer)
 
     def _plan_on(self, layer: Layer) -> Plan:
         """An activation is new at every use, so each use has to prepare it."""
-        plan = _plan(self.definition, self.sources.get, layer)
-        if layer.has_weights:
+        plan = _with_image_types(_plan(self.definition, self.sources.get, layer), layer)
+        if not {each.name for each in layer.arrays.inputs} & {*buffers_of(plan.prepare)}:
             return plan
         return replace(plan, prepare=(), launches=(*plan.prepare, *plan.launches))
 
     def notes(self, layer: Layer) -> list[str]:
-        if layer.has_weights or not self.definition.get("prepare"):
+        if not self.definition.get("prepare") or self._plan_on(layer).prepare:
             return []
         return ["The second operand is an activation, so `prepare` runs at every use and is timed."]
 
@@ -182,25 +178,36 @@ def _all_launches(definition: dict[str, Any]) -> list[dict[str, Any]]:
     return [*definition.get("prepare", ()), *definition["launches"]]
 
 
-def _check_names(definition: dict[str, Any], layer: Layer) -> None:
+def _with_image_types(plan: Plan, layer: Layer) -> Plan:
+    """Apart from `_plan`, since a program's key may not depend on whether the layer's op has run."""
+
+    def launches(stage: tuple[Launch, ...]) -> tuple[Launch, ...]:
+        return tuple(
+            replace(each, arguments=tuple(typed(arg, layer.arrays) for arg in each.arguments))
+            for each in stage
+        )
+
+    return replace(plan, prepare=launches(plan.prepare), launches=launches(plan.launches))
+
+
+def _check_buffers(plan: Plan, layer: Layer) -> None:
     """`prepare` may read the weights, and a built-in op's second operand even where that is an activation."""
-    arrays, scratch = layer.arrays, definition.get("scratch", {})
+    arrays = layer.arrays
     if not arrays.outputs:  # its op has not run, since nothing is to be timed
         return
-    if taken := scratch.keys() & arrays.by_name:
+    if taken := plan.scratch_bytes.keys() & arrays.by_name:
         raise IllegalProgram(
             f"program: scratch: {min(taken)!r} is the layer's own buffer; choose another name"
         )
     prepared = ["weights"] if isinstance(layer, DenseLayer) else [each.name for each in arrays.weights]
-    for stage, own in (("prepare", prepared), ("launches", [*arrays.by_name])):
-        known = [*own, *scratch]
-        for index, launch in enumerate(definition.get(stage, ())):
-            for name in launch["args"]:
-                if isinstance(name, str) and name not in known:
-                    raise IllegalProgram(
-                        f"program: {stage}.{index}.args: no buffer {name[:40]!r} here; "
-                        f"{suggestion(name, known)}"
-                    )
+    for stage, launches, own, constant in (
+        ("prepare", plan.prepare, prepared, [*plan.buffers]),
+        ("launches", plan.launches, [*arrays.by_name], plan.constants),
+    ):
+        sizes = {**{name: arrays.by_name[name].bytes for name in own}, **plan.scratch_bytes}
+        for index, launch in enumerate(launches):
+            if fault := fault_in(launch, sizes, constant):
+                raise IllegalProgram(f"program: {stage}.{index}.args: {fault}")
 
 
 def _other_layouts(layouts: dict[str, str], layer: Layer) -> dict[str, str]:
@@ -235,10 +242,7 @@ def _plan(definition: dict[str, Any], read: Reader, layer: Layer) -> Plan:
                 launch["kernel"],
                 tuple(launch["global"]),
                 tuple(launch.get("local", ())),
-                tuple(
-                    arg if isinstance(arg, str) else Scalar(*next(iter(arg.items())))
-                    for arg in launch["args"]
-                ),
+                tuple(map(argument, launch["args"])),
                 Build(whole[launch["file"]], tuple(launch.get("options", ()))),
             )
             for launch in definition.get(stage, ())
@@ -246,11 +250,14 @@ def _plan(definition: dict[str, Any], read: Reader, layer: Layer) -> Plan:
 
     layouts = definition["layouts"] if isinstance(layer, DenseLayer) else {}
     axes = {name: axes_of(cast(DenseLayer, layer), name, layout) for name, layout in layouts.items()}
+    prepare, timed = launches("prepare"), launches("launches")
+    only_read = {each.name for each in layer.arrays.operands} - {*layer.arrays.in_place}
+    used = buffers_of((*prepare, *timed))
     return Plan(
         "\n".join(dict.fromkeys(whole.values())),
-        launches("launches"),
-        prepare=launches("prepare"),
-        buffers={each.name: InOrder(each.name, axes.get(each.name, ())) for each in layer.arrays.operands},
+        timed,
+        prepare=prepare,
+        buffers={name: InOrder(name, axes.get(name, ())) for name in used if name in only_read},
         scratch_bytes=definition.get("scratch", {}),
         output_axes={"output": axes["output"]} if "output" in axes else {},
     )
@@ -258,8 +265,14 @@ def _plan(definition: dict[str, Any], read: Reader, layer: Layer) -> Plan:
 
 def _launch_digest(plan: Plan, code: list[str], layouts: dict[str, str]) -> str:
     """A scratch buffer counts by its size and its first use, not by its name."""
-    used = [arg for launch in (*plan.prepare, *plan.launches) for arg in launch.arguments]
+    used = [buffer_behind(arg) for launch in (*plan.prepare, *plan.launches) for arg in launch.arguments]
     scratch = {name: [used.index(name), size] for name, size in plan.scratch_bytes.items() if name in used}
+
+    def counted(arg: Argument) -> object:
+        if isinstance(arg, Image):
+            return [counted(arg.buffer), *arg[1:]]
+        return scratch.get(arg, arg) if isinstance(arg, str) else arg
+
     stages = [
         [
             (
@@ -268,7 +281,7 @@ def _launch_digest(plan: Plan, code: list[str], layouts: dict[str, str]) -> str:
                 " ".join(plan.build_of(launch).options).split(),
                 launch.global_size,
                 launch.local_size,
-                [scratch.get(arg, arg) if isinstance(arg, str) else arg for arg in launch.arguments],
+                [*map(counted, launch.arguments)],
             )
             for launch in stage
         ]

@@ -5,33 +5,30 @@ import sys
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
-import pyopencl as cl
 
 from tilewatch.device.child import Failure, WrongOutput
 from tilewatch.device.jobs import Job
-from tilewatch.device.opencl.driver import Driver, Memory
-from tilewatch.device.opencl.launching import BoundKernel, Redirected, built, run
+from tilewatch.device.opencl.driver import Driver
+from tilewatch.device.opencl.launching import BoundKernel, built, run
+from tilewatch.device.opencl.memory import Guarded, Memory
 from tilewatch.device.opencl.timer import Timed, Timer
 from tilewatch.device.runner import FirstUse
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.measurements import WRONG_OUTPUT, Cache, Setup
 from tilewatch.workloads.arrays import ArraySpec
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.plan import Arrangement, Launch, Plan
+from tilewatch.workloads.plan import Arrangement, InOrder, Launch, Plan
 from tilewatch.workloads.problem import Array, Operands, Outputs
 from tilewatch.workloads.problem_files import operands_of
-from tilewatch.workloads.reference import as_bytes, numpy_type, poisoned
+from tilewatch.workloads.reference import as_bytes, is_float, numpy_type, poisoned
 
 # PoCL compiles a kernel anew for a grid that is this wide along some axis.
 _POCL_WIDE_GRID = 65535
-# On each side of the output: as much again, within these bounds. The smaller aligns a buffer on any device.
-_LEAST_GUARD_BYTES, _MOST_GUARD_BYTES = 1 << 16, 1 << 24
-_GUARD_FILL = 0xA5
 
 
 class OpenCLBackend:
@@ -67,83 +64,125 @@ def _shrink(launch: Launch) -> Launch:
     """The fewest workgroups for which PoCL compiles the same code."""
     if not launch.local_size:
         return launch
-    sizes = zip(launch.global_size, launch.local_size, strict=True)
-    grid = (math.ceil(_POCL_WIDE_GRID / n) * n if whole >= _POCL_WIDE_GRID else n for whole, n in sizes)
+    grid = (
+        min(whole, whole % n + (math.ceil(_POCL_WIDE_GRID / n) * n if whole >= _POCL_WIDE_GRID else n))
+        for whole, n in zip(launch.global_size, launch.local_size, strict=True)
+    )
     return replace(launch, global_size=tuple(grid))
 
 
-@dataclass(frozen=True)
-class _Uploaded:
-    """An operand on the device. Its checksum saves arranging it again, or keeping a copy, for each check."""
+class _Operand(Memory):
+    """Its checksum saves arranging it again, or keeping a copy, for each check."""
 
-    memory: Memory
-    checksum: int
+    def __init__(self, driver: Driver, array: Array) -> None:
+        contents = as_bytes(array)
+        super().__init__(driver, driver.upload(contents), contents.size)
+        self._checksum = zlib.crc32(contents.data)
+
+    def is_unchanged(self) -> bool:
+        contents = self.read()
+        return zlib.crc32(contents.data) == self._checksum and self.images_agree_with(contents)
 
 
 class _Loaded(NamedTuple):
     kernel: BoundKernel
     weights: Mapping[str, Memory]  # as its launches read them, with what `prepare` made of them
-    operands: Mapping[str, _Uploaded]  # each leaves the device with the last program that reads it
+    prepare: BoundKernel | None
+    outputs: Mapping[str, Guarded]
+    scratch: Mapping[str, Guarded]
 
 
 class LayerBuffers:
-    """The kernels of one layer share their buffers, so that a pair meets the same memory."""
+    """The kernels of one layer share their operands and outputs, so that a pair meets the same memory."""
 
     most_turns = sys.maxsize  # one queue holds them all
 
     def __init__(self, driver: Driver, layer: Layer, operands: Operands, timer: Timer | None = None) -> None:
         self._driver, self.layer, self._operands = driver, layer, operands
         self._timer = timer or Timer(driver)
-        self._uploaded: WeakValueDictionary[Arrangement, _Uploaded] = WeakValueDictionary()
-        self._outputs = {each.name: driver.upload(poisoned(each)) for each in layer.arrays.outputs}
+        # Each leaves the device with the last program that uses it.
+        self._uploaded: WeakValueDictionary[Arrangement, _Operand] = WeakValueDictionary()
+        self._outputs: WeakValueDictionary[tuple[str, bool], Guarded] = WeakValueDictionary()
         self.programs: dict[str, _Loaded] = {}
 
     @property
     def bytes(self) -> int:
-        held = {memory for loaded in self.programs.values() for memory in loaded.kernel.memory.values()}
-        return sum(memory.size for memory in held | {*self._outputs.values()})
+        scratch = (memory for loaded in self.programs.values() for memory in loaded.scratch.values())
+        return sum(each.bytes_held for each in (*self._uploaded.values(), *self._outputs.values(), *scratch))
 
     def holds(self, program: str) -> bool:
         return program in self.programs
 
     def load(self, job: Job) -> FirstUse:
-        """The first use writes between guards. Those that are timed write to the shared output."""
         driver, plan = self._driver, cast(Plan, job.plan)
-        buffers = {name: self._upload(each, driver.upload) for name, each in plan.buffers.items()}
-        images = {name: self._upload(each, driver.upload_image) for name, each in plan.images.items()}
-        memory = {name: operand.memory for name, operand in (buffers | images).items()}
-        memory |= {name: driver.upload(np.zeros(size, np.uint8)) for name, size in plan.scratch_bytes.items()}
-        guarded = {each.name: _GuardedOutput(driver, each) for each in self.layer.arrays.outputs}
+        operands = {name: self._upload(each) for name, each in plan.buffers.items()}
+        originals = {name: self._upload(InOrder(name)) for name in self.layer.arrays.in_place}
+        images = (image for launch in (*plan.prepare, *plan.launches) for image in launch.images)
+        viewed = {image.buffer for image in images if not image.height}
+        outputs = {
+            each.name: self._output(each, viewed=each.name in viewed) for each in self.layer.arrays.outputs
+        }
+        scratch = {
+            name: Guarded(driver, size, viewed=name in viewed) for name, size in plan.scratch_bytes.items()
+        }
+        memory = {**operands, **scratch, **outputs}
+        self._start_afresh(outputs, scratch)
         if not job.is_compiled():
             driver.start_compiler()
         launch_seconds = self._timer.empty_launch_seconds * len(plan.launches)
 
         started = time.perf_counter()
-        prepare = [BoundKernel(driver, replace(plan, launches=plan.prepare), memory)] if plan.prepare else []
-        kernel = BoundKernel(driver, plan, memory | self._outputs)
-        seconds = run(
-            driver, [*prepare, Redirected(kernel, {name: each.buffer for name, each in guarded.items()})]
+        prepare = (
+            BoundKernel(driver, replace(plan, prepare=(), launches=plan.prepare), memory)
+            if plan.prepare
+            else None
         )
+        weights = {name: memory[name] for name in plan.weight_arguments(self.layer)}
+        loaded = _Loaded(BoundKernel(driver, plan, memory, originals), weights, prepare, outputs, scratch)
+        seconds = [*self._prepare(loaded), *run(driver, [loaded.kernel])]
         load_seconds = max(0.0, time.perf_counter() - started - sum(seconds))
 
-        written = {name: each.read(job.program.key) for name, each in guarded.items()}
+        written = self._written(job.program.key, loaded)
         # PoCL reports no error when it fails to link a kernel, so this may be the machine's fault.
-        if driver.device.is_pocl and all(each.is_untouched(written[name]) for name, each in guarded.items()):
+        if driver.device.is_pocl and self._is_untouched(written):
             raise Failure(f"it wrote nothing, which is {WRONG_OUTPUT}")
-        for name, operand in buffers.items():
-            if zlib.crc32(driver.download(cast(cl.Buffer, operand.memory)).data) != operand.checksum:
+        for name, operand in operands.items():
+            if not operand.is_unchanged():
                 raise Failure(f"it overwrote its {name}; write to an output or a scratch buffer instead")
-        weights = {name: memory[name] for name in plan.weight_arguments(self.layer)}
-        self.programs[job.program.key] = _Loaded(kernel, weights, buffers | images)
+        self.programs[job.program.key] = loaded
         return FirstUse(self._in_own_layout(written, plan), seconds[-1], Setup(load_seconds, launch_seconds))
 
-    def _upload(self, arrangement: Arrangement, send: Callable[[Array], Memory]) -> _Uploaded:
+    def _upload(self, arrangement: Arrangement) -> _Operand:
         if not (operand := self._uploaded.get(arrangement)):
-            contents = np.ascontiguousarray(arrangement.contents(self.layer, self._operands))
-            operand = self._uploaded[arrangement] = _Uploaded(
-                send(contents), zlib.crc32(as_bytes(contents).data)
-            )
+            contents = arrangement.contents(self.layer, self._operands)
+            operand = self._uploaded[arrangement] = _Operand(self._driver, contents)
         return operand
+
+    def _output(self, spec: ArraySpec, *, viewed: bool) -> Guarded:
+        if not (output := self._outputs.get((spec.name, viewed))):
+            output = Guarded(self._driver, spec.bytes, spec.element_bytes, viewed=viewed)
+            self._outputs[spec.name, viewed] = output
+        return output
+
+    def _start_afresh(self, outputs: Mapping[str, Guarded], scratch: Mapping[str, Guarded]) -> None:
+        for spec in self.layer.arrays.outputs:
+            outputs[spec.name].reset(poisoned(spec))
+        for memory in scratch.values():
+            memory.reset(np.zeros(memory.size, np.uint8))
+
+    def _prepare(self, loaded: _Loaded) -> list[float]:
+        if not loaded.prepare:
+            return []
+        seconds = run(self._driver, [loaded.prepare])
+        for memory in loaded.scratch.values():
+            memory.refresh_images()
+        return seconds
+
+    def _is_untouched(self, written: Mapping[str, Array]) -> bool:
+        return all(
+            np.array_equal(written[each.name], as_bytes(self._operands.get(each.name, poisoned(each))))
+            for each in self.layer.arrays.outputs
+        )
 
     def time(self, uses: Sequence[str], cache: Cache) -> list[float]:
         loaded = [self.programs[program] for program in uses]
@@ -152,26 +191,48 @@ class LayerBuffers:
         return self._timer.time([Timed(each.kernel, each.weights) for each in loaded])
 
     def later_outputs(self, program: str, other: Callable[[], Operands | None]) -> Iterator[Outputs]:
-        """The second use finds the outputs of the first, as a timed one does."""
-        driver, kernel = self._driver, self.programs[program].kernel
-        for output in self.layer.arrays.outputs:
-            cl.enqueue_copy(driver.queue, self._outputs[output.name], as_bytes(poisoned(output)))
-        yield self._outputs_of(kernel, {})
-        if not (operands := other()):
-            return
-        sources = ((kernel.plan.buffers, driver.upload), (kernel.plan.images, driver.upload_image))
-        inputs = {
-            name: send(arrangement.contents(self.layer, operands))
-            for arrangements, send in sources
-            for name, arrangement in arrangements.items()
-            if name == "input" or not self.layer.has_weights
-        }
-        yield self._outputs_of(kernel, inputs)
+        """The second use finds what one on different inputs left in the outputs and in scratch."""
+        loaded = self.programs[program]
+        self._start_afresh(loaded.outputs, {})
+        yield self._outputs_of(program, loaded.kernel)
+        if operands := other():
+            yield self._outputs_of(program, self._on_inputs(loaded.kernel, operands))
+        elif shifted := _shifted_inputs(self.layer, self._operands):
+            # Nobody knows the outputs for these, so they go first, and the real ones are checked after them.
+            self._start_afresh(loaded.outputs, loaded.scratch)
+            self._prepare(loaded)
+            run(self._driver, [self._on_inputs(loaded.kernel, {**self._operands, **shifted})])
+            yield self._outputs_of(program, loaded.kernel)
 
-    def _outputs_of(self, kernel: BoundKernel, swapped: Mapping[str, Memory]) -> Outputs:
-        run(self._driver, [Redirected(kernel, swapped)])
-        written = {name: self._driver.download(buffer) for name, buffer in self._outputs.items()}
-        return self._in_own_layout(written, kernel.plan)
+    def _on_inputs(self, kernel: BoundKernel, operands: Operands) -> BoundKernel:
+        inputs = {each.name for each in self.layer.arrays.inputs}
+        arrangements = [*map(InOrder, kernel.originals)] + [
+            # A bundled kernel's image of an activation has a name of its own.
+            each
+            for name, each in kernel.plan.buffers.items()
+            if name in inputs or not self.layer.has_weights
+        ]
+        return kernel.on(
+            {
+                self._uploaded[each]: Memory.of(self._driver, each.contents(self.layer, operands))
+                for each in arrangements
+            }
+        )
+
+    def _outputs_of(self, program: str, kernel: BoundKernel) -> Outputs:
+        run(self._driver, [kernel])
+        return self._in_own_layout(self._written(program, self.programs[program]), kernel.plan)
+
+    def _written(self, program: str, loaded: _Loaded) -> dict[str, Array]:
+        """The outputs, as bytes. Raises `WrongOutput` if a guard was written to."""
+        for name, memory in {**loaded.outputs, **loaded.scratch}.items():
+            if place := memory.trespass():
+                raise WrongOutput(
+                    program,
+                    f"{WRONG_OUTPUT}: it wrote outside the {name} buffer, {place}. Check the kernel's "
+                    "bounds against its grid",
+                )
+        return {name: memory.read() for name, memory in loaded.outputs.items()}
 
     def _in_own_layout(self, written: Mapping[str, Array], plan: Plan) -> Outputs:
         """From the bytes that a kernel wrote."""
@@ -188,33 +249,11 @@ class LayerBuffers:
         del self.programs[program]
 
 
-class _GuardedOutput:
-    """A poisoned output, between bytes that no kernel may change."""
-
-    def __init__(self, driver: Driver, output: ArraySpec) -> None:
-        self._driver, self._output = driver, poisoned(output)
-        size = self._output.nbytes
-        guard = min(max(size // _LEAST_GUARD_BYTES, 1) * _LEAST_GUARD_BYTES, _MOST_GUARD_BYTES)
-        # A guard in front takes a sub-buffer, on which PoCL 7.1's remote client crashes.
-        self._start = 0 if driver.device.is_remote else guard
-        contents = np.full(self._start + size + guard, _GUARD_FILL, np.uint8)
-        contents[self._start : -guard] = as_bytes(self._output)
-        self._whole = driver.upload(contents)
-        self.buffer = self._whole.get_sub_region(self._start, size) if self._start else self._whole
-
-    def read(self, program: str) -> Array:
-        """As bytes. Raises `WrongOutput` if a guard was written to."""
-        output, contents = self._output, self._driver.download(self._whole)
-        front, written, back = np.split(contents, [self._start, self._start + output.nbytes])
-        for side, guard in (("before", front[::-1]), ("past the end of", back)):
-            if (spoilt := guard != _GUARD_FILL).any():
-                raise WrongOutput(
-                    program,
-                    f"{WRONG_OUTPUT}: it wrote outside the output buffer, "
-                    f"{spoilt.argmax() // output.itemsize + 1} or more elements {side} it. Check the "
-                    "kernel's bounds against its grid",
-                )
-        return written
-
-    def is_untouched(self, written: Array) -> bool:
-        return np.array_equal(written, as_bytes(self._output))
+def _shifted_inputs(layer: Layer, operands: Operands) -> Operands:
+    """Each value one place on. Wider integers may be offsets or lengths, so they stay as they are."""
+    inputs = {each.name: operands[each.name] for each in layer.arrays.inputs}
+    return {
+        name: np.roll(each, 1)
+        for name, each in inputs.items()
+        if is_float(each.dtype) or each.dtype == np.int8
+    }

@@ -22,8 +22,6 @@ from tilewatch.model.hardware import DeviceInfo
 from tilewatch.workloads.problem import Array
 from tilewatch.workloads.reference import as_bytes
 
-Memory = cl.Buffer | cl.Image
-
 _LOG_CHARACTERS = 600
 # A program is loaded twice in a row, on real and on exact values.
 _KEPT_BUILDS = 4
@@ -106,46 +104,27 @@ class Driver:
             with suppress(Failure):
                 self.build(_UNLINKABLE_KERNEL, few_built_ins=False)
 
-    def upload(self, array: Array) -> cl.Buffer:
+    def allocate(self, size: int) -> cl.Buffer:
         with claiming_resources():
-            buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, array.nbytes)
+            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
+
+    def upload(self, array: Array) -> cl.Buffer:
+        buffer = self.allocate(array.nbytes)
+        with claiming_resources():
             cl.enqueue_copy(self.queue, buffer, as_bytes(array))
         return buffer
 
     def zeros(self, size: int) -> cl.Buffer:
+        buffer = self.allocate(size)
         with claiming_resources():
-            buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
             cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(16, np.uint32), 0, size).wait()
         return buffer
-
-    def copy(self, memory: Memory) -> Memory:
-        with claiming_resources():
-            if isinstance(memory, cl.Buffer):
-                buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, memory.size)
-                cl.enqueue_copy(self.queue, buffer, memory)
-                return buffer
-            shape, corner = (memory.width, memory.height), (0, 0)
-            image = cl.create_image(self.context, cl.mem_flags.READ_ONLY, memory.format, shape=shape)
-            cl.enqueue_copy(self.queue, image, memory, src_origin=corner, dest_origin=corner, region=shape)
-            return image
 
     def download(self, buffer: cl.Buffer) -> Array:
         """As bytes."""
         contents = np.empty(buffer.size, np.uint8)
         cl.enqueue_copy(self.queue, contents, buffer)
         return contents
-
-    def upload_image(self, texels: Array) -> cl.Image:
-        """From height x width x 4 values, f32 or f16."""
-        channel = cl.channel_type.HALF_FLOAT if texels.dtype == np.float16 else cl.channel_type.FLOAT
-        with claiming_resources():
-            return cl.create_image(
-                self.context,
-                cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR,
-                cl.ImageFormat(cl.channel_order.RGBA, channel),
-                shape=(texels.shape[1], texels.shape[0]),
-                hostbuf=np.ascontiguousarray(texels),
-            )
 
     def keep_busy(self, launches: int) -> None:
         """Occupies a GPU, untimed, while that many launches are queued behind it.

@@ -1,95 +1,139 @@
 """Builds a plan, sets its arguments and launches it. Runs in a child process."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pyopencl as cl
 
 from tilewatch.device.child import Exhausted, Failure, Refused
-from tilewatch.device.opencl.driver import Driver, Memory, claiming_resources
+from tilewatch.device.opencl.abilities import require_abilities, require_language
+from tilewatch.device.opencl.driver import Driver, claiming_resources
+from tilewatch.device.opencl.memory import Memory
 from tilewatch.model.errors import suggestion
-from tilewatch.workloads.plan import Build, Launch, Plan, Scalar
+from tilewatch.workloads.plan import Build, Image, Launch, Plan, Scalar
 
 
-class Use(Protocol):
-    @property
-    def plan(self) -> Plan: ...
+class _Launcher:
+    """One launch. It takes the arguments that are set when it is queued."""
 
-    def enqueue(self, after: cl.Event | None) -> list[cl.Event]: ...
+    def __init__(self, driver: Driver, launch: Launch, program: cl.Program) -> None:
+        self._queue, self.launch = driver.queue, launch
+        self._kernel = _kernel_for(driver, launch, program)
+        self._set: dict[int, Any] = {}  # OpenCL does not keep a kernel's arguments alive
+        self._bind(
+            {
+                index: argument and _value(argument)
+                for index, argument in enumerate(launch.arguments)
+                if not isinstance(argument, str | Image)
+            }
+        )
+
+    def _bind(self, values: Mapping[int, Any]) -> None:
+        for index, value in values.items():
+            if index not in self._set or self._set[index] is not value:
+                try:
+                    with claiming_resources():
+                        self._kernel.set_arg(index, value)
+                except cl.Error as error:
+                    raise Failure(
+                        f"{self.launch.kernel} does not take args.{index} in that type: {error}"
+                    ) from None
+                self._set[index] = value
+
+    def enqueue(self, memory: Mapping[int, Any], after: cl.Event | None) -> cl.Event:
+        self._bind(memory)
+        sizes = (self.launch.global_size, self.launch.local_size or None)
+        try:
+            with claiming_resources():
+                wait_for = [after] if after else None
+                return cl.enqueue_nd_range_kernel(self._queue, self._kernel, *sizes, wait_for=wait_for)
+        except Exhausted as error:
+            # Not asked beforehand: NVIDIA launches larger workgroups than it states.
+            limit = cl.kernel_work_group_info.WORK_GROUP_SIZE
+            most = cast(int, self._kernel.get_work_group_info(limit, self._queue.device))
+            if math.prod(self.launch.local_size) > most:
+                raise Refused(f"{error}; this kernel can have {most} threads in a workgroup") from None
+            raise
 
 
 class BoundKernel:
-    """A built plan with its arguments set. One use is all of its launches."""
+    """A built plan with its memory. One use is all of its launches, with the untimed copies around them.
 
-    def __init__(self, driver: Driver, plan: Plan, memory: Mapping[str, Memory]) -> None:
-        self._queue = driver.queue
+    Each use first gives the memory that `originals` names the contents that it has there.
+    """
+
+    def __init__(
+        self,
+        driver: Driver,
+        plan: Plan,
+        memory: Mapping[str, Memory],
+        originals: Mapping[str, Memory] | None = None,
+    ) -> None:
         self.plan = plan
         with claiming_resources():
             programs = built(driver, plan, plan.launches)
-            self._launches = [
-                (_kernel_for(driver, launch, programs[plan.build_of(launch)]), launch)
-                for launch in plan.launches
+            self._launchers = [
+                _Launcher(driver, each, programs[plan.build_of(each)]) for each in plan.launches
             ]
-        self.memory = memory  # OpenCL does not keep a kernel's arguments alive
-        self._bind(memory, scalars=True)
+        # By launch, the 2D images over what may change. Each is copied from its buffer, and then back.
+        self._in_step = [
+            {each for each in launch.images if each.height and each.buffer not in plan.constants}
+            for launch in plan.launches
+        ]
+        self._take(memory, originals or {})
 
-    def _bind(self, memory: Mapping[str, Memory], *, scalars: bool = False) -> None:
-        for kernel, launch in self._launches:
-            for index, argument in enumerate(launch.arguments):
-                if argument in memory or scalars:
-                    try:
-                        value = memory[argument] if isinstance(argument, str) else _value(argument)
-                        with claiming_resources():
-                            kernel.set_arg(index, value)
-                    except cl.Error as error:
-                        raise Failure(
-                            f"{launch.kernel} does not take args.{index} in that type: {error}"
-                        ) from None
+    def _take(self, memory: Mapping[str, Memory], originals: Mapping[str, Memory]) -> None:
+        """Images are made now, so that no queue waits for them."""
+        self.memory, self.originals = memory, originals
+        self._arguments = [
+            {
+                index: memory[each].buffer if isinstance(each, str) else memory[each.buffer].image(each)
+                for index, each in enumerate(launch.arguments)
+                if isinstance(each, str | Image)
+            }
+            for launch in self.plan.launches
+        ]
 
-    def redirected(self, swapped: Mapping[str, Memory], after: cl.Event | None) -> list[cl.Event]:
-        """Queues one use on other memory. A launch takes the arguments that are set when it is queued."""
-        self._bind(swapped)
-        events = self.enqueue(after)
-        self._bind({name: self.memory[name] for name in swapped})
-        return events
-
-    def enqueue(self, after: cl.Event | None) -> list[cl.Event]:
-        events = []
-        for kernel, launch in self._launches:
-            sizes = (launch.global_size, launch.local_size or None)
-            try:
-                with claiming_resources():
-                    wait_for = [after] if after else None
-                    events.append(cl.enqueue_nd_range_kernel(self._queue, kernel, *sizes, wait_for=wait_for))
-            except Exhausted as error:
-                # Not asked beforehand: NVIDIA launches larger workgroups than it states.
-                limit = cl.kernel_work_group_info.WORK_GROUP_SIZE
-                most = cast(int, kernel.get_work_group_info(limit, self._queue.device))
-                if math.prod(launch.local_size) > most:
-                    raise Refused(f"{error}; this kernel can have {most} threads in a workgroup") from None
-                raise
-        return events
-
-
-class Redirected(NamedTuple):
-    """One use of a kernel, with some of its memory swapped."""
-
-    kernel: BoundKernel
-    swapped: Mapping[str, Memory]
+    def on(self, swapped: Mapping[Memory, Memory]) -> Self:
+        """The same kernel, with some of its memory swapped."""
+        twin = copy.copy(self)
+        roles = self.memory, self.originals
+        twin._take(*({name: swapped.get(each, each) for name, each in role.items()} for role in roles))
+        return twin
 
     @property
-    def plan(self) -> Plan:
-        return self.kernel.plan
+    def commands(self) -> int:
+        """That one use queues."""
+        return len(self.originals) + sum(1 + 2 * len(images) for images in self._in_step)
 
     def enqueue(self, after: cl.Event | None) -> list[cl.Event]:
-        return self.kernel.redirected(self.swapped, after)
+        """Returns the events of the launches alone."""
+        for name, original in self.originals.items():
+            self.memory[name].copy_from(original)
+        events = []
+        for launcher, arguments, images in zip(self._launchers, self._arguments, self._in_step, strict=True):
+            for image in images:
+                self.memory[image.buffer].copy_to_image(image)
+            events.append(launcher.enqueue(arguments, after))
+            for image in images:
+                self.memory[image.buffer].copy_from_image(image)
+        return events
 
 
 def built(driver: Driver, plan: Plan, launches: Sequence[Launch]) -> dict[Build, cl.Program]:
-    builds = dict.fromkeys(map(plan.build_of, launches))
-    return {build: driver.build(*build, few_built_ins=plan.few_built_ins) for build in builds}
+    for launch in launches:
+        require_abilities(driver, launch)
+    programs = {}
+    for build in dict.fromkeys(map(plan.build_of, launches)):
+        try:
+            programs[build] = driver.build(*build, few_built_ins=plan.few_built_ins)
+        except Failure:
+            require_language(driver, build.options)
+            raise
+    return programs
 
 
 def _kernel_for(driver: Driver, launch: Launch, program: cl.Program) -> cl.Kernel:
@@ -110,17 +154,18 @@ def _kernel_for(driver: Driver, launch: Launch, program: cl.Program) -> cl.Kerne
 
 def _value(scalar: Scalar) -> Any:
     if scalar.type == "local":
-        return cl.LocalMemory(int(scalar.value))
-    dtype = {"i32": "int32", "u32": "uint32", "i64": "int64", "f32": "float32"}[scalar.type]
-    return np.dtype(dtype).type(scalar.value)
+        return cl.LocalMemory(cast(int, scalar.value))
+    elements = np.array(scalar.value, f"{scalar.type[0]}{int(scalar.type[1:]) // 8}", ndmin=1)
+    # A vector of three takes the room of four.
+    return np.pad(elements, (0, int(len(elements) == 3))).tobytes()
 
 
-def run(driver: Driver, uses: Sequence[Use]) -> list[float]:
+def run(driver: Driver, uses: Sequence[BoundKernel]) -> list[float]:
     """The device's time for each use, without the gaps between launches."""
     # On a CPU, queueing would take a core from the launches that already run.
     gate = cl.UserEvent(driver.context) if driver.device.kind == "cpu" else None
     if not gate:
-        driver.keep_busy(sum(len(use.plan.launches) for use in uses))
+        driver.keep_busy(sum(use.commands for use in uses))
     try:
         events = [use.enqueue(None if index else gate) for index, use in enumerate(uses)]
     finally:

@@ -12,10 +12,9 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-import pyopencl as cl
-
-from tilewatch.device.opencl.driver import Driver, Memory
-from tilewatch.device.opencl.launching import BoundKernel, Redirected, Use, run
+from tilewatch.device.opencl.driver import Driver
+from tilewatch.device.opencl.launching import BoundKernel, run
+from tilewatch.device.opencl.memory import Memory
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.workloads.plan import Launch, Plan, Scalar
 
@@ -29,12 +28,18 @@ _MOST_UNREPORTED_SWEEP_BYTES = {"cpu": 256 << 20, "gpu": _SWEEPS_OF_CACHE * (256
 _MOST_USES_PER_LAP = 32
 _EMPTY_USES = 31
 
-Step = tuple[Use, bool]  # and whether it is timed
+Step = tuple[BoundKernel, bool]  # and whether it is timed
 
 
 class Timed(NamedTuple):
     kernel: BoundKernel
     cold: Mapping[str, Memory]  # those of its arguments that must come from memory
+
+    @property
+    def has_cold_2d_image(self) -> bool:
+        """Only a buffer can be flushed, and a 2D image is none."""
+        images = (image for launch in self.kernel.plan.launches for image in launch.images)
+        return any(image.height and image.buffer in self.cold for image in images)
 
 
 def sweep_bytes(device: DeviceInfo, reported_cache_bytes: int) -> int:
@@ -60,7 +65,7 @@ class Timer:
 
     def steps(self, uses: Sequence[Timed]) -> Iterator[Step]:
         cold = {memory for use in uses for memory in use.cold.values()}
-        if all(isinstance(memory, cl.Buffer) for memory in cold) and self.can_flush:
+        if not any(use.has_cold_2d_image for use in uses) and self.can_flush:
             flushes = {memory: self._flush(memory) for memory in cold}
             for use in uses:
                 yield from ((flushes[memory], False) for memory in use.cold.values())
@@ -71,18 +76,17 @@ class Timer:
             yield from ((use.kernel, True) for use in uses)
 
     def _laps(self, uses: Sequence[Timed], cold: set[Memory]) -> Iterator[Step]:
-        room = self._sweep_bytes // 4 // sum(memory.size for memory in cold)
+        room = self._sweep_bytes // 4 // sum(memory.bytes_held for memory in cold)
         length = max(1, min(room, _MOST_USES_PER_LAP, len(uses)))
         self._copies = {memory: self._copies.get(memory, []) for memory in cold}
         for memory, copies in self._copies.items():
-            copies += [self._driver.copy(memory) for _ in range(length - len(copies))]
+            copies += [memory.copy() for _ in range(length - len(copies))]
         for start in range(0, len(uses), length):
             lap = uses[start : start + length]
             yield self._sweep, False
             yield from ((kernel, False) for kernel in dict.fromkeys(use.kernel for use in lap))
-            for index, (kernel, own) in enumerate(lap):
-                swapped = {name: self._copies[memory][index] for name, memory in own.items()}
-                yield Redirected(kernel, swapped), True
+            for index, use in enumerate(lap):
+                yield use.kernel.on({memory: self._copies[memory][index] for memory in cold}), True
 
     @cached_property
     def can_flush(self) -> bool:
@@ -99,7 +103,8 @@ class Timer:
         on_cpu = self._driver.device.kind == "cpu"
         each, workgroup = (_SWEEP_BYTES_PER_CPU_THREAD, (1,)) if on_cpu else (_SECTOR_BYTES, ())
         launch = Launch("sweep", (self._sweep_bytes // each,), workgroup, ("junk", Scalar("i64", each)))
-        return self._own_kernel(launch, {"junk": self._driver.zeros(self._sweep_bytes)})
+        junk = Memory(self._driver, self._driver.zeros(self._sweep_bytes), self._sweep_bytes)
+        return self._own_kernel(launch, {"junk": junk})
 
     @cached_property
     def empty(self) -> BoundKernel:

@@ -1,0 +1,352 @@
+"""An op's named arrays on real OpenCL: every kind of argument, updates in place, guards and cold copies.
+
+To try another device: TEST_DEVICE=nvidia pytest --noconftest tests/programs/test_arrays.py
+"""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tilewatch.device.bench import Workload
+from tilewatch.device.child import Failure, Refused, WrongOutput
+from tilewatch.device.faults import BeyondDevice
+from tilewatch.device.opencl.backend import OpenCLBackend
+from tilewatch.device.opencl.discovery import select_device
+from tilewatch.device.opencl.launching import run
+from tilewatch.device.opencl.runner import plan_job
+from tilewatch.device.opencl.timer import Timed
+from tilewatch.device.process import kernel_cache
+from tilewatch.model.errors import IllegalProgram
+from tilewatch.programs import OpenCLProgram
+from tilewatch.programs.tree import TreeFiles
+from tilewatch.workloads.op_layer import Bound, Made, OpLayer
+from tilewatch.workloads.problem import Problem
+from tilewatch.workloads.problem_files import arrays_of
+from tilewatch.workloads.reference import Reference
+
+X, GAIN = np.random.default_rng(0).standard_normal((2, 8, 4, 4), np.float32)
+SCALE = Problem(inputs={"x": X}, weights={"gain": GAIN}, outputs={"y": X * GAIN})
+IN_PLACE = replace(SCALE, outputs={"x": X * GAIN})
+
+# Each kernel multiplies 32 texels. Its name has a letter for each argument: a buffer, a 1D or a 2D image.
+_READS = {
+    "b": ("global float4 *{}", "{}[i]"),
+    "1": ("read_only image1d_buffer_t {}", "read_imagef({}, i)"),
+    "2": ("read_only image2d_t {}", "read_imagef({}, (int2)(i % 4, i / 4))"),
+}
+_WRITES = {
+    "b": ("global float4 *c", "c[i] = product"),
+    "1": ("write_only image1d_buffer_t c", "write_imagef(c, i, product)"),
+    "2": ("write_only image2d_t c", "write_imagef(c, (int2)(i % 4, i / 4), product)"),
+}
+_STATEFUL = {
+    "past_output": "c[i] = product; c[32 + i] = 0;",
+    "past_scratch": "c[i] = product; if (!i) state[33].y = 0;",
+    "before_scratch": "c[i] = product; if (!i) state[-1].w = 0;",
+    "past_scratch_later": "c[i] = product; if (state[i].x) state[32 + i] = 0; state[i] = 1;",
+    "remember": "if (!state[i].x) state[i] = product; c[i] = state[i];",
+    "if_poisoned": "if (isnan(c[i].x)) c[i] = product;",
+    "pack_lazily": "if (!state[i].x) state[i] = b[i]; c[i] = a[i] * state[i];",
+    "optional": "c[i] = state ? 0 : product;",
+}
+SOURCE = "".join(
+    f"kernel void times_{a}{b}{c}({_READS[a][0].format('a')}, {_READS[b][0].format('b')}, {_WRITES[c][0]}) "
+    f"{{ int i = get_global_id(0); float4 product = {_READS[a][1].format('a')} * {_READS[b][1].format('b')}; "
+    f"{_WRITES[c][1]}; }}\n"
+    for a, b, c in ("bbb", "111", "222", "b1b", "b2b", "2bb", "bb2")
+) + "".join(
+    f"kernel void {name}(global float4 *a, global float4 *b, global float4 *c, global float4 *state) "
+    f"{{ int i = get_global_id(0); float4 product = a[i] * b[i]; {body} }}\n"
+    for name, body in _STATEFUL.items()
+)
+SOURCE += "kernel void ones(global float4 *c) { c[get_global_id(0)] = 1; }\n"
+
+
+def launch(kernel, *args, source=SOURCE, **keys):
+    return {"source": source, "kernel": kernel, "global": [32], "args": [*args], **keys}
+
+
+def times(forms, *names):
+    shapes = {"1": {"width": 32}, "2": {"width": 4, "height": 8}}
+    args = (
+        {"image": name, **shapes[form]} if form in shapes else name
+        for form, name in zip(forms, names, strict=True)
+    )
+    return launch(f"times_{forms}", *args)
+
+
+def layer_of(problem):
+    bounds = tuple(Bound(name, None, None) for name in problem.outputs)
+    return OpLayer(name="layer", op="op", fields=(), stated=(), made=Made(arrays_of(problem), "", bounds, 0))
+
+
+def parsed(layer, *launches, **keys):
+    return OpenCLProgram.parse({"launches": [*launches], **keys}, layer, TreeFiles(Path(__file__).parent))
+
+
+@pytest.fixture(scope="module")
+def backend():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("POCL_CACHE_DIR", str(kernel_cache()))
+        backend = OpenCLBackend(select_device(os.environ.get("TEST_DEVICE", "pocl")))
+    backend.timer._sweep_bytes = 1 << 16  # so that a lap is short
+    return backend
+
+
+def timed(backend, problem, *launches, **keys):
+    """Checks and times it as a worker does. Returns what is then loaded."""
+    layer, device = layer_of(problem), backend.driver.device
+    program = parsed(layer, *launches, **keys)
+    workload = Workload(backend, device, layer, "cold", Reference(problem, layer.made.bounds))
+    workload.load(plan_job(layer, program, device), exact_too=True)
+    assert min(workload.samples([program.key], 2)) > (0,)
+    return workload.on_device.programs[program.key]
+
+
+def test_scalars_and_vectors_arrive_with_their_values(backend):
+    given = {
+        "char": {"i8": -128},
+        "uchar": {"u8": 255},
+        "short": {"i16": -32768},
+        "ushort": {"u16": 65535},
+        "ulong": {"u64": 2**64 - 1},
+        "int2": {"i32": [4, -8]},
+        "int3": {"i32": [1, 2, 3]},
+        "char3": {"i8": [-1, 2, -3]},
+        "float4": {"f32": [1, -2, 3e9, 4]},
+        "ushort8": {"u16": [*range(8)]},
+        "uchar16": {"u8": [*range(240, 256)]},
+    }
+    lanes = {
+        f"my_{name}" + (f".s{lane:x}" if isinstance(value, list) else ""): int(number) % 2**64
+        for name, argument in given.items()
+        for value in argument.values()
+        for lane, number in enumerate(value if isinstance(value, list) else [value])
+    }
+    # Few devices take a half by value, so it arrives as its bits.
+    lanes["bits"] = int(np.float16(-1.5).view(np.uint16))
+    parameters = ", ".join(f"{name} my_{name}" for name in given)
+    source = f"""kernel void run(global long *y, {parameters}, ushort bits) {{
+        {" ".join(f"y[{index}] = {lane};" for index, lane in enumerate(lanes))}
+    }}"""
+    problem = Problem(outputs={"y": np.array([*lanes.values()], np.uint64)})
+    timed(backend, problem, launch("run", "y", *given.values(), {"f16": -1.5}, source=source))
+
+
+def test_null_is_a_null_pointer(backend):
+    timed(backend, SCALE, launch("optional", "x", "gain", "y", None))
+    with pytest.raises(WrongOutput):
+        timed(backend, SCALE, launch("optional", "x", "gain", "y", "x"))
+
+
+@pytest.mark.parametrize("forms", ["111", "222"])
+def test_inputs_weights_and_outputs_as_images(backend, forms):
+    timed(backend, SCALE, times(forms, "x", "gain", "y"))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("bb2", "bbb"), ("bbb", "2bb"), ("111", "222"), ("222", "111")]
+)
+def test_scratch_is_kept_in_step_with_its_images(backend, first, second):
+    timed(
+        backend,
+        SCALE,
+        times(first, "x", "ones", "between"),
+        times(second, "between", "packed", "y"),
+        prepare=[launch("ones", "ones"), times(first, "gain", "ones", "packed")],
+        scratch=dict.fromkeys(["ones", "between", "packed"], X.nbytes),
+    )
+
+
+@pytest.mark.parametrize(
+    ("stored", "keys", "read"),
+    [
+        (np.float16, {}, "read_imagef(x, at).y"),
+        (np.int8, {}, "read_imagei(x, at).y"),
+        (np.uint16, {"channels": 1, "width": 8}, "read_imageui(x, at * (int2)(4, 1) + (int2)(1, 0)).x"),
+        (np.uint8, {"channels": 1, "type": "u32"}, "read_imageui(x, at).x >> 8 & 255"),
+    ],
+)
+def test_an_image_has_its_array_s_type_unless_it_is_given_one(backend, stored, keys, read):
+    x = np.arange(128).astype(stored).reshape(16, 2, 4)
+    source = f"""kernel void run(read_only image2d_t x, global float *y) {{
+        int i = get_global_id(0); int2 at = (int2)(i % 2, i / 2); y[i] = {read};
+    }}"""
+    problem = Problem(inputs={"x": x}, outputs={"y": x[..., 1].astype(np.float32)})
+    timed(
+        backend, problem, launch("run", {"image": "x", "width": 2, "height": 16} | keys, "y", source=source)
+    )
+
+
+@pytest.mark.parametrize("problem", [SCALE, IN_PLACE], ids=["apart", "in place"])
+@pytest.mark.parametrize("forms", ["bbb", "b1b", "b2b"])
+def test_each_timed_use_of_a_lap_reads_its_own_copy_and_is_right(backend, monkeypatch, problem, forms):
+    [(output, expected)] = problem.outputs.items()
+    loaded = timed(backend, problem, times(forms, "x", "gain", output))
+    monkeypatch.setitem(vars(backend.timer), "can_flush", False)
+    uses = [use for use, is_timed in backend.timer.steps([Timed(*loaded[:2])] * 4) if is_timed]
+    assert len({use.memory["gain"] for use in (loaded.kernel, *uses)}) == 5
+    # With the first weights gone, only a copy can give the right output.
+    first = loaded.weights["gain"]
+    first.copy_from(first.of(backend.driver, np.zeros_like(GAIN)))
+    first.refresh_images()
+    for use in uses:
+        run(backend.driver, [use])
+        assert np.array_equal(use.memory[output].read().view(np.float32), expected.ravel())
+
+
+@pytest.mark.parametrize("cache", ["warm", "cold"])
+def test_an_update_in_place_starts_from_its_input_at_every_timed_use(backend, cache):
+    layer = layer_of(IN_PLACE)
+    program = parsed(layer, times("bbb", "x", "gain", "x"))
+    buffers = backend.open(layer, Reference(IN_PLACE).operands)
+    buffers.load(plan_job(layer, program, backend.driver.device))
+    assert len(buffers.time([program.key] * 5, cache)) == 5
+    left = buffers.programs[program.key].kernel.memory["x"].read().view(np.float32)
+    assert np.array_equal(left, (X * GAIN).ravel())
+
+
+def test_the_programs_of_a_layer_share_what_they_read_and_nothing_else_is_uploaded(backend):
+    problem = replace(SCALE, weights={"gain": GAIN, "unread": np.zeros(1 << 20, np.float32)})
+    layer = layer_of(problem)
+    buffers = backend.open(layer, Reference(problem).operands)
+    for forms in ("bbb", "222"):
+        buffers.load(plan_job(layer, parsed(layer, times(forms, "x", "gain", "y")), backend.driver.device))
+    first, second = (loaded.kernel.memory for loaded in buffers.programs.values())
+    assert first == second and first.keys() == {"x", "gain", "y"}
+    assert buffers.bytes < 1 << 20
+
+
+@pytest.mark.parametrize(
+    ("kernel", "words"),
+    [
+        ("past_output", "outside the y buffer, 1 or more elements past the end"),
+        ("past_scratch", "outside the state buffer, 21 or more bytes past the end"),
+        ("before_scratch", "outside the state buffer, 1 or more bytes before"),
+        ("past_scratch_later", "outside the state buffer, 1 or more bytes past the end"),
+        ("remember", "on other input values"),
+        ("if_poisoned", "on other input values"),
+    ],
+)
+def test_a_stray_write_and_work_that_is_kept_are_wrong(backend, kernel, words):
+    with pytest.raises(WrongOutput, match=words):
+        timed(backend, SCALE, launch(kernel, "x", "gain", "y", "state"), scratch={"state": X.nbytes})
+
+
+def test_what_is_kept_of_the_weights_does_no_harm(backend):
+    timed(backend, SCALE, launch("pack_lazily", "x", "gain", "y", "state"), scratch={"state": X.nbytes})
+
+
+def test_weights_may_not_be_overwritten(backend):
+    with pytest.raises(Failure, match="overwrote its gain"):
+        timed(backend, SCALE, times("bbb", "x", "gain", "y"), launch("ones", "gain"))
+
+
+def test_a_table_is_prepared_untimed_for_an_op_without_weights(backend):
+    problem = Problem(inputs={"x": X}, outputs={"y": X})
+    keys = {"prepare": [launch("ones", "table")], "scratch": {"table": X.nbytes}}
+    plan = timed(backend, problem, times("b2b", "x", "table", "y"), **keys).kernel.plan
+    assert [each.kernel for each in plan.launches] == ["times_b2b"]
+
+
+@pytest.mark.parametrize(
+    ("argument", "words"),
+    [
+        ({"i8": 128}, "i8 takes a whole number from -128 to 127"),
+        ({"u16": [1, -1]}, "u16 takes a whole number from 0 to 65535"),
+        ({"u64": 2**64}, "u64 takes a whole number"),
+        ({"f16": 1e5}, "f16 takes a number from -65504"),
+        ({"i32": [1, True]}, "i32 takes a whole number"),
+        ({"i32": [1] * 5}, "2, 3, 4, 8 or 16 elements, not 5"),
+        ({"local": [4, 4]}, "local takes a whole number"),
+        ({"image": "x"}, "`width` counts texels"),
+        ({"image": "x", "width": 1, "height": 0}, "`height` counts texels"),
+        ({"image": "x", "width": 1, "hight": 1}, "did you mean 'height'"),
+        ({"image": ["x"], "width": 1}, "takes the name of an array"),
+        ({"image": "gian", "width": 1}, "did you mean 'gain'"),
+        ({"image": "x", "width": 1, "channels": 3}, "1, 2 or 4 `channels`"),
+        ({"image": "x", "width": 1, "type": ["i64"]}, "`type` is one of f32, f16"),
+        ({"image": "x", "width": 33}, "takes 528 bytes, but 'x' has only 512"),
+        ({"image": "state", "width": 2, "height": 2, "type": "f16"}, "32 bytes, but 'state' has only 16"),
+        ({"image": "state", "width": 1}, "give the image over 'state' a `type`"),
+        ({"image": "ids", "width": 1}, "give the image over 'ids' a `type`"),
+        ({"image": "y", "width": 1, "height": 1}, "may write 'y' can have it in only one form"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_argument_is_told_its_place_and_the_fix(argument, words):
+    layer = layer_of(replace(SCALE, inputs={"x": X, "ids": np.arange(4, dtype=np.int64)}))
+    with pytest.raises(IllegalProgram, match=r"launches\.0\.args") as refusal:
+        parsed(layer, launch("run", "y", argument), scratch={"state": 16})
+    assert words in str(refusal.value)
+
+
+def test_prepare_gets_no_input_even_as_an_image():
+    with pytest.raises(IllegalProgram, match=r"prepare\.0\.args: no buffer 'x' here"):
+        parsed(layer_of(SCALE), launch("run"), prepare=[launch("run", {"image": "x", "width": 1})])
+
+
+def test_what_counts_of_the_new_arguments():
+    made = layer_of(SCALE)
+
+    def key(*args, layer=made, scratch="state"):
+        return parsed(layer, launch("run", *args), scratch={scratch: 64}).key
+
+    image = {"image": "state", "width": 2}
+    assert key(image) == key(image | {"channels": 4}) == key(image, layer=made.changed(made=None))
+    assert key(image) == key(image | {"image": "renamed"}, scratch="renamed")
+    edits = [{"width": 1}, {"height": 1}, {"channels": 1}, {"type": "u8"}, {"image": "x"}]
+    others = [image, *(image | edit for edit in edits), "state", None, {"i32": [1, 2]}, {"i32": [2, 1]}]
+    assert len({*map(key, others)}) == len(others)
+
+
+def test_the_new_arguments_are_shown():
+    layer, image = layer_of(SCALE), {"image": "x", "width": 4, "height": 8}
+    [shown] = parsed(layer, launch("run", image, {"i32": [4, 8]}, None, "y")).outline(layer).launches
+    assert shown.call == "run(image of 4 by 8 texels (4 f32) over x, i32 [4, 8], null, y)"
+    assert shown.to_json()["arguments"] == (
+        image | {"channels": 4, "type": "f32"},
+        ("i32", (4, 8)),
+        None,
+        "y",
+    )
+
+
+@pytest.mark.parametrize(
+    ("forms", "largest", "words"), [("111", 0, "has no images"), ("222", 4, "device's largest, 4 by 4")]
+)
+def test_an_image_may_be_beyond_the_device(backend, forms, largest, words):
+    layer, device = (
+        layer_of(SCALE),
+        replace(backend.driver.device, max_image_width=largest, max_image_height=largest),
+    )
+    with pytest.raises(BeyondDevice, match=words):
+        plan_job(layer, parsed(layer, times(forms, "x", "gain", "y")), device)
+
+
+def test_a_format_may_be_beyond_the_device(backend, monkeypatch):
+    monkeypatch.setattr("pyopencl.get_supported_image_formats", lambda *_: [])
+    with pytest.raises(Refused, match="no format for the image of 32 texels"):
+        timed(backend, SCALE, times("111", "x", "gain", "y"))
+
+
+@pytest.mark.parametrize("options", [[], ["-cl-std=CL1.2"], ["-cl-std=CL2.0 -cl-uniform-work-group-size"]])
+def test_a_grid_that_no_device_would_take_is_illegal(options):
+    with pytest.raises(IllegalProgram, match=r"Non-uniform workgroups take the option -cl-std=CL2\.0"):
+        parsed(layer_of(SCALE), launch("run", local=[5], options=options))
+
+
+def test_what_only_other_devices_can_run_is_not_broken(backend):
+    if not backend.driver.device.driver.startswith("7.1"):
+        pytest.skip("it is PoCL 7.1 that is known to lack these")
+    right = times("bbb", "x", "gain", "y")
+    with pytest.raises(Refused, match="has no non-uniform workgroups"):
+        timed(backend, SCALE, right | {"local": [5], "options": ["-cl-std=CL3.0"]})
+    with pytest.raises(Refused, match=r"does not take -cl-std=CL2\.0"):
+        timed(backend, SCALE, right | {"options": ["-cl-std=CL2.0"]})
+    with pytest.raises(Failure, match="build failed") as fault:
+        timed(backend, SCALE, right | {"source": "mistake;", "options": ["-cl-std=CL3.0"]})
+    assert fault.type is Failure
