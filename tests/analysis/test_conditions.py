@@ -156,6 +156,6 @@ def test_a_loss_on_a_new_testbed_is_put_down_to_what_changed(old, kind, event, s
     loss = OutsideLoss(
         "driver", finding.scope.target, LAYERS[0], "0", finding.before, finding.after, judgement
     )
-    told = outside_loss_event(runs, loss, history.evidence)
+    told = outside_loss_event(runs, loss)
     assert (told.kind, told.description[: len(since)]) == (kind, since)
     assert event in environment_events(runs, history.evidence)[-1].description

@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from math import inf
 
+from tilewatch.analysis.edits import EXCUSE
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.lineage import ancestors, first_parents
@@ -27,7 +28,10 @@ def with_acceptances(
             fits = step.verdict != "broken" or entry.after in history.names_of(step.series, step.after)
             if fits and _is_about(history, entry, step):
                 marked[index] = replace(step, acceptances=(*step.acceptances, entry))
-    return marked
+    return [
+        replace(step, acceptances=(EXCUSE,)) if _is_excused(history, step) and not step.acceptances else step
+        for step in marked
+    ]
 
 
 def acceptances_of(
@@ -49,7 +53,14 @@ def acceptances_of(
         same_change = _has_programs(history, entry, loss) or _patch_of(history, loss) in entry.patches[:1]
         return same_change and entry not in spent and bool(_eligible(history, entry, [loss], earlier))
 
-    return tuple(entry for entry in entries if covers(entry) and _is_about(history, entry, loss))
+    found = tuple(entry for entry in entries if covers(entry) and _is_about(history, entry, loss))
+    return (EXCUSE,) if _is_excused(history, loss) and not found else found
+
+
+def _is_excused(history: DeviceHistory, finding: Finding) -> bool:
+    edit = history.edits.get(finding.series)
+    runs = finding.after and history.runs(finding.series, finding.after)
+    return bool(edit and runs and finding.scope.timed and edit.excuses_loss(finding))
 
 
 def _is_about(history: DeviceHistory, entry: Acceptance, finding: Finding) -> bool:

@@ -68,7 +68,8 @@ def _net_changes(history: DeviceHistory, base: str, head: str) -> Iterator[Findi
                 head, scope, history.device, "unmeasured", layer, base, before, after, proxy=proxy
             )
             if scope.timed and (defect := history.defect(layer, after)):
-                finding = replace(finding, verdict="broken", reason=defect)
+                excused = history.excuses_failure(finding)
+                finding = replace(finding, verdict="unmeasured" if excused else "broken", reason=defect)
             elif finding.program_keys and (
                 judgement := history.evidence.judgement(
                     layer.key, *finding.program_keys, history.thresholds[finding.series]

@@ -1,7 +1,7 @@
 """Findings for losses that are no single commit's step, and who fixed a finding."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
@@ -12,7 +12,9 @@ from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.line import Line, Stop, steps_along
 from tilewatch.analysis.lineage import first_parents
 from tilewatch.analysis.verdicts import judged, without_pairs
+from tilewatch.model.acceptance import Acceptance
 from tilewatch.model.commit import short
+from tilewatch.programs.choices import Choice, Series
 
 
 def loss_along(line: Line, trail: Sequence[Stop], earlier: Collection[Finding]) -> Finding:
@@ -81,6 +83,9 @@ def report_failing_tip(line: Line, baseline: Baseline, known: Sequence[Finding])
         commit, line.scope, history.device, "broken", line.layer, baseline.commit, baseline.choice, choice
     )
     defect = history.defect(line.layer, choice)
+    skipped = tuple(history.lineage.mainline[line.stops[-1].position + 1 : steps[-1].position])
+    if defect and history.excuses_failure(replace(finding, suspects=skipped)):
+        return None
     if not defect:
         finding = without_pairs(history, finding)
     elif choice.identity in (
@@ -91,6 +96,30 @@ def report_failing_tip(line: Line, baseline: Baseline, known: Sequence[Finding])
     else:
         finding = replace(finding, reason=defect)
     return replace(finding, acceptances=acceptances_of(history, line.entries, finding, [*line.steps, *known]))
+
+
+def keep_losses_across_edit(
+    history: DeviceHistory, series: Series, entries: Sequence[Acceptance], known: Sequence[Finding]
+) -> Iterator[Finding]:
+    """A loss that was open when the problem changed stays open, even if nothing is left to pair it with."""
+    edit, timeline = history.edits.get(series), history.owners[series]
+    told = {commit for each in known for commit in (each.commit, *each.commits) if each.base}
+    for loss in edit.open_losses if edit else ():
+        base = loss.base or ""
+        before, after = (history.recorded(series, commit) for commit in (base, loss.commit))
+        if loss.commit not in told and not (before and history.runs(series, before)):
+            yield Finding(
+                loss.commit,
+                timeline.scope,
+                history.device,
+                "unmeasured",
+                timeline.scope.shape(series.layer),
+                base,
+                before,
+                after or Choice(),
+                reason=f"it may still be slower than {short(base)}, whose kernel fails the changed problem",
+                acceptances=tuple(entry for entry in entries if entry.commit == loss.commit),
+            )
 
 
 def fix_by_working_again(history: DeviceHistory, finding: Finding, *, timed: bool) -> Finding:

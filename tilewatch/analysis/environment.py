@@ -1,4 +1,4 @@
-"""Changes of the machine, driver or kernels. No commit is blamed for them."""
+"""Changes of the machine, driver, kernels or problems. No commit is blamed for them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.statistics import Judgement
-from tilewatch.analysis.wording import choice_change, counted, time_change
+from tilewatch.analysis.wording import choice_change, counted, in_brief, time_change
 from tilewatch.model.commit import short
 from tilewatch.model.files import digest
 from tilewatch.model.hardware import Target
@@ -20,7 +20,7 @@ from tilewatch.workloads.layer import Layer
 # The part of the unchanged kernels that must move the same way for the machine to have drifted.
 _DRIFTING_PART = 0.75
 
-_Kind = Literal["driver", "kernels", "device", "drift", "toolchain"]
+_Kind = Literal["driver", "kernels", "device", "drift", "toolchain", "problem"]
 
 
 class RunInfo(NamedTuple):
@@ -30,12 +30,13 @@ class RunInfo(NamedTuple):
     at: float
     testbed: Testbed
     tip: str
+    edited: Sequence[str] = ()  # the layers whose problems were not those of the run before
 
 
 class OutsideLoss(NamedTuple):
-    """A loss that no commit caused. It came with a new testbed, or with a toolchain outside git."""
+    """A loss that no commit caused. It came with a new testbed or problem, or a toolchain outside git."""
 
-    cause: Literal["driver", "toolchain"]
+    cause: Literal["driver", "toolchain", "problem"]
     target: Target
     layer: Layer
     commit: str  # that chose the faster kernel
@@ -69,22 +70,23 @@ def environment_events(run_infos: Sequence[RunInfo], evidence: Evidence) -> list
             EnvironmentEvent(change.kind, *where, change.description)
             for change in _testbed_changes(previous.testbed, run.testbed)
         ]
+        if run.edited:
+            text = f"the problem of {in_brief(run.edited, 5)} changed; kernels are checked and paired again"
+            events.append(EnvironmentEvent("problem", *where, text))
         if description := _drift(moves.get(run.id, []), evidence.threshold):
             events.append(EnvironmentEvent("drift", *where, description))
     return events
 
 
-def outside_loss_event(
-    run_infos: Sequence[RunInfo], loss: OutsideLoss, evidence: Evidence
-) -> EnvironmentEvent:
+def outside_loss_event(run_infos: Sequence[RunInfo], loss: OutsideLoss) -> EnvironmentEvent:
     """It is dated to the run that first paired the two kernels."""
     first = loss.judgement.paired_runs[0]
     runs = [run for run in run_infos if run.testbed.id == first.testbed] or run_infos
     run = next((run for run in reversed(runs) if run.at <= first.at), runs[0])
     kind: _Kind = loss.cause
     since = "after a change outside git"
-    if loss.cause == "driver" and (first.testbed, loss.layer.key) in evidence.flipped_on:
-        kind, since = "kernels", "since its activation_b changed"
+    if loss.cause == "problem":
+        since = "since its problem changed"
     elif loss.cause == "driver":
         earlier = (each.testbed for each in reversed(run_infos[: run_infos.index(run)]))
         changes = next(filter(None, ([*_testbed_changes(old, run.testbed)] for old in earlier)), [])

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import median
 
 from tilewatch.analysis.statistics import Judgement, Threshold, judge
@@ -14,11 +14,6 @@ Measurement = Timing | Fault | PairedRun | Cause | Trial | Best | Loading
 
 # A kernel that has never run is tried again by this many nightlies, and after that by one in seven.
 _NIGHTS_IN_A_ROW, _NIGHTS_BETWEEN_TRIES = 3, 7
-
-
-def flipped(testbed: str) -> str:
-    """Stands for the testbed of the pairs that were taken while a layer's `activation_b` was otherwise."""
-    return f"{testbed} flipped"
 
 
 @dataclass(slots=True)
@@ -38,7 +33,7 @@ class Evidence:
     """Add measurements oldest first. Layers and programs are given by their keys.
 
     `threshold` is the plain one, which judges where no other is given. `testbed` is the one in use, and
-    `activations` has each layer's present `activation_b`.
+    `variants` has each layer's present one. What was measured of another is left out.
     """
 
     def __init__(
@@ -46,12 +41,11 @@ class Evidence:
         threshold: float,
         programs: Mapping[str, Program] | None = None,
         testbed: str = "",
-        activations: Mapping[str, bool] | None = None,
+        variants: Mapping[str, str] | None = None,
     ) -> None:
         self._programs = {} if programs is None else programs
         self.threshold = threshold
-        self._testbed, self._activations = testbed, activations or {}
-        self.flipped_on: set[tuple[str, str]] = set()  # the testbeds and layers that have such pairs
+        self._testbed, self.variants = testbed, variants or {}
         self.timings: dict[str, dict[str, list[Timing]]] = defaultdict(dict)  # by layer, then program
         # By testbed and layer, then program.
         self.trials: dict[tuple[str, str], dict[str, Trial]] = defaultdict(dict)
@@ -64,18 +58,15 @@ class Evidence:
         self._judgements: dict[tuple[str, str, str], dict[Threshold, list[Judgement]]] = {}
 
     def add(self, item: Measurement) -> None:
+        if not self.is_current(item.layer, item.variant):
+            return
         self.additions[item.layer] += 1
         match item:
-            case Timing() if self._is_flipped(item):
-                pass
             case Timing():
                 self.timings[item.layer].setdefault(item.program, []).append(item)
                 self.add_success(item)
             case PairedRun():
                 self.add_success(item)
-                if self._is_flipped(item):
-                    self.flipped_on.add((item.testbed, item.layer))
-                    item = replace(item, testbed=flipped(item.testbed))
                 self._paired_runs[item.layer].setdefault(_unordered(item.before, item.after), []).append(item)
                 for first, second in ((item.before, item.after), (item.after, item.before)):
                     self._judgements.pop((item.layer, first, second), None)
@@ -95,7 +86,7 @@ class Evidence:
 
     def add_success(self, item: Timing | PairedRun) -> None:
         """Notes only that its kernels gave the right output, and not how long they took."""
-        if self._is_flipped(item):
+        if not self.is_current(item.layer, item.variant):
             return
         self.additions[item.layer] += 1
         for program in (item.program,) if isinstance(item, Timing) else (item.before, item.after):
@@ -103,10 +94,8 @@ class Evidence:
             record.successes.add((item.testbed, item.run_number))
             record.testbed, record.faults_since_success = item.testbed, 0
 
-    def _is_flipped(self, item: Timing | PairedRun) -> bool:
-        return item.activation_b is not None and item.activation_b != self._activations.get(
-            item.layer, item.activation_b
-        )
+    def is_current(self, layer: str, variant: str | None) -> bool:
+        return variant is None or self.variants.get(layer, variant) == variant
 
     def _record(self, layer: str, program: str) -> _TrackRecord:
         if program not in self._records[layer]:

@@ -9,6 +9,7 @@ from math import inf
 from typing import NamedTuple, Self
 
 from tilewatch.analysis.changes import Change, Step, changes_in, mainline_readings, mainline_steps
+from tilewatch.analysis.edits import Edit
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.finding import Finding, Leniency, Yardstick
 from tilewatch.analysis.lineage import Lineage
@@ -62,12 +63,12 @@ class DeviceHistory:
     handovers: Sequence[Handover] = ()  # oldest first
     least_loss: float = 0.0
     ages: Ages | None = None  # None if only the newest testbed counts
-    # For the layers whose `activation_b` has changed, to which that is a new testbed.
-    ages_by_layer: Mapping[str, Ages] = field(default_factory=dict)
+    edits: Mapping[Series, Edit] = field(default_factory=dict)  # of the series whose problem has changed
+    replaced: Set[Series] = frozenset()  # those that another took over from, when an op's arrays changed
     # What the settings or the last run time, and so what a nightly answers for.
     expected: Set[Series] = frozenset()
     rechecks: dict[Series, list[Recheck]] = field(default_factory=dict)  # oldest first
-    # By layer and program, the keys that it had when its commit was last read with other settings.
+    # By layer and program, the keys that it had under other settings, or for another problem.
     former_keys: Mapping[tuple[str, str], Set[str]] = field(default_factory=dict)
 
     @property
@@ -167,6 +168,11 @@ class DeviceHistory:
         fault = self.evidence.fault(layer.key, choice.program_key)
         return fault.reason if fault and not fault.beyond_device else None
 
+    def excuses_failure(self, finding: Finding) -> bool:
+        """Whether it is put down to a change of the problem."""
+        edit = self.edits.get(finding.series)
+        return bool(edit and edit.excuses_failure(finding.commit, finding.base, finding.suspects))
+
     def runs(self, series: Series, choice: Choice) -> bool:
         """Whether nothing is known against it on this device."""
         return bool(choice.runnable) and not self.evidence.fault(series.layer, choice.identity)
@@ -187,15 +193,16 @@ class DeviceHistory:
             return "least_loss"
         return "threshold" if shown.ratio > 1 + self.evidence.threshold else None
 
-    def _ages(self, series: Series) -> Ages:
-        return self.ages_by_layer.get(series.layer) or self.ages or Ages({self.testbed.id: 0}, {})
+    @cached_property
+    def _ages(self) -> Ages:
+        return self.ages or Ages({self.testbed.id: 0}, {})
 
-    def age(self, series: Series, commit: str) -> int:
-        return self._ages(series).commits.get(commit, 0)
+    def age(self, commit: str) -> int:
+        return self._ages.commits.get(commit, 0)
 
     def judgements(self, series: Series, before: str, after: str, age: int) -> list[Judgement]:
         """From the testbeds that are no older than `age`, oldest first. Undecided only if all are."""
-        ages = self._ages(series).testbeds
+        ages = self._ages.testbeds
         every = self.evidence.judgements(series.layer, before, after, self.thresholds[series])
         found = [j for j in every if ages.get(j.testbed, inf) <= age]
         if len(found) > 1:
@@ -204,16 +211,16 @@ class DeviceHistory:
 
     def judgement(self, series: Series, before: str, after: str, commit: str) -> Judgement | None:
         """The one that counts for a commit. A later driver can clear it, but cannot make it a culprit."""
-        if not (found := self.judgements(series, before, after, age := self.age(series, commit))):
+        if not (found := self.judgements(series, before, after, age := self.age(commit))):
             return None
         first = found[0]
-        if not first.rules_out_loss and self._ages(series).testbeds[first.testbed] < age:
+        if not first.rules_out_loss and self._ages.testbeds[first.testbed] < age:
             first = self._held_by_way_of_others(series, before, after, age) or first
         return found[-1] if first.verdict == "regressed" else first
 
     def _held_by_way_of_others(self, series: Series, before: str, after: str, age: int) -> Judgement | None:
         """The testbed of that age did not pair the two, but its other pairs may rule out a loss."""
-        testbed = next(each for each, own in self._ages(series).testbeds.items() if own == age)
+        testbed = next(each for each, own in self._ages.testbeds.items() if own == age)
         if not (chain := self.evidence.chain_on(testbed, series.layer, before, after)):
             return None
         shown = reduce(Estimate.times, (link.estimate for link in chain))

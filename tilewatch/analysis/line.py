@@ -79,7 +79,7 @@ class Line:
 
     def age(self, stop: Stop) -> int:
         """That of the testbed that first ran its commit. The newest testbed's is 0."""
-        return self.history.age(self.series, stop.commit)
+        return self.history.age(stop.commit)
 
     def pair(self, before: Stop, after: Stop) -> Judgement | None:
         return self.history.judgement(self.series, before.kernel, after.kernel, after.commit)

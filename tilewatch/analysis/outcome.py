@@ -143,10 +143,13 @@ def _tip(case: Case, scope: Scope, layer: Layer, unfixed: Sequence[Finding]) -> 
         why = f"the heuristics do not run at {short(history.tip)}: {snapshot.failure.rstrip('.')}. Mend them"
         return _Tip(scope, layer, "in doubt", why)
     choice, baseline = snapshot.choices[scope.columns[layer.key]], case.baselines.get(series)
-    lack = _lack(history, layer, choice)
-    if choice.unsupported and not baseline and not unfixed:
+    lack, edit = _lack(history, layer, choice), history.edits.get(series)
+    if choice.unsupported and not baseline and not unfixed and not (edit and edit.worked):
         return _Tip(scope, layer, "unsupported", lack)
-    if not history.reports_inherited and all(change.inherited for change in history.changes.get(series, ())):
+    inherited = not history.reports_inherited and all(
+        each.inherited for each in history.changes.get(series, ())
+    )
+    if inherited and not edit:
         if history.rests_on_hidden_files(series):
             cause = lack.rstrip(".") or "the budget ended"
             why = f"it is not shown to run on what counts for it: {cause}"
@@ -175,7 +178,12 @@ def _why_not_shown(
     history: DeviceHistory, series: Series, choice: Choice, baseline: Baseline | None, lack: str
 ) -> str | None:
     """None only if the tip's program is right on this testbed, and holds a baseline that can be trusted."""
-    evidence = history.evidence
+    evidence, layer = history.evidence, history.owners[series].scope.shape(series.layer)
+    if lack and series in history.edits and history.defect(layer, choice):
+        return (
+            f"its problem has changed, and the kernel at the tip fails it: {lack.rstrip('.')}. "
+            "Mend the op or the kernel"
+        )
     if lack:
         return f"it did not run at the tip: {lack.rstrip('.')}. Mend that and run again, or drop the layer"
     if not evidence.is_right_on(history.testbed.id, series.layer, choice.identity):

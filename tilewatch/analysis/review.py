@@ -8,8 +8,14 @@ from typing import NamedTuple
 
 from tilewatch.analysis.accepted import with_acceptances
 from tilewatch.analysis.baselines import Walk, follow, is_walked
-from tilewatch.analysis.blame import fix_by_working_again, report_failing_tip, widened_over_unread
+from tilewatch.analysis.blame import (
+    fix_by_working_again,
+    keep_losses_across_edit,
+    report_failing_tip,
+    widened_over_unread,
+)
 from tilewatch.analysis.changes import Change, failures_in, last_answered
+from tilewatch.analysis.edits import EXCUSE
 from tilewatch.analysis.environment import OutsideLoss
 from tilewatch.analysis.finding import FAILING, Baseline, Finding, Status
 from tilewatch.analysis.history import DeviceHistory
@@ -67,8 +73,10 @@ def review(history: DeviceHistory, earlier: Review | None = None) -> Review:
         for change in changes
         if change.timeline.scope.timed and not change.inherited
     )
-    failures = (_finished(history, each) for each in _command_failures(history, entries[THE_COMMAND]))
-    done = {THE_COMMAND: SeriesReview([*failures])}
+    failures = _command_failures(history, entries[THE_COMMAND])
+    done = {
+        THE_COMMAND: SeriesReview([_finished(history, f) for f in failures if not history.excuses_failure(f)])
+    }
     bases = {}
     for series, timeline in history.owners.items():
         own = entries[Series(series.target, timeline.scope.shape(series.layer).shape)]
@@ -105,11 +113,30 @@ def _review_series(
     if line and walk and baseline:
         findings += filter(None, [report_failing_tip(line, baseline, findings)])
         questions += _about_walk(line, walk)
+    findings += [*keep_losses_across_edit(history, series, entries, findings)]
+    findings, problem_losses = forgive_new_problem(history, findings)
     findings = [_finished(history, finding, baseline) for finding in findings]
     questions += (question for finding in findings for question in _about_open_loss(history, finding))
     toolchain_losses, about_toolchain = _toolchain_losses(history, series)
-    losses = [*(walk.driver_losses if walk else ()), *toolchain_losses]
+    losses = [*(walk.driver_losses if walk else ()), *toolchain_losses, *problem_losses]
     return SeriesReview(findings, [*questions, *about_toolchain], baseline, losses)
+
+
+def forgive_new_problem(
+    history: DeviceHistory, findings: Sequence[Finding]
+) -> tuple[list[Finding], list[OutsideLoss]]:
+    """A loss that an old commit shows only since the problem changed is an event, if it lasts."""
+    kept, losses = [], []
+    for each in findings:
+        if EXCUSE not in each.acceptances:
+            kept.append(each)
+        elif each.fixed_by:
+            kept += [replace(each, acceptances=())] * history.edits[each.series].had_finding(each.commit)
+        elif each.verdict == "regressed" and each.layer and each.base and each.before and each.after:
+            pair = history.judgement(each.series, each.before.identity, each.after.identity, each.commit)
+            where = each.scope.target, each.layer, each.base
+            losses += [OutsideLoss("problem", *where, each.before, each.after, pair)] if pair else []
+    return kept, losses
 
 
 def _changes_of(history: DeviceHistory, series: Series) -> Sequence[Change]:
@@ -238,7 +265,7 @@ def _finished(history: DeviceHistory, finding: Finding, baseline: Baseline | Non
         finding,
         status="obsolete" if left else status,
         fixed_by=None if left else finding.fixed_by,
-        left_open=left and fails,
+        left_open=left and fails and finding.series not in history.replaced,
         acceptances=acceptances,
         accepted_why=acceptances[-1].why if status == "accepted" and not left else None,
         retired_why=retired_why if status == "retired" else None,

@@ -21,7 +21,7 @@ class Base(NamedTuple):
 
 
 def finding_for(history: DeviceHistory, change: Change) -> Finding | None:
-    """None if there is nothing to compare with, or the commit returns to the last program that worked."""
+    """None if it has nothing to be compared with, returns to the last program that worked, or is excused."""
     scope, layer, after = change.timeline.scope, change.layer, change.after
     if change.inherited and not history.reports_inherited:
         return None
@@ -41,6 +41,8 @@ def finding_for(history: DeviceHistory, change: Change) -> Finding | None:
     )
     defect, timed = history.defect(layer, after), change.commit in change.timeline.timed
     if defect and timed and (base or not after.unsupported):
+        if history.excuses_failure(finding):
+            return None
         since = " (already so when the record begins)" if change.inherited else ""
         return replace(finding, verdict="broken", reason=defect + since)
     if not base or history.evidence.is_beyond_device(layer.key):
@@ -57,6 +59,7 @@ def compare_with_last_that_worked(history: DeviceHistory, change: Change) -> Bas
     """A commit is compared with its first parent, or else with the last ancestor whose choice runs.
 
     A gate does not step over a base that crashes or does not fit: on a better day it may be the faster one.
+    That does not hold for a base that was written for another problem.
     """
     timeline, parents = change.timeline, history.commits[change.commit].parents
     series = Series(timeline.scope.target.key, change.layer.key)
@@ -78,7 +81,7 @@ def compare_with_last_that_worked(history: DeviceHistory, change: Change) -> Bas
             if not fault.wrong_output:
                 break
         suspects = (commit, *suspects)
-    return failing_base
+    return None if series in history.edits else failing_base
 
 
 def judged(history: DeviceHistory, finding: Finding, judgement: Judgement) -> Finding:
@@ -186,6 +189,7 @@ def questions_about(
     if (
         not scope.timed
         or recency is None
+        or not history.evidence.is_current(series.layer, scope.shape(series.layer).variant)
         or any(history.evidence.fault(series.layer, key) for key in programs)
     ):
         return []

@@ -286,6 +286,11 @@ def out_of_scope_notes(unsupported: int, beyond_device: int) -> list[str]:
     return [f"Out of scope: {' and '.join(parts)}."] if parts else []
 
 
+def edited_notes(layers: Sequence[str]) -> list[str]:
+    text = "Earlier kernels that fail it are neither blamed nor compared with."
+    return [f"The problem of {in_brief(layers, 5)} has changed. {text}"] if layers else []
+
+
 def left_open_notes(findings: Sequence[Finding]) -> list[str]:
     losses = dict.fromkeys(
         f"{layer_label(finding)} on {finding.scope.target.key} ({finding.verdict} in {short(finding.commit)})"

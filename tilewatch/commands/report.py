@@ -16,7 +16,7 @@ from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.networks import NetworkEffect
 from tilewatch.analysis.outcome import Outcome, everything
 from tilewatch.analysis.tip import TipLayer
-from tilewatch.analysis.wording import left_open_notes, out_of_scope_notes, unread_note
+from tilewatch.analysis.wording import edited_notes, left_open_notes, out_of_scope_notes, unread_note
 from tilewatch.model.commit import Commit
 from tilewatch.model.errors import TilewatchError, suggestion
 from tilewatch.model.hardware import OWN_TARGETS, Target
@@ -134,6 +134,7 @@ def report_on(
         report.notes.append(unread_note(report.unread_commits))
     report.notes += out_of_scope_notes(*report.outcome.out_of_scope)
     report.notes += left_open_notes(report.findings)
+    report.notes += edited_notes(sorted({name for device in devices for name in device.newly_edited}))
     for device in (device for device in devices if not device.retired):
         notes = report.conditions[device.label].nightly_notes(
             (finding for finding in report.findings if finding.device == device.label),

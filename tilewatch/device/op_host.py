@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from tilewatch.device.child import OpFailure
+from tilewatch.device.op_reads import ReadWatcher, is_own
 from tilewatch.model.files import cache_folder, digest, write_atomically
 from tilewatch.workloads.op_functions import BadProblem, Op, bounds_of, ops_in, signature_of, validated
 from tilewatch.workloads.op_layer import Made, OpLayer, Signature
@@ -28,6 +29,7 @@ class OpHost:
         self._root, self._limit = root, limit
         self._file = root / file if file else None
         self._ops = ops_in(importlib.import_module("tilewatch.ops"))
+        self.reads = ReadWatcher(root).reads
         if not self._file:
             return
         # An op meets the user's own environment, not a driver's.
@@ -96,9 +98,7 @@ class OpHost:
         return f"raised {type(error).__name__}: {getattr(error, 'msg', error)}"[:1000]
 
     def _is_own(self, file: Path) -> bool:
-        """A virtual environment, or tilewatch itself, may lie in the repository too."""
-        installed = "site-packages" in file.parts or file.is_relative_to(Path(__file__).parents[1])
-        return file == self._file or (file.is_relative_to(self._root) and not installed)
+        return file == self._file or is_own(file, self._root)
 
     def _place_of(self, op: Op) -> str:
         code = inspect.unwrap(op).__code__

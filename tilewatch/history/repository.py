@@ -51,6 +51,14 @@ class Repository:
         self.root = Path(self._repo.working_tree_dir)
         self._repo.git.update_environment(GIT_OPTIONAL_LOCKS="0", GIT_LITERAL_PATHSPECS="1")
 
+    def has_edited(self, files: Sequence[str], tip: str, start: str | None = None) -> bool:
+        """Whether the working tree, or a commit after `start` and up to `tip`, modifies one of the files."""
+        only, commits = ("--diff-filter=M", "--", *files), [tip, *([f"^{start}"] if start else [])]
+        return bool(files) and bool(
+            self.run_git("diff", "--name-only", tip, *only)
+            or self.run_git("log", "-1", "--format=%H", *commits, *only)
+        )
+
     def run_git(
         self,
         *arguments: str,

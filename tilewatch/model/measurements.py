@@ -46,7 +46,7 @@ class Timing:
     program: str
     samples: tuple[float, ...]
     run_number: int = 0  # of the device's last run; unlike `at`, it never goes back
-    activation_b: bool | None = None  # the layer's, which its key leaves out. None in earlier releases
+    variant: str | None = None  # the layer's, which its key leaves out. None in earlier releases
 
     @property
     def seconds(self) -> float:
@@ -65,6 +65,7 @@ class Fault:
     beyond_device: bool
     run_number: int = 0
     by_nightly: bool = True
+    variant: str | None = None  # as in `Timing`
 
     @property
     def wrong_output(self) -> bool:
@@ -94,7 +95,7 @@ class PairedRun:
     on_cpu: bool = False
     loads: int = 1  # of both kernels; each gave an equal part of the pairs
     usual_spread: Spread | None = None  # of the device's other comparisons at the time
-    activation_b: bool | None = None  # as in `Timing`
+    variant: str | None = None  # as in `Timing`
 
     def swapped(self) -> "PairedRun":
         pairs = tuple((after, before) for before, after in self.pairs)
@@ -119,6 +120,7 @@ class Loading:
     layer: str
     program: str
     setup: Setup
+    variant: str | None = None  # as in `Timing`
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +139,7 @@ class Cause:
     before: str
     after: str
     blames: tuple[Blame, ...]  # most to blame first
+    variant: str | None = None  # as in `Timing`
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +152,7 @@ class Trial:
     program: str
     seconds: float | None
     reason: str = ""
+    variant: str | None = None  # as in `Timing`
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,3 +164,4 @@ class Best:
     layer: str
     target: str
     program: str
+    variant: str | None = None  # as in `Timing`

@@ -178,9 +178,10 @@ class Scope:
         return self.target.key, digest(self.layers_id, self.apart) if self.apart else self.layers_id
 
 
-def activations_in(scopes: Iterable[Scope]) -> dict[str, bool]:
-    """By layer key, its `activation_b`."""
-    return {layer.key: layer.activation_b for scope in scopes for layer in scope.shapes}
+def variants_in(scopes: Iterable[Scope]) -> dict[str, str]:
+    """By each key that a layer has, or would have if it were kept apart."""
+    layers = (layer for scope in scopes for layer in scope.layers)
+    return {key: layer.variant for layer in layers for key in (layer.key, layer.key_apart)}
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.review import review
 from tilewatch.model.acceptance import Acceptance, Retirement
 from tilewatch.model.commit import Commit
-from tilewatch.programs.choices import Timeline, activations_in
+from tilewatch.programs.choices import Timeline, variants_in
 from tilewatch.store.schema import Comparison, Records
 from tilewatch.store.timelines import Restorer, store_timeline
 
@@ -51,7 +51,7 @@ class ComparisonRecord:
     entry: Comparison
     _stored: Records
     _restorer: Restorer
-    _evidence: Callable[[frozenset[tuple[str, bool]]], Evidence]  # for these layers and their `activation_b`
+    _evidence: Callable[[frozenset[tuple[str, str]]], Evidence]  # for these layers and their variants
     _acceptances: Sequence[Acceptance]
     _retirements: Sequence[Retirement]
 
@@ -90,7 +90,7 @@ class ComparisonRecord:
             gate_commits(commits, self.tip, self.base if compared else None),
             self.tip,
             timelines,
-            self._evidence(frozenset(activations_in(each.scope for each in timelines).items())),
+            self._evidence(frozenset(variants_in(each.scope for each in timelines).items())),
             unspent(self._acceptances, entry.spent),
             reports_inherited=False,
             least_loss=entry.least_loss,

@@ -62,6 +62,9 @@ class DeviceRecord:
     def findings(self) -> list[Finding]:
         return self._review.findings
 
+    def findings_of(self, series: Series) -> Sequence[Finding]:
+        return self._review.series[series].findings
+
     def has_judged(self, finding: Finding) -> bool:
         """Whether its runs cover that commit and series. They cover no layer that `--probe` generated."""
         history = self.history
@@ -101,14 +104,34 @@ class DeviceRecord:
 
     @cached_property
     def run_infos(self) -> list[RunInfo]:
-        return [RunInfo(run.id, run.at, self.testbeds[run.testbed], run.tip) for run in self.runs]
+        return [RunInfo(r.id, r.at, self.testbeds[r.testbed], r.tip, self._edited_in(r)) for r in self.runs]
+
+    @property
+    def newly_edited(self) -> list[str]:
+        """The layers whose problems changed at the present tip, and that an earlier commit's kernel fails."""
+        history = self.history
+        edited = {Series(e.target, e.layer) for run in self.runs if run.tip == history.tip for e in run.edits}
+        layers = {
+            each: history.owners[each].scope.shape(each.layer) for each in edited & history.owners.keys()
+        }
+        return sorted(
+            {
+                layer.name
+                for series, layer in layers.items()
+                if any(
+                    not step.choice.unsupported and history.defect(layer, step.choice)
+                    for step in history.line(series)[:-1]
+                )
+            }
+        )
+
+    def _edited_in(self, run: Run) -> list[str]:
+        owners, series = self.history.owners, (Series(e.target, e.layer) for e in run.edits if e.former)
+        return sorted({owners[each].scope.shape(each.layer).name for each in series if each in owners})
 
     @property
     def events(self) -> list[EnvironmentEvent]:
-        losses = [
-            outside_loss_event(self.run_infos, loss, self.history.evidence)
-            for loss in self._review.outside_losses
-        ]
+        losses = [outside_loss_event(self.run_infos, loss) for loss in self._review.outside_losses]
         return [*self._environment_events, *losses]
 
     @cached_property

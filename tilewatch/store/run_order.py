@@ -2,10 +2,10 @@
 
 import uuid
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
-from tilewatch.analysis.evidence import Evidence, Measurement, flipped
+from tilewatch.analysis.evidence import Measurement
 from tilewatch.analysis.history import Ages
 from tilewatch.store.schema import Run
 
@@ -35,25 +35,10 @@ def measured_order(measurement: Measurement) -> tuple[int, float]:
     return getattr(measurement, "run_number", 0), measurement.at
 
 
-def ages(runs: Sequence[Run], flipped_runs: Collection[str] = ()) -> Ages:
-    """The `flipped_runs` timed a layer with its other `activation_b`, and are on a testbed of their own."""
-    used = [(run, flipped(run.testbed) if run.id in flipped_runs else run.testbed) for run in reversed(runs)]
-    testbeds = {testbed: age for age, testbed in enumerate(dict.fromkeys(each for _, each in used))}
+def ages(runs: Sequence[Run]) -> Ages:
+    newest_first = dict.fromkeys(run.testbed for run in reversed(runs))
+    testbeds = {testbed: age for age, testbed in enumerate(newest_first)}
     commits: dict[str, int] = {}
-    for run, testbed in used if len(testbeds) > 1 else ():
-        commits |= dict.fromkeys(run.commits if run.by == "run" else (), testbeds[testbed])
+    for run in reversed(runs) if len(testbeds) > 1 else ():
+        commits |= dict.fromkeys(run.commits if run.by == "run" else (), testbeds[run.testbed])
     return Ages(testbeds, commits)
-
-
-def ages_by_layer(runs: Sequence[Run], flips: Mapping[str, Set[str]], evidence: Evidence) -> dict[str, Ages]:
-    """`flips` has, by layer, the runs in which its `activation_b` changed."""
-    found = {}
-    for layer, changes in flips.items():
-        flipped_runs, otherwise = set(), False
-        for run in reversed(runs):
-            # Earlier releases noted no flag with their pairs, which so stay with the plain testbed.
-            if otherwise and (run.testbed, layer) in evidence.flipped_on:
-                flipped_runs.add(run.id)
-            otherwise ^= run.id in changes
-        found[layer] = ages(runs, flipped_runs)
-    return found

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, with_config
 
+from tilewatch.analysis.edits import EarlierFinding
 from tilewatch.analysis.evidence import Measurement
 from tilewatch.analysis.finding import ChangeKey
 from tilewatch.model.commit import Commit
@@ -102,6 +103,17 @@ class StoredHandover:
 
 
 @dataclass(frozen=True)
+class StoredEdit:
+    """A series whose problem is not what its earlier commits were written for."""
+
+    target: str
+    layer: str
+    former: str | None = None  # its layer's key until then. None if it was not on record
+    findings: tuple[EarlierFinding, ...] = ()
+    worked: bool = False
+
+
+@dataclass(frozen=True)
 class Run:
     """What one run learnt about choices. It lists only the commits that were news."""
 
@@ -124,6 +136,7 @@ class Run:
     setup: str = ""  # a digest of the working tree's commands and adapter
     predecessors: int = 0  # how many of the device's runs were on record, so that a lost file shows
     least_loss: float = 0.0
+    edits: tuple[StoredEdit, ...] = ()
 
 
 @dataclass(frozen=True)

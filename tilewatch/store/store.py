@@ -21,7 +21,7 @@ from tilewatch.store.evidence_files import collector_paused, read_store
 from tilewatch.store.folders import Folders
 from tilewatch.store.journal import failed_runs, is_running
 from tilewatch.store.programs import StoredPrograms
-from tilewatch.store.run_order import ages, ages_by_layer, in_order, measured_order
+from tilewatch.store.run_order import ages, in_order, measured_order
 from tilewatch.store.schema import Records, Run
 from tilewatch.store.timelines import ChoiceRecord, Restorer
 from tilewatch.workloads.layer import Layer
@@ -103,8 +103,8 @@ class Store:
         """Newest first, and of those that read the same, only the newest."""
 
         @cache
-        def evidence(testbed: str, threshold: float, activations: frozenset[tuple[str, bool]]) -> Evidence:
-            return self.evidence(self.stored.testbeds[testbed], threshold, dict(activations))
+        def evidence(testbed: str, threshold: float, variants: frozenset[tuple[str, str]]) -> Evidence:
+            return self.evidence(self.stored.testbeds[testbed], threshold, dict(variants))
 
         found: dict[object, ComparisonRecord] = {}
         for entry in reversed(self.stored.comparisons):
@@ -215,11 +215,11 @@ class Store:
         self,
         testbed: Testbed,
         threshold: float,
-        activations: Mapping[str, bool],
+        variants: Mapping[str, str],
         extra: Iterable[Measurement] = (),
     ) -> Evidence:
         """Of every testbed of that one's device."""
-        evidence = Evidence(threshold, StoredPrograms(self.stored), testbed.id, activations)
+        evidence = Evidence(threshold, StoredPrograms(self.stored), testbed.id, variants)
         for item in self.measurements(testbed.device_label, extra):
             evidence.add(item)
         return evidence
@@ -230,7 +230,7 @@ class Store:
         runs = runs[: runs.index(until) + 1] if until else runs
         choices = ChoiceRecord(runs, self._restorer, self._own_run)
         testbed, threshold = testbeds[runs[-1].testbed], self._threshold or runs[-1].threshold
-        evidence = self.evidence(testbed, threshold, choices.activations, self._stock_timings(runs, choices))
+        evidence = self.evidence(testbed, threshold, choices.variants, self._stock_timings(runs, choices))
         history = DeviceHistory(
             testbed,
             self.commits,
@@ -245,16 +245,16 @@ class Store:
             handovers=[handover for run in runs for handover in self._restorer.handovers(run)],
             least_loss=runs[-1].least_loss,
             ages=ages(runs),
-            ages_by_layer=ages_by_layer(runs, choices.flips, evidence),
+            edits=choices.edits,
+            replaced=choices.replaced,
             # A run that was told to leave series out does not answer for them.
             expected=choices.last_timed | (set() if runs[-1].id == self._own_run else choices.configured),
             rechecks=self._restorer.rechecks([run.id for run in runs]),
             former_keys=choices.former_keys,
         )
-        # A flip leaves asv's environment as it is, so what was written there before it is written again.
-        flipping = set[str]().union(*choices.flips.values())
-        last_flip = max((at for at, run in enumerate(runs) if run.id in flipping), default=0)
-        outdated = {run.id for run in runs[:last_flip] if run.testbed == testbed.id}
+        # An edit leaves asv's environment as it is, so what was written there before it is written again.
+        last_edit = max((at for at, run in enumerate(runs) if run.edits), default=0)
+        outdated = {run.id for run in runs[:last_edit] if run.testbed == testbed.id}
         exported = [e for e in self.stored.exported if e.testbed in testbeds and e.run not in outdated]
         current = {timeline.scope.key: timeline for timeline in history.current_timelines}
         unread = (c for key, c in choices.lost if key in current and c not in current[key].snapshots)
@@ -283,9 +283,10 @@ class Store:
                 self.folders.results, asv_environment_of(self.stored.testbeds[testbed]), commit
             )
             for timeline in choices.timelines.values():
-                for series in timeline.scope.series:
+                for series, layer in zip(timeline.scope.series, timeline.scope.shapes, strict=True):
                     samples, choice = results.get(case_name(*series)), timeline.choice(commit, series.layer)
                     if samples and choice and choice.runnable:
+                        kernel = layer.key, choice.runnable
                         yield Timing(
-                            testbed, f"asv {commit}", at, series.layer, choice.runnable, tuple(samples)
+                            testbed, f"asv {commit}", at, *kernel, tuple(samples), variant=layer.variant
                         )

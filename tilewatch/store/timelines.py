@@ -6,11 +6,20 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 
+from tilewatch.analysis.edits import Edit
 from tilewatch.analysis.finding import Yardstick
 from tilewatch.analysis.history import Handover
-from tilewatch.programs.choices import Choice, Recheck, Scope, Series, Snapshot, Timeline
+from tilewatch.programs.choices import THE_COMMAND, Choice, Recheck, Scope, Series, Snapshot, Timeline
 from tilewatch.store.programs import restore_program, store_program
-from tilewatch.store.schema import Records, Run, StoredChoice, StoredRecheck, StoredSnapshot, StoredTimeline
+from tilewatch.store.schema import (
+    Records,
+    Run,
+    StoredChoice,
+    StoredEdit,
+    StoredRecheck,
+    StoredSnapshot,
+    StoredTimeline,
+)
 from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.op_layer import OpLayer
@@ -76,6 +85,10 @@ def store_rechecks(run_id: str, rechecks: Iterable[Recheck], known: Records) -> 
 
 def _restore_layer(text: str) -> Layer:
     return (OpLayer if "fields" in json.loads(text) else DenseLayer).model_validate_json(text)
+
+
+def _row_of(layer: Layer) -> tuple[str, str]:
+    return layer.shape, layer.name if layer.apart else ""
 
 
 class Restorer:
@@ -170,8 +183,11 @@ class ChoiceRecord:
         # Scopes and commits whose snapshot's file is gone.
         self.lost: set[tuple[tuple[str, str], str]] = set()
         self.last_timed: set[Series] = set()  # by the last `run`, or else by stock asv
-        self.activations: dict[str, bool] = {}  # by layer, its `activation_b` when it was last timed
-        self.flips: dict[str, set[str]] = defaultdict(set)  # by layer, the runs in which that changed
+        self.edits: dict[Series, Edit] = {}
+        self.replaced: set[Series] = set()  # by another, when an op's arrays changed
+        # Each layer as it was last timed: by its key, and by what an edit leaves of that.
+        self._by_key: dict[str, Layer] = {}
+        self._by_row: dict[tuple[str, str], Layer] = {}
         # By target and suite name. For those of the settings, the first is the whole suite's.
         self._in_use: dict[tuple[str, str], list[Timeline]] = {}
         self._configured: dict[tuple[str, str], bool] = {}  # whether the settings time each of those
@@ -192,6 +208,16 @@ class ChoiceRecord:
         )
         return {series for timeline in timelines for series in timeline.scope.series}
 
+    @property
+    def variants(self) -> dict[str, str]:
+        return {key: layer.variant for key, layer in self._by_key.items()}
+
+    def key_before_edit(self, layer: Layer) -> str | None:
+        """None unless it had another problem when it was last timed."""
+        if (was := self._by_row.get(_row_of(layer), layer)).shared_key != layer.shared_key:
+            return was.key
+        return layer.key if self._by_key.get(layer.key, layer).variant != layer.variant else None
+
     def removed_series(self) -> set[Series]:
         """A suite or target given only on the command line stays; one dropped from the settings goes."""
         in_use = {
@@ -204,6 +230,13 @@ class ChoiceRecord:
 
     def _replay(self, run: Run, restorer: Restorer) -> None:
         context = set(run.context)
+        before_edits = [
+            (edit, old)
+            for edit in run.edits
+            for old in self._timelines_of(Series(edit.target, edit.former or ""))[-1:]
+        ]
+        for edit in run.edits:
+            self._note_edit(edit)
         if not run.overridden:
             self._in_use = {
                 slot: group for slot, group in self._in_use.items() if slot not in self._configured
@@ -216,7 +249,8 @@ class ChoiceRecord:
             if not (scope := restorer.scope(entry)):
                 continue
             self.last_timed.update(scope.series if is_last and entry.timed else ())
-            self._note_activations(run, scope)
+            for layer in scope.shapes if scope.timed else ():
+                self._by_key[layer.key] = self._by_row[_row_of(layer)] = layer
             key = scope.key
             timeline = self.timelines[key] = self.timelines.pop(key, Timeline(scope))
             slot = (entry.target.key, entry.suite)
@@ -239,13 +273,39 @@ class ChoiceRecord:
                     c for c in earlier if earlier[c] is timeline.snapshots[c] and c in self.covered_by["run"]
                 )
                 timeline.vouched -= {*restored}.difference(same)
+        for edit, old in before_edits:
+            self._note_keys_across(edit, old)
         self.covered_by[run.by].update(commit for commit in run.commits if commit not in context)
 
-    def _note_activations(self, run: Run, scope: Scope) -> None:
-        for layer in scope.shapes if scope.timed else ():
-            if self.activations.setdefault(layer.key, layer.activation_b) != layer.activation_b:
-                self.activations[layer.key] = layer.activation_b
-                self.flips[layer.key].add(run.id)
+    def _note_edit(self, edit: StoredEdit) -> None:
+        series = Series(edit.target, edit.layer)
+        former = series if edit.former is None else Series(edit.target, edit.former)
+        if former != series:
+            self.replaced.add(former)
+        judged = self.covered_by["run"]
+        if series != THE_COMMAND:
+            judged = judged & {c for each in self._timelines_of(former) for c in each.covered & each.timed}
+        earlier = [self.edits[each] for each in (series, former) if each in self.edits]
+        self.edits[series] = Edit(
+            frozenset(() if edit.former is None else judged).union(*(each.judged for each in earlier)),
+            tuple({*edit.findings}.union(*(each.findings for each in earlier))),
+            tuple(f for f in edit.findings if f.status == "open" and f.base and f.verdict != "broken"),
+            edit.worked or any(each.worked for each in earlier),
+        )
+
+    def _timelines_of(self, series: Series) -> list[Timeline]:
+        """The most recently read last."""
+        own = (each for (target, _), each in self.timelines.items() if target == series.target)
+        return [each for each in own if series.layer in each.scope.columns]
+
+    def _note_keys_across(self, edit: StoredEdit, old: Timeline) -> None:
+        """A commit's program may be spelled otherwise for the new problem, and is still what was accepted."""
+        former = edit.former or ""
+        for new in self._timelines_of(Series(edit.target, edit.layer))[-1:]:
+            for commit in old.snapshots:
+                if (was := old.choice(commit, former)) and (now := new.choice(commit, edit.layer)):
+                    earlier = self.former_keys.get((former, was.identity), ())
+                    self.former_keys[edit.layer, now.identity] |= {was.identity, *earlier}
 
     def _note_new_keys(self, scope: Scope, rereads: Iterable[tuple[Snapshot, Snapshot]]) -> None:
         for old, new in rereads:

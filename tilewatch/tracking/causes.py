@@ -92,7 +92,7 @@ def measure_causes(session: Session, evidence: Evidence, findings: Iterable[Find
             known = evidence.cause(*key)
             # Another timer or driver may give other fields the blame.
             outdated = known and finding.failing and known.testbed != session.testbed.id
-            if key not in pending and (not known or outdated):
+            if key not in pending and (not known or outdated) and session.can_pose(evidence, layer):
                 pending[key] = _suspects(session, finding, layer, ratio)
     session.compile([(s.layer, side) for s in pending.values() for pair in s.pairs.values() for side in pair])
     shares = _shares(session, pending)

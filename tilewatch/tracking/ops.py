@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from tilewatch.device.child import Failure, OpFailure
 from tilewatch.device.jobs import limit_from_environment
+from tilewatch.device.op_reads import Reads
 from tilewatch.device.process import STARTUP_SECONDS, DriverProcess
 from tilewatch.history.trees import scratch_folder
 from tilewatch.model.errors import OpError, StaleProblem
@@ -61,14 +62,29 @@ class Ops:
         if not isinstance(layer, OpLayer):
             return None
         assert layer.made, f"{layer.name} has no problem yet"
-        signature = self._signatures.get(layer.op)
-        known = signature and {each.name for each in signature.parameters} == dict(layer.fields).keys()
-        today = self.made(layer).made if known else None
-        if not today or not self._folder or today.values != layer.made.values:
+        if not self.is_current(layer) or not self._folder:
             raise StaleProblem(
                 f"its op has changed since it was last run; run the suite that has {layer.name} again"
             )
-        return self._folder / today.values
+        return self._folder / layer.made.values
+
+    def is_current(self, layer: Layer) -> bool:
+        """Whether its op still takes its fields, and gives its arrays."""
+        if not isinstance(layer, OpLayer):
+            return True
+        signature = self._signatures.get(layer.op)
+        known = signature and {each.name for each in signature.parameters} == dict(layer.fields).keys()
+        today = self.made(layer).made if known else None
+        return bool(today and layer.made and today.values == layer.made.values)
+
+    def is_own(self, layer: Layer) -> bool:
+        """Whether an edit to the repository can change its problem."""
+        return bool(self.file) and isinstance(layer, OpLayer)
+
+    def reads(self) -> Reads:
+        """What the ops file, and the ops that have run so far, have read of the repository."""
+        reads: Reads = self._ask(f"{self.file}: the ops file", "reads")
+        return reads
 
     @property
     def saved_bytes(self) -> int:

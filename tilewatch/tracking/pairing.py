@@ -85,8 +85,9 @@ class Pairer:
 
 
 def answer(session: Session, evidence: Evidence, questions: Sequence[Question]) -> None:
+    questions = [question for question in questions if session.can_pose(evidence, question.layer)]
     for start in range(0, len(questions), _QUESTIONS_PER_BATCH):
-        batch = list(questions[start : start + _QUESTIONS_PER_BATCH])
+        batch = questions[start : start + _QUESTIONS_PER_BATCH]
         kernels = {
             (q.layer.key, key): (q.layer, session.program(key)) for q in batch for key in (q.before, q.after)
         }
@@ -175,7 +176,6 @@ class Sampling:
             on_cpu=testbed.device.kind == "cpu",
             loads=loads,
             usual_spread=spread,
-            activation_b=layer.activation_b,
         )
         if self.stores:
             session.record(evidence, taken)

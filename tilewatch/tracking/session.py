@@ -86,6 +86,7 @@ class Session:
 
     def record(self, evidence: Evidence, measurement: Measurement) -> None:
         """With any of the team's programs that it speaks of, which then outlive their commits."""
+        measurement = replace(measurement, variant=evidence.variants.get(measurement.layer))
         if isinstance(measurement, Timing | Fault | PairedRun):
             measurement = replace(measurement, run_number=self.last_run_number())
         news = Records.of(measurement)
@@ -108,7 +109,7 @@ class Session:
             ):
                 load, launch = (each and rounded(each) for each in (setup.load_seconds, setup.launch_seconds))
                 shortened = setup._replace(load_seconds=load, launch_seconds=launch)
-                yield Loading(taken.testbed, taken.at, *kernel, shortened)
+                yield Loading(taken.testbed, taken.at, *kernel, shortened, taken.variant)
 
     def last_run_number(self) -> int:
         return last_number(self.store.runs(self.testbed.device_label))
@@ -122,8 +123,12 @@ class Session:
         )
 
     def may_try(self, evidence: Evidence, layer: Layer, key: str) -> bool:
-        failed = (layer.key, key) in self.failed
-        return not failed and not evidence.is_wrong_on(self.testbed.id, layer.key, key)
+        failed = (layer.key, key) in self.failed or evidence.is_wrong_on(self.testbed.id, layer.key, key)
+        return not failed and self.can_pose(evidence, layer)
+
+    def can_pose(self, evidence: Evidence, layer: Layer) -> bool:
+        """A layer from the records may have a problem that its op no longer gives."""
+        return evidence.is_current(layer.key, layer.variant) and self.project.ops.is_current(layer)
 
     def usual_spread(self) -> Spread | None:
         """From the latest pairs on this testbed, those of this command included."""
@@ -169,7 +174,7 @@ class Session:
                 self.record_fault(evidence, layer, fault)
             else:
                 timing = Timing(self.testbed.id, self.run_id, time.time(), layer.key, parsed.key, samples)
-                self.record(evidence, replace(timing, activation_b=layer.activation_b))
+                self.record(evidence, timing)
             self.progress.advance()
 
 

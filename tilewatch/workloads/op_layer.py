@@ -121,9 +121,10 @@ class OpLayer(Layer):
     def operations(self) -> int:
         return self.made.operations if self.made else 0
 
-    @property
+    @cached_property
     def variant(self) -> str:
-        return digest(self.made.values, sorted(map(repr, self.made.bounds))) if self.made else ""
+        """A default counts too, since the heuristics and a runner are told of it."""
+        return digest(self.call, self.made.values, sorted(map(repr, self.made.bounds))) if self.made else ""
 
     @property
     def dtype(self) -> str:

@@ -23,7 +23,7 @@ from tilewatch.model.commit import WORKING_TREE, Commit, short
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.measurements import Fault, Loading, PairedRun, Timing
 from tilewatch.model.progress import Budget, Progress
-from tilewatch.programs.choices import Choice, Scope, Series, activations_in
+from tilewatch.programs.choices import Choice, Scope, Series, variants_in
 from tilewatch.store.comparisons import counting, gate_commits, store_comparison, unspent, with_unblamed
 from tilewatch.store.schema import Comparison
 from tilewatch.tracking.causes import measure_causes
@@ -88,7 +88,7 @@ def bisect(project: Project, good: str, bad: str, budget: Budget, progress: Prog
         reader = HistoryReader(project, device, progress, project.reader(device, ends=(start, end)))
         limited = project.overrides.targets
         scopes = project.timed_scopes(device) if limited else reader.scopes([start, end])
-        evidence = session.store.evidence(session.testbed, project.threshold, activations_in(scopes))
+        evidence = session.store.evidence(session.testbed, project.threshold, variants_in(scopes))
         span = Span(project, reader, start, end)
         report = _Gate(session, reader, span, reader.describe(covered), covered, evidence, "bisect").judge(
             scopes
@@ -113,7 +113,7 @@ def _is_culprit(finding: Finding) -> bool:
 
 def _without_pairs(session: Session, scopes: Sequence[Scope]) -> Evidence:
     """What is on record tells which kernels work, and weighs a network's layers. It decides no verdict."""
-    evidence = Evidence(session.project.threshold, None, session.testbed.id, activations_in(scopes))
+    evidence = Evidence(session.project.threshold, None, session.testbed.id, variants_in(scopes))
     for item in session.store.measurements(session.testbed.device_label):
         if isinstance(item, PairedRun):
             evidence.add_success(item)

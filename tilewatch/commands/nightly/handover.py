@@ -49,6 +49,9 @@ class Succession:
                 continue
             scope = owners[series].scope
             layers = scope.layers_by_shape[series.layer]
+            # An old reply was for another problem, so the new one owes it nothing.
+            if known.key_before_edit(layers[0]):
+                continue
             if last.setup not in ("", setup) or any(
                 (scope.target, x.json_text) not in known_requests for x in layers
             ):
@@ -86,6 +89,7 @@ class Succession:
                 if (
                     was
                     and was.key != layer.key
+                    and was.shared_key == layer.shared_key
                     and (kept := record.baselines.get(Series(target.key, was.key)))
                 ):
                     found.append((Series(target.key, layer.key), kept))

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from tilewatch.analysis.changes import changes_a_choice, differing_columns
 from tilewatch.analysis.wording import counted
+from tilewatch.commands.nightly.edits import edits_since_last_run
 from tilewatch.commands.nightly.handover import Succession
 from tilewatch.commands.nightly.window import Window
 from tilewatch.history.reader import ChoiceReader
@@ -16,7 +17,7 @@ from tilewatch.model.files import digest
 from tilewatch.model.measurements import Testbed
 from tilewatch.model.progress import Progress
 from tilewatch.model.version import __version__
-from tilewatch.programs.choices import Scope, Series, Timeline, activations_in
+from tilewatch.programs.choices import Scope, Series, Timeline, variants_in
 from tilewatch.store.run_order import last_number
 from tilewatch.store.schema import Records, Run
 from tilewatch.store.store import Store
@@ -123,6 +124,7 @@ def record_window(
         stored,
         last_number(runs) + 1,
         least_loss=project.least_loss,
+        edits=edits_since_last_run(project, store, testbed.device_label, scopes, known, window.tip),
     )
     if by == "run":
         succession = Succession(project.repository, store, testbed.device_label, window.tip, commits)
@@ -157,7 +159,7 @@ def _search(
         for commit in on_record & {*window.commits}
         if not known.timelines[scopes[0].key].snapshots[commit].unread
     }
-    evidence = store.evidence(session.testbed, session.project.threshold, activations_in(scopes))
+    evidence = store.evidence(session.testbed, session.project.threshold, variants_in(scopes))
     return search(session, reader, evidence, scopes, commits, window.commits, recorded)
 
 

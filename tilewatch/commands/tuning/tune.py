@@ -16,7 +16,7 @@ from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.measurements import Cache
 from tilewatch.model.progress import Budget, Progress
-from tilewatch.programs.choices import Choice, Scope, activations_in
+from tilewatch.programs.choices import Choice, Scope, variants_in
 from tilewatch.tracking.history_reader import told_apart
 from tilewatch.tracking.project import Project
 from tilewatch.tracking.session import Session, open_session
@@ -70,7 +70,7 @@ def tune(project: Project, budget: Budget, progress: Progress) -> Tuning:
         reader = project.reader(testbed.device)
         scopes = [*_with_needed_problems(project, reader, _scopes(session))]
         choices = list(_working_choices(reader, scopes))
-        evidence = session.store.evidence(testbed, project.threshold, activations_in(scopes))
+        evidence = session.store.evidence(testbed, project.threshold, variants_in(scopes))
         _introduce(session, scopes)
 
         def is_timed(subject: Subject) -> bool:
