@@ -79,10 +79,19 @@ class Session:
         layers = [layer for scope in project.selected_scopes(self.testbed.device) for layer in scope.shapes]
         timings = [timing for timing in self.writer.on_record.timings if timing.testbed == self.testbed.id]
         for timing in timings[-_CONTROLS:] if project.settings.runner else ():
-            alike = (project.ops.made(layer) for layer in layers if timing.layer.startswith(layer.shape))
-            layer = next((layer for layer in alike if layer.key == timing.layer), None)
+            alike = (self.as_recorded(layer) for layer in layers if timing.layer.startswith(layer.shape))
+            made = (layer if layer.arrays.outputs else project.ops.made(layer) for layer in alike)
+            layer = next((layer for layer in made if layer.key == timing.layer), None)
             if layer and (program := self._stored_programs.get(timing.program)):
                 project.runner.add_control(layer, program)
+
+    def as_recorded(self, layer: Layer) -> Layer:
+        """If its op has not run, with the problem that a run had, which it may no longer give."""
+        if layer.arrays.outputs:
+            return layer
+        timelines = self.store.choices(self.testbed.device_label).timelines.values()
+        recorded = (each for timeline in reversed(timelines) for each in timeline.scope.layers)
+        return next((each for each in recorded if each.json_text == layer.json_text), layer)
 
     def record(self, evidence: Evidence, measurement: Measurement) -> None:
         """With any of the team's programs that it speaks of, which then outlive their commits."""

@@ -132,18 +132,19 @@ def _introduce(session: Session, scopes: Sequence[Scope]) -> None:
         timeline.covered for timeline in store.choices(session.testbed.device_label).timelines.values()
     ):
         whole = [
-            replace(scope, layers=layers)
-            for scope in scopes
-            if (layers := _with_arrays(project.load_suite(scope.suite), scope.layers))
+            replace(scope, layers=layers) for scope in scopes if (layers := _whole_suite(session, scope))
         ]
         with suppress(TilewatchError):  # there may be no commit yet
             session.writer.write(record_head(project, store, session.testbed, whole, session.run_id))
 
 
-def _with_arrays(suite: Sequence[Layer], tuned: Sequence[Layer]) -> tuple[Layer, ...]:
-    """All of the suite that can go on record without running another op."""
-    by_name = {layer.name: layer for layer in tuned}
-    layers = (layer if layer.arrays.outputs else by_name.get(layer.name, layer) for layer in suite)
+def _whole_suite(session: Session, scope: Scope) -> tuple[Layer, ...]:
+    """Without the layers whose op has never run."""
+    tuned = {layer.json_text: layer for layer in scope.layers}
+    layers = (
+        layer if layer.arrays.outputs else session.as_recorded(tuned.get(layer.json_text, layer))
+        for layer in session.project.load_suite(scope.suite)
+    )
     return tuple(layer for layer in layers if layer.arrays.outputs)
 
 
