@@ -121,3 +121,12 @@ def test_diff_gives_the_share(lab, rule):
 @pytest.mark.parametrize("options", ["--probe=-1", "--probe=1 --probe-pool=0", "--suite=matmul_f32_m1_n1_q1"])
 def test_bad_usage(lab, rule, options):
     assert lab("compare", "HEAD~", *options.split()).status == 2
+
+
+def test_a_layer_that_the_base_fails_on_is_passed_over(lab, rule, fake):
+    fake.broken |= {7, 9}
+    rule(f"{costing(7)} if m == 33 else {FAST}")
+    rule(f"{costing(9)} if m == 33 else {SLOW} if m == 31 else {FAST}")
+    result = lab("compare", "HEAD~", *PROBE, "--json")
+    assert set(result.rows("verdict")) == {("regressed",)}
+    assert any("the base fails on them already" in note for note in result.json["notes"])

@@ -55,7 +55,7 @@ def _blocks(result: "Explanation") -> Iterator[Block]:
     yield _arrays(result)
     yield Heading(f"{result.layer.name} on {result.target.key}, at {short(result.commit)}")
     facts = {
-        "Shape": result.layer.key,
+        "Shape": result.layer.shape,
         "Work": _work(result),
         "Rule": choice.rule,
         "Why": choice.why,

@@ -70,7 +70,7 @@ class Explanation:
         choice = self.choice
         return {
             "layer": self.layer.name,
-            "shape": self.layer.key,
+            "shape": self.layer.shape,
             "target": self.target.name,
             "request": {"layer": self.layer.to_json(), "target": self.target.request(self.device)},
             "commit": None if self.commit == WORKING_TREE else self.commit,

@@ -82,7 +82,7 @@ class Experiment:
     def to_json(self) -> dict[str, Any]:
         return {
             "layer": self.layer.name,
-            "shape": self.layer.key,
+            "shape": self.layer.shape,
             "target": self.target.name,
             "proxy": self.proxy,
             "commit": None if self.commit == WORKING_TREE else self.commit,

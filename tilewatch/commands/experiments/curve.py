@@ -162,7 +162,7 @@ class Curve:
         return [
             {
                 "value": point.value,
-                "shape": point.layer.key,
+                "shape": point.layer.shape,
                 "seconds": point.seconds,
                 "throughput": point.throughput,
                 "bytes_per_second": Work.of(point.layer).bytes_per_second(point.seconds),
