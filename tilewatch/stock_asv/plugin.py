@@ -25,7 +25,7 @@ from tilewatch.model.progress import Progress
 from tilewatch.model.text import terminal_text
 from tilewatch.model.version import KERNELS_VERSION
 from tilewatch.stock_asv.session import AsvSession, BrokenCase
-from tilewatch.stock_asv.suite import current_suite
+from tilewatch.stock_asv.suite import close_suite, current_suite
 from tilewatch.store.asv.format import (
     BENCHMARKS_FILE,
     FORMAT,
@@ -43,6 +43,7 @@ from tilewatch.store.asv.results import recorded_environments, write_results
 
 # asv's own, which the hooks replace and call.
 _run_benchmark, _add_result, _save_results = runner.run_benchmark, Results.add_result, Results.save
+_discover_benchmarks = Benchmarks.discover
 
 
 def setup() -> None:
@@ -59,8 +60,10 @@ def _hooked(command: Any) -> Any:
     def run_with_hooks(conf: Any, arguments: Any) -> Any:
         try:
             with ExitStack() as at_end:
+                at_end.callback(close_suite)
                 hooks = _Hooks(Path(conf.results_dir), at_end)
                 Machine.load = hooks.load_machine
+                Benchmarks.discover = hooks.discover_benchmarks
                 runner.run_benchmark = hooks.run_benchmark
                 Results.add_result = _add_fresh_result
                 Results.save = lambda results, _: hooks.save_results(results)
@@ -154,6 +157,12 @@ class _Hooks:
         session = AsvSession.current()
         for warning in write_results(self._results, session.suite.environment(session.testbed.machine), ()):
             log.warning(warning)
+
+    def discover_benchmarks(self, *arguments: Any, **options: Any) -> Any:
+        """The ops run here, once, and not in the processes of `check`, `--python=same` or a fork server."""
+        scratch = self._at_end.enter_context(tempfile.TemporaryDirectory())
+        current_suite().share_scopes(Path(scratch, "scopes"))
+        return _discover_benchmarks(*arguments, **options)
 
     def run_benchmark(
         self, benchmark: dict[str, Any], spawner: Any, selected_idx: Sequence[int], **options: Any

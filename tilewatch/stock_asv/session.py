@@ -47,7 +47,6 @@ class AsvSession:
         self._saved: set[str] = set()
         self._recorded_at = time.monotonic()
         with ExitStack() as stack:
-            stack.callback(suite.project.close)
             stack.enter_context(device_lock(suite.device))
             suite.project.folders.prepare()
             self._writer = stack.enter_context(StoreWriter(suite.project.folders.evidence))
@@ -112,7 +111,9 @@ class AsvSession:
                 return [rounded(seconds) for seconds in samples]
             except KernelFault as fault:
                 beyond = isinstance(fault, BeyondDevice)
-                self._faults[kernel] = Fault(self.testbed.id, time.time(), *kernel, fault.reason, beyond)
+                self._faults[kernel] = Fault(
+                    self.testbed.id, time.time(), *kernel, fault.reason, beyond, variant=layer.variant
+                )
         if self._faults[kernel].beyond_device:
             return None
         raise BrokenCase(self._faults[kernel].reason)
