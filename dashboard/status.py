@@ -69,7 +69,8 @@ def _remarks(catalog: Catalog, untimed: Sequence[Finding]) -> Iterator[str]:
         yield markdown_text(
             f"Retired, and not counted: {' on '.join(filter(None, [entry.target, entry.device]))}."
         )
-    yield from map(markdown_text, wording.left_open_notes(catalog.findings))
+    edited = sorted({name for device in catalog.devices.values() for name in device.newly_edited})
+    yield from map(markdown_text, [*wording.left_open_notes(catalog.findings), *wording.edited_notes(edited)])
 
 
 def _message(headline: str, lines: Sequence[str]) -> str:

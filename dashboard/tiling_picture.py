@@ -11,6 +11,7 @@ from tilewatch.analysis.wording import counted
 from tilewatch.kernels.config import Config
 from tilewatch.programs import Program
 from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.layer import Layer
 
 _WIDTH, _HEIGHT = 480, 220
 # Lines that are closer than this many pixels would only darken the picture.
@@ -29,10 +30,10 @@ class _TiledLoop(NamedTuple):
         return ceil(self.extent / self.group) * self.group
 
 
-def tiling_pictures(layer: DenseLayer, programs: dict[str, Program]) -> Html:
+def tiling_pictures(layer: Layer, programs: dict[str, Program]) -> Html:
     """Of those that have a tiling, by their titles. All show the same corner, two workgroups each way."""
     configs = {title: program for title, program in programs.items() if isinstance(program, Config)}
-    if not configs:
+    if not configs or not isinstance(layer, DenseLayer):
         return Html()
     loops = [_axes(layer, config) for config in configs.values()]
     # Across runs the innermost loop; down, the next one whose tiles differ.

@@ -10,6 +10,7 @@ from dashboard.baselines import distance
 from dashboard.catalog import Placement
 from dashboard.finding_tables import commit_values, finding_values
 from dashboard.markup import Content, Html, note, section, separated, show, tag
+from dashboard.problem_view import show_problem
 from dashboard.program_view import fields_table, show_source, what_runs
 from dashboard.tables import Column, table
 from dashboard.trend_chart import TrendChart, legend, pick_window
@@ -55,6 +56,7 @@ def show_layer(view: View) -> None:
     _show_trend(view, placement, window, findings, tuned)
     _show_changes(view, findings)
     _show_events([event for event in reversed(view.store.events) if event.device == device.label])
+    show_problem(layer)
     _show_kernel(view, placement, tuned)
 
 

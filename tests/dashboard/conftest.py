@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from scripts.synthetic_records import SyntheticRecords, synthetic_testbed
+from tests.dashboard.mixed_ops import write_mixed_records
 from tilewatch.store import served
 from tilewatch.workloads.dense.layer import DenseLayer
 
@@ -41,3 +42,8 @@ def story(records):
     records.run(synthetic_testbed("cpu"), tuned=True)
     records.run(synthetic_testbed("gpu"))
     return story
+
+
+@pytest.fixture(scope="session")
+def mixed(tmp_path_factory):
+    return write_mixed_records(tmp_path_factory.mktemp("mixed"))

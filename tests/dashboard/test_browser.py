@@ -3,11 +3,13 @@
 import contextlib
 import csv
 import shutil
+from urllib.parse import urlencode
 
 import pytest
 
 from scripts.dashboard_server import running_dashboard
 from scripts.synthetic_records import synthetic_testbed
+from tests.dashboard.mixed_ops import MARKUP
 from tests.dashboard.screens import faults, settle, write_crowded_records
 from tests.records.test_asv_browse import record
 from tilewatch.store.acceptances import read_decisions
@@ -186,3 +188,13 @@ def test_a_plain_asv_folder_reads_well_on_every_screen(browser, tmp_path):
         playwright.expect(page.get_by_text("still stand")).to_be_visible()
         settle(page)
         assert not faults_by_width(page)
+
+
+def test_a_teams_op_reads_well_on_every_screen(browser, mixed):
+    with running_dashboard(mixed.root.parent / "copy") as (address, _), visit(browser, address) as page:
+        for name in ("layer", "commit"):
+            page.goto(f"/{name}?{urlencode({'dtype': MARKUP})}")
+            playwright.expect(page.get_by_role("heading", name=MARKUP)).to_be_visible()
+            settle(page)
+            assert not page.locator("img[src=x]").count()
+            assert not faults_by_width(page), name

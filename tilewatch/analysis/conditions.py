@@ -154,7 +154,7 @@ def cache_of(testbed: Testbed, readings: Iterable[Reading]) -> Cache:
 
 def cache_note(cache: Cache, layer: Layer | None = None) -> str:
     if layer and not layer.has_weights:
-        return "Both operands are activations, so they were warm."
+        return "The layer has no weights, so all that it reads was warm."
     return "Weights were cold, as in a network." if cache == "cold" else "Weights were warm, in the caches."
 
 

@@ -120,8 +120,7 @@ def _arrays(project: Project, layer: Layer) -> list[LayerArray]:
     """A built-in op has no saved problem, and its tolerance is not worth computing the reference for."""
     arrays, saved = layer.arrays, project.ops.saved(layer)
     reference = reference_of(layer, saved) if saved else None
-    roles = {each.name: role.removesuffix("s") for role, specs in arrays._asdict().items() for each in specs}
-    roles |= dict.fromkeys(arrays.in_place, "in place")
+    roles = arrays.roles
     return [
         LayerArray(
             spec, roles[name], reference.tolerance(name) if reference and spec in arrays.outputs else None

@@ -41,6 +41,12 @@ class Arrays(NamedTuple):
         return [each.name for each in self.outputs if each in self.inputs]
 
     @property
+    def roles(self) -> dict[str, str]:
+        """By each array's name, in words."""
+        roles = {each.name: role.removesuffix("s") for role, some in self._asdict().items() for each in some}
+        return roles | dict.fromkeys(self.in_place, "in place")
+
+    @property
     def bytes(self) -> int:
         """Each operand read once, and each output written once."""
         return sum(each.bytes for role in self for each in role)

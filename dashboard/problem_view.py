@@ -1,0 +1,28 @@
+"""What a layer computes, as the records have it: its fields and its arrays."""
+
+import json
+
+from dashboard.markup import note, section, separated, show, tag
+from dashboard.tables import Column, number, table
+from tilewatch.workloads.arrays import SHORT_TYPES, ArraySpec
+from tilewatch.workloads.layer import COMMON_FIELDS, Layer
+
+
+def show_problem(layer: Layer) -> None:
+    arrays = layer.arrays
+    counted = f"One use takes {layer.operations:,} operations." if layer.operations else ""
+    section("Fields and arrays", counted or "The op does not count its operations, so its speed is in GB/s.")
+    fields = (
+        tag("code.phrase", f"{name}={json.dumps(value, ensure_ascii=False)}")
+        for name, value in layer.to_json().items()
+        if name not in COMMON_FIELDS
+    )
+    show(note("The heuristics get these fields: ", separated(fields, ", ")))
+    columns: list[Column[ArraySpec]] = [
+        Column("Array", lambda array: tag("code", array.name), style="long"),
+        Column("Role", lambda array: arrays.roles[array.name]),
+        Column("Type", lambda array: SHORT_TYPES.get(array.type, array.type)),
+        Column("Shape", lambda array: str(list(array.shape))),
+        number("Bytes", "bytes", lambda array: array.bytes, "{:,}".format),
+    ]
+    table("arrays", [*arrays.by_name.values()], columns)
