@@ -9,7 +9,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 ENSURE_DEVICE = cd / && "$(abspath $(BIN))/tilewatch" doctor --install-pocl --if-needed
 
 # The tests of logic, which need no device.
-QUICK = analysis fixtures heuristics records settings suites verdicts programs/test_replies.py
+QUICK = analysis fixtures heuristics ops records settings suites verdicts programs/test_replies.py
 
 # Whole files go to each worker, in the order that tests/conftest.py gives, so that they share their fixtures.
 PARALLEL = --numprocesses=logical --maxprocesses=8 --dist=loadfile --no-loadscope-reorder
