@@ -2,12 +2,12 @@
 
 import json
 import tempfile
-from pathlib import Path
 
 import pytest
 
 import tilewatch
 from tests.commands.counted_ops import CountedLab, CountedRunnerLab
+from tests.faults.processes import survivors
 from tilewatch.commands.experiments import swept_layers
 
 
@@ -45,6 +45,14 @@ def test_explain_a_shipped_op_that_has_no_kernel_yet(team):
     assert all(
         part in result.out for part in ("f16", "4 x 32", "rtol 0.0078", "512 bytes", "no kernel for it")
     )
+
+
+def test_explain_an_array_that_is_updated_in_place(team):
+    team.replace("In place", "ops.py", '{"y": y}', '{"x": y}')
+    result = team("explain", "norm", "--json")
+    roles = [(each["name"], each["role"], each["rtol"]) for each in result.json["arrays"]]
+    assert roles == [("x", "in place", 1e-3), ("gain", "weight", None)]
+    assert (result.status, "no buffer 'y'" in result.json["problem"]) == (2, True)
 
 
 def test_a_config_is_illegal(team):
@@ -154,12 +162,6 @@ def test_time_after_a_run_needs_no_other_op(abacus):
     assert (costly.estimate.ratio, abacus.calls()) == (pytest.approx(2, rel=0.02), {(64, 256)})
 
 
-def children():
-    return {
-        pid for task in Path("/proc/self/task").iterdir() for pid in (task / "children").read_text().split()
-    }
-
-
 @pytest.mark.parametrize(
     "command",
     [
@@ -174,7 +176,13 @@ def test_an_op_that_raises_is_an_error_and_leaves_nothing_behind(abacus, command
     abacus.replace("Break it", "ops.py", "width % 4", "width")
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    before = children()
     with pytest.raises(tilewatch.TilewatchError, match=r"ops.py, line \d+: scale_rows raised ValueError"):
         command(abacus.root)
-    assert ([*scratch.iterdir()], children() - before) == ([], set())
+    assert ([*scratch.iterdir()], survivors(abacus)) == ([], [])
+
+
+@pytest.mark.parametrize("command", ["diff HEAD", "explain norm", "sweep norm --vary=rows=1,2", "tune"])
+def test_an_ops_file_that_does_not_load_is_exit_2(abacus, command):
+    abacus.write("ops.py", "import no_such_module\n")
+    result = abacus(*command.split(), "--json")
+    assert (result.status, "ops.py, line 1: the ops file raised" in result.json["error"]) == (2, True)

@@ -67,6 +67,7 @@ class _Sweep:
         self._axis, self._size = request.axis.name, request.cliff
         self._written = request.written[0] if request.written else None
         self._layers = SweptLayers(session, experiment.layer, request.axis)
+        self._total = len(request.axis.values)
         self._notes: list[str] = []
         self._choices: dict[int, Choice] = {}
         self._evidence = Evidence(request.cliff)
@@ -244,7 +245,7 @@ class _Sweep:
         changes = [(before, point) for before, point in pairwise(points) if point.change]
         both = sum(bool(before.seconds and point.seconds) for before, point in changes)
         return (
-            f"Asked about {len(points):,} of {len(self._layers.values):,} values, and timed {timed:,}. "
+            f"Asked about {len(points):,} of {self._total:,} values, and timed {timed:,}. "
             f"The choice changes {counted(len(changes), 'time')}"
             f"{f', and both sides were timed for {both:,}' if both < len(changes) else ''}."
         )
