@@ -38,6 +38,7 @@ class Edit:
     findings: tuple[EarlierFinding, ...] = ()  # under all of them
     open_losses: tuple[EarlierFinding, ...] = ()  # under the last of them
     worked: bool = False  # some kernel ran
+    author: str = ""  # the end of a gate, which brings both the problem and a kernel for it
 
     @cached_property
     def _broken(self) -> set[str]:
@@ -54,7 +55,7 @@ class Edit:
         `skipped` are the commits since its `base`, none of which works.
         """
         from_earlier = any(each in self.judged and each not in self._broken for each in (commit, *skipped))
-        return commit not in self._broken and (from_earlier or not base)
+        return commit not in (self.author, *self._broken) and (from_earlier or not base)
 
     def excuses_loss(self, finding: Finding) -> bool:
         commits = finding.commit, *finding.commits, *finding.suspects

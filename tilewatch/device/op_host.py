@@ -25,7 +25,9 @@ class _Hung(BaseException):
 
 
 class OpHost:
-    def __init__(self, root: Path, file: str | None, environment: Mapping[str, str], limit: float) -> None:
+    def __init__(
+        self, root: Path, file: str | None, environment: Mapping[str, str], limit: float, original: Path
+    ) -> None:
         self._root, self._limit = root, limit
         self._file = root / file if file else None
         self._ops = ops_in(importlib.import_module("tilewatch.ops"))
@@ -38,7 +40,9 @@ class OpHost:
         os.chdir(root)
         # Bytecode would litter the working tree, and can hide an edit that is made within a second.
         sys.dont_write_bytecode = True
-        sys.path[:0] = [str(self._file.parent), str(root)]
+        # An editable install leads to the working tree, which must not answer for a copy of another commit.
+        moved = (root / x.relative_to(original) if is_own(x, original) else x for x in map(Path, sys.path))
+        sys.path[:] = [str(self._file.parent), str(root), *map(str, moved)]
         module = sys.modules["tilewatch_ops_file"] = ModuleType("tilewatch_ops_file")
         module.__file__ = str(self._file)
         with self._running("the ops file", self._place(module.__file__, 1)):

@@ -18,11 +18,12 @@ class Reads:
     folders: set[str] = field(default_factory=set)  # that it listed, as an import does
     unknown: bool = False  # it ran a program, or a library of the repository, which may have read anything
 
-    def includes(self, path: str, *, on_both_sides: bool) -> bool:
-        """Whether a change of that path may matter. It may be a link to a folder, or a submodule."""
-        within = any(PurePosixPath(each).is_relative_to(path) for each in self.files)
-        listed = any(str(folder) in self.folders for folder in PurePosixPath(path).parents[:1])
-        return self.unknown or within or (listed and not on_both_sides)
+    def includes(self, path: str, status: str) -> bool:
+        """Whether a change that git marks with that letter may matter. The path may stand for a folder."""
+        folders = [str(each) for each in PurePosixPath(path).parents]
+        # A file that is gone may have taken its folders with it.
+        listed = not self.folders.isdisjoint({"A": folders[:1], "D": folders}.get(status, ()))
+        return self.unknown or listed or any(PurePosixPath(each).is_relative_to(path) for each in self.files)
 
 
 class ReadWatcher:

@@ -4,14 +4,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from tilewatch.analysis.edits import Edit
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.review import review
 from tilewatch.model.acceptance import Acceptance, Retirement
 from tilewatch.model.commit import Commit
-from tilewatch.programs.choices import Timeline, variants_in
-from tilewatch.store.schema import Comparison, Records
+from tilewatch.programs.choices import Series, Timeline, variants_in
+from tilewatch.store.schema import Comparison, Records, StoredEdit
 from tilewatch.store.timelines import Restorer, store_timeline
 
 
@@ -28,6 +29,10 @@ def unspent(acceptances: Sequence[Acceptance], spent: Sequence[str]) -> list[Acc
 def counting(retirements: Sequence[Retirement], own: Collection[tuple[str, str]]) -> list[Retirement]:
     """Those that the change being judged did not make itself."""
     return [entry for entry in retirements if (entry.device, entry.target) not in own]
+
+
+def gate_edits(edits: Sequence[StoredEdit]) -> dict[Series, Edit]:
+    return {Series(each.target, each.layer): Edit(author=each.author) for each in edits}
 
 
 def with_unblamed(findings: Sequence[Finding], series: Collection[tuple[str, str]]) -> list[Finding]:
@@ -94,6 +99,7 @@ class ComparisonRecord:
             unspent(self._acceptances, entry.spent),
             reports_inherited=False,
             least_loss=entry.least_loss,
+            edits=gate_edits(entry.edits),
             retirements=counting(self._retirements, entry.own_retirements),
             rechecks=self._restorer.rechecks([entry.id]),
             patch_ids=dict(zip([self.tip], entry.patch_ids, strict=False)) if compared else stored.patch_ids,

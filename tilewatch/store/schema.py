@@ -111,6 +111,7 @@ class StoredEdit:
     former: str | None = None  # its layer's key until then. None if it was not on record
     findings: tuple[EarlierFinding, ...] = ()
     worked: bool = False
+    author: str = ""
 
 
 @dataclass(frozen=True)
@@ -198,6 +199,7 @@ class Comparison:
     # The devices and targets that the change itself retired, which its gate took no notice of.
     own_retirements: tuple[tuple[str, str], ...] = ()
     least_loss: float = 0.0
+    edits: tuple[StoredEdit, ...] = ()
 
 
 @dataclass(frozen=True)

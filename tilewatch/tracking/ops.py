@@ -27,8 +27,8 @@ AnyLayer = TypeVar("AnyLayer", bound=Layer)
 class Ops:
     """`file` is the team's own, from `root`. Nothing runs until it is needed. Methods raise `OpError`."""
 
-    def __init__(self, root: Path, file: str | None) -> None:
-        self.root, self.file = root.absolute(), file
+    def __init__(self, root: Path, file: str | None, copy_of: Path | None = None) -> None:
+        self.root, self.file, self._original = root.absolute(), file, (copy_of or root).resolve()
         # Of the shipped ops and the team's own.
         self.signatures = Signatures(lambda: self._signatures, may_shadow=file is not None)
         self._made: dict[str, Made] = {}  # by `OpLayer.call`
@@ -113,7 +113,7 @@ class Ops:
         with ExitStack() as unless_started:
             host, start = (
                 unless_started.enter_context(DriverProcess()),
-                (self.root, self.file, dict(os.environ), limit),
+                (self.root, self.file, dict(os.environ), limit, self._original),
             )
             host.call("tilewatch.device.op_host:OpHost", *start, limit=limit + STARTUP_SECONDS)
             unless_started.pop_all()

@@ -188,22 +188,22 @@ class Project:
         return tuple(selected.values())
 
     def _kept_apart(self, suite: str) -> list[Layer]:
-        """Layers of one shape that differ in `activation_b` are timed differently, so they share no key.
+        """Layers of one shape and different variants are timed differently, so they share no key.
 
         The plain key is for those of the settings' suites, and among equals for those with weights.
         """
         configured = [
             each.suite or self.settings.suite for each in (*self.settings.targets, *self._other_targets)
         ]
-        plain: dict[str, bool] = {}
+        plain: dict[str, str] = {}
         for names in (configured, [suite]):
             layers: list[Layer] = []
             for name in dict.fromkeys(names):
                 with suppress(TilewatchError):  # --suite does without the settings' suites
                     layers += self._suite(name)
-            for layer in sorted(layers, key=attrgetter("activation_b")):
-                plain.setdefault(layer.shape, layer.activation_b)
-        return [x if x.activation_b == plain[x.shape] else x.changed(apart=True) for x in self._suite(suite)]
+            for layer in sorted(layers, key=attrgetter("variant")):
+                plain.setdefault(layer.shape, layer.variant)
+        return [x if x.variant == plain[x.shape] else x.changed(apart=True) for x in self._suite(suite)]
 
     def _with_strictest(self, layers: Sequence[Layer], suites: Iterable[str]) -> tuple[Layer, ...]:
         """A series keeps the thresholds of its layers that are not among these, as on a gate's other side."""

@@ -5,7 +5,7 @@ Raises ValueError with the fix.
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from typing import Any
 
@@ -66,6 +66,13 @@ def op_layer_of(signature: Signature, values: Mapping[str, object]) -> OpLayer:
     """`values` may be text, and may have the common fields. Without a name, it is named after its shape."""
     fields = OpFields(signature)
     return fields.layer(fields.read(values.items()))
+
+
+def read_again(layer: OpLayer, ops: Signatures) -> OpLayer | None:
+    """Its row, as other ops read it. None if they cannot."""
+    with suppress(KeyError, ValueError):
+        return op_layer_of(ops()[layer.op], layer.to_row())
+    return None
 
 
 class OpFields:

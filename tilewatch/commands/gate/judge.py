@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -24,10 +25,18 @@ from tilewatch.model.errors import TilewatchError
 from tilewatch.model.measurements import Fault, Loading, PairedRun, Timing
 from tilewatch.model.progress import Budget, Progress
 from tilewatch.programs.choices import Choice, Scope, Series, variants_in
-from tilewatch.store.comparisons import counting, gate_commits, store_comparison, unspent, with_unblamed
-from tilewatch.store.schema import Comparison
+from tilewatch.store.comparisons import (
+    counting,
+    gate_commits,
+    gate_edits,
+    store_comparison,
+    unspent,
+    with_unblamed,
+)
+from tilewatch.store.schema import Comparison, StoredEdit
 from tilewatch.tracking.causes import measure_causes
 from tilewatch.tracking.checking import check_faulty_again
+from tilewatch.tracking.edits import edits_in_git
 from tilewatch.tracking.history_reader import HistoryReader, told_apart
 from tilewatch.tracking.pairing import Pairer
 from tilewatch.tracking.project import Project
@@ -47,9 +56,10 @@ def compare(
 ) -> Report:
     """Times the second revision against the first, with fresh pairs."""
     base, end = resolve_ends(project.repository, first, second)
-    request = Request(project, base, end)
-    request.widen_project()
-    with open_session(project, budget, progress) as session:
+    with ExitStack() as resources:
+        request = Request(project, base, end, resources)
+        request.widen_project()
+        session = resources.enter_context(open_session(project, budget, progress))
         refuse_substitute_for_gpu(session)
         device = session.testbed.device
         reader = HistoryReader(project, device, progress, project.reader(device, ends=(base, end)))
@@ -63,9 +73,14 @@ def compare(
         found = probe(session, reader.choices, scopes, [base, end], probing) if probing else None
         own_retirements = tuple((entry.device, entry.target) for entry in request.own_retirements)
         scopes = [*scopes, *(found.scopes if found else ())]
-        evidence = _without_pairs(session, scopes)
-        gate = _Gate(session, reader, span, commits, [end], evidence, "compare", own_retirements)
-        report = gate.judge(scopes, found.doubt if found else None)
+        held = request.op_edits.hold_to_both_sides(scopes, reader.choices, session.store.acceptances)
+        if found:
+            found.rows = {
+                new: found.rows[old] for old, new in zip(scopes, held, strict=True) if old in found.rows
+            }
+        evidence, edits = _without_pairs(session, held), request.op_edits.edits
+        gate = _Gate(session, reader, span, commits, [end], evidence, "compare", edits, own_retirements)
+        report = gate.judge(held, found.doubt if found else None)
     report.notes[:0] = request.notes()
     report.span = span.label
     if span.diverged:
@@ -90,9 +105,9 @@ def bisect(project: Project, good: str, bad: str, budget: Budget, progress: Prog
         scopes = project.timed_scopes(device) if limited else reader.scopes([start, end])
         evidence = session.store.evidence(session.testbed, project.threshold, variants_in(scopes))
         span = Span(project, reader, start, end)
-        report = _Gate(session, reader, span, reader.describe(covered), covered, evidence, "bisect").judge(
-            scopes
-        )
+        edits = edits_in_git(project, scopes, end, start)
+        gate = _Gate(session, reader, span, reader.describe(covered), covered, evidence, "bisect", edits)
+        report = gate.judge(scopes)
     if count := report.unread_commits:
         report.notes.insert(0, unread_note(count))
     report.other_changes = [finding for finding in report.findings if not _is_culprit(finding)]
@@ -131,6 +146,7 @@ class _Gate:
     covered: Sequence[str]  # the tip first
     evidence: Evidence
     command: Literal["compare", "bisect"]
+    edits: Sequence[StoredEdit]
     own_retirements: tuple[tuple[str, str], ...] = ()
 
     def judge(self, scopes: Sequence[Scope], unprobed: str | None = None) -> Report:
@@ -200,6 +216,7 @@ class _Gate:
             unspent(store.acceptances, self.span.spent(store.acceptances)),
             reports_inherited=False,
             least_loss=session.project.least_loss,
+            edits=gate_edits(self.edits),
             retirements=counting(store.retirements, self.own_retirements),
             patch_ids=dict(zip([tip], self.span.patch_ids, strict=False))
             if base
@@ -223,6 +240,7 @@ class _Gate:
             rechecks=True,
             own_retirements=self.own_retirements,
             least_loss=history.least_loss,
+            edits=tuple(self.edits),
         )
         news = store_comparison(entry, self.commits, history.timelines, store.stored)
         if not self._base:
@@ -254,8 +272,9 @@ def _unchecked(history: DeviceHistory) -> list[Kernel]:
     unproven = [
         (timeline.scope.shape(series.layer), choice.identity)
         for series, timeline in history.owners.items()
-        if timeline.scope.timed and history.rests_on_hidden_files(series)
-        if (choice := history.tip_choice(series))
+        if timeline.scope.timed and (series in history.edits or history.rests_on_hidden_files(series))
+        if (choice := history.tip_choice(series)) and choice.runnable
+        if not evidence.is_right_on(testbed, series.layer, choice.identity)
     ]
     return unproven + [
         (change.layer, key)

@@ -1,10 +1,13 @@
 """What a pull request changes in the rules that judge it. The gate goes by both sides', and says so."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 from tilewatch.analysis.wording import field_value, in_brief
+from tilewatch.commands.gate.op_edits import OpEdits
+from tilewatch.commands.gate.side_ops import SideOps
 from tilewatch.history.export import TrackedPaths
 from tilewatch.history.trees import scratch_folder
 from tilewatch.model.acceptance import Retirement
@@ -14,6 +17,8 @@ from tilewatch.model.settings import SETTINGS_FILE, Settings, parse_toml
 from tilewatch.store.acceptances import Decisions, parse_decisions
 from tilewatch.tracking.project import Project
 from tilewatch.workloads.layer import Layer, former_names
+from tilewatch.workloads.op_fields import read_again
+from tilewatch.workloads.op_layer import OpLayer
 from tilewatch.workloads.suites import BUILT_IN_SUITES, load_suite
 
 _MOST_LISTED = 8
@@ -24,20 +29,23 @@ class _Side(NamedTuple):
     settings: Settings | None  # None if it has none that work
     suites: dict[str, str]  # by name, what names the content of each one that it times
     decisions: Decisions
+    ops: SideOps
 
 
 class Request:
-    def __init__(self, project: Project, base: str, end: str) -> None:
-        self._project, self._ends = project, (base, end)
+    def __init__(self, project: Project, base: str, end: str, resources: ExitStack) -> None:
+        self._project, self._resources = project, resources
         self._old, self._new = self._side(base), self._side(end)
+        self.op_edits = OpEdits(project.ops, self._old.ops, self._new.ops, cache(self._rows))
+        self._uncovered: dict[str, str] = {}  # by name, the shapes of rows that today's ops cannot read
         self._layers: list[dict[tuple[str, str], Layer]] = []  # each side's by name and shape, if they differ
 
     def widen_project(self) -> None:
         """If the request edits its settings or its suites, the project comes to cover both sides'."""
         if self._old[:3] == self._new[:3]:
             return
-        for commit, side in zip(self._ends, (self._old, self._new), strict=True):
-            suites = {name: self._suite(commit, name, content) for name, content in side.suites.items()}
+        for side in (self._old, self._new):
+            suites = {name: [*self._for_today(side, self._suite(side, name))] for name in side.suites}
             self._layers.append(
                 {(layer.name, layer.shape): layer for layers in suites.values() for layer in layers}
             )
@@ -46,6 +54,27 @@ class Request:
             defaults = self._project.settings.model_copy(update=rules)
             self._project.also_cover(side.settings or defaults, suites)
         self._project.former_names = former_names(*self._layers)
+
+    def _for_today(self, side: _Side, layers: Sequence[Layer]) -> Iterator[Layer]:
+        """A side's rows, as the working tree's ops read them."""
+        for layer in layers:
+            if (
+                today := read_again(layer, self._project.ops.signatures)
+                if isinstance(layer, OpLayer)
+                else layer
+            ):
+                yield today
+            elif side is self._old:
+                self._uncovered[layer.name] = layer.shape
+            elif self._uncovered.get(layer.name) != layer.shape:
+                raise TilewatchError(
+                    f"this change brings the layer {layer.name!r}, which the working tree's ops cannot read. "
+                    f"Check out {short(side.ops.commit)} to judge it."
+                )
+
+    def _rows(self, ops: SideOps) -> dict[str, Layer]:
+        side = self._old if ops is self._old.ops else self._new
+        return {layer.name: layer for name in side.suites for layer in self._suite(side, name)}
 
     @property
     def own_retirements(self) -> list[Retirement]:
@@ -80,6 +109,10 @@ class Request:
                 f"targets of both sides, at a threshold of {100 * self._project.threshold:g}%."
             )
             yield from self._stricter_side({key for key in old | new if old.get(key) != new.get(key)})
+        yield from self.op_edits.notes()
+        if uncovered := [f"{name} ({shape})" for name, shape in self._uncovered.items()]:
+            listed = in_brief(uncovered, _MOST_LISTED)
+            yield f"The gate leaves out these rows of the base, as their op or a field is gone: {listed}."
         was, now = self._old.decisions, self._new.decisions
         for verb, entries, others in (("accepts", now, was), ("no longer accepts", was, now)):
             named = [
@@ -120,7 +153,8 @@ class Request:
         with suppress(ValueError):
             decisions = parse_decisions(self._text(commit, self._project.folders.acceptances.name) or "")
         names = self._project.suites_of(settings) if settings else []
-        return _Side(table, settings, {name: self._content(commit, name) for name in names}, decisions)
+        ops = SideOps(self._project, commit, (settings or self._project.settings).ops, self._resources)
+        return _Side(table, settings, {name: self._content(commit, name) for name in names}, decisions, ops)
 
     def _text(self, commit: str, name: str) -> str | None:
         with suppress(TilewatchError, OSError):
@@ -147,8 +181,8 @@ class Request:
             return ""
         return TrackedPaths(self._project.repository, [path]).object_ids([commit])[commit][0]
 
-    def _suite(self, commit: str, name: str, content: str) -> Sequence[Layer]:
-        project, path = self._project, self._in_git(name)
+    def _suite(self, side: _Side, name: str) -> Sequence[Layer]:
+        project, path, commit, content = self._project, self._in_git(name), side.ops.commit, side.suites[name]
         with scratch_folder() as scratch:
             folder = project.root
             if commit != WORKING_TREE and content and path:
@@ -156,7 +190,7 @@ class Request:
                 TrackedPaths(project.repository, [name := path]).export(commit, folder)
             # A suite that cannot be read has watched nothing, and the request may be what mends it.
             with suppress(TilewatchError):
-                return load_suite(name, folder, project.ops.signatures)
+                return load_suite(name, folder, side.ops.signatures)
         return ()
 
 

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 
 from tilewatch.analysis.changes import changes_a_choice, differing_columns
 from tilewatch.analysis.wording import counted
-from tilewatch.commands.nightly.edits import edits_since_last_run
 from tilewatch.commands.nightly.handover import Succession
 from tilewatch.commands.nightly.window import Window
 from tilewatch.history.reader import ChoiceReader
@@ -22,6 +21,7 @@ from tilewatch.store.run_order import last_number
 from tilewatch.store.schema import Records, Run
 from tilewatch.store.store import Store
 from tilewatch.store.timelines import ChoiceRecord, store_rechecks, store_timeline
+from tilewatch.tracking.edits import edits_since_last_run
 from tilewatch.tracking.history_reader import HistoryReader, told_apart
 from tilewatch.tracking.project import Project
 from tilewatch.tracking.search import search

@@ -1,6 +1,6 @@
-"""Notices that a layer's problem is not the one that this device last timed."""
+"""Notices that a layer's problem is not the one that earlier commits were written for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 from tilewatch.analysis.edits import EarlierFinding
 from tilewatch.programs.choices import THE_COMMAND, Scope, Series
@@ -14,27 +14,33 @@ from tilewatch.tracking.project import Project
 def edits_since_last_run(
     project: Project, store: Store, label: str, scopes: Sequence[Scope], known: ChoiceRecord, tip: str
 ) -> tuple[StoredEdit, ...]:
-    timed = [scope for scope in scopes if scope.timed]
-    former = {x.key: was for scope in timed for x in scope.shapes if (was := known.key_before_edit(x))}
+    layers = (layer for scope in scopes if scope.timed for layer in scope.shapes)
+    former = {layer.key: was for layer in layers if (was := known.key_before_edit(layer))}
     record = store.device(label) if former else None
-    edits = [*_on_record(record, former)] if record else []
-    # A layer's first run has only git to tell it that older commits were written for another problem.
-    seen = {
-        series for timeline in known.timelines.values() if timeline.timed for series in timeline.scope.series
-    }
+    edits = [*_on_record(record, former), _edit(record, THE_COMMAND, "")] if record else []
+    seen = {series for each in known.timelines.values() if each.timed for series in each.scope.series}
     seen |= {Series(each.target, each.layer) for each in edits}
-    unseen = [
+    return *edits, *edits_in_git(project, scopes, tip, known=seen)
+
+
+def edits_in_git(
+    project: Project,
+    scopes: Sequence[Scope],
+    tip: str,
+    start: str | None = None,
+    known: Set[Series] = frozenset(),
+) -> list[StoredEdit]:
+    """Of a series that is not `known`, only git can tell that older commits may have had another problem."""
+    own = [
         series
-        for scope in timed
+        for scope in scopes
         for series, layer in zip(scope.series, scope.shapes, strict=True)
-        if series not in seen and project.ops.is_own(layer)
+        if scope.timed and series not in known and project.ops.is_own(layer)
     ]
-    if unseen and project.repository.has_edited(sorted(project.ops.reads().files), tip):
-        edits += (StoredEdit(*series) for series in unseen)
-    if not edits:
-        return ()
+    if not own or not project.repository.has_edited(sorted(project.ops.reads().files), tip, start):
+        return []
     # Requests may have changed too, and an old commit's heuristics may fail on them.
-    return *edits, _edit(record, THE_COMMAND, "") if record else StoredEdit(*THE_COMMAND)
+    return [StoredEdit(*series) for series in (*own, THE_COMMAND) if series not in known]
 
 
 def _on_record(record: DeviceRecord, former: dict[str, str]) -> Iterator[StoredEdit]:
