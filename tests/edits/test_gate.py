@@ -76,6 +76,16 @@ def test_renaming_the_op_does_not_help(team):
     assert "op scale_rows → scaled" in notes(result) and "leaves out these rows of the base" in notes(result)
 
 
+def test_a_kernel_that_comes_with_a_new_default_is_held_too(team):
+    rule = 'params = params | {"gain": 1.01} if layer["shift"] > 0.6 else params\n    launch = {'
+    team.replace("Add a rule", "heuristics/__main__.py", "launch = {", rule)
+    team.change(*DEFAULT)
+    loosen(team)
+    team.commit()
+    result = gate(team)
+    assert result.status == 2 and "rtol 0.001" in result.json["doubt"]
+
+
 def test_a_looser_default_does_not_help(team):
     team.change(*TIGHTEN)
     team.commit()
@@ -130,17 +140,17 @@ def test_a_loosening_lands_by_itself_or_by_acceptance(team):
     assert (result.status, result.rows("verdict")) == (0, [("equivalent",)])
 
 
-def test_a_base_whose_op_fails_is_mended_apart_from_any_kernel(team):
-    team.change("    random =", "    1 / 0\n    random =")
-    base = team.commit()
-    team.change("    1 / 0\n", "")
+@pytest.mark.parametrize("place", ["    random =", "def "], ids=["op", "file"])
+def test_a_base_whose_op_fails_is_mended_apart_from_any_kernel(team, place):
+    fault = " " * place.startswith(" ") * 4 + "1 / 0\n"
+    base = team.replace("Break the op", "ops.py", place, fault + place)
+    team.change(fault, "")
     team.commit()
     assert gate(team).status == 0
     team.set_params(cost=99)
     result = team("compare", base, "HEAD")
     assert (
-        result.status == 2
-        and f"the tolerance of norm at {base[:8]} is not known: ops.py, line 7" in result.err
+        result.status == 2 and f"the tolerance of norm at {base[:8]} is not known: ops.py, line" in result.err
     )
 
 

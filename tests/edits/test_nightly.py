@@ -17,6 +17,7 @@ from tests.edits.changes import (
     events,
     notes,
 )
+from tests.faults.test_webhook import server  # noqa: F401
 
 
 def night(team, *options):
@@ -207,6 +208,24 @@ def test_an_op_that_raises_blames_nobody_and_leaves_the_records_whole(team):
     edit(team, ("    1 / 0\n", ""))
     result = night(team)
     assert (result.status, events(result)) == (0, [])
+
+
+def test_the_webhook_tells_of_a_loss_once_across_an_edit(team, server):  # noqa: F811
+    team.set_params("Slow down", cost=200)
+    night(team)
+    edit(team, DEFAULT)
+    assert night(team).status == 1
+    [message] = server.messages
+    assert "Slow down" in message and "norm" in message
+
+
+def test_what_the_tuner_found_holds_for_one_problem(team):
+    team.write("tilewatch.toml", 'suite = "layers.csv"\nops = "ops.py"\n[tune]\ncost = [50, 100]\n')
+    team.commit()
+    assert team("tune").status == 0
+    assert len(night(team).json["headroom"]) == 1
+    edit(team, SEED)
+    assert night(team).json["headroom"] == []
 
 
 def test_report_needs_neither_the_ops_file_nor_git(team):

@@ -45,7 +45,7 @@ class Evidence:
     ) -> None:
         self._programs = {} if programs is None else programs
         self.threshold = threshold
-        self._testbed, self.variants = testbed, variants or {}
+        self._testbed, self._variants = testbed, variants or {}
         self.timings: dict[str, dict[str, list[Timing]]] = defaultdict(dict)  # by layer, then program
         # By testbed and layer, then program.
         self.trials: dict[tuple[str, str], dict[str, Trial]] = defaultdict(dict)
@@ -95,7 +95,7 @@ class Evidence:
             record.testbed, record.faults_since_success = item.testbed, 0
 
     def is_current(self, layer: str, variant: str | None) -> bool:
-        return variant is None or self.variants.get(layer, variant) == variant
+        return variant is None or self._variants.get(layer, variant) == variant
 
     def _record(self, layer: str, program: str) -> _TrackRecord:
         if program not in self._records[layer]:

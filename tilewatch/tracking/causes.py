@@ -100,7 +100,8 @@ def measure_causes(session: Session, evidence: Evidence, findings: Iterable[Find
         # What the budget cut short is left to the next run.
         if not session.budget.spent or len(shares[key]) == len(suspects.pairs):
             blames = sorted((Blame(*each) for each in shares[key].items()), key=lambda blame: -blame.share)
-            session.record(evidence, Cause(session.testbed.id, time.time(), *key, tuple(blames)))
+            cause = Cause(session.testbed.id, time.time(), *key, tuple(blames))
+            session.record(evidence, suspects.layer, cause)
 
 
 def _shares(

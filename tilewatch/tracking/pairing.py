@@ -178,7 +178,7 @@ class Sampling:
             usual_spread=spread,
         )
         if self.stores:
-            session.record(evidence, taken)
+            session.record(evidence, layer, taken)
         else:
             evidence.add(taken)
         return all(map(self.is_enough, self._judgements(question)))

@@ -93,9 +93,9 @@ class Session:
         recorded = (each for timeline in reversed(timelines) for each in timeline.scope.layers)
         return next((each for each in recorded if each.json_text == layer.json_text), layer)
 
-    def record(self, evidence: Evidence, measurement: Measurement) -> None:
+    def record(self, evidence: Evidence, layer: Layer, measurement: Measurement) -> None:
         """With any of the team's programs that it speaks of, which then outlive their commits."""
-        measurement = replace(measurement, variant=evidence.variants.get(measurement.layer))
+        measurement = replace(measurement, variant=layer.variant)
         if isinstance(measurement, Timing | Fault | PairedRun):
             measurement = replace(measurement, run_number=self.last_run_number())
         news = Records.of(measurement)
@@ -126,10 +126,8 @@ class Session:
     def record_fault(self, evidence: Evidence, layer: Layer, fault: KernelFault) -> None:
         kernel, beyond = (layer.key, fault.program.key), isinstance(fault, BeyondDevice)
         self.failed.add(kernel)
-        self.record(
-            evidence,
-            Fault(self.testbed.id, time.time(), *kernel, fault.reason, beyond, by_nightly=self.nightly),
-        )
+        failure = Fault(self.testbed.id, time.time(), *kernel, fault.reason, beyond, by_nightly=self.nightly)
+        self.record(evidence, layer, failure)
 
     def may_try(self, evidence: Evidence, layer: Layer, key: str) -> bool:
         failed = (layer.key, key) in self.failed or evidence.is_wrong_on(self.testbed.id, layer.key, key)
@@ -183,7 +181,7 @@ class Session:
                 self.record_fault(evidence, layer, fault)
             else:
                 timing = Timing(self.testbed.id, self.run_id, time.time(), layer.key, parsed.key, samples)
-                self.record(evidence, timing)
+                self.record(evidence, layer, timing)
             self.progress.advance()
 
 

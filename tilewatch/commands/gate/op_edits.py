@@ -68,6 +68,8 @@ class OpEdits:
             held = any((layer.shape, kernel) not in accepted for kernel in kernels[key])
             working = _Posed(layer, self._ops)
             old, new = self._posed(self._base, layer, needed=held), self._posed(self._end, layer, needed=True)
+            # With another default, the same heuristics may give another kernel.
+            held |= bool(old and new and old.layer.call != new.layer.call and not kernels[key])
             self._tell(working, old, new, held=held)
             if _variant(old) != layer.variant and (_variant(old) != _variant(new) or kernels[key]):
                 author = self._end.commit if new and new.made.values == working.made.values else ""
@@ -83,18 +85,20 @@ class OpEdits:
             yield f"{start} {in_brief(sorted(names), _MOST_LISTED)}{end}"
 
     def _posed(self, side: SideOps, layer: OpLayer, *, needed: bool) -> _Posed | None:
-        """None if that side has no such op. One that fails there raises, if it is `needed` for a row."""
+        """None if that side has no such op. One that fails there raises, if its tolerance is `needed`."""
         if not side.may_differ:
             return _Posed(layer, self._ops)
         row = self._rows_of(side).get(layer.name)
         today = read_again(row, self._ops.signatures) if isinstance(row, OpLayer) else None
         # Its own row stands for the layer if it is the same, or if its op or its fields were renamed.
         same = row if isinstance(row, OpLayer) and (not today or today.call == layer.call) else None
+        theirs = None
         try:
             theirs = same or read_again(layer, side.signatures)
             return _Posed(side.ops.made(theirs), side.ops) if theirs else None
         except OpError as error:
-            if needed and same:
+            # The base's op may refuse a row that only the request brings.
+            if needed and (same or not theirs):
                 raise OpError(
                     f"the tolerance of {layer.name} at {short(side.commit)} is not known: {error}. "
                     "Mend the op in a change that leaves the kernels alone."
@@ -110,7 +114,7 @@ class OpEdits:
                     f"this change edits the op of {name}, and the working tree has another version of "
                     f"that op. Check out {short(self._end.commit)} to judge it."
                 )
-            rule = " Its new kernel is held to the tolerances of both sides." * held
+            rule = " Its kernel is held to the tolerances of both sides." * held
             self._told["This change edits the op of", f": {'; '.join(_differences(old, new))}.{rule}"].add(
                 name
             )
@@ -165,7 +169,8 @@ def _differences(old: _Posed, new: _Posed) -> Iterator[str]:
         for name in ("rtol", "atol"):
             pair = getattr(earlier.get(bound.output, bound), name), getattr(bound, name)
             if pair[0] != pair[1]:
-                yield f"{name} of {bound.output} {' → '.join('default' if x is None else f'{x:g}' for x in pair)}"
+                words = ("default" if each is None else f"{each:g}" for each in pair)
+                yield f"{name} of {bound.output} {' → '.join(words)}"
     if old.made.values == new.made.values:
         return
     before, after = old.checksums, new.checksums

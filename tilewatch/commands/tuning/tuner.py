@@ -138,7 +138,7 @@ class Tuner:
             nonlocal shown
             seconds = attempt.seconds and rounded(attempt.seconds)
             stored = Trial(self._testbed, time.time(), layer.key, attempt.program.key, seconds, attempt.fault)
-            self._session.record(self._evidence, stored)
+            self._session.record(self._evidence, layer, stored)
             elapsed = int(time.monotonic() - started)
             progress.advance(elapsed - shown)
             shown = elapsed
@@ -181,7 +181,7 @@ class Tuner:
         if best == subject.chosen and unclear:
             return Winner(best, trials, "the budget ended before the winner was paired")
         self._session.record(
-            evidence, Best(self._testbed, time.time(), layer, subject.scope.target.key, best)
+            evidence, subject.layer, Best(self._testbed, time.time(), layer, subject.scope.target.key, best)
         )
         return Winner(best, trials, "")
 
