@@ -13,7 +13,10 @@ MAX_SOURCE_BYTES = 4 << 20
 
 
 class TreeFiles:
-    """Notes all that is looked up in `seen`, which can answer again once `folder` is deleted."""
+    """Notes all that is looked up in `seen`, which can answer again once `folder` is deleted.
+
+    Without a folder, a path that was never looked up raises `KeyError`: it is unknown, not missing.
+    """
 
     def __init__(self, folder: Path | None, seen: dict[str, str | None] | None = None) -> None:
         self._folder = folder
@@ -37,7 +40,7 @@ class TreeFiles:
                 self.seen[refusal] = str(error)
         if refusal in self.seen:
             raise IllegalProgram(self.seen[refusal])
-        return self.seen.get(name)
+        return self.seen[name]
 
     def _fingerprint(self, found: Path, path: str) -> str | None:
         exists = self._folder and os.path.exists(found)  # noqa: PTH110 (Path's raises for a long name)
