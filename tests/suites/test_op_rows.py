@@ -102,6 +102,7 @@ def test_a_new_parameter_renames_nothing():
         ("by", "NaN", 0),
         ("gain", "8", 8.0),
         ("gain", "-0,25", -0.25),
+        ("gain", "1,125", 1.125),
         ("gain", "1,00E-06", 1e-6),
         ("gain", ".5", 0.5),
         ("gain", "1.234,5", 1234.5),

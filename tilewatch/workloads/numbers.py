@@ -72,8 +72,8 @@ def real_number(field: str, value: object, separator: str) -> float | None:
     if is_blank(value) and str(value).strip().lower() != "nan":
         return None
     sign, digits = _without_sign(str(value))
-    # Where semicolons separate the cells, a point often sets off thousands.
-    if _DECIMALS_OR_THOUSANDS.fullmatch(digits) and ("," in digits or separator == ";"):
+    # Semicolons separate the cells where the comma is the decimal mark.
+    if _DECIMALS_OR_THOUSANDS.fullmatch(digits) and ("." if separator == ";" else ",") in digits:
         raise ValueError(
             f"{field} is {str(value)!r}, whose mark could set off decimals or thousands; "
             f"write {digits}0 or {digits[:-4]}{digits[-3:]}"
