@@ -162,7 +162,9 @@ def test_a_command_that_does_not_name_tf32_never_sees_it():
 def test_heuristics_know_every_feature_and_see_the_same_loops_as_the_kernels():
     assert set(reply_to(b'{"ask": "features"}')["features"]) == set(FEATURE_FIELDS)
     for layer in layers_with_features():
-        theirs = heuristics.Layer(**layer.model_dump(exclude={"name", "network", "count", "threshold"}))
+        theirs = heuristics.Layer(
+            **layer.model_dump(exclude={"name", "network", "count", "threshold", "apart"})
+        )
         assert theirs.output_loops == layer.output_loops
         assert theirs.piece._asdict().items() <= dict(layer.piece).items()
 
