@@ -1,8 +1,11 @@
 """Which second operands are activations, and that the mark travels with a layer."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from tilewatch.commands.experiments.axis import Axis
+from tilewatch.commands.experiments.swept_layers import SweptLayers
 from tilewatch.workloads.dense.probing import generate
 from tilewatch.workloads.onnx.model import read_onnx
 from tilewatch.workloads.suites import DENSE_SUITES, load_suite, write_layer_file
@@ -55,8 +58,8 @@ def test_a_written_file_keeps_the_mark(tmp_path, name):
 
 
 def test_a_sweep_keeps_the_mark():
-    layers, _ = Axis.of("m=1,2").layers(*load_suite("matmul tf32 1x m8 n8 k8 act"))
-    assert [(layer.key, layer.activation_b) for layer in layers.values()] == [
+    layers = SweptLayers(Mock(), *load_suite("matmul tf32 1x m8 n8 k8 act"), Axis.of("m=1,2"))
+    assert [(layers[m].key, layers[m].activation_b) for m in layers.values] == [
         ("matmul tf32 1x m1 n8 k8", True),
         ("matmul tf32 1x m2 n8 k8", True),
     ]
