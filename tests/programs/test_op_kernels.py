@@ -114,7 +114,8 @@ def test_a_planted_loss_is_flagged_with_its_param(lab):
     ],
 )
 def test_a_wrong_kernel_is_broken(lab, op, right, wrong, output):
+    base = lab.git("rev-parse", "HEAD")
     lab.replace("Simplify", f"heuristics/{op}.cl", right, wrong)
     done = lab("compare", "HEAD^", "HEAD", f"--layer={op}", "--json")
-    assert (done.status, done.rows("layer", "verdict")) == (1, [(op, "broken")]), done.err
+    assert (done.status, done.rows("layer", "verdict", "base")) == (1, [(op, "broken", base)]), done.err
     assert output in done.findings[0]["reason"]
