@@ -75,7 +75,11 @@ class AsvExport:
             if (cases := self._cases[timeline, snapshot]) is None:
                 return None
             whole |= cases
-        return whole
+        # A commit that fails an op which was edited after it keeps what is on record.
+        excused = {
+            case_name(*series) for series, edit in self._history.edits.items() if commit in edit.judged
+        }
+        return {case: samples for case, samples in whole.items() if samples or case not in excused}
 
     def _snapshot_cases(self, timeline: Timeline, snapshot: Snapshot) -> Cases | None:
         """None is asv's mark for a case that failed. One that was skipped is left out."""
