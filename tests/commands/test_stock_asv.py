@@ -129,6 +129,6 @@ def test_problems_end_with_a_message(lab):
     with device_lock(select_device("cpu"), wait_seconds=120):
         busy = asv(lab.root, "run")
     wrong = asv(lab.root, "run", TILEWATCH_SUITE="smok")
-    assert (busy.returncode, "another run is using the device" in busy.stdout) == (1, True)
-    assert (wrong.returncode, "did you mean 'smoke'" in wrong.stdout) == (1, True)
+    assert (busy.returncode, "another run is using the device" in busy.stdout) == (2, True)
+    assert (wrong.returncode, "did you mean 'smoke'" in wrong.stdout) == (2, True)
     assert "Traceback" not in busy.stdout + wrong.stdout

@@ -69,6 +69,6 @@ def test_a_failure_against_a_wrong_reference_ends_when_that_is_corrected(lab):
 def test_an_op_that_raises_is_placed_and_fails_no_commit(lab, options):
     lab.write("ops.py", OPS.replace("axis=1", "axis=2"))
     done = asv(lab.root, "run", *options)
-    assert (done.returncode, "Traceback" in done.stdout) == (1, False)
+    assert (done.returncode, "Traceback" in done.stdout) == (2, False)
     assert "tilewatch: ops.py, line 10: scale_rows raised AxisError" in done.stdout
     assert not [*lab.root.glob(".asv/results/*/*-tilewatch-*.json")]

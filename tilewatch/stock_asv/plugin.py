@@ -72,7 +72,9 @@ def _hooked(command: Any) -> Any:
                     _list_merged_results(Path(conf.results_dir))
                 return run_command(conf, arguments)
         except (TilewatchError, OSError) as error:
-            raise util.UserError(f"tilewatch: {error}") from None
+            # asv's own errors exit 1, which from `asv continuous` also means a regression.
+            log.error(f"tilewatch: {error}")
+            raise SystemExit(2) from None
 
     return run_with_hooks
 
