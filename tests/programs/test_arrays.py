@@ -4,16 +4,19 @@ To try another device: TEST_DEVICE=nvidia pytest --noconftest tests/programs/tes
 """
 
 import os
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tests.tools import DOES_NOT_APPLY, need
 from tilewatch.device.bench import Workload
 from tilewatch.device.child import Failure, Refused, WrongOutput
 from tilewatch.device.faults import BeyondDevice
-from tilewatch.device.opencl.backend import OpenCLBackend
+from tilewatch.device.opencl.backend import OpenCLBackend, _shrink
 from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.opencl.launching import run
 from tilewatch.device.opencl.runner import plan_job
@@ -23,6 +26,7 @@ from tilewatch.model.errors import IllegalProgram
 from tilewatch.programs import OpenCLProgram
 from tilewatch.programs.tree import TreeFiles
 from tilewatch.workloads.op_layer import Bound, Made, OpLayer
+from tilewatch.workloads.plan import Launch
 from tilewatch.workloads.problem import Problem
 from tilewatch.workloads.problem_files import arrays_of
 from tilewatch.workloads.reference import Reference
@@ -198,6 +202,18 @@ def test_each_timed_use_of_a_lap_reads_its_own_copy_and_is_right(backend, monkey
         assert np.array_equal(use.memory[output].read().view(np.float32), expected.ravel())
 
 
+def test_large_weights_go_through_laps_since_a_use_may_read_few_of_them(backend, monkeypatch):
+    problem = replace(SCALE, weights={"gain": np.resize(GAIN, 1 << 16)})
+    layer, given = layer_of(problem), []
+    program = parsed(layer, times("bbb", "x", "gain", "y"))
+    buffers = backend.open(layer, Reference(problem).operands)
+    buffers.load(plan_job(layer, program, backend.driver.device))
+    monkeypatch.setitem(vars(backend.timer), "can_flush", False)
+    monkeypatch.setattr(backend.timer, "time", lambda uses: given.extend(backend.timer.steps(uses)))
+    buffers.time([program.key], "cold")
+    assert [use.plan.launches[0].kernel for use, _ in given] == ["sweep", "times_bbb", "times_bbb"]
+
+
 @pytest.mark.parametrize("cache", ["warm", "cold"])
 def test_an_update_in_place_starts_from_its_input_at_every_timed_use(backend, cache):
     layer = layer_of(IN_PLACE)
@@ -339,12 +355,45 @@ def test_a_grid_that_no_device_would_take_is_illegal(options):
         parsed(layer_of(SCALE), launch("run", local=[5], options=options))
 
 
-def test_what_only_other_devices_can_run_is_not_broken(backend):
+def test_a_non_uniform_grid_is_right_or_else_beyond_the_device(backend):
+    simulated = "Oclgrind" in backend.driver.device.name
+    cut = {"local": [5], "options": ["-cl-std=CL2.0" if simulated else "-cl-std=CL3.0"]}
+    source = "kernel void run(global int *y) { y[get_global_id(0)] = get_local_size(0); }"
+    problem = Problem(outputs={"y": np.array([5] * 30 + [2] * 2, np.int32)})
+    if backend.driver.queue.device.non_uniform_work_group_support:
+        timed(backend, problem, launch("run", "y", source=source, **cut))
+    else:
+        assert not simulated
+        with pytest.raises(Refused, match="has no non-uniform workgroups"):
+            timed(backend, problem, launch("run", "y", source=source, **cut))
+
+
+def test_non_uniform_grids_and_images_on_oclgrind():
+    """PoCL has no non-uniform workgroups, and checks less of how images are used."""
+    library = Path(need("oclgrind")).parents[1] / "lib/oclgrind/liboclgrind-rt-icd.so"
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "--noconftest",
+        "-sk",
+        "is_right or as_images or in_step",
+        __file__,
+    ]
+    variables = {**os.environ, "OCL_ICD_FILENAMES": str(library), "TEST_DEVICE": "oclgrind"}
+    result = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    assert result.returncode == 0 and "Invalid" not in result.stderr, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(("whole", "least"), [(3, 3), (64, 8), (67, 11), (65539, 65539), (1 << 20, 65536)])
+def test_a_grid_that_is_shrunk_for_compiling_keeps_its_last_workgroup(whole, least):
+    assert _shrink(Launch("run", (whole,), (8,), ())).global_size == (least,)
+
+
+def test_a_language_that_the_device_lacks_is_told_from_a_mistake(backend):
     if not backend.driver.device.driver.startswith("7.1"):
-        pytest.skip("it is PoCL 7.1 that is known to lack these")
+        pytest.skip(f"{DOES_NOT_APPLY}: it is PoCL 7.1 that is known to lack OpenCL C 2.0")
     right = times("bbb", "x", "gain", "y")
-    with pytest.raises(Refused, match="has no non-uniform workgroups"):
-        timed(backend, SCALE, right | {"local": [5], "options": ["-cl-std=CL3.0"]})
     with pytest.raises(Refused, match=r"does not take -cl-std=CL2\.0"):
         timed(backend, SCALE, right | {"options": ["-cl-std=CL2.0"]})
     with pytest.raises(Failure, match="build failed") as fault:

@@ -11,12 +11,14 @@ import pytest
 from tests.device.planted import CONFIGS, LAYER, planner
 from tests.faults.processes import finished, started
 from tests.lab import SLOW
+from tests.programs.test_arrays import IN_PLACE, launch, layer_of, parsed, times
 from tests.remote.network import LOOPBACK, Relay, Server
 from tilewatch.device.faults import BrokenKernel, DeviceError
 from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.opencl.pocl_install import pocl_folder
 from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker
+from tilewatch.workloads.problem_files import save
 
 OVERRUN = "row >= m || column >= n) return; c[m * n] = 0"
 
@@ -65,6 +67,19 @@ def test_the_kernel_starter_runs_and_is_guarded(network, lab):
     source = lab.root / "kernels/gemm.cl"
     source.write_text(source.read_text().replace("row >= m || column >= n) return", OVERRUN))
     assert "1 or more elements past the end" in " ".join(lab("doctor").out.split())
+
+
+def test_scratch_images_and_an_update_in_place(network, tmp_path):
+    layer = layer_of(IN_PLACE)
+    save(IN_PLACE, tmp_path / "problem")
+    launches = (
+        launch("ones", "ones"),
+        times("222", "x", "gain", "between"),
+        times("222", "between", "ones", "x"),
+    )
+    program = parsed(layer, *launches, scratch={"ones": 512, "between": 512})
+    with Worker(select_device(None), opencl_runner(saved=lambda _: tmp_path / "problem")) as worker:
+        assert min(worker.time(layer, program, 1)) > 0
 
 
 def test_the_network_s_delay_is_in_no_time(network):

@@ -45,7 +45,7 @@ def _blocks(result: "Explanation") -> Iterator[Block]:
         yield Heading("Grid, in threads")
         launches = [
             (
-                launch.kernel,
+                launch.call,
                 *(" x ".join(map(str, size)) or "any" for size in (launch.global_size, launch.local_size)),
             )
             for launch in result.plan.launches

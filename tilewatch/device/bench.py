@@ -24,6 +24,8 @@ _SAMPLE_TIMER_TICKS = 200
 _MAX_USES_PER_SAMPLE = 200
 # A GPU repeats itself closely, and queueing a short launch takes longer than running it.
 _MAX_GPU_USES_PER_SAMPLE = 32
+# A CPU flushes all weights and restores all inputs in place for each use, however few of them it touches.
+_MAX_UNTIMED_BYTES_PER_SAMPLE = 1 << 30
 # A longer kernel warms the device and its caches by itself.
 _WARM_UP_BELOW_SECONDS = 10e-3
 _TYPICAL_WITHIN = 0.05
@@ -38,8 +40,10 @@ class Sampler:
     not sample by sample. PoCL's threads are left unpinned: pinned ones wait for their core when it is taken.
     """
 
-    def __init__(self, device: DeviceInfo, layer: OpenLayer, cache: Cache) -> None:
-        self._device, self._layer, self._cache = device, layer, cache
+    def __init__(self, device: DeviceInfo, layer: OpenLayer, cache: Cache, untimed_bytes: int) -> None:
+        self._layer, self._cache = layer, cache
+        on_cpu = _MAX_UNTIMED_BYTES_PER_SAMPLE / max(1, untimed_bytes)
+        self._most_uses = _MAX_GPU_USES_PER_SAMPLE if device.kind == "gpu" else on_cpu
         self._tick = max(1, device.timer_resolution_ns) / 1e9
         self.rough_seconds: dict[str, float] = {}  # of one use, which decides how many make a sample
 
@@ -58,9 +62,7 @@ class Sampler:
 
     def _samples(self, programs: Sequence[str], count: int, cache: Cache) -> list[tuple[float, ...]]:
         rough = [self.rough_seconds[program] for program in programs]
-        span = max(_SAMPLE_SECONDS, _SAMPLE_TIMER_TICKS * self._tick)
-        if self._device.kind == "gpu":
-            span = min(span, _MAX_GPU_USES_PER_SAMPLE * min(rough))
+        span = min(max(_SAMPLE_SECONDS, _SAMPLE_TIMER_TICKS * self._tick), self._most_uses * min(rough))
         orders = [schedule(rough, span, self._layer.most_turns) for _ in range(count)]
         together = max(1, min(_USES_PER_QUEUE // len(orders[0]), self._layer.most_turns))
         times: list[list[list[float]]] = [[[] for _ in programs] for _ in orders]  # by sample and side
@@ -107,7 +109,9 @@ class Workload:
     ) -> None:
         self._backend, self._layer, self._real = backend, layer, real
         self.on_device = backend.open(layer, self._real.operands)
-        self._sampler = Sampler(device, self.on_device, cache if layer.has_weights else "warm")
+        arrays = layer.arrays
+        untimed = sum(each.bytes for each in arrays.operands if each in (*arrays.weights, *arrays.outputs))
+        self._sampler = Sampler(device, self.on_device, cache if layer.has_weights else "warm", untimed)
         self._checked: dict[str, Job] = {}  # least recently used first
 
     @cached_property

@@ -107,6 +107,11 @@ class Layer(BaseModel):
         return bool(self.arrays.weights)
 
     @property
+    def reads_all_weights(self) -> bool:
+        """Whether every use is known to. A mixture of experts, or a lookup, reads only some."""
+        return False
+
+    @property
     def throughput_unit(self) -> str:
         return "GB/s" if not self.operations else "GOP/s" if self.dtype in ("i8", "u8") else "GFLOP/s"
 

@@ -188,7 +188,9 @@ class LayerBuffers:
         loaded = [self.programs[program] for program in uses]
         if cache == "warm":
             return run(self._driver, [each.kernel for each in loaded])
-        return self._timer.time([Timed(each.kernel, each.weights) for each in loaded])
+        return self._timer.time(
+            [Timed(each.kernel, each.weights, self.layer.reads_all_weights) for each in loaded]
+        )
 
     def later_outputs(self, program: str, other: Callable[[], Operands | None]) -> Iterator[Outputs]:
         """The second use finds what one on different inputs left in the outputs and in scratch."""

@@ -34,6 +34,12 @@ Step = tuple[BoundKernel, bool]  # and whether it is timed
 class Timed(NamedTuple):
     kernel: BoundKernel
     cold: Mapping[str, Memory]  # those of its arguments that must come from memory
+    reads_all: bool = True  # of that memory
+
+    @property
+    def bytes_read(self) -> int:
+        """Of the cold memory, at least."""
+        return sum(memory.size for memory in self.cold.values()) if self.reads_all else 0
 
     @property
     def has_cold_2d_image(self) -> bool:
@@ -70,7 +76,7 @@ class Timer:
             for use in uses:
                 yield from ((flushes[memory], False) for memory in use.cold.values())
                 yield use.kernel, True
-        elif cold and min(_bytes(use.cold) for use in uses) < self._sweep_bytes:
+        elif cold and min(use.bytes_read for use in uses) < self._sweep_bytes:
             yield from self._laps(uses, cold)
         else:  # weights this large sweep the caches themselves
             yield from ((use.kernel, True) for use in uses)
@@ -116,7 +122,3 @@ class Timer:
 
     def _own_kernel(self, launch: Launch, memory: Mapping[str, Memory]) -> BoundKernel:
         return BoundKernel(self._driver, Plan(_SOURCE, (launch,), _OPTIONS, few_built_ins=True), memory)
-
-
-def _bytes(memory: Mapping[str, Memory]) -> int:
-    return sum(each.size for each in memory.values())

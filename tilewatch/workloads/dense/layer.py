@@ -173,6 +173,10 @@ class DenseLayer(Layer):
         return tuple(name for name in used if used[name])
 
     @property
+    def reads_all_weights(self) -> bool:
+        return True
+
+    @property
     def variant(self) -> str:
         return "activation_b" if self.activation_b else ""
 
