@@ -93,16 +93,13 @@ class Ops:
 
     def _ask(self, subject: str, method: str, *arguments: object) -> Any:
         limit = limit_from_environment() or _SECONDS_PER_CALL
-        was_running = bool(self._host)
         try:
             self._host = self._host or self._start_host(limit)
             return self._host.call(method, *arguments, limit=_CALLS_PER_REQUEST * limit)
-        except OpFailure as failure:
+        except OpFailure as failure:  # the host goes on, since a sweep may meet hundreds of these
             raise OpError(str(failure)) from None
         except BaseException as error:
-            # A sweep may meet hundreds of values that its op refuses, and each start takes half a second.
-            if not (was_running and isinstance(error, OpFailure)):
-                self._end_host()
+            self._end_host()
             if isinstance(error, Failure):
                 raise OpError(f"{subject} failed: {error}") from None
             raise
@@ -111,10 +108,8 @@ class Ops:
         if self.file and not (self.root / self.file).is_file():
             raise OpError(f"there is no file {self.file}; correct `ops` in {SETTINGS_FILE}")
         with ExitStack() as unless_started:
-            host, start = (
-                unless_started.enter_context(DriverProcess()),
-                (self.root, self.file, dict(os.environ), limit, self._original),
-            )
+            host = unless_started.enter_context(DriverProcess())
+            start = self.root, self.file, dict(os.environ), limit, self._original
             host.call("tilewatch.device.op_host:OpHost", *start, limit=limit + STARTUP_SECONDS)
             unless_started.pop_all()
         return host
