@@ -280,8 +280,7 @@ class ChoiceRecord:
     def _note_edit(self, edit: StoredEdit) -> None:
         series = Series(edit.target, edit.layer)
         former = series if edit.former is None else Series(edit.target, edit.former)
-        if former != series:
-            self.replaced.add(former)
+        self.replaced = (self.replaced | {former}) - {series}
         judged = self.covered_by["run"]
         if series != THE_COMMAND:
             judged = judged & {c for each in self._timelines_of(former) for c in each.covered & each.timed}
