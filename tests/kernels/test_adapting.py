@@ -86,8 +86,8 @@ def test_a_config_that_is_legal_only_packed_is_right_on_an_activation(driver, sh
     planner = tensor_cases.stand_in_plan if config.intrinsic else plan_kernel
     plan = planner(layer, config, driver.device)
     operands = random_operands(layer)
-    output, *_ = LayerBuffers(driver, layer, operands).load(Job(layer, config, plan, "unpacked"))
-    assert DenseReference(layer, operands).mismatch({"output": output}, half_sums=False) is None
+    outputs, *_ = LayerBuffers(driver, layer, operands).load(Job(layer, config, plan, "unpacked"))
+    assert DenseReference(layer, operands).mismatch(outputs, half_sums=False) is None
 
 
 @pytest.mark.parametrize("device", [CPU, HOPPER], ids=["cpu", "gpu"])
