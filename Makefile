@@ -26,7 +26,7 @@ test: $(VENV)/.installed-dev
 	$(ENSURE_DEVICE) --device pocl
 	$(BIN)/python -m pytest $(PARALLEL) -m "not installs_projects" $(ARGS)
 
-# These download tinygrad and IREE. They run alone, since they also hold equal kernels to be equally fast.
+# These download tinygrad, IREE and ggml. They run alone, since they also hold equal kernels to be equally fast.
 test-examples: $(VENV)/.installed-dev
 	$(ENSURE_DEVICE) --device pocl
 	$(BIN)/python -m pytest tests/examples -m installs_projects $(ARGS)
