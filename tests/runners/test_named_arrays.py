@@ -62,7 +62,7 @@ paths = ["runner.py"]
 
 
 @pytest.fixture
-def lab(tmp_path):
+def lab(tmp_path, worker_here):
     lab = OpsLab(tmp_path / "repo")
     files = {"ops.py": OPS, "heuristics/__main__.py": CHOOSE, "runner.py": RUNNER, "tilewatch.toml": SETTINGS}
     for name, text in (
