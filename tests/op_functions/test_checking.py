@@ -1,5 +1,8 @@
 """The tolerances of an op's outputs, and what a mismatch says."""
 
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -78,3 +81,12 @@ def test_an_output_that_is_left_unwritten_is_wrong(dtype):
 
 def test_no_tolerance_lets_zeros_pass():
     assert "all zeros" in mismatch({"y": VALUES}, {"y": 0 * VALUES}, atol=100)
+
+
+def test_no_process_waits_for_ml_dtypes_before_it_meets_such_a_type():
+    names = ("ops", "device.op_host", "device.opencl.backend", "commands.diff")
+    code = (
+        "".join(f"import tilewatch.{name}; " for name in names)
+        + "import sys; sys.exit('ml_dtypes' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

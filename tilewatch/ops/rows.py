@@ -1,6 +1,5 @@
 """Ops that reduce each row, and rescale it by the result. Their throughput is in bytes a second."""
 
-import ml_dtypes
 import numpy as np
 
 from tilewatch import Problem
@@ -35,5 +34,5 @@ def softmax(rows: int, width: int, dtype: Dtype = "f32") -> Problem:
     shares = np.exp(f32(x) - f32(x).max(axis=1, keepdims=True))
     y = stored(shares / shares.sum(axis=1, keepdims=True), dtype)
     # Nothing cancels, so the relative tolerance holds down to the type's smallest step.
-    step = float(ml_dtypes.finfo(y.dtype).smallest_subnormal)  # type: ignore[no-untyped-call]
+    step = float(np.nextafter(y.dtype.type(0), y.dtype.type(1)))
     return Problem(inputs={"x": x}, outputs={"y": y}, atol=2 * step)

@@ -2,13 +2,11 @@
 
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Dtype = Literal["f32", "f16", "bf16"]
-TYPES: dict[Dtype, Any] = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 
 def normal(rng: np.random.Generator, shape: tuple[int, ...], dtype: Dtype, size: float | Array = 1) -> Array:
@@ -19,7 +17,11 @@ def normal(rng: np.random.Generator, shape: tuple[int, ...], dtype: Dtype, size:
 
 
 def stored(values: Array, dtype: Dtype) -> Array:
-    return values.astype(TYPES[dtype], order="C", copy=False)
+    if dtype == "bf16":
+        import ml_dtypes  # slow to import
+
+        return values.astype(ml_dtypes.bfloat16, order="C")
+    return values.astype({"f32": np.float32, "f16": np.float16}[dtype], order="C", copy=False)
 
 
 def f32(values: Array) -> Array:

@@ -1,11 +1,11 @@
 """Whether a kernel's outputs are near enough to those that a problem expects."""
 
+import importlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from math import inf, isfinite, sqrt
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from tilewatch.workloads.arrays import ArraySpec
@@ -27,8 +27,13 @@ class Tolerance(NamedTuple):
     overall: float = inf
 
 
+def is_of_ml_dtypes(name: str) -> bool:
+    return name.isidentifier() and not hasattr(np, name)
+
+
 def numpy_type(name: str) -> np.dtype[Any]:
-    return np.dtype(getattr(ml_dtypes, name, name))
+    """ml_dtypes takes longer to import than all else that a worker needs, so it waits until it is wanted."""
+    return np.dtype(getattr(importlib.import_module("ml_dtypes"), name) if is_of_ml_dtypes(name) else name)
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-import ml_dtypes
 import numpy as np
 
 from tilewatch.device.child import Refused
@@ -23,7 +22,7 @@ from tilewatch.workloads.arrays import ArraySpec
 from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.problem import Operands, Outputs
-from tilewatch.workloads.reference import as_bits, numpy_type
+from tilewatch.workloads.reference import as_bits, is_of_ml_dtypes, numpy_type
 
 _KEPT_PROCESSES = 6
 _MOST_SECONDS = 86400
@@ -224,7 +223,7 @@ def _files(plan: RunnerPlan, role: str, arrays: Sequence[ArraySpec]) -> Iterator
 
 def _in_file(array: ArraySpec) -> str:
     """The type that it has in a .npy file."""
-    return f"uint{8 * array.element_bytes}" if hasattr(ml_dtypes, array.type) else array.type
+    return f"uint{8 * array.element_bytes}" if is_of_ml_dtypes(array.type) else array.type
 
 
 def _seconds(loaded: _Loaded, uses: int, cache: Cache) -> float:
