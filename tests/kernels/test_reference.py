@@ -95,3 +95,20 @@ def test_int8_reaches_its_extremes_and_is_exact():
     assert reference.expected[0, 0, 0] == 128 * 128 * layer.k
     assert reference.expected[0, -1, 1] == 127 * 127 * layer.k
     assert reference.mismatch({"output": reference.expected + 1}, half_sums=False)
+
+
+def test_a_slow_reference_is_computed_once_for_all_processes(tmp_path, monkeypatch):
+    window = {"height": 5, "width": 5, "channels": 40, "filters": 3, "filter_height": 3, "filter_width": 3}
+    layers = [DenseLayer(name="layer", op="conv2d", dtype=dtype, **window) for dtype in ("i8", "f16")]
+
+    def expected(folder):
+        reals = [DenseReference.real(layer, folder) for layer in layers]
+        every = (each for real in reals for each in (real, real.exact(), real.with_other_inputs()))
+        return [each.expected.tolist() for each in every if each]
+
+    right = expected(tmp_path)
+    assert not [*tmp_path.iterdir()]
+    monkeypatch.setattr("tilewatch.workloads.dense.reference._SECONDS_WORTH_SAVING", 0)
+    assert expected(tmp_path) == right
+    monkeypatch.delattr("tilewatch.workloads.dense.reference._compute")
+    assert expected(tmp_path) == right

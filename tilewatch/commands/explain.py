@@ -12,6 +12,7 @@ from tilewatch.programs.choices import Choice
 from tilewatch.tracking.project import Project, scope_of
 from tilewatch.workloads.arrays import ArraySpec
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.op_layer import OpLayer
 from tilewatch.workloads.plan import Plan
 from tilewatch.workloads.problem_files import reference_of
 from tilewatch.workloads.reference import Tolerance
@@ -117,10 +118,9 @@ def explain(project: Project, name: str, revision: str | None) -> Explanation:
 
 
 def _arrays(project: Project, layer: Layer) -> list[LayerArray]:
-    """A built-in op has no saved problem, and its tolerance is not worth computing the reference for."""
-    arrays, saved = layer.arrays, project.ops.saved(layer)
-    reference = reference_of(layer, saved) if saved else None
-    roles = arrays.roles
+    """A built-in op's tolerance is not worth computing the reference for."""
+    arrays, roles = layer.arrays, layer.arrays.roles
+    reference = reference_of(layer, project.ops.saved(layer)) if isinstance(layer, OpLayer) else None
     return [
         LayerArray(
             spec, roles[name], reference.tolerance(name) if reference and spec in arrays.outputs else None

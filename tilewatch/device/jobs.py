@@ -17,7 +17,7 @@ from tilewatch.workloads.plan import Plan
 
 Planner = Callable[[Layer, Any, DeviceInfo], Plan]
 # Gives `Job.problem`. Raises `StaleProblem`.
-Saved = Callable[[Layer], Path | None]
+Saved = Callable[[Layer], Path]
 
 _BUILD_SECONDS = 180.0
 # About one GPU thread that waits for memory at every step.

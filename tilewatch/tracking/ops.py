@@ -46,27 +46,30 @@ class Ops:
             return layer
         call = layer.call
         if call not in self._made:
-            self._folder = self._folder or self._resources.enter_context(scratch_folder())
             try:
                 subject = f"{self._signatures[layer.op].place}: {layer.op}"
-                self._made[call] = self._ask(subject, "make", layer, self._folder)
+                self._made[call] = self._ask(subject, "make", layer, self._scratch())
             except OpError as error:
                 raise OpError(f"{error} (for the layer {layer.name!r})") from None
         return layer.changed(made=self._made[call])
 
-    def saved(self, layer: Layer) -> Path | None:
-        """The folder of a layer's problem. None for a built-in op, whose problem is as quickly made as read.
+    def _scratch(self) -> Path:
+        self._folder = self._folder or self._resources.enter_context(scratch_folder())
+        return self._folder
+
+    def saved(self, layer: Layer) -> Path:
+        """The folder of a layer's problem. The built-in ops share one, which their workers fill.
 
         Raises `StaleProblem` for a layer from the records whose op is gone, or gives other arrays now.
         """
         if not isinstance(layer, OpLayer):
-            return None
+            return self._scratch()
         assert layer.made, f"{layer.name} has no problem yet"
-        if not self.is_current(layer) or not self._folder:
+        if not self.is_current(layer):
             raise StaleProblem(
                 f"its op has changed since it was last run; run the suite that has {layer.name} again"
             )
-        return self._folder / layer.made.values
+        return self._scratch() / layer.made.values
 
     def is_current(self, layer: Layer) -> bool:
         """Whether its op still takes its fields, and gives its arrays."""

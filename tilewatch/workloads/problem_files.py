@@ -45,9 +45,9 @@ def save(problem: Problem, folder: Path) -> None:
 
 
 def reference_of(layer: Layer, folder: Path | None) -> Reference:
-    """`folder` is where the layer's problem was saved. A built-in op's is made on the spot."""
+    """`folder` is where the layer's problem is saved. A built-in op's is made by the first to need it."""
     if isinstance(layer, DenseLayer):
-        return DenseReference.real(layer)
+        return DenseReference.real(layer, folder)
     assert isinstance(layer, OpLayer) and layer.made and folder, f"{layer.name} has no problem yet"
     inputs, weights, outputs = (
         {each.name: _load(folder / _file(role, each.name), each) for each in arrays}

@@ -1,12 +1,17 @@
 """The problem of a built-in op: its right output, computed with NumPy, and its tolerance."""
 
+import shutil
+import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from math import hypot
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
+from tilewatch.model.files import digest
 from tilewatch.workloads.dense.layer import DenseLayer, Dtype
 from tilewatch.workloads.dense.layouts import transposed_if
 from tilewatch.workloads.dense.operands import exact_operands, negated, pair, random_operands
@@ -22,6 +27,8 @@ _EXACT_PRODUCTS = 1024
 _SHORT_SUM = 32
 # Up to this length, exact values add up in any order to under 2048, up to which f16 holds every integer.
 _LONGEST_EXACT_HALF_SUM = 1 << 18
+_SECONDS_WORTH_SAVING = 1.0
+_FREE_PER_SAVED_BYTE = 10
 _TF32_ADVICE = (
     ". That is the error of operands rounded to TF32. If the kernel may do so, set the layer's dtype to "
     'tf32; if not, ask for full precision, as with input_precision="ieee" in Triton'
@@ -31,6 +38,8 @@ _TF32_ADVICE = (
 class DenseReference(Reference):
     """A float output is expected in f32, before any rounding to the layer's type."""
 
+    _folder: Path | None = None  # where the command's processes leave each other what was slow to compute
+
     def __init__(self, layer: DenseLayer, operands: Operands, expected: Array | None = None) -> None:
         self._layer = layer
         self.expected = _compute(layer, operands) if expected is None else expected
@@ -38,9 +47,16 @@ class DenseReference(Reference):
         super().__init__(Problem(inputs=inputs, weights=weights, outputs={"output": self.expected}))
 
     @classmethod
-    def real(cls, layer: DenseLayer) -> Self:
+    def real(cls, layer: DenseLayer, folder: Path | None = None) -> Self:
         """On the values that are timed, which show lost precision."""
-        return cls(layer, random_operands(layer))
+        return cls._shared(layer, random_operands(layer), folder, "real")
+
+    @classmethod
+    def _shared(cls, layer: DenseLayer, operands: Operands, folder: Path | None, values: str) -> Self:
+        file = folder and folder / f"{digest(layer.key, layer.variant)}-{values}.npy"
+        reference = cls(layer, operands, _computed_once(layer, operands, file) if file else None)
+        reference._folder = folder
+        return reference
 
     def exact(self) -> "DenseReference | None":
         layer, length = self._layer, self._layer.reduction_length
@@ -48,7 +64,7 @@ class DenseReference(Reference):
             return None
         if layer.dtype == "f16" and length > _LONGEST_EXACT_HALF_SUM:
             return None
-        return _ExactReference(layer, exact_operands(layer))
+        return _ExactReference._shared(layer, exact_operands(layer), self._folder, "exact")
 
     def with_other_inputs(self) -> "DenseReference":
         layer, first, second = self._layer, self.operands["input"], self.operands["weights"]
@@ -61,7 +77,7 @@ class DenseReference(Reference):
         if layer.op == "matmul" and layer.has_weights:  # ~x is -x - 1
             sums = transposed_if(layer.transpose_b, second).sum(axis=1, keepdims=True, dtype=np.int32)
             return DenseReference(layer, operands, -sums - self.expected)
-        return DenseReference(layer, operands)
+        return self._shared(layer, operands, self._folder, "other")
 
     def mismatch(self, outputs: Outputs, *, half_sums: bool) -> str | None:
         fault = super().mismatch(outputs, half_sums=half_sums)
@@ -112,6 +128,19 @@ class _ExactReference(DenseReference):
 def _blocks(count: int, elements_each: int) -> Iterator[slice]:
     size = max(1, _BLOCK // elements_each)
     return (slice(first, min(first + size, count)) for first in range(0, count, size))
+
+
+def _computed_once(layer: DenseLayer, operands: Operands, file: Path) -> Array:
+    if file.exists():
+        return np.asarray(np.load(file, mmap_mode="r"))
+    started = time.monotonic()
+    expected = _compute(layer, operands)
+    with suppress(OSError):  # it only saves time
+        has_room = shutil.disk_usage(file.parent).free > _FREE_PER_SAVED_BYTE * expected.nbytes
+        if has_room and time.monotonic() - started >= _SECONDS_WORTH_SAVING:
+            np.save(partial := file.with_suffix(".partial.npy"), expected)
+            partial.replace(file)
+    return expected
 
 
 def _compute(layer: DenseLayer, operands: Operands) -> Array:
