@@ -20,7 +20,9 @@
     if (picker.scrollWidth > picker.clientWidth + 1 && !(whole?.clientHeight > 10))
       found.push(`cut picker ${picker.value}`);
   }
-  for (const one of document.querySelectorAll(".stMultiSelect span, [role=option] *"))
+  // On a phone the sidebar folds away, and squeezes what it holds out of sight.
+  const options = [...document.querySelectorAll(".stMultiSelect span, [role=option] *")];
+  for (const one of options.filter((option) => box(option).right > 0))
     if (one.clientWidth > 1 && Math.max(one.scrollWidth - one.clientWidth, one.scrollHeight - one.clientHeight) > 2)
       found.push(`cut option ${name(one)}`);
 

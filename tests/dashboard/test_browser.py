@@ -193,7 +193,7 @@ def test_a_plain_asv_folder_reads_well_on_every_screen(browser, tmp_path):
 def test_a_teams_op_reads_well_on_every_screen(browser, mixed):
     with running_dashboard(mixed.root.parent / "copy") as (address, _), visit(browser, address) as page:
         for name in ("layer", "commit"):
-            page.goto(f"/{name}?{urlencode({'op': 'scale_rows'})}")
+            page.goto(f"/{name}?{urlencode({'dtype': MARKUP})}")
             playwright.expect(page.get_by_role("heading", name=MARKUP)).to_be_visible()
             settle(page)
             assert not page.locator("img[src=x]").count()
