@@ -34,6 +34,8 @@ class Memory:
     def __init__(self, driver: Driver, buffer: cl.Buffer, size: int, *, written: bool = False) -> None:
         self._driver, self.buffer, self.size, self._written = driver, buffer, size, written
         self._images: dict[Image, cl.Image] = {}
+        # PoCL 3.0 crashes on a copy between an image and a sub-buffer, so those go by way of its parent.
+        self._whole, self._start = buffer, 0
 
     @staticmethod
     def of(driver: Driver, array: Array) -> "Memory":
@@ -62,10 +64,10 @@ class Memory:
         return self._images[image]
 
     def copy_to_image(self, image: Image) -> None:
-        self._copy(self._images[image], self.buffer, offset=0, **_region(image))
+        self._copy(self._images[image], self._whole, offset=self._start, **_region(image))
 
     def copy_from_image(self, image: Image) -> None:
-        self._copy(self.buffer, self._images[image], offset=0, **_region(image))
+        self._copy(self._whole, self._images[image], offset=self._start, **_region(image))
 
     def refresh_images(self) -> None:
         for image in self._copies:
@@ -113,11 +115,11 @@ class Guarded(Memory):
         self._guard = min(max(size // _LEAST_GUARD_BYTES, 1) * _LEAST_GUARD_BYTES, _MOST_GUARD_BYTES)
         # A guard in front takes a sub-buffer, over which PoCL 7.1 makes no image, and on which its remote
         # client crashes.
-        self._start = 0 if viewed or driver.device.is_remote else self._guard
-        self._whole = driver.allocate(self._start + size + self._guard)
-        buffer = self._whole.get_sub_region(self._start, size) if self._start else self._whole
-        self._guards = ({"before": 0} if self._start else {}) | {"past the end of": self._start + size}
-        super().__init__(driver, buffer, size, written=True)
+        start = 0 if viewed or driver.device.is_remote else self._guard
+        whole = driver.allocate(start + size + self._guard)
+        super().__init__(driver, whole.get_sub_region(start, size) if start else whole, size, written=True)
+        self._whole, self._start = whole, start
+        self._guards = ({"before": 0} if start else {}) | {"past the end of": start + size}
 
     @property
     def bytes_held(self) -> int:
