@@ -192,9 +192,9 @@ def _with_image_types(plan: Plan, layer: Layer) -> Plan:
 
 def _check_buffers(plan: Plan, layer: Layer) -> None:
     """`prepare` may read the weights, and a built-in op's second operand even where that is an activation."""
-    arrays = layer.arrays
-    if not arrays.outputs:  # its op has not run, since nothing is to be timed
+    if not layer.is_made:  # nothing is to be timed
         return
+    arrays = layer.arrays
     if taken := plan.scratch_bytes.keys() & arrays.by_name:
         raise IllegalProgram(
             f"program: scratch: {min(taken)!r} is the layer's own buffer; choose another name"

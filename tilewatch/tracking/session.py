@@ -80,14 +80,14 @@ class Session:
         timings = [timing for timing in self.writer.on_record.timings if timing.testbed == self.testbed.id]
         for timing in timings[-_CONTROLS:] if project.settings.runner else ():
             alike = (self.as_recorded(layer) for layer in layers if timing.layer.startswith(layer.shape))
-            made = (layer if layer.arrays.outputs else project.ops.made(layer) for layer in alike)
+            made = (layer if layer.is_made else project.ops.made(layer) for layer in alike)
             layer = next((layer for layer in made if layer.key == timing.layer), None)
             if layer and (program := self._stored_programs.get(timing.program)):
                 project.runner.add_control(layer, program)
 
     def as_recorded(self, layer: Layer) -> Layer:
         """If its op has not run, with the problem that a run had, which it may no longer give."""
-        if layer.arrays.outputs:
+        if layer.is_made:
             return layer
         timelines = self.store.choices(self.testbed.device_label).timelines.values()
         recorded = (each for timeline in reversed(timelines) for each in timeline.scope.layers)

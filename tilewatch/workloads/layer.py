@@ -102,6 +102,11 @@ class Layer(BaseModel):
         return self if threshold == self.threshold else self.model_copy(update={"threshold": threshold})
 
     @property
+    def is_made(self) -> bool:
+        """Whether its arrays are known. Those of an op function are not, until it has run."""
+        return bool(self.arrays.outputs)
+
+    @property
     def has_weights(self) -> bool:
         """Only weights are cold, and only they may be packed beforehand."""
         return bool(self.arrays.weights)

@@ -184,7 +184,7 @@ def _check_ops(
     project: "Project", scopes: list[Scope], device: DeviceInfo | None
 ) -> Generator[Check, None, list[Scope]]:
     """Makes the smallest problem of each op and dtype, and returns the scopes with those."""
-    unmade = {layer.key: layer for scope in scopes for layer in scope.shapes if not layer.arrays.outputs}
+    unmade = {layer.key: layer for scope in scopes for layer in scope.shapes if not layer.is_made}
     if not unmade:
         return scopes
     # A layer that has a program comes first, so that its kernel can be tried too.
@@ -254,7 +254,7 @@ def _check_replies(project: "Project", scopes: Sequence[Scope], device: DeviceIn
             remarks["problem"].append(f"{where}: {choice.problem}")
         elif not choice.program:
             remarks["warning"].append(f"{where} is unsupported: {choice.unsupported}")
-        elif device and layer.arrays.outputs:
+        elif device and layer.is_made:
             try:
                 choice.program.check_device(layer, device)
             except IllegalProgram as error:
@@ -274,7 +274,7 @@ def _check_replies(project: "Project", scopes: Sequence[Scope], device: DeviceIn
 def _check_programs(project: "Project", own: Mapping[Layer, Program], device: DeviceInfo) -> Iterator[Check]:
     """Runs the cheapest of a team's programs for each op and dtype, up to the first that goes wrong."""
     subject = "runner" if project.settings.runner else "kernels"
-    for layer in _first_of_each_kind(sorted((each for each in own if each.arrays.outputs), key=_size)):
+    for layer in _first_of_each_kind(sorted((each for each in own if each.is_made), key=_size)):
         try:
             Worker(device, project.runner, project.cache).rehearse(layer, own[layer])
         except BeyondDevice as fault:

@@ -25,7 +25,7 @@ _NO_REPLACEMENTS_AFTER, _NO_VALUES_AFTER = 30, 600
 class SweptLayers:
     def __init__(self, session: Session, layer: Layer, axis: Axis) -> None:
         self._session, self._ops = session, session.project.ops
-        self.runs_an_op = not layer.arrays.outputs
+        self.runs_an_op = not layer.is_made
         self._layers: dict[int, Layer] = {}
         self._refusals: list[str] = []
         sizes, build = _sizes_of(layer, self._ops.signatures)

@@ -142,10 +142,10 @@ def _whole_suite(session: Session, scope: Scope) -> tuple[Layer, ...]:
     """Without the layers whose op has never run."""
     tuned = {layer.json_text: layer for layer in scope.layers}
     layers = (
-        layer if layer.arrays.outputs else session.as_recorded(tuned.get(layer.json_text, layer))
+        layer if layer.is_made else session.as_recorded(tuned.get(layer.json_text, layer))
         for layer in session.project.load_suite(scope.suite)
     )
-    return tuple(layer for layer in layers if layer.arrays.outputs)
+    return tuple(layer for layer in layers if layer.is_made)
 
 
 def _rows(
