@@ -35,6 +35,9 @@ class _TwoSpeeds(Sampling):
         self._draw, self._by_load = draw, by_load
         self._of_processes: dict[int, tuple[float, float]] = {}
 
+    def kernels(self, question: Question) -> tuple[()]:
+        return ()
+
     def pairs(self, question: Question, count: int) -> Pairs:
         """The loop loads both programs again before each call."""
         draw = self._draw

@@ -20,6 +20,7 @@ class FakeRunner:
     backend = "none"
     loads_vary = False
     obeys_cold = True
+    capacity = None
 
     def __init__(self):
         self.info = INFO

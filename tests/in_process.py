@@ -58,7 +58,6 @@ class WorkerHere:
     def close(self):
         served, self._served = self._served, None
         if backend := getattr(served, "_backend", None):
-            for connection in backend._connections.values():
-                connection.close()
+            backend.pool.close()
 
     kill = close

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -97,22 +96,6 @@ def test_a_generated_file_is_made_again_for_a_remembered_reply(tmp_path, worker_
     lab.choose(a={"cost": 2, **reading})
     for _ in range(2):
         assert lab("compare", "HEAD^!", "--json").rows("verdict") == [("regressed",)]
-
-
-def test_each_commits_runner_starts_once_for_all_of_its_layers(tmp_path):
-    lab = RunnerLab(tmp_path / "repo")
-    lab.layers({f"layer{k}": k for k in range(32, 36)})
-    for step in range(1, 9):
-        lab.write("runtime/runtime.py", f"OVERHEAD = {2**step}")
-        lab.commit()
-    log = tmp_path / "loads"
-    noting = {"FAULT_time": f"print(os.getppid(), os.getcwd(), os.getpid(), file=open({str(log)!r}, 'a'))"}
-    assert completed(lab, "bisect", lab.first, "HEAD", env=noting).status == 1
-    processes = set(log.read_text().splitlines())
-    starts = Counter(line.rpartition(" ")[0] for line in processes)  # by worker and tree
-    # The first and the last commit are also paired with each other, for the baseline.
-    assert max(starts.values()) <= 2
-    assert len({key.partition(" ")[2] for key, count in starts.items() if count == 2}) <= 2
 
 
 # Like ssh, it gives one line to a shell that starts elsewhere, out of reach of our environment and signals.

@@ -4,14 +4,14 @@ import math
 import pkgutil
 import random
 import statistics
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from tilewatch.device.child import Failure, WrongOutput
 from tilewatch.device.jobs import Job
-from tilewatch.device.runner import Backend, OpenLayer
+from tilewatch.device.runner import Backend, Capacity, OpenLayer, Task
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.measurements import WRONG_OUTPUT, Cache, Setup
 from tilewatch.workloads.layer import Layer
@@ -190,6 +190,18 @@ class Bench:
         self._backend: Backend = pkgutil.resolve_name(backend)(device)
         self._kept_bytes = min(_KEPT_BYTES, device.memory_bytes // 8)
         self._workloads: dict[tuple[str, str], Workload] = {}  # least recently used first
+        self._preparing: Iterator[int] = iter(())
+
+    def prepare(self, tasks: Sequence[Task], rounds: int, capacity: Capacity) -> None:
+        """Call `still_preparing` until it gives 0. Operands and references stay."""
+        if any(task.question for task in tasks):
+            for workload in self._workloads.values():
+                workload.close()  # a process that is set aside should hold no programs
+        self._preparing = self._backend.prepare(tasks, rounds, capacity)
+
+    def still_preparing(self) -> int:
+        """How many of the backend's processes are not ready. From the second call on, it waits for one."""
+        return next(self._preparing, 0)
 
     @property
     def _selected(self) -> Workload:

@@ -1,6 +1,5 @@
 """Fills the driver's cache on all cores, so that no compiler runs while kernels are timed."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ from tilewatch.device.runner import Process, Runner
 from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import open_bench
 from tilewatch.model.hardware import DeviceInfo
+from tilewatch.model.machine import usable_cores
 from tilewatch.model.progress import result_of
 from tilewatch.programs import Program
 from tilewatch.workloads.layer import Layer
@@ -69,8 +69,9 @@ class CompilePool:
 
     def __init__(self, device: DeviceInfo, runner: Runner | None = None) -> None:
         self._device, self._runner = device, runner or opencl_runner()
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.size = max(1, min(cores, _MAX_COMPILERS, device.memory_bytes // _DEVICE_BYTES_PER_COMPILER))
+        self.size = max(
+            1, min(usable_cores(), _MAX_COMPILERS, device.memory_bytes // _DEVICE_BYTES_PER_COMPILER)
+        )
         self._compilers: list[_Compiler] = []
 
     def __enter__(self) -> Self:

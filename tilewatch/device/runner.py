@@ -16,6 +16,23 @@ if TYPE_CHECKING:
     from tilewatch.workloads.problem import Operands, Outputs
 
 
+QuestionKey = tuple[str, ...]
+
+
+class Task(NamedTuple):
+    """Jobs that will be timed together."""
+
+    jobs: Sequence[Job]
+    question: QuestionKey | None  # if they are pairs for one, which no process may give twice
+
+
+class Capacity(NamedTuple):
+    """For a backend that runs programs in processes of its own."""
+
+    processes: int  # that may be alive at once
+    starts: int  # that take no longer side by side than one does
+
+
 class Process(Protocol):
     """Where a backend runs. Calls raise `Failure`, after which it is good only for `close`."""
 
@@ -63,6 +80,10 @@ class Runner(Protocol):
         """Whether a program may settle at another speed each time that it is loaded."""
 
     @property
+    def capacity(self) -> Capacity | None:
+        """None if programs run in the worker's own process."""
+
+    @property
     def obeys_cold(self) -> bool:
         """Whether it can give weights from memory."""
 
@@ -75,6 +96,12 @@ class Backend(Protocol):
     """The part in a worker process, which may crash. Methods raise `Failure`."""
 
     def open(self, layer: Layer, operands: "Operands") -> "OpenLayer": ...
+
+    def prepare(self, tasks: Sequence[Task], rounds: int, capacity: Capacity) -> Iterator[int]:
+        """Readies processes for the next round of these tasks, and for the likely `rounds` if any must start.
+
+        It yields how many are still to wait for. Once it ends, none is starting or ending.
+        """
 
     def check_connection(self) -> None:
         """After a failure on a remote device: raises unless the device still answers in the same session."""

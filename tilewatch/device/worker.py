@@ -1,6 +1,6 @@
 """Times kernels in a child process, and decides whose fault it is when that fails."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NoReturn, Self
@@ -9,7 +9,7 @@ from tilewatch.device.child import Exhausted, Failure, Refused, WrongOutput
 from tilewatch.device.faults import BeyondDevice, BrokenKernel, DeviceError, reconnecting
 from tilewatch.device.jobs import Job
 from tilewatch.device.process import STARTUP_SECONDS, empty_kernel_cache, kernel_cache
-from tilewatch.device.runner import Process, Runner
+from tilewatch.device.runner import Process, QuestionKey, Runner, Task
 from tilewatch.device.selection import opencl_runner
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.measurements import Cache, Setup
@@ -19,6 +19,9 @@ from tilewatch.workloads.layer import Layer
 # Samples may take this many times longer than expected, on a busy machine, before they count as hung.
 _SLOWDOWN_ALLOWED = 20
 _SHORTEST_SAMPLE_SECONDS = 0.02
+
+# Kernels that will be timed together, and the question that they will answer, if any.
+Coming = tuple[Sequence[tuple[Layer, Program]], QuestionKey | None]
 
 
 class Worker:
@@ -33,6 +36,9 @@ class Worker:
         self._process: Process | None = None
         # By the keys of layer and program. Each was right on exact values, which is checked only once.
         self._setups: dict[tuple[str, str], Setup] = {}
+        self._served: set[QuestionKey] = set()  # by the worker's own process
+        self._has_spares = False  # runner processes that the kernels at hand do not need
+        self._crowded_failures = 0  # those that came with spares, and went away without them
 
     def __enter__(self) -> Self:
         return self
@@ -42,9 +48,46 @@ class Worker:
 
     def restart(self) -> None:
         """The next call runs in a fresh process."""
-        process, self._process = self._process, None
+        process, self._process, self._has_spares = self._process, None, False
         if process:
             process.close()
+
+    @property
+    def most_processes(self) -> int | None:
+        """Of a runner, at once. It halves whenever they seem to have taken memory that a program needed."""
+        capacity = self._runner.capacity
+        return max(2, capacity.processes >> self._crowded_failures) if capacity else None
+
+    def prepare(self, coming: Sequence[Coming], rounds: int, on_waiting: Callable[[int], None]) -> None:
+        """Until its next call, kernels run in processes that have served none of these questions.
+
+        A runner's are ready when it returns, and those of the likely `rounds` too if any had to be started.
+        `on_waiting` is told how many are not ready yet.
+        """
+        if not (capacity := self._runner.capacity):
+            questions = {question for _, question in coming if question}
+            if self._served & questions:
+                self.restart()
+                self._served.clear()
+            self._served |= questions
+        elif tasks := [task for each in coming if (task := self._task(*each)).jobs]:
+            process = self._process = self._process or self._start()
+            capacity = capacity._replace(processes=self.most_processes or 0)
+            try:
+                self._has_spares = capacity.processes > 2
+                # Each request to a runner has a limit of its own.
+                process.call("prepare", tasks, rounds, capacity, limit=None)
+                while left := process.call("still_preparing", limit=None):
+                    on_waiting(left)
+            except BaseException as error:
+                self.restart()  # after a failure, each kernel starts what it needs, and finds the cause
+                if not isinstance(error, Failure):
+                    raise
+
+    def _task(self, kernels: Sequence[tuple[Layer, Program]], question: QuestionKey | None) -> Task:
+        with suppress(BeyondDevice):
+            return Task([self._runner.job(*kernel, self.device) for kernel in kernels], question)
+        return Task([], question)
 
     def time(self, layer: Layer, program: Program, count: int) -> list[float]:
         return [seconds for (seconds,) in self.together(layer, [program], count)]
@@ -74,10 +117,13 @@ class Worker:
 
     def _try_twice(self, jobs: Sequence[Job], count: int) -> list[tuple[float, ...]]:
         failure = None
+        crowded = self._has_spares
         for _ in range(2):
             try:
                 self._process = self._process or self._start()
-                return self._sample(self._process, jobs, count)
+                samples = self._sample(self._process, jobs, count)
+                self._crowded_failures += bool(failure and crowded)
+                return samples
             except WrongOutput as wrong:
                 self.restart()
                 self._blame(next(job for job in jobs if job.program.key == wrong.program), wrong)
@@ -156,6 +202,8 @@ class Worker:
         try:
             rough, setup = process.call("load", job, known is None, limit=job.limit)
         except Refused as refusal:
+            if self._has_spares:
+                raise  # it may fit once they are gone
             raise BeyondDevice(job.program, str(refusal)) from None
         if setup:
             # A runner's first load may include a start-up that is no program's doing.

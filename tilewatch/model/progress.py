@@ -23,6 +23,9 @@ class Progress:
     def advance(self, items: int = 1) -> None:
         """That many more are done."""
 
+    def waiting(self, what: str = "", left: str = "") -> None:
+        """What the stage is waiting for now, and how much of that is left. Without them, the wait is over."""
+
     def note(self, text: str) -> None:
         """Something that the user should know."""
 

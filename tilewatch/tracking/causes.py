@@ -14,7 +14,7 @@ from tilewatch.model.measurements import Blame, Cause, PairedRun
 from tilewatch.programs import Program, changed_fields
 from tilewatch.programs.choices import Choice, Chooser
 from tilewatch.programs.program import Values
-from tilewatch.tracking.pairing import Sampling
+from tilewatch.tracking.pairing import Sampling, sides_of
 from tilewatch.tracking.session import Session
 from tilewatch.tracking.variations import Variations, legal_programs
 from tilewatch.workloads.layer import Layer
@@ -127,7 +127,8 @@ def _shares(
         return precise or len(judgement.paired_runs) >= _MOST_PROCESSES
 
     session.progress.stage("Finding causes", len(questions))
-    Sampling(session, trials, is_precise, stores=False).run([*questions.values()])
+    for batch in session.batches([*questions.values()], sides_of):
+        Sampling(session, trials, is_precise, stores=False).run(batch)
     shares: dict[_Loss, dict[tuple[str, ...], float]] = {loss: {} for loss in pending}
     for loss, suspects in pending.items():
         for fields, (earlier, later) in suspects.pairs.items():

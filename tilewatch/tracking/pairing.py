@@ -8,13 +8,15 @@ from math import log, sqrt
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.review import Review, review
-from tilewatch.analysis.statistics import SMALL_CHANGE, Judgement, Threshold
+from tilewatch.analysis.statistics import FEWEST_PROCESSES, MANY_PROCESSES, SMALL_CHANGE, Judgement, Threshold
 from tilewatch.analysis.verdicts import Question
 from tilewatch.device.faults import KernelFault
 from tilewatch.model.measurements import PairedRun, Spread
+from tilewatch.programs import Program
 from tilewatch.tracking.checking import bases_of_wrong_output
 from tilewatch.tracking.rechecking import Edge, Rechecker
 from tilewatch.tracking.session import Kernel, Session, rounded
+from tilewatch.workloads.layer import Layer
 
 # A batch is confirmed before the next begins, so that a budget leaves verdicts and not half-verdicts.
 _QUESTIONS_PER_BATCH = 32
@@ -30,6 +32,15 @@ _MOST_STEPS = 8
 # Some devices settle at one of a few speeds in each process. Three processes can agree on such a step by
 # luck, so a small change needs more of them.
 _PROCESSES_IF_SMALL = 5
+# Where sampling tends to stop. A runner's processes are started together, up to the next of these.
+_LIKELY_ENDS = (
+    FEWEST_PROCESSES,
+    _PROCESSES_IF_SMALL,
+    _PROCESSES_IF_WIDE,
+    MANY_PROCESSES,
+    _PROCESSES_PER_ATTEMPT,
+    _PROCESSES_IF_HARMLESS,
+)
 # Programs that took longer than this to load and sample are not loaded again in the same process.
 _SECONDS_FOR_A_LOAD = 2.0
 # With a budget, what is still unclear after everything else gets this many more attempts.
@@ -86,17 +97,20 @@ class Pairer:
 
 def answer(session: Session, evidence: Evidence, questions: Sequence[Question]) -> None:
     questions = [question for question in questions if session.can_pose(evidence, question.layer)]
-    for start in range(0, len(questions), _QUESTIONS_PER_BATCH):
-        batch = questions[start : start + _QUESTIONS_PER_BATCH]
-        kernels = {
-            (q.layer.key, key): (q.layer, session.program(key)) for q in batch for key in (q.before, q.after)
-        }
-        session.compile(list(kernels.values()))
+    sampling, start = Sampling(session, evidence), 0
+    for batch in session.batches(questions, sides_of, _QUESTIONS_PER_BATCH):
+        session.compile(
+            [*dict.fromkeys(kernel for question in batch for kernel in sampling.kernels(question))]
+        )
         session.progress.stage(
             f"Pairing changes {start + 1} to {start + len(batch)} of {len(questions)}", len(batch)
         )
-        batch = session.grouped(batch, lambda question: (question.layer, question.after))
-        Sampling(session, evidence).run(batch)
+        sampling.run(session.grouped(batch, lambda question: (question.layer, question.after)))
+        start += len(batch)
+
+
+def sides_of(question: Question) -> tuple[str, str]:
+    return question.before, question.after
 
 
 def _is_enough(judgement: Judgement) -> bool:
@@ -116,17 +130,21 @@ class Sampling:
     stores: bool = True  # or else the pairs go only to `evidence`
 
     def run(self, questions: Sequence[Question]) -> None:
+        """For one of `Session.batches`."""
         for processes in range(1, _PROCESSES_IF_HARMLESS + 1):
             if not questions:
                 return
+            coming = [(self.kernels(each), each.key) for each in questions if self._may_try(each)]
+            self.session.prepare(coming, min(end for end in _LIKELY_ENDS if end >= processes) - processes + 1)
             spread = self.session.usual_spread()
             still_open = [question for question in questions if not self._closes(question, spread)]
             if processes >= _PROCESSES_PER_ATTEMPT:
                 still_open = [*filter(self._looks_harmless, still_open)]
             self.session.progress.advance(len(questions) - len(still_open))
             questions = [] if self.session.budget.spent else still_open
-            if questions:
-                self.session.worker.restart()
+
+    def kernels(self, question: Question) -> Sequence[tuple[Layer, Program]]:
+        return [(question.layer, self.session.program(key)) for key in sides_of(question)]
 
     def pairs(self, question: Question, count: int) -> Pairs:
         """Raises `KernelFault`."""
@@ -148,11 +166,14 @@ class Sampling:
             for each in self._judgements(question)
         )
 
+    def _may_try(self, question: Question) -> bool:
+        return all(self.session.may_try(self.evidence, question.layer, key) for key in sides_of(question))
+
     def _closes(self, question: Question, spread: Spread | None) -> bool:
         """Samples in the current process."""
         session, evidence, layer = self.session, self.evidence, question.layer
-        testbed, programs = session.testbed, (question.before, question.after)
-        if not all(session.may_try(evidence, layer, program) for program in programs):
+        testbed, programs = session.testbed, sides_of(question)
+        if not self._may_try(question):
             return True
         if session.budget.spent:
             return False

@@ -9,15 +9,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from math import inf
-from typing import TypeVar
 
 from tilewatch.analysis.evidence import Evidence, Measurement
 from tilewatch.analysis.history import DeviceHistory
-from tilewatch.analysis.statistics import usual_spread
+from tilewatch.analysis.statistics import FEWEST_PROCESSES, usual_spread
 from tilewatch.device.faults import BeyondDevice, DeviceError, KernelFault
 from tilewatch.device.lock import device_lock
 from tilewatch.device.precompile import precompile
-from tilewatch.device.worker import Worker
+from tilewatch.device.worker import Coming, Worker
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.measurements import Fault, Loading, PairedRun, Spread, Testbed, Timing
 from tilewatch.model.progress import Budget, Progress
@@ -29,6 +28,7 @@ from tilewatch.store.programs import StoredPrograms, store_program
 from tilewatch.store.run_order import last_number, new_run_id
 from tilewatch.store.schema import Records
 from tilewatch.store.store import Store
+from tilewatch.tracking.batches import Work, batches
 from tilewatch.tracking.project import Project
 from tilewatch.workloads.layer import Layer
 
@@ -38,7 +38,6 @@ _MUCH_SLOWER = 1.5
 _PAIRED_RUNS_FOR_SPREAD = 600
 
 Kernel = tuple[Layer, str]
-Work = TypeVar("Work")
 
 
 @dataclass
@@ -146,7 +145,8 @@ class Session:
 
     def compile(self, kernels: Sequence[tuple[Layer, Program]]) -> None:
         """On all cores, before any of them is timed. Half of the remaining budget is left for timing."""
-        if kernels and not self.budget.spent:
+        # A team's runner compiles as it loads.
+        if kernels and not self.budget.spent and not self.worker.most_processes:
             self.progress.stage("Compiling", len(kernels))
             precompile(
                 self.testbed.device,
@@ -155,6 +155,25 @@ class Session:
                 self.progress.advance,
                 self.project.runner,
             )
+
+    def batches(
+        self, work: Sequence[Work], programs_of: Callable[[Work], Iterable[str]], most: int | None = None
+    ) -> Iterator[list[Work]]:
+        """Of up to `most` items, and of so few trees that the processes for a verdict fit at once."""
+
+        def trees_of(each: Work) -> set[str]:
+            return {tree for key in programs_of(each) if (tree := tree_of(self.program(key)))}
+
+        return batches(work, trees_of, (self.worker.most_processes or 0) // FEWEST_PROCESSES, most)
+
+    def prepare(self, coming: Sequence[Coming], rounds: int = 1) -> None:
+        """Before each round of a batch; see `Worker.prepare`."""
+        if self.budget.spent:
+            return
+        self.worker.prepare(
+            coming, rounds, lambda left: self.progress.waiting("Starting runner processes", f"{left} left")
+        )
+        self.progress.waiting()
 
     def grouped(self, work: Iterable[Work], kernel_of: Callable[[Work], Kernel]) -> list[Work]:
         """Keeps together what shares a runner's process, and then a layer's buffers and reference."""
@@ -169,20 +188,26 @@ class Session:
         once = {
             (layer.key, key): (layer, key) for layer, key in kernels if self.may_try(evidence, layer, key)
         }.values()
-        distinct = [(layer, self.program(key)) for layer, key in self.grouped(once, lambda kernel: kernel)]
-        self.compile(distinct)
+        distinct = self.grouped(once, lambda kernel: kernel)
+        self.compile([(layer, self.program(key)) for layer, key in distinct])
         self.progress.stage("Timing kernels", len(distinct))
-        for layer, parsed in distinct:
-            if self.budget.spent:
-                return
-            try:
-                samples = tuple(map(rounded, self.worker.time(layer, parsed, SAMPLES_PER_TIMING)))
-            except KernelFault as fault:
-                self.record_fault(evidence, layer, fault)
-            else:
-                timing = Timing(self.testbed.id, self.run_id, time.time(), layer.key, parsed.key, samples)
-                self.record(evidence, layer, timing)
-            self.progress.advance()
+        for batch in self.batches(distinct, lambda kernel: kernel[1:]):
+            parsed = [(layer, self.program(key)) for layer, key in batch]
+            self.prepare([([kernel], None) for kernel in parsed])
+            for layer, program in parsed:
+                if self.budget.spent:
+                    return
+                self._time(evidence, layer, program)
+                self.progress.advance()
+
+    def _time(self, evidence: Evidence, layer: Layer, program: Program) -> None:
+        try:
+            samples = tuple(map(rounded, self.worker.time(layer, program, SAMPLES_PER_TIMING)))
+        except KernelFault as fault:
+            self.record_fault(evidence, layer, fault)
+        else:
+            timing = Timing(self.testbed.id, self.run_id, time.time(), layer.key, program.key, samples)
+            self.record(evidence, layer, timing)
 
 
 def rounded(seconds: float) -> float:

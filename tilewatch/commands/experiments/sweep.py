@@ -27,6 +27,7 @@ from tilewatch.programs.choices import Choice
 from tilewatch.tracking.pairing import Pairs, Sampling
 from tilewatch.tracking.project import Project
 from tilewatch.tracking.session import Session, open_session
+from tilewatch.workloads.layer import Layer
 
 _SAMPLES = 3  # for one time of one size
 _MOST_STEPS = 8  # that are followed up
@@ -257,6 +258,9 @@ class _Turns(Sampling):
     def __init__(self, session: Session, step: Jump, programs: tuple[Program, Program], size: float) -> None:
         super().__init__(session, Evidence(size), lambda shown: shown.decided or shown.rules_out_loss, False)
         self._step, self._kernels = step, [*zip((step.fast.layer, step.slow.layer), programs, strict=True)]
+
+    def kernels(self, question: Question) -> Sequence[tuple[Layer, Program]]:
+        return self._kernels
 
     def pairs(self, question: Question, count: int) -> Pairs:
         turns = ({side: self._seconds(side) for side in random.sample((0, 1), 2)} for _ in range(count))

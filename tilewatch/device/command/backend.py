@@ -1,5 +1,6 @@
 """Loads and times programs through the runner of each one's own commit. Runs in a child process."""
 
+import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,8 +15,9 @@ import numpy as np
 
 from tilewatch.device.child import Refused
 from tilewatch.device.command.connection import Connection, Launcher
+from tilewatch.device.command.pool import Pool
 from tilewatch.device.jobs import Job
-from tilewatch.device.runner import FirstUse
+from tilewatch.device.runner import Capacity, FirstUse, Task
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.measurements import Cache, Setup
 from tilewatch.workloads.arrays import ArraySpec
@@ -24,7 +26,6 @@ from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.problem import Operands, Outputs
 from tilewatch.workloads.reference import as_bits, is_of_ml_dtypes, numpy_type
 
-_KEPT_PROCESSES = 6
 _MOST_SECONDS = 86400
 
 
@@ -38,6 +39,7 @@ class RunnerPlan:
 class Description(NamedTuple):
     device: dict[str, str]
     features: frozenset[str]
+    cores_to_start: float = 1.0  # how many it kept busy on average
 
 
 def _features(connection: Connection, reply: dict[str, Any]) -> frozenset[str]:
@@ -52,6 +54,7 @@ class Describer:
         self._plan = plan
 
     def describe(self) -> Description:
+        started, busy = time.monotonic(), _cpu_seconds_of_children()
         with closing(Connection(self._plan.launcher, self._plan.time_limit)) as connection:
             reply = connection.ask("describe", {})
             device, features = reply.get("device"), _features(connection, reply)
@@ -69,12 +72,18 @@ class Describer:
             key: " ".join(str(text).encode(errors="replace").decode().split())[:200]
             for key, text in fields.items()
         }
-        return Description(cleaned, features)
+        cores = (_cpu_seconds_of_children() - busy) / (time.monotonic() - started)
+        return Description(cleaned, features, cores)
+
+
+def _cpu_seconds_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 class CommandBackend:
     def __init__(self, device: DeviceInfo) -> None:
-        self._connections: dict[Path, Connection] = {}  # by tree, least recently used first
+        self.pool = Pool(self.wait_until_ready)
         self.ids = count(1)
         self._features: WeakKeyDictionary[Connection, frozenset[str]] = WeakKeyDictionary()
 
@@ -87,25 +96,29 @@ class CommandBackend:
     def compile(self, job: Job) -> None:
         """A runner compiles as it loads."""
 
+    def prepare(self, tasks: Sequence[Task], rounds: int, capacity: Capacity) -> Iterator[int]:
+        return self.pool.prepare(tasks, rounds, capacity)
+
+    def wait_until_ready(self, connection: Connection, jobs: Sequence[Job]) -> None:
+        """Returns once that process has nothing left to do but to load these jobs, which are new to it.
+
+        It runs in a thread for each process, and again if later work brings other jobs. A process that
+        replaces a failed one is sent `load` without it.
+        """
+        plan = jobs[0].plan
+        if not plan.tip_features and connection not in self._features:
+            connection.exchange("describe", {})  # any reply shows that it has started
+        self.features(connection, plan)
+
     def connect(self, plan: RunnerPlan) -> Connection:
-        connection = self._connections.pop(plan.launcher.tree, None)
-        if not connection and len(self._connections) >= _KEPT_PROCESSES:
-            self._connections.pop(next(iter(self._connections))).close()
-        connection = self._connections[plan.launcher.tree] = connection or Connection(
-            plan.launcher, plan.time_limit
-        )
-        connection.time_limit = plan.time_limit
-        return connection
+        return self.pool.connect(plan.launcher, plan.time_limit)
 
     def features(self, connection: Connection, plan: RunnerPlan) -> frozenset[str]:
-        """Each commit's runner has its own. None is asked while the working tree's announces none."""
+        """Each commit's runner has its own. None counts while the working tree's announces none."""
         if connection not in self._features:
             reply = connection.ask("describe", {}) if plan.tip_features else {}
             self._features[connection] = _features(connection, reply)
         return self._features[connection]
-
-    def is_open(self, connection: Connection) -> bool:
-        return connection in self._connections.values()
 
 
 class _Loaded(NamedTuple):
@@ -129,7 +142,7 @@ class RunnerLayer:
         return len(self._loaded) * self._layer.arrays.bytes
 
     def holds(self, program: str) -> bool:
-        if program not in self._loaded or not self._backend.is_open(self._loaded[program].connection):
+        if program not in self._loaded or not self._backend.pool.is_in_use(self._loaded[program].connection):
             return False
         return bool(self._backend.connect(self._loaded[program].plan))  # it is about to be used
 
@@ -210,7 +223,7 @@ class RunnerLayer:
 
     def drop(self, program: str) -> None:
         _, connection, number, _ = self._loaded.pop(program)
-        if self._backend.is_open(connection):
+        if self._backend.pool.is_in_use(connection):
             connection.ask("drop", {"id": number})
 
 

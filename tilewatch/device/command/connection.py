@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, cast
 
 from tilewatch.device.child import Failure
-from tilewatch.model.processes import Child, ending, tail
+from tilewatch.model.processes import Child, ending, tail, watchdog
 
 _MAX_REPLY_BYTES = 1 << 20
 _LAST_LINES = 4
@@ -61,16 +61,19 @@ class Connection:
                 *launcher.remote,
                 f"trap {tidy} EXIT; trap exit HUP TERM PIPE; cd {home} && {shlex.join(command)}",
             ]
+        # Whatever the runner starts ends with it, and all of that with the worker.
+        self._leader = watchdog("kill -9 0")
         try:
             self._process = Child(
                 command,
                 self._log,
-                process_group=None,  # the worker's, which is killed as a whole
+                process_group=self._leader.pid,
                 stdout=subprocess.PIPE,
                 cwd=launcher.tree,
                 env=launcher.environment,
             )
         except OSError as error:
+            self._leader.communicate()
             raise Failure(
                 f"cannot start the runner {command[0]!r}: {error.strerror}. {_ONLY_WHAT_COUNTS}"
             ) from None
@@ -78,6 +81,13 @@ class Connection:
         self._replies = cast(IO[bytes], self._process.stdout).fileno()
 
     def ask(self, name: str, body: dict[str, Any]) -> dict[str, Any]:
+        reply = self.exchange(name, body)
+        if reply.get("error") is not None:
+            raise self.failure(name, f"reported: {str(reply['error'])[:500]}")
+        return reply
+
+    def exchange(self, name: str, body: dict[str, Any]) -> dict[str, Any]:
+        """Like `ask`, but an `error` is a reply like any other."""
         if self._unread.strip():
             raise self.failure(name, f"printed a line that nobody asked for, {self._unread[:80]!r}")
         with suppress(OSError):  # reading finds out why
@@ -86,8 +96,6 @@ class Connection:
         line = self._read_line(name)
         with suppress(ValueError, RecursionError):
             if isinstance(reply := json.loads(line), dict):
-                if reply.get("error") is not None:
-                    raise self.failure(name, f"reported: {str(reply['error'])[:500]}")
                 return reply
         raise self.failure(
             name, f"printed {line[:80]!r}, which is no JSON object. Print only replies on standard output"
@@ -165,4 +173,5 @@ class Connection:
             self._requests.close()
         self._process.status_within(_SECONDS_TO_END)
         self._process.kill()
+        self._leader.communicate()
         self._log.close()

@@ -15,11 +15,13 @@ from tilewatch.device.command.connection import Launcher
 from tilewatch.device.faults import BeyondDevice, DeviceError
 from tilewatch.device.jobs import Job, Saved, with_problem
 from tilewatch.device.process import STARTUP_SECONDS, DriverProcess
+from tilewatch.device.runner import Capacity
 from tilewatch.history.command import CommandFailure
 from tilewatch.history.trees import LostTree, Tree, Trees
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.hardware import RUNNER_PLATFORM, DeviceInfo
+from tilewatch.model.machine import room_for_processes, usable_cores
 from tilewatch.model.settings import SETTINGS_FILE, RunnerSettings
 from tilewatch.programs import Program, tree_of
 from tilewatch.workloads.layer import Layer
@@ -28,6 +30,8 @@ _MOST_CONTROLS = 4
 # A job is several requests, each with a time limit of its own, which should be the first to end.
 _REQUESTS_PER_JOB = 10
 _AMPLE = 1 << 50
+# Each may hold a context on the device. Nothing is known of another machine's memory.
+_MOST_PROCESSES, _MOST_REMOTE_PROCESSES = 24, 6
 
 
 class _RunnerJob(Job):
@@ -71,6 +75,13 @@ class CommandRunner:
     @property
     def obeys_cold(self) -> bool:
         return "cold" in self._description.features
+
+    @cached_property
+    def capacity(self) -> Capacity:
+        """By what the working tree's runner took to describe itself."""
+        starts = usable_cores() / min(max(self._description.cores_to_start, 1 / _MOST_PROCESSES), 1)
+        most = _MOST_REMOTE_PROCESSES if self._settings.remote else min(_MOST_PROCESSES, room_for_processes())
+        return Capacity(max(most, 2), int(starts))
 
     @cached_property
     def _description(self) -> Description:

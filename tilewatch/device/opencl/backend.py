@@ -40,6 +40,10 @@ class OpenCLBackend:
     def open(self, layer: Layer, operands: Operands) -> "LayerBuffers":
         return LayerBuffers(self.driver, layer, operands, self.timer)
 
+    def prepare(self, *_: object) -> Iterator[int]:
+        """It has no processes of its own."""
+        return iter(())
+
     def check_connection(self) -> None:
         self.driver.run_test_kernel()
 

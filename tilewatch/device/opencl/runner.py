@@ -20,6 +20,7 @@ class OpenCLRunner:
     # Both sides of a pair are given the same buffers, and the driver's cache the same code.
     loads_vary = False
     obeys_cold = True
+    capacity = None
     devices = staticmethod(discovery.list_devices)
     check_device_works = staticmethod(discovery.check_device_works)
     admit = staticmethod(discovery.admit)

@@ -1,0 +1,54 @@
+"""How many processes this host has room for."""
+
+import os
+import re
+import resource
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_LEAST_BYTES_PER_PROCESS = 512 << 20
+# A process may grow beyond the largest so far, and the host has other work.
+_MARGIN = 1.5
+# Of cgroups 2 and 1: where they are mounted, and the files with the limit and with the use.
+_CGROUPS = {
+    "": ("/sys/fs/cgroup", "memory.max", "memory.current"),
+    "memory": ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes"),
+}
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def room_for_processes() -> int:
+    """How many more fit in the free memory, if each is as large as the largest child that has ended."""
+    largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss << (
+        0 if sys.platform == "darwin" else 10
+    )
+    return int(free_memory() / max(_MARGIN * largest, _LEAST_BYTES_PER_PROCESS))
+
+
+def free_memory() -> int:
+    """In bytes, within a container's limit. Where the system does not tell, half of all memory."""
+    free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    with suppress(OSError):
+        free = _figure(Path("/proc/meminfo"), "MemAvailable:") << 10 or free
+        free = min([free, *_free_in_cgroups()])
+    return max(free, 0)
+
+
+def _free_in_cgroups() -> Iterator[int]:
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controller, group = line.split(":", 2)
+        if controller in _CGROUPS:
+            mount, *files = _CGROUPS[controller]
+            for folder in (Path(f"{mount}{each}") for each in (group, *Path(group).parents)):
+                with suppress(OSError, ValueError):  # it has no limit
+                    limit, used = (int((folder / file).read_text()) for file in files)
+                    yield limit - used + _figure(folder / "memory.stat", "inactive_file")
+
+
+def _figure(file: Path, name: str) -> int:
+    return max(map(int, re.findall(rf"{name}\s+(\d+)", file.read_text())), default=0)
