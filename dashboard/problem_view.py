@@ -5,7 +5,8 @@ import json
 from dashboard.markup import note, section, separated, show, tag
 from dashboard.tables import Column, number, table
 from tilewatch.workloads.arrays import SHORT_TYPES, ArraySpec
-from tilewatch.workloads.layer import COMMON_FIELDS, Layer
+from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.signature import COMMON_FIELDS
 
 
 def show_problem(layer: Layer) -> None:

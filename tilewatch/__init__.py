@@ -1,10 +1,15 @@
 """A regression tracker for GPU tiling heuristics. What this file does not list is private."""
 
-from tilewatch.api import bisect, compare, diff, explain, layers, report, run, sweep, time, tune
+import importlib
+from typing import TYPE_CHECKING
+
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.progress import Progress
 from tilewatch.model.version import __version__
 from tilewatch.workloads.problem import Problem
+
+if TYPE_CHECKING:
+    from tilewatch.api import bisect, compare, diff, explain, layers, report, run, sweep, time, tune
 
 __all__ = [
     "Problem",
@@ -22,3 +27,14 @@ __all__ = [
     "time",
     "tune",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """The commands are imported on demand: an ops file may run in a Python that lacks what they need."""
+    if name not in __all__:
+        raise AttributeError(f"module 'tilewatch' has no attribute {name!r}")
+    return getattr(importlib.import_module("tilewatch.api"), name)
+
+
+def __dir__() -> list[str]:
+    return [*{*globals(), *__all__}]

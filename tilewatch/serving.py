@@ -59,12 +59,21 @@ def _read(array: Any) -> None:
     array.reshape(-1).view(np.uint8)[::_LINE_BYTES].max()
 
 
-def _output_paths(request: dict[str, Any]) -> dict[str, str]:
+def operands_in(request: dict[str, Any]) -> dict[str, Any]:
+    paths = request.get("arrays") or {name: request[name] for name in ("input", "weights") if name in request}
+    operands = {name: np.load(path) for name, path in paths.items()}
+    for name, type_name in request.get("types", {}).items():
+        if name in paths:
+            operands[name] = operands[name].view(getattr(importlib.import_module("ml_dtypes"), type_name))
+    return operands
+
+
+def output_paths(request: dict[str, Any]) -> dict[str, str]:
     return dict(request.get("outputs") or {"output": request["output"]})
 
 
 def _save(request: dict[str, Any], outputs: dict[str, Any]) -> None:
-    for name, path in _output_paths(request).items():
+    for name, path in output_paths(request).items():
         array = outputs[name]
         is_plain = array.dtype.type.__module__ != "ml_dtypes"
         np.save(path, array if is_plain else array.view(f"u{array.itemsize}"))
@@ -80,19 +89,10 @@ class _Program:
 
     def __init__(self, load: Load, request: dict[str, Any]) -> None:
         self._load, self._request = load, request
-        paths = (
-            request["arrays"]
-            if "arrays" in request
-            else {name: request[name] for name in ("input", "weights")}
-        )
-        self._operands = {name: np.load(path) for name, path in paths.items()}
-        for name, type_name in request.get("types", {}).items():
-            if name in paths:
-                dtype = getattr(importlib.import_module("ml_dtypes"), type_name)
-                self._operands[name] = self._operands[name].view(dtype)
-        self._inputs = [name for name in paths if name not in request.get("constant", ["weights"])]
-        self._outputs = [*_output_paths(request)]
-        self._in_place = [name for name in self._outputs if name in paths]
+        names = self._operands = operands_in(request)
+        self._inputs = [name for name in names if name not in request.get("constant", ["weights"])]
+        self._outputs = [*output_paths(request)]
+        self._in_place = [name for name in self._outputs if name in names]
         self._copies: list[_Copy] = []
         self._all_copied = False
         _save(request, self._add_copy())

@@ -25,9 +25,9 @@ from tilewatch.device.process import kernel_cache
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.programs import OpenCLProgram
 from tilewatch.programs.tree import TreeFiles
-from tilewatch.workloads.op_layer import Bound, Made, OpLayer
+from tilewatch.workloads.op_layer import Made, OpLayer
 from tilewatch.workloads.plan import Launch
-from tilewatch.workloads.problem import Problem
+from tilewatch.workloads.problem import Bound, Problem
 from tilewatch.workloads.problem_files import arrays_of
 from tilewatch.workloads.reference import Reference
 

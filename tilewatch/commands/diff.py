@@ -67,7 +67,7 @@ def diff(project: Project, first: str, second: str | None, probe_pool: int | Non
     ends = resolve_ends(project.repository, first, second)
     device = _device_if_any(project)
     notes = []
-    if not device and not project.settings.runner:
+    if not device and project.settings.uses_opencl:
         notes.append("No OpenCL device was found: `cpu` and `gpu` are asked with stock properties.")
     # Checking every program takes longer than reading it, so only those that changed are checked.
     reader = HistoryReader(project, device, Progress(), project.reader(device, check=False, ends=ends))
@@ -113,7 +113,7 @@ def _checked(choice: Choice, layer: Layer, limits: Limits) -> Choice:
 def _device_if_any(project: Project) -> DeviceInfo | None:
     """A runner is asked only whether "auto" is `cpu` or `gpu`: its device has no properties."""
     named = project.overrides.targets or [entry.target.name for entry in project.settings.targets]
-    if project.settings.runner and AUTO_TARGET not in named:
+    if not project.settings.uses_opencl and AUTO_TARGET not in named:
         return None
     try:
         return project.runner.recall_device(project.device_selector)

@@ -101,7 +101,7 @@ def explain(project: Project, name: str, revision: str | None) -> Explanation:
         raise TilewatchError(f"the heuristics do not run at {short(commit)}: {snapshot.failure}")
     [choice], plan, notes = snapshot.choices, None, []
     if not device:
-        missing = "device" if project.settings.runner else "OpenCL device"
+        missing = "OpenCL device" if project.settings.uses_opencl else "device"
         notes.append(
             f"No {missing} was found: the target has stock properties, and a config's source is portable."
         )

@@ -16,8 +16,9 @@ from tilewatch.device.child import OpFailure
 from tilewatch.device.op_reads import ReadWatcher, is_own
 from tilewatch.model.files import cache_folder, digest, write_atomically
 from tilewatch.workloads.op_functions import BadProblem, Op, bounds_of, ops_in, signature_of, validated
-from tilewatch.workloads.op_layer import Made, OpLayer, Signature
+from tilewatch.workloads.op_layer import Made, OpLayer
 from tilewatch.workloads.problem_files import arrays_of, checksums, save
+from tilewatch.workloads.signature import Signature
 
 
 class _Hung(BaseException):

@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from tilewatch.calls.reads import STARTS_A_PROCESS
+
 _LISTS_A_FOLDER = {"os.listdir", "os.scandir"}
-_STARTS_A_PROCESS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.fork"}
 
 
 @dataclass
@@ -44,7 +45,7 @@ class ReadWatcher:
             self._reads.files.update(self._inside(arguments[0]))
         elif event in _LISTS_A_FOLDER:
             self._reads.folders.update(self._inside(arguments[0] or "."))
-        elif event in _STARTS_A_PROCESS or (event == "ctypes.dlopen" and self._inside(arguments[0])):
+        elif event in STARTS_A_PROCESS or (event == "ctypes.dlopen" and self._inside(arguments[0])):
             self._reads.unknown = True
 
     def _inside(self, given: object) -> set[str]:

@@ -23,6 +23,9 @@ class CommandFailure(TilewatchError):
 
 
 class HeuristicsCommand:
+    _python = sys.executable
+    _table = "heuristics"  # that holds its settings
+
     def __init__(self, settings: HeuristicsSettings, imports: ImportGuard) -> None:
         self._settings, self._imports = settings, imports
         self._running: set[Child] = set()
@@ -64,7 +67,7 @@ class HeuristicsCommand:
         else:
             name, words, limit_key, output_limit = "command", settings.command, "timeout", _MAX_OUTPUT_BYTES
         time_limit = getattr(settings, limit_key)
-        command = [word.replace("{python}", sys.executable) for word in words]
+        command = [word.replace("{python}", self._python) for word in words]
         # Files, not pipes: the system bounds their size, and a stray grandchild cannot hold them open.
         with (
             tempfile.TemporaryFile() as stdin,
@@ -83,13 +86,13 @@ class HeuristicsCommand:
                 stdin=stdin,
                 stdout=log if requests is None else stdout,
                 cwd=tree,
-                env=self._imports.environment(tree),
+                env=self._environment(tree),
             ) as child:
                 status = self._status(child, time_limit)
             if status is None:
                 raise CommandFailure(
                     f"the {name} timed out after {time_limit:g} s. "
-                    f"If it is only slow, raise {limit_key} under [heuristics] in tilewatch.toml."
+                    f"If it is only slow, raise {limit_key} under [{self._table}] in tilewatch.toml."
                 )
             if output_limit and max(file.seek(0, os.SEEK_END) for file in (stdout, log)) >= output_limit:
                 raise CommandFailure(f"the command printed more than {output_limit >> 20} MiB of output.")
@@ -100,6 +103,9 @@ class HeuristicsCommand:
                 raise CommandFailure(f"the {name} {ending(status, 'was killed')}{complaint}")
             stdout.seek(0)
             return stdout.read().decode(errors="replace")
+
+    def _environment(self, tree: Path) -> dict[str, str]:
+        return self._imports.environment(tree)
 
     def _status(self, child: Child, time_limit: float) -> int | None:
         """None if the time ran out."""

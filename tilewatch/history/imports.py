@@ -11,9 +11,14 @@ _MISSING = "this commit has no module {!r} in its `paths`, and a copy elsewhere 
 
 
 class ImportGuard:
-    """`paths` are the tracked paths of the working tree at `root`, and `files` all the files of that tree."""
+    """`paths` are the tracked paths of the working tree at `root`, and `files` all the files of that tree.
 
-    def __init__(self, root: Path, paths: Iterable[str], files: Iterable[str] = ()) -> None:
+    The folders that come `first` in an export are searched right after its root.
+    """
+
+    def __init__(
+        self, root: Path, paths: Iterable[str], files: Iterable[str] = (), first: Iterable[str] = ()
+    ) -> None:
         self._root = root.resolve()
         tracked, modules = [*map(Path, paths)], [Path(file) for file in files if file.endswith(".py")]
         self._given = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
@@ -33,6 +38,7 @@ class ImportGuard:
         # Folders of the export, in the order of the search.
         self._homes = [
             Path(),
+            *map(Path, first),
             *filter(None, map(self._inside, self._given)),
             *sorted(top.parent for top in tops),
         ]
@@ -46,7 +52,7 @@ class ImportGuard:
         path = (self._root / entry).resolve()
         return path.relative_to(self._root) if path.is_relative_to(self._root) else None
 
-    def environment(self, tree: Path) -> dict[str, str]:
+    def environment(self, tree: Path, libraries: Iterable[Path] = ()) -> dict[str, str]:
         """For a command in the exported `tree`. After the export, stubs beside it hide other copies."""
         stubs = tree.with_name("stubs")
         if not stubs.exists():
@@ -59,7 +65,7 @@ class ImportGuard:
                 (stubs / name / "__init__.py").write_text(
                     f"__path__ = {folders!a}" if folders else missing, "utf-8"
                 )
-        search_path = dict.fromkeys([*(tree / home for home in self._homes), stubs, *self._given])
+        search_path = dict.fromkeys([*(tree / home for home in self._homes), stubs, *libraries, *self._given])
         inherited = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
         return inherited | {"PYTHONPATH": os.pathsep.join(map(str, search_path))}
 

@@ -9,7 +9,7 @@ from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.files import canonical_json
 from tilewatch.model.hardware import DeviceInfo, Limits, Target
 from tilewatch.model.settings import RunnerSettings
-from tilewatch.programs import ConfigProgram, OpenCLProgram, Program, RunnerProgram, problem_with
+from tilewatch.programs import CallProgram, ConfigProgram, OpenCLProgram, Program, RunnerProgram, problem_with
 from tilewatch.programs.choices import Choice, Scope
 from tilewatch.programs.config import dense
 from tilewatch.programs.team import Origin
@@ -43,8 +43,8 @@ class Replier(NamedTuple):
 class ReplyParser:
     """Remembers the configs that it parsed: most replies recur at every commit."""
 
-    def __init__(self, check: bool = True, runner: RunnerSettings | None = None) -> None:
-        self._check, self._runner = check, runner
+    def __init__(self, check: bool = True, runner: RunnerSettings | None = None, calls: bool = False) -> None:
+        self._check, self._runner, self._calls = check, runner, calls
         self._choices: dict[tuple[str, Limits, str], Choice] = {}
         self._configs: dict[tuple[str, str], Program] = {}
 
@@ -61,6 +61,8 @@ class ReplyParser:
             raise CommandFailure(
                 f"the reply for {layer.name!r} is not valid JSON ({error}): {line[:80]!r}"
             ) from None
+        if self._calls and replier and "unsupported" not in reply:
+            return _call(reply, Origin(replier.commit, replier.content, request))
         if reply.get("program") is not None and replier:
             return self._choice(
                 reply, "program", layer, limits, lambda: self._program(reply, layer, replier, request)
@@ -104,6 +106,13 @@ class ReplyParser:
         return RunnerProgram.parse(
             reply["program"], replier.files, replier.runtime, Origin(replier.commit, replier.content, request)
         )
+
+
+def _call(reply: dict[str, Any], origin: Origin) -> Choice:
+    """A call that fails is known by the type of its failure, since the words have line numbers."""
+    if "failure" in reply:
+        return Choice(problem=_text(reply["failure"]), malformed=json.dumps(reply["type"]))
+    return Choice.of(CallProgram(**reply["call"], origin=origin), None, why=_text(reply["why"]))
 
 
 def _text(value: object) -> str:

@@ -57,7 +57,7 @@ class ChoiceReader:
     ) -> None:
         self._former_names, self._formerly = former_names, dict[Scope, Scope]()
         self._trees, self._device, self._programs, self._ends = trees, device, programs, ends
-        self._parser = ReplyParser(check, trees.runner)
+        self._parser = ReplyParser(check, trees.runner, trees.has_calls)
         self._absent = Snapshot(
             failure=f"{', '.join(trees.settings.paths)} does not exist at this commit", absent=True
         )
@@ -78,7 +78,9 @@ class ChoiceReader:
         """Whether the command is taken to be a compiler, which is asked no more than is needed."""
         settings = self._trees.settings
         generates = any(snapshot.team_programs for snapshot in snapshots)
-        return bool(settings.search or settings.adapter or self._trees.runner or generates)
+        return bool(
+            settings.search or settings.adapter or self._trees.runner or self._trees.has_calls or generates
+        )
 
     def read(
         self,

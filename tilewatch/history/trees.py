@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 from tilewatch.history.command import CommandFailure, HeuristicsCommand
 from tilewatch.history.export import TrackedPaths, is_within
@@ -30,6 +31,16 @@ _KEPT_AFTER_READING = 8
 
 class LostTree(TilewatchError):
     """The repository no longer has what a program was read from."""
+
+
+class Asker(Protocol):
+    """Brings the heuristics command where a team has none of its own."""
+
+    @property
+    def id(self) -> str:
+        """A digest of all that it adds to every commit."""
+
+    def command(self, settings: HeuristicsSettings, imports: ImportGuard) -> HeuristicsCommand: ...
 
 
 class Tree:
@@ -92,10 +103,14 @@ class Tree:
 
 class Trees:
     def __init__(
-        self, repository: Repository, settings: HeuristicsSettings, runner: RunnerSettings | None
+        self,
+        repository: Repository,
+        settings: HeuristicsSettings,
+        runner: RunnerSettings | None,
+        asker: Asker | None = None,
     ) -> None:
-        self.root, self.settings, self.runner = repository.root, settings, runner
-        self._repository = repository
+        self.root, self.settings, self.runner, self._asker = repository.root, settings, runner, asker
+        self._repository, self.has_calls = repository, bool(asker)
         self.versions = Versions(repository, settings, runner)
         self._commands: dict[Recipe, tuple[HeuristicsCommand, ImportGuard]] = {}
         self._stopped = False
@@ -124,9 +139,8 @@ class Trees:
 
     @cached_property
     def adapter_id(self) -> str:
-        return digest(
-            [(str(path), hashlib.sha256(data).hexdigest()) for path, (data, _) in self._adapter.items()]
-        )
+        files = [(str(path), hashlib.sha256(data).hexdigest()) for path, (data, _) in self._adapter.items()]
+        return digest(files, *[self._asker.id] if self._asker else ())
 
     @cached_property
     def setup(self) -> str:
@@ -202,8 +216,11 @@ class Trees:
 
     def _command(self, recipe: Recipe) -> tuple[HeuristicsCommand, ImportGuard]:
         if recipe not in self._commands:
-            imports = ImportGuard(self.root, recipe.required, self._working_names)
-            self._commands.setdefault(recipe, (HeuristicsCommand(recipe.heuristics, imports), imports))
+            imports = ImportGuard(
+                self.root, recipe.required, self._working_names, ["src"] * bool(self._asker)
+            )
+            new_command = self._asker.command if self._asker else HeuristicsCommand
+            self._commands.setdefault(recipe, (new_command(recipe.heuristics, imports), imports))
         if self._stopped:
             raise CancelledError
         return self._commands[recipe]

@@ -12,7 +12,13 @@ from tilewatch.history.export import TrackedPaths, is_within
 from tilewatch.history.repository import Repository
 from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.files import digest
-from tilewatch.model.settings import SETTINGS_FILE, HeuristicsSettings, RunnerSettings, parse_toml
+from tilewatch.model.settings import (
+    SETTINGS_FILE,
+    HeuristicsSettings,
+    PythonSettings,
+    RunnerSettings,
+    parse_toml,
+)
 
 _MODULE = re.compile(r"(?:^|\s)-m\s*(\w+)")
 _PATH = re.compile(r"[\w.+@/-]+")
@@ -28,7 +34,7 @@ class Recipe:
     @cached_property
     def required(self) -> tuple[str, ...]:
         """A commit that has none of these has no heuristics."""
-        return tuple(dict.fromkeys([*self.heuristics.paths, *(self.runner.paths if self.runner else ())]))
+        return tuple(dict.fromkeys([*self.heuristics.tracked, *(self.runner.paths if self.runner else ())]))
 
     @cached_property
     def command_files(self) -> tuple[str, ...]:
@@ -124,7 +130,7 @@ class Versions:
             )
             runner = working.runner.model_copy(update={"command": own_runner.command, "paths": paths})
             working = Recipe(working.heuristics, runner, own_runner=True)
-        theirs = _how(own.heuristics if own else HeuristicsSettings())
+        theirs = _how(own.heuristics if own else _unstated(working.heuristics))
         committed = replace(working, heuristics=working.heuristics.model_copy(update=theirs))
         # Replies of a commit from before the runner came are of another kind, and of no use now.
         if own and usual and bool(own_runner) == bool(working.runner) and theirs != _how(usual.heuristics):
@@ -145,7 +151,10 @@ class Versions:
         ids = settings.object_ids([commit for commit in commits if commit != WORKING_TREE])
         files = {commit: blob for commit, (blob,) in ids.items()}
         new = sorted({*files.values()} - {"", *self._committed})
-        self._committed |= zip(new, map(_recipe_in, settings.contents(new)), strict=True)
+        # Settings from before [python] came, or went, are for replies of another kind.
+        kind = type(self.working.heuristics)
+        for blob, recipe in zip(new, map(_recipe_in, settings.contents(new)), strict=True):
+            self._committed[blob] = recipe if recipe and type(recipe.heuristics) is kind else None
         return {commit: self._committed.get(blob) for commit, blob in files.items()} | {
             WORKING_TREE: self.working
         }
@@ -162,6 +171,7 @@ class Versions:
             recipe.heuristics.command,
             recipe.heuristics.build,
             runner,
+            *filter(None, [_how(recipe.heuristics).get("requirements")]),
         )
         contents = {}
         for commit, ids in TrackedPaths(self._repository, recipe.exported).object_ids(commits).items():
@@ -180,12 +190,19 @@ class Versions:
 
 def _how(settings: HeuristicsSettings) -> dict[str, object]:
     """Those that decide what a commit replies."""
-    return {"paths": settings.paths, "command": settings.command, "build": settings.build}
+    return settings.model_dump(include={"paths", "command", "build", "requirements"})
+
+
+def _unstated(working: HeuristicsSettings) -> HeuristicsSettings:
+    """For a commit without settings. Heuristics have a usual place, but calls have none."""
+    return working if isinstance(working, PythonSettings) else HeuristicsSettings()
 
 
 def _recipe_in(settings_file: bytes) -> Recipe | None:
     with suppress(ValueError):
         tables = parse_toml(settings_file.decode("utf-8-sig"))
+        if "python" in tables:
+            return Recipe(PythonSettings.model_validate(tables["python"]), None)
         runner = RunnerSettings.model_validate(tables["runner"]) if "runner" in tables else None
         return Recipe(HeuristicsSettings.model_validate(tables.get("heuristics", {})), runner)
     return None

@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, NoReturn, Self, get_args
 from urllib.parse import urlsplit
 
 import tomlkit
@@ -23,6 +23,8 @@ from pydantic import (
     StrictBool,
     StringConstraints,
     ValidationError,
+    field_validator,
+    model_validator,
 )
 from tomlkit.exceptions import TOMLKitError
 
@@ -218,6 +220,29 @@ class HeuristicsSettings(_Table):
     adapter: _Paths = ()  # taken from the working tree, and laid over every commit's export
     search: StrictBool = False
 
+    @property
+    def tracked(self) -> tuple[str, ...]:
+        """All that is exported for it."""
+        return self.paths
+
+
+class PythonSettings(HeuristicsSettings):
+    """A team's Python calls. tilewatch brings the command and the runner. `timeout` is for one layer."""
+
+    paths: _Paths = (".",)
+    timeout: _Timeout = 600.0
+    requirements: Annotated[_Text, AfterValidator(lambda path: _tracked_paths((path,))[0])] | None = None
+    interpreter: _Text | None = None  # None is tilewatch's own
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _takes_no_command(cls, _: object) -> NoReturn:
+        raise ValueError("tilewatch runs the ops file itself; remove this line, or name an `interpreter`")
+
+    @property
+    def tracked(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.paths, *filter(None, [self.requirements])]))
+
 
 class RunnerSettings(_Table):
     """A team's own command that loads and times programs, in place of OpenCL."""
@@ -245,11 +270,33 @@ class Settings(_Table):
     webhook: Annotated[_Text, AfterValidator(_webhook)] | None = Field(default=None, repr=False)
     heuristics: HeuristicsSettings = Field(default_factory=HeuristicsSettings)
     runner: RunnerSettings | None = None
+    python: PythonSettings | None = None
     # By param of a team's programs, the values that `tune` may try.
     tune: dict[str, Annotated[tuple[Any, ...], BeforeValidator(_param_values)]] = {}
 
+    @model_validator(mode="after")
+    def _has_one_way_in(self) -> Self:
+        if self.python and (other := min(self.model_fields_set & {"heuristics", "runner"}, default=None)):
+            raise ValueError(f"[python] takes the place of [{other}]; keep one of the two tables")
+        if self.python and not self.ops:
+            raise ValueError('[python] needs a file of op functions; write ops = "ops.py" above that table')
+        return self
 
-_TABLES: dict[str, type[_Table]] = {"heuristics": HeuristicsSettings, "runner": RunnerSettings}
+    @property
+    def chooser(self) -> HeuristicsSettings:
+        """The table that says what is exported at each commit, and how it is asked."""
+        return self.python or self.heuristics
+
+    @property
+    def uses_opencl(self) -> bool:
+        return not (self.runner or self.python)
+
+
+_TABLES: dict[str, type[_Table]] = {
+    "heuristics": HeuristicsSettings,
+    "runner": RunnerSettings,
+    "python": PythonSettings,
+}
 
 
 def parse_toml(text: str) -> dict[str, Any]:
@@ -281,7 +328,7 @@ def load_settings(root: Path) -> Settings:
     try:
         return Settings.model_validate(table | environment)
     except ValidationError as error:
-        key = str(error.errors()[0]["loc"][0])
+        key = "".join(map(str, error.errors()[0]["loc"][:1]))
         raise TilewatchError(
             f"{_ENVIRONMENT[key] if key in environment else path}: {_describe(error)}"
         ) from None
@@ -289,7 +336,7 @@ def load_settings(root: Path) -> Settings:
 
 def _describe(error: ValidationError) -> str:
     problem = error.errors()[0]
-    *tables, key = problem["loc"]
+    *tables, key = problem["loc"] or [""]
     table = str(tables[0]) if tables else ""
     if problem["type"] in ("model_type", "dict_type"):
         return f"{key} must be a table; start it with the line [{key}]"

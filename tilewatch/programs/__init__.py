@@ -1,7 +1,8 @@
-"""A reply of the heuristics as a program: a config, a team's OpenCL launches, or a spec for its runner."""
+"""A reply of the heuristics as a program: a config, OpenCL launches, a runner's spec or a Python call."""
 
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import Limits
+from tilewatch.programs.call import CallProgram
 from tilewatch.programs.config import ConfigProgram
 from tilewatch.programs.launches import OpenCLProgram
 from tilewatch.programs.program import Program
@@ -10,6 +11,7 @@ from tilewatch.workloads.layer import Layer
 
 __all__ = [
     "TEAM_KINDS",
+    "CallProgram",
     "ConfigProgram",
     "OpenCLProgram",
     "Program",
@@ -21,7 +23,9 @@ __all__ = [
 ]
 
 # By the name under which each is stored.
-TEAM_KINDS: dict[str, type[TeamProgram]] = {each.kind: each for each in (OpenCLProgram, RunnerProgram)}
+TEAM_KINDS: dict[str, type[TeamProgram]] = {
+    each.kind: each for each in (OpenCLProgram, RunnerProgram, CallProgram)
+}
 
 
 def tree_of(program: Program) -> str | None:

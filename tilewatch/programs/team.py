@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -138,18 +138,7 @@ class TeamProgram:
     def diff_from(self, before: Program) -> str:
         if not isinstance(before, TeamProgram) or before.source_digest == self.source_digest:
             return ""
-        lines = (
-            line
-            for name in dict.fromkeys([*self.sources, *before.sources])
-            for line in difflib.unified_diff(
-                before.sources.get(name, "").splitlines(),
-                self.sources.get(name, "").splitlines(),
-                name,
-                name,
-                lineterm="",
-            )
-        )
-        return "\n".join(lines)
+        return unified_diff(before.sources, self.sources)
 
     def values_in(self, before: Program, fields: Sequence[str]) -> dict[str, Any]:
         old = before.flat()
@@ -176,6 +165,18 @@ class TeamProgram:
 
     def to_json(self) -> dict[str, Any]:
         return {"params": {}, **self.definition, "key": self.key}
+
+
+def unified_diff(before: Mapping[str, str], after: Mapping[str, str]) -> str:
+    """Of texts by their names."""
+    lines = (
+        line
+        for name in dict.fromkeys([*after, *before])
+        for line in difflib.unified_diff(
+            before.get(name, "").splitlines(), after.get(name, "").splitlines(), name, name, lineterm=""
+        )
+    )
+    return "\n".join(lines)
 
 
 def has_params(program: Program, params: Values) -> bool:

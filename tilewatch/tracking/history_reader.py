@@ -93,7 +93,7 @@ class HistoryReader:
         left = count(max(most, len(set(self.content_ids(commits).values()))) - 1, -1)
 
         def announce(commit: str) -> None:
-            verb = "Building and asking" if self._project.settings.heuristics.build else "Asking"
+            verb = "Building and asking" if self._project.settings.chooser.build else "Asking"
             self._progress.note(f"{verb} {short(commit)}; at most {max(next(left), 0)} more to come")
 
         return self.choices.read(commits, scopes, on_asking=announce)
@@ -167,13 +167,13 @@ class HistoryReader:
 
     def patches(self, bases: Mapping[str, str]) -> dict[str, str]:
         """For each commit, the diff of the tracked paths from its base."""
-        paths = self._project.settings.heuristics.paths
+        paths = self._project.settings.chooser.tracked
         return {commit: self._project.repository.patch(base, commit, paths) for commit, base in bases.items()}
 
     def patch_ids(self, spans: Sequence[tuple[str, str]]) -> list[str]:
         """For each base and commit."""
         project, ignored = self._project, self._project.folders.acceptances.name
-        found = patch_ids(project.repository, spans, project.settings.heuristics.paths, ignored)
+        found = patch_ids(project.repository, spans, project.settings.chooser.tracked, ignored)
         # A change that leaves the heuristics alone is named by what it does to the runner and the settings.
         others = [span for span, patch in zip(spans, found, strict=True) if not patch]
         paths = [*project.trees.versions.working.exported, SETTINGS_FILE]

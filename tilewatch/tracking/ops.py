@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from tilewatch.device.child import Failure, OpFailure
 from tilewatch.device.jobs import limit_from_environment
@@ -14,8 +14,11 @@ from tilewatch.device.process import STARTUP_SECONDS, DriverProcess
 from tilewatch.history.trees import scratch_folder
 from tilewatch.model.errors import OpError, StaleProblem
 from tilewatch.model.settings import SETTINGS_FILE
+from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.op_layer import Made, OpLayer, Signature, Signatures
+from tilewatch.workloads.op_fields import op_layer_of
+from tilewatch.workloads.op_layer import Made, OpLayer, Signatures
+from tilewatch.workloads.signature import Signature
 
 _SECONDS_PER_CALL = 300.0
 # The host times each call itself, and can then name the line. This is for one that is stuck outside Python.
@@ -40,6 +43,10 @@ class Ops:
     def _signatures(self) -> Mapping[str, Signature]:
         return dict(self._ask(f"{self.file}: the ops file", "signatures"))
 
+    def of_copy(self, root: Path, file: str | None) -> "Ops":
+        """Those of another commit, which is exported there."""
+        return Ops(root, file, copy_of=self.root)
+
     def made(self, layer: AnyLayer) -> AnyLayer:
         """With the problem that its op gives today."""
         if not isinstance(layer, OpLayer):
@@ -47,11 +54,22 @@ class Ops:
         call = layer.call
         if call not in self._made:
             try:
-                subject = f"{self._signatures[layer.op].place}: {layer.op}"
-                self._made[call] = self._ask(subject, "make", layer, self._scratch())
+                self._made[call] = self._make(layer)
             except OpError as error:
                 raise OpError(f"{error} (for the layer {layer.name!r})") from None
         return layer.changed(made=self._made[call])
+
+    def _make(self, layer: OpLayer) -> Made:
+        made: Made = self._ask(
+            f"{self._signatures[layer.op].place}: {layer.op}", "make", layer, self._scratch()
+        )
+        return made
+
+    def arrays_of(self, row: Mapping[str, Any]) -> tuple[Layer, Path]:
+        """A request's layer, made, and the folder of its problem."""
+        is_built_in = row["op"] in get_args(DenseLayer.model_fields["op"].annotation)
+        layer = DenseLayer(**row) if is_built_in else self.made(op_layer_of(self._signatures[row["op"]], row))
+        return layer, self.saved(layer)
 
     def _scratch(self) -> Path:
         self._folder = self._folder or self._resources.enter_context(scratch_folder())
@@ -92,7 +110,9 @@ class Ops:
     @property
     def saved_bytes(self) -> int:
         """What the problems take on disk."""
-        return sum({made.values: made.arrays.bytes for made in self._made.values()}.values())
+        return sum(
+            {made.values: made.arrays.bytes for made in self._made.values() if not made.is_call}.values()
+        )
 
     def _ask(self, subject: str, method: str, *arguments: object) -> Any:
         limit = limit_from_environment() or _SECONDS_PER_CALL

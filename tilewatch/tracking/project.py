@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from tilewatch.device.command.runner import CommandRunner
+from tilewatch.device.python.asking import CallAsker
+from tilewatch.device.python.runner import CallRunner
+from tilewatch.device.python.team_python import TeamPython
 from tilewatch.device.runner import Runner
 from tilewatch.device.selection import opencl_runner
 from tilewatch.history.command import CommandFailure
@@ -28,6 +31,7 @@ from tilewatch.programs.team import has_params
 from tilewatch.programs.tree import TreeFiles
 from tilewatch.store.evidence_files import devices_on_record
 from tilewatch.store.folders import Folders
+from tilewatch.tracking.call_ops import CallOps
 from tilewatch.tracking.ops import Ops
 from tilewatch.workloads.layer import Layer, strictest
 from tilewatch.workloads.suites import BUILT_IN_SUITES, DENSE_SUITES, is_shape, load_suite, names_in
@@ -55,21 +59,27 @@ class Project:
         self.programs: dict[str, TeamProgram] = {}  # by key, all that its readers have met
         self.folders = Folders.of_project(self.root)
         self.overrides = overrides or Overrides()
-        self.searches = self.overrides.search or self.settings.heuristics.search
-        heuristics = self.settings.heuristics.model_copy(update={"search": self.searches})
-        self.trees = Trees(self.repository, heuristics, self.settings.runner)
-        self.ops = Ops(self.root, self.settings.ops)
-        self.runner: Runner = (
-            CommandRunner(self.settings.runner, self.trees, self.ops.saved)
-            if self.settings.runner
-            else opencl_runner(
-                on_record=lambda: devices_on_record(self.folders.evidence), saved=self.ops.saved
+        self.device_selector = self.overrides.device or self.settings.device
+        self.searches = self.overrides.search or self.settings.chooser.search
+        chooser = self.settings.chooser.model_copy(update={"search": self.searches})
+        self.ops = Ops(self.root, None if self.settings.python else self.settings.ops)
+        self.runner: Runner
+        if self.settings.python:
+            python = TeamPython(self.repository, self.settings, self.device_selector)
+            self.trees = Trees(self.repository, chooser, None, CallAsker(python, self.ops.arrays_of))
+            self.ops = calls = CallOps(self.ops, python, self.trees)
+            self.runner = CallRunner(python, self.trees, calls.saved, calls.device)
+        elif self.settings.runner:
+            self.trees = Trees(self.repository, chooser, self.settings.runner)
+            self.runner = CommandRunner(self.settings.runner, self.trees, self.ops.saved)
+        else:
+            self.trees = Trees(self.repository, chooser, None)
+            self.runner = opencl_runner(
+                None, lambda: devices_on_record(self.folders.evidence), self.ops.saved
             )
-        )
         self.threshold = self.overrides.threshold or self.settings.threshold
         self.least_loss = self.settings.least_loss
         self.cache = self.settings.cache
-        self.device_selector = self.overrides.device or self.settings.device
         self._given_suite = self._suite_from(folder, self.overrides.suite) if self.overrides.suite else None
         self.suite = self._given_suite or self.settings.suite
         self.former_names: dict[tuple[str, str], str] = {}  # by name and shape, for the base of a gate
@@ -118,7 +128,7 @@ class Project:
     ) -> list[Choice]:
         """A commit's choice for each set of params. A command that ignores them counts as `unsupported`."""
         requests = [request_with_params(layer, target, device, params) for params in wanted]
-        parser, limits = ReplyParser(runner=self.settings.runner), target.limits(device)
+        parser, limits = ReplyParser(True, self.settings.runner, self.trees.has_calls), target.limits(device)
         try:
             version = self.trees.version_of(commit)
             tree = self.trees.kept(version)

@@ -77,7 +77,7 @@ class Session:
         project = self.project
         layers = [layer for scope in project.selected_scopes(self.testbed.device) for layer in scope.shapes]
         timings = [timing for timing in self.writer.on_record.timings if timing.testbed == self.testbed.id]
-        for timing in timings[-_CONTROLS:] if project.settings.runner else ():
+        for timing in () if project.settings.uses_opencl else timings[-_CONTROLS:]:
             alike = (self.as_recorded(layer) for layer in layers if timing.layer.startswith(layer.shape))
             made = (layer if layer.is_made else project.ops.made(layer) for layer in alike)
             layer = next((layer for layer in made if layer.key == timing.layer), None)

@@ -15,8 +15,6 @@ from tilewatch.workloads.arrays import Arrays
 PROBE_PREFIX = "probe:"
 MAX_TEXT = 500
 MAX_EXTENT = 2**31 - 1
-# The columns that every row of a suite may have, whatever its op.
-COMMON_FIELDS = ("name", "op", "network", "count", "threshold")
 
 
 class Layer(BaseModel):
@@ -107,9 +105,14 @@ class Layer(BaseModel):
         return bool(self.arrays.outputs)
 
     @property
+    def is_call(self) -> bool:
+        """Whether its op gives a Python call of its own, and so is run and checked in the team's process."""
+        return False
+
+    @property
     def has_weights(self) -> bool:
-        """Only weights are cold, and only they may be packed beforehand."""
-        return bool(self.arrays.weights)
+        """Only weights are cold, and only they may be packed beforehand. A call need not name its own."""
+        return bool(self.arrays.weights) or self.is_call
 
     @property
     def reads_all_weights(self) -> bool:

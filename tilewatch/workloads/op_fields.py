@@ -23,9 +23,10 @@ from tilewatch.workloads.fields import (
     shape_name,
     word_for,
 )
-from tilewatch.workloads.layer import COMMON_FIELDS, MAX_TEXT
+from tilewatch.workloads.layer import MAX_TEXT
 from tilewatch.workloads.numbers import flag, is_blank, real_number, signed_number
-from tilewatch.workloads.op_layer import OpLayer, Parameter, Signature, Signatures, Value
+from tilewatch.workloads.op_layer import OpLayer, Signatures
+from tilewatch.workloads.signature import COMMON_FIELDS, Parameter, Signature, Value
 
 # Labels, each with its cell or its JSON value.
 Cells = Iterable[tuple[str, object]]

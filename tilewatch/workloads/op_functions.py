@@ -11,10 +11,9 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import numpy as np
 
-from tilewatch.workloads.layer import COMMON_FIELDS
-from tilewatch.workloads.op_layer import Bound, Parameter, Signature
-from tilewatch.workloads.problem import Array, Operands, Problem
+from tilewatch.workloads.problem import Array, Bound, Operands, Problem
 from tilewatch.workloads.reference import as_bits, is_float
+from tilewatch.workloads.signature import COMMON_FIELDS, Parameter, Signature
 
 MAX_PROBLEM_BYTES = 8 << 30
 MAX_ARRAYS = 64
@@ -81,6 +80,8 @@ def validated(returned: object) -> Problem:
     """With plain NumPy arrays. Raises `BadProblem`."""
     if not isinstance(returned, Problem):
         raise BadProblem(f"returned {type(returned).__name__}; return a tilewatch.Problem")
+    if returned.call:
+        raise BadProblem("gives a call, which needs the table [python] in tilewatch.toml; add that")
     inputs, weights, outputs = (
         _arrays(role, getattr(returned, role)) for role in ("inputs", "weights", "outputs")
     )

@@ -6,32 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from tilewatch.model.files import digest
 from tilewatch.workloads.arrays import SHORT_TYPES, Arrays
 from tilewatch.workloads.layer import Layer
-
-Value = bool | int | float | str | None
-
-
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    type: Literal["int", "float", "bool", "str"]
-    required: bool
-    default: Value = None
-    choices: tuple[Value, ...] = ()  # those of a Literal
-
-
-@dataclass(frozen=True)
-class Signature:
-    """The fields of an op's rows."""
-
-    op: str
-    place: str  # its file and line
-    parameters: tuple[Parameter, ...]
-    fault: str = ""  # why no row can call it
+from tilewatch.workloads.problem import Bound
+from tilewatch.workloads.signature import Parameter, Signature, Value
 
 
 @dataclass(frozen=True)
@@ -59,21 +40,14 @@ class Signatures:
 NO_OPS = Signatures()
 
 
-class Bound(NamedTuple):
-    """An output's tolerance, as the op gave it."""
-
-    output: str
-    rtol: float | None
-    atol: float | None
-
-
 class Made(NamedTuple):
     """What the records keep of a problem, so that they can be read without the ops file."""
 
     arrays: Arrays
-    values: str  # a digest of all arrays' contents
+    values: str  # a digest of all arrays' contents; for a call, of the code that makes them
     bounds: tuple[Bound, ...]
     operations: int
+    is_call: bool = False  # each process makes the problem for itself, so none is saved
 
 
 class OpLayer(Layer):
@@ -120,6 +94,10 @@ class OpLayer(Layer):
     @property
     def operations(self) -> int:
         return self.made.operations if self.made else 0
+
+    @property
+    def is_call(self) -> bool:
+        return bool(self.made and self.made.is_call)
 
     @cached_property
     def variant(self) -> str:

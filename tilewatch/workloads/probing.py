@@ -10,7 +10,8 @@ from tilewatch.workloads.dense import probing as dense
 from tilewatch.workloads.dense.layer import REQUIRED_FIELDS, DenseLayer
 from tilewatch.workloads.layer import PROBE_PREFIX, Layer
 from tilewatch.workloads.op_fields import op_layer_of
-from tilewatch.workloads.op_layer import OpLayer, Signature, Signatures
+from tilewatch.workloads.op_layer import OpLayer, Signatures
+from tilewatch.workloads.signature import Signature
 
 _STEPS = (1, 8, 32, 256)
 _FEW = range(1, 5)

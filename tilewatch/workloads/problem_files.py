@@ -48,6 +48,8 @@ def reference_of(layer: Layer, folder: Path | None) -> Reference:
     """`folder` is where the layer's problem is saved. A built-in op's is made by the first to need it."""
     if isinstance(layer, DenseLayer):
         return DenseReference.real(layer, folder)
+    if layer.is_call:  # the team's process checks it, and raises `WrongOutput` through its backend
+        return Reference(Problem(outputs={}))
     assert isinstance(layer, OpLayer) and layer.made and folder, f"{layer.name} has no problem yet"
     inputs, weights, outputs = (
         {each.name: _load(folder / _file(role, each.name), each) for each in arrays}

@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewatch.workloads.arrays import ArraySpec
-from tilewatch.workloads.op_layer import Bound
-from tilewatch.workloads.problem import Array, Operands, Outputs, Problem
+from tilewatch.workloads.problem import Array, Bound, Operands, Outputs, Problem
 
 # Outputs are compared in blocks that stay in the cache.
 _BLOCK = 1 << 15
 # Room for a long sum in f32, and for a few roundings in a 16-bit type. Any other float gets its last place.
-_DEFAULT_SHARE = {"float64": 1e-9, "float32": 1e-4, "float16": 2**-7, "bfloat16": 2**-5}
+DEFAULT_SHARES = {"float64": 1e-9, "float32": 1e-4, "float16": 2**-7, "bfloat16": 2**-5}
 _POISON_BYTE = 0x85
 
 
@@ -82,19 +81,15 @@ class Reference:
         )
         return next(filter(None, faults), None)
 
-    def tolerance(self, output: str) -> Tolerance:
+    def tolerance(self, output: str, *, half_sums: bool = False) -> Tolerance:
         """With the defaults filled in. Of several, that with the least `rtol`."""
-        return min(self._tolerances(output, half_sums=False))
+        return min(self._tolerances(output, half_sums=half_sums))
 
     def _tolerances(self, name: str, *, half_sums: bool) -> Sequence[Tolerance]:
-        dtype = self.problem.outputs[name].dtype
-        share = _DEFAULT_SHARE.get(dtype.name) or _last_place(dtype)
-        tolerances = []
-        for _, rtol, atol in (bound for bound in self._bounds if bound.output == name):
-            rtol = share if rtol is None else rtol
-            # A sum that cancels to nearly nothing keeps the error of a typical one.
-            tolerances.append(Tolerance(rtol, min(rtol, share) * self._sizes[name] if atol is None else atol))
-        return tolerances
+        share = default_share(self.problem.outputs[name].dtype)
+        return [
+            tolerance_of(bound, share, self._sizes[name]) for bound in self._bounds if bound.output == name
+        ]
 
     @cached_property
     def _sizes(self) -> dict[str, float]:
@@ -132,8 +127,16 @@ class Reference:
         return None
 
 
-def _last_place(dtype: np.dtype[Any]) -> float:
-    return float(np.nextafter(dtype.type(1), dtype.type(2))) - 1 if is_float(dtype) else 0.0
+def tolerance_of(bound: Bound, share: float, size: float) -> Tolerance:
+    """`share` is the default for the output's type, and `size` the root mean square of what is expected."""
+    rtol = share if bound.rtol is None else bound.rtol
+    # A sum that cancels to nearly nothing keeps the error of a typical one.
+    return Tolerance(rtol, min(rtol, share) * size if bound.atol is None else bound.atol)
+
+
+def default_share(dtype: np.dtype[Any]) -> float:
+    last_place = float(np.nextafter(dtype.type(1), dtype.type(2))) - 1 if is_float(dtype) else 0.0
+    return DEFAULT_SHARES.get(dtype.name, last_place)
 
 
 def _errors(output: Array, expected: Array, rtol: float) -> Array:

@@ -23,7 +23,8 @@ from tilewatch.model.settings import SETTINGS_FILE
 from tilewatch.programs import Program
 from tilewatch.programs.choices import Choice, Scope
 from tilewatch.store.store import Store
-from tilewatch.workloads.layer import COMMON_FIELDS, Layer
+from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.signature import COMMON_FIELDS
 
 if TYPE_CHECKING:
     from tilewatch.tracking.project import Project

@@ -123,7 +123,7 @@ class Experiment:
         return Chooser(layer, self.target.limits(self.device), ask)
 
     def _config(self, layer: Layer, fields: Mapping[str, Any]) -> Program:
-        if self._project.settings.runner:
+        if not self._project.settings.uses_opencl:
             raise IllegalProgram("a runner runs only your own programs; use --params")
         if not isinstance(layer, DenseLayer):
             raise IllegalProgram(f"no kernel is generated for {layer.op}; use --params")

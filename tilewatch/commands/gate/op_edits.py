@@ -20,7 +20,8 @@ from tilewatch.store.schema import StoredEdit
 from tilewatch.tracking.ops import Ops
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.op_fields import read_again
-from tilewatch.workloads.op_layer import Bound, Made, OpLayer
+from tilewatch.workloads.op_layer import Made, OpLayer
+from tilewatch.workloads.problem import Bound
 from tilewatch.workloads.problem_files import checksums, reference_of
 
 _MOST_LISTED = 8
@@ -172,6 +173,9 @@ def _differences(old: _Posed, new: _Posed) -> Iterator[str]:
                 words = ("default" if each is None else f"{each:g}" for each in pair)
                 yield f"{name} of {bound.output} {' → '.join(words)}"
     if old.made.values == new.made.values:
+        return
+    if old.made.is_call or new.made.is_call:
+        yield "changes its code"
         return
     before, after = old.checksums, new.checksums
     specs = [side.made.arrays.by_name for side in (old, new)]

@@ -46,12 +46,12 @@ class SideOps:
 
     @cached_property
     def _exported(self) -> Ops:
-        folder, root = self._resources.enter_context(scratch_folder()) / "tree", self._project.root
+        folder = self._resources.enter_context(scratch_folder()) / "tree"
         folder.mkdir()
         if self._file:
             self._export(folder, self._file)
         file = self._file if self._file and (folder / self._file).is_file() else None
-        return self._resources.enter_context(closing(Ops(folder, file, copy_of=root)))
+        return self._resources.enter_context(closing(self._project.ops.of_copy(folder, file)))
 
     def _export(self, folder: Path, file: str) -> None:
         project = self._project

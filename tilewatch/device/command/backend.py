@@ -135,6 +135,7 @@ class RunnerLayer:
     def __init__(self, backend: CommandBackend, layer: Layer, operands: Operands) -> None:
         self._backend, self._layer, self._operands = backend, layer, operands
         self._loaded: dict[str, _Loaded] = {}
+        self._arrays = layer.arrays  # those that are exchanged in files
 
     @property
     def bytes(self) -> int:
@@ -150,7 +151,7 @@ class RunnerLayer:
         connection, number = self._backend.connect(job.plan), next(self._backend.ids)
         connection.send_tree()
         features = self._backend.features(connection, job.plan)
-        arrays = self._layer.arrays
+        arrays = self._arrays
         with (
             _files(job.plan, "in", arrays.operands) as operands,
             _files(job.plan, "out", arrays.outputs) as results,
@@ -163,14 +164,25 @@ class RunnerLayer:
                 connection, "outputs", results
             )
             started = time.perf_counter()
-            reply = connection.ask("load", request | self._about_arrays())
+            reply = self._run(connection, "load", request | self._about_arrays(), job.program.key)
             seconds = time.perf_counter() - started
             if reply.get("beyond") is not None:
                 raise Refused(str(reply["beyond"])[:500])
             outputs = self._read_outputs(connection, "load", results)
         self._loaded[job.program.key] = _Loaded(job.plan, connection, number, features)
         stays_warm = self._layer.has_weights and "cold" not in features
-        return FirstUse(outputs, None, Setup(seconds, None, "device_clock" not in features, stays_warm))
+        setup = Setup(seconds, None, "device_clock" not in features, stays_warm)
+        return FirstUse(outputs, None, self._told(setup, reply))
+
+    def _run(
+        self, connection: Connection, name: str, request: dict[str, Any], program: str
+    ) -> dict[str, Any]:
+        """A request that runs the program for a check."""
+        return connection.ask(name, request)
+
+    def _told(self, setup: Setup, reply: dict[str, Any]) -> Setup:
+        """With what the reply to `load` adds to it."""
+        return setup
 
     def _paths(self, connection: Connection, key: str, files: Mapping[str, Path]) -> dict[str, Any]:
         """A built-in op's `input`, `weights` and `output` are keys of the request itself."""
@@ -189,13 +201,14 @@ class RunnerLayer:
     def later_outputs(self, program: str, other: Callable[[], Operands | None]) -> Iterator[Outputs]:
         plan, connection, number, features = self._loaded[program]
         if "check" in features:
-            with _files(plan, "out", self._layer.arrays.outputs) as results:
-                connection.ask("check", {"id": number, **self._paths(connection, "outputs", results)})
+            with _files(plan, "out", self._arrays.outputs) as results:
+                request = {"id": number, **self._paths(connection, "outputs", results)}
+                self._run(connection, "check", request, program)
                 yield self._read_outputs(connection, "check", results)
 
     def _read_outputs(self, connection: Connection, request: str, files: Mapping[str, Path]) -> Outputs:
         outputs = {}
-        for expected in self._layer.arrays.outputs:
+        for expected in self._arrays.outputs:
             connection.fetch(file := files[expected.name])
             try:
                 output = np.lib.format.open_memmap(file, "r")

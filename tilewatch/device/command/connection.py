@@ -41,6 +41,9 @@ class Launcher:
     remote: tuple[str, ...] | None
     remote_folder: str
 
+    def connect(self, time_limit: float) -> "Connection":
+        return Connection(self, time_limit)
+
 
 class Connection:
     """Methods raise `Failure`, which names the request and ends with what the runner last logged."""
@@ -119,9 +122,12 @@ class Connection:
         line, _, self._unread = unread.partition(b"\n")
         return line.decode(errors="replace")
 
-    def failure(self, request: str, what: str) -> Failure:
+    def last_words(self) -> str:
         last_lines = " ".join(tail(self._log, _LAST_WORDS_BYTES).strip().splitlines()[-_LAST_LINES:])
-        words = " ".join(last_lines.replace(f"{self._launcher.tree}/", "").split())
+        return " ".join(last_lines.replace(f"{self._launcher.tree}/", "").split())
+
+    def failure(self, request: str, what: str) -> Failure:
+        words = self.last_words()
         told = f"at `{request}`, the runner {what}" + (f". Its last words: {words}" if words else "")
         return Failure(f"{told.rstrip('.')}. {_ONLY_WHAT_COUNTS}" if _LACKS_A_FILE.search(told) else told)
 

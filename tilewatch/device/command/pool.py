@@ -63,7 +63,7 @@ class Pool:
         if not process or not process.connection:
             self._keep_only(self._processes[1 - self._most :])
             process = self._in_use[launcher.tree] = _Process(launcher.tree, served=None)
-        connection = process.connection = process.connection or Connection(launcher, time_limit)
+        connection = process.connection = process.connection or launcher.connect(time_limit)
         self._processes = [*(each for each in self._processes if each is not process), process]
         connection.time_limit = time_limit
         return connection
@@ -111,7 +111,7 @@ class Pool:
         jobs = [job for key, job in need.jobs.items() if key not in process.ready_for]
         launcher, time_limit = jobs[0].plan.launcher, max(job.plan.time_limit for job in jobs)
         with suppress(Failure):
-            process.connection = process.connection or Connection(launcher, time_limit)
+            process.connection = process.connection or launcher.connect(time_limit)
             process.connection.time_limit = time_limit
             self._get_ready(process.connection, jobs)
             process.ready_for.update(need.jobs)

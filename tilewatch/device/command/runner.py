@@ -155,7 +155,7 @@ class CommandRunner:
     def job(self, layer: Layer, program: Program, device: DeviceInfo) -> Job:
         if not (origin := program.origin):
             raise BeyondDevice(program, "it is for OpenCL, and the settings name a runner")
-        files = program.to_json()["files"]
+        files = program.to_json().get("files", ())
         try:
             tree = self._trees.kept(self._trees.version_of(origin.commit, origin.content))
             if not all(map(tree.has, files)):

@@ -17,11 +17,12 @@ from tilewatch.workloads.fields import (
     read_values,
     word_for,
 )
-from tilewatch.workloads.layer import COMMON_FIELDS, PROBE_PREFIX, Layer
+from tilewatch.workloads.layer import PROBE_PREFIX, Layer
 from tilewatch.workloads.model_layers import ModelLayers
 from tilewatch.workloads.numbers import is_blank
 from tilewatch.workloads.op_fields import Cells, OpFields, Unknown, signature_named
 from tilewatch.workloads.op_layer import Signatures
+from tilewatch.workloads.signature import COMMON_FIELDS
 from tilewatch.workloads.suites.listing import Entry, ListOptions, Row, collect
 
 _FIELD = r'[\s:,]+(\w+)=("(?:\\.|[^"\\])*"|[^\s:,"]+)'

@@ -1,0 +1,1 @@
+"""The heuristics command and the runner that tilewatch brings for a team's Python calls."""

@@ -1,0 +1,50 @@
+"""Python source, as far as it matters: without comments, docstrings and layout."""
+
+import ast
+import hashlib
+import warnings
+from functools import lru_cache
+from threading import Lock
+from typing import NamedTuple
+
+# Neither the parser's depth count in Python 3.11 nor the filter of warnings is safe in threads.
+_PARSING = Lock()
+
+
+class Code(NamedTuple):
+    digest: str
+    imports: frozenset[str]  # top-level names
+    strings: frozenset[str]  # its literals, of which some may name files
+
+
+def parsed(source: str | bytes) -> ast.Module | None:
+    """Without docstrings. None if this Python cannot read it, though the team's may."""
+    try:
+        with _PARSING, warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+    for node in ast.walk(tree):
+        is_documented = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef)
+        if is_documented and ast.get_docstring(node) is not None:  # type: ignore[arg-type]
+            del node.body[0]  # type: ignore[attr-defined]
+    return tree
+
+
+@lru_cache(maxsize=4096)
+def code_of(source: bytes) -> Code:
+    return summary(tree) if (tree := parsed(source)) else Code(hashed(source), frozenset(), frozenset())
+
+
+def summary(tree: ast.AST) -> Code:
+    nodes = [*ast.walk(tree)]
+    modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+    strings = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    # Unlike a dump of the tree, its text is the same in each release of Python.
+    text = ast.unparse(tree).encode(errors="backslashreplace")
+    return Code(hashed(text), frozenset(name.partition(".")[0] for name in modules), frozenset(strings))
+
+
+def hashed(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

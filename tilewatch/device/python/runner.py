@@ -1,0 +1,33 @@
+"""The runner for calls, as tilewatch's own process sees it."""
+
+from collections.abc import Callable, Sequence
+
+from tilewatch.device.command.backend import Description, RunnerPlan
+from tilewatch.device.command.runner import CommandRunner
+from tilewatch.device.jobs import Saved
+from tilewatch.device.python.team_python import TeamPython
+from tilewatch.history.trees import Tree, Trees
+from tilewatch.model.settings import RunnerSettings
+
+_FEATURES = frozenset(["cold", "check", "device_clock"])
+
+
+class CallRunner(CommandRunner):
+    """`device` asks the team's Python what it would run on."""
+
+    backend = "tilewatch.device.python.backend:CallBackend"
+
+    def __init__(
+        self, python: TeamPython, trees: Trees, saved: Saved, device: Callable[[], dict[str, str]]
+    ) -> None:
+        super().__init__(RunnerSettings(command=("{python}",)), trees, saved)
+        self._python, self._ask_for_device = python, device
+
+    def _describe(self) -> Description:
+        return Description(self._ask_for_device(), _FEATURES)
+
+    def _plan(
+        self, tree: Tree, files: Sequence[str], usual_limit: float, features: frozenset[str]
+    ) -> RunnerPlan:
+        launcher = self._python.launcher(tree.folder, tree.recipe.heuristics, tree.imports)
+        return RunnerPlan(launcher, self._python.settings.timeout, features)

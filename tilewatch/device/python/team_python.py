@@ -1,0 +1,148 @@
+"""Starts the team's Python in a commit's export, with that commit's requirements."""
+
+import json
+import os
+import shutil
+import socket
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from threading import Lock
+
+from tilewatch.calls.brief import Brief
+from tilewatch.device.python.connection import CallLauncher
+from tilewatch.device.python.ops_source import OpsSource
+from tilewatch.history.imports import ImportGuard
+from tilewatch.history.repository import Repository
+from tilewatch.history.requirements import installed
+from tilewatch.history.trees import scratch_folder
+from tilewatch.model.errors import TilewatchError
+from tilewatch.model.files import digest
+from tilewatch.model.processes import Child
+from tilewatch.model.settings import SETTINGS_FILE, HeuristicsSettings, PythonSettings, Settings
+
+_START = str(Path(__file__).parents[2] / "calls" / "start.py")
+_SLOW_TO_IMPORT, _OF_A_GPU = ("torch", "triton"), ("cuda", "cupy", "triton")
+# One for each set of requirements.
+_KEPT_FORK_SERVERS = 4
+_DEFAULTS = {
+    # Idle threads sleep, and leave the cores to the other side of a pair.
+    "OMP_WAIT_POLICY": "PASSIVE",
+    "KMP_BLOCKTIME": "0",
+    "OPENBLAS_THREAD_TIMEOUT": "4",
+    # Generated code may follow the order of a set.
+    "PYTHONHASHSEED": "0",
+}
+
+
+class TeamPython:
+    def __init__(self, repository: Repository, settings: Settings, device_selector: str | None) -> None:
+        assert settings.python and settings.ops
+        self.repository, self.settings = repository, settings.python
+        self.ops = OpsSource(repository.root, settings.ops, settings.python.tracked)
+        self.hides_gpus = (device_selector or "").strip().casefold() == "cpu"
+        self._lock, self._resources = Lock(), ExitStack()
+        self._folder: Path | None = None
+        self._servers: dict[
+            Path | None, tuple[Child, Path]
+        ] = {}  # by requirements, least recently used first
+
+    @cached_property
+    def executable(self) -> str:
+        """A link is not followed, since it may be what selects a virtual environment."""
+        if not (named := self.settings.interpreter):
+            return sys.executable
+        path = str(self.repository.root / os.path.expanduser(named)) if os.sep in named else named  # noqa: PTH111
+        if not (found := shutil.which(path)):
+            raise TilewatchError(
+                f"there is no Python at {path}; correct `interpreter` under [python] in {SETTINGS_FILE}"
+            )
+        return found
+
+    @cached_property
+    def _mentioned(self) -> set[str]:
+        """Which of the libraries that matter here the working tree's code speaks of."""
+        words = {*_SLOW_TO_IMPORT, *_OF_A_GPU}
+        found = {word for word in words for _, text in self.ops.modules.values() if word in text}
+        patterns = [part for word in words for part in ("-e", word)]
+        with suppress(TilewatchError):  # git fails if it finds none
+            listing = self.repository.run_git(
+                "grep", "--untracked", "-hoIw", *patterns, "--", *self.settings.paths
+            )
+            found.update(listing.decode().split())
+        return found
+
+    @property
+    def names_a_gpu(self) -> bool:
+        return not self._mentioned.isdisjoint(_OF_A_GPU) and not self.hides_gpus
+
+    def libraries(self, tree: Path, settings: HeuristicsSettings) -> Path | None:
+        """Where the commit's requirements are installed, if it has any. Raises `CommandFailure`."""
+        name = settings.requirements if isinstance(settings, PythonSettings) else None
+        if not name or not (tree / name).is_file():
+            return None
+        return installed(tree / name, self.executable, settings.build_timeout)
+
+    def environment(self, tree: Path, settings: HeuristicsSettings, imports: ImportGuard) -> dict[str, str]:
+        return self._with_defaults(imports.environment(tree, filter(None, [self.libraries(tree, settings)])))
+
+    def _with_defaults(self, environment: dict[str, str]) -> dict[str, str]:
+        return _DEFAULTS | environment | ({"CUDA_VISIBLE_DEVICES": ""} if self.hides_gpus else {})
+
+    def launcher(
+        self, tree: Path, settings: HeuristicsSettings, imports: ImportGuard, ops: OpsSource | None = None
+    ) -> CallLauncher:
+        """`ops` stands in for the working tree's. Raises `CommandFailure`."""
+        ops, libraries = ops or self.ops, self.libraries(tree, settings)
+        environment = self.environment(tree, settings, imports)
+        brief = json.dumps(
+            asdict(Brief(str(ops.root), ops.modules, self.names_a_gpu, str(libraries) if libraries else None))
+        )
+        with self._lock:
+            self._folder = self._folder or self._resources.enter_context(scratch_folder())
+            if not (file := self._folder / f"{digest(brief)}.json").exists():
+                file.write_text(brief)
+            server = self._fork_server(self._folder, libraries, tree, environment)
+        command = (self.executable, _START, str(file), *filter(None, [server]))
+        return CallLauncher(command, tree, environment, None, "")
+
+    def _fork_server(
+        self, folder: Path, libraries: Path | None, tree: Path, environment: dict[str, str]
+    ) -> str | None:
+        """Its address. It takes connections at once, and answers them when it has imported its libraries."""
+        if not (preloaded := [name for name in _SLOW_TO_IMPORT if name in self._mentioned]):
+            return None
+        if not (server := self._servers.pop(libraries, None)):
+            address = Path(tempfile.mkdtemp(dir=folder), "s")
+            outside = (tree.parent, self.ops.root)
+            search_path = [
+                entry
+                for entry in environment["PYTHONPATH"].split(os.pathsep)
+                if entry == str(libraries) or not any(map((tree / entry).is_relative_to, outside))
+            ]
+            with socket.socket(socket.AF_UNIX) as listener, tempfile.TemporaryFile() as log:
+                try:
+                    listener.bind(str(address))
+                except OSError:  # the temporary folder's path is too long for a socket
+                    return None
+                listener.listen()
+                process = Child(
+                    [self.executable, _START, "--fork-server", str(listener.fileno()), *preloaded],
+                    log,
+                    process_group=0,
+                    pass_fds=[listener.fileno()],
+                    cwd=address.parent,
+                    env=environment | {"PYTHONPATH": os.pathsep.join(search_path)},
+                )
+            server = self._resources.enter_context(process), address
+        self._servers[libraries] = server
+        if len(self._servers) > _KEPT_FORK_SERVERS:
+            self._servers.pop(next(iter(self._servers)))[0].kill()
+        return str(server[1])
+
+    def close(self) -> None:
+        self._resources.close()
+        self._servers, self._folder = {}, None
