@@ -26,10 +26,10 @@ test: $(VENV)/.installed-dev
 	$(ENSURE_DEVICE) --device pocl
 	$(BIN)/python -m pytest $(PARALLEL) -m "not installs_projects" $(ARGS)
 
-# These download tinygrad, IREE and ggml. They run alone, since they also hold equal kernels to be equally fast.
+# These download other projects, PyTorch among them. They run alone, since they hold equal kernels to be equally fast.
 test-examples: $(VENV)/.installed-dev
 	$(ENSURE_DEVICE) --device pocl
-	$(BIN)/python -m pytest tests/examples -m installs_projects $(ARGS)
+	$(BIN)/python -m pytest tests/examples tests/calls -m installs_projects $(ARGS)
 
 quick: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest $(PARALLEL) $(addprefix tests/,$(QUICK)) $(ARGS)

@@ -5,6 +5,7 @@ import signal
 import pytest
 from platformdirs import user_data_dir
 
+from tests.calls import environments
 from tests.fake_runner import FakeRunner
 from tests.in_process import WorkerHere, answer_heuristics_here, is_the_lab_s_own
 from tests.lab import Lab
@@ -64,6 +65,12 @@ def _own_device_lock(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEWATCH_CACHE", str(cache))
         yield
+
+
+@pytest.fixture(scope="session")
+def torch_python():
+    """The path of a Python with PyTorch, Triton and NumPy. A test that uses it is `installs_projects`."""
+    return environments.torch_python()
 
 
 @pytest.fixture
