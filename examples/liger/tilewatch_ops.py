@@ -1,4 +1,5 @@
 import torch
+import torch.distributed.tensor  # Liger uses it, and at some commits does not import it
 
 from tilewatch import Problem
 

@@ -40,7 +40,7 @@ class _Answers:
         return (cuda.describe() if self._ops.brief.names_a_gpu else None) or cpu.describe()
 
     def signatures(self, _: Json) -> Json:
-        return {"signatures": self._ops.signatures()}
+        return {"signatures": self._ops.signatures(), "variables": self._ops.reads.set_by_ops}
 
     def make(self, request: Json) -> Json:
         return self._ops.describe_problem(request["layer"])

@@ -21,7 +21,7 @@ from typing import NoReturn
 from tilewatch.calls.answering import answer_requests
 
 # By library, what its first use would import in every process.
-_FIRST_NEEDS = {"torch": ["torch.fx.experimental.symbolic_shapes"], "triton": []}
+_FIRST_NEEDS = {"torch": ["torch.fx.experimental.symbolic_shapes"]}
 
 
 def serve_forks(listener_descriptor: int, libraries: Sequence[str]) -> None:
@@ -29,6 +29,8 @@ def serve_forks(listener_descriptor: int, libraries: Sequence[str]) -> None:
     listener = socket.socket(fileno=listener_descriptor)
     gc.disable()
     _preload(libraries)
+    if any(os.path.realpath(each) == "/dev/nvidiactl" for each in Path("/proc/self/fd").glob("*")):
+        return  # an import has started CUDA, which no fork could use. Each client starts by itself
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -43,7 +45,7 @@ def serve_forks(listener_descriptor: int, libraries: Sequence[str]) -> None:
 def _preload(libraries: Sequence[str]) -> None:
     for library in libraries:
         with suppress(ImportError):  # the team's code will say so, if it does need it
-            for name in (library, *_FIRST_NEEDS[library]):
+            for name in (library, *_FIRST_NEEDS.get(library, ())):
                 importlib.import_module(name)
     # Triton hashes its own files before it looks up a kernel, once in a process.
     if hash_own_files := getattr(sys.modules.get("triton.runtime.cache"), "triton_key", None):

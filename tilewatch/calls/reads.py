@@ -18,6 +18,7 @@ class Reads:
         self._export, self._is_own, self._on_setting = f"{export}{os.sep}", is_own, on_setting
         self._opened: set[str] = set()
         self.ran_a_program = False  # the team's code did, and that may have read anything
+        self.set_by_ops: dict[str, str] = {}  # environment variables
         sys.addaudithook(self._hear)
 
     def exported(self) -> list[str]:
@@ -35,21 +36,24 @@ class Reads:
         if event == "open" and isinstance(path := arguments[0], str | bytes | os.PathLike):
             with suppress(OSError, ValueError):
                 self._opened.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100 (it normalises too)
-        elif event in STARTS_A_PROCESS and self._is_the_team_s(sys._getframe(1)):
+        elif event in STARTS_A_PROCESS and self._is_own(_asking_file(sys._getframe(1))):
             self.ran_a_program = True
-        elif event in ("os.putenv", "os.unsetenv") and self._is_the_team_s(sys._getframe(1)):
+        elif event in ("os.putenv", "os.unsetenv") and self._is_own(file := _asking_file(sys._getframe(1))):
             name, value = (*arguments, None)[:2]
             if isinstance(name, bytes) and os.environb.get(name) != value:
                 self._on_setting()
+                if isinstance(value, bytes) and not file.startswith(self._export):
+                    self.set_by_ops[os.fsdecode(name)] = os.fsdecode(value)
 
-    def _is_the_team_s(self, frame: FrameType | None) -> bool:
-        """Whether the team's code asked the standard library for it. Triton, for one, runs compilers."""
-        while frame:
-            file = frame.f_code.co_filename
-            if not file.startswith((_STANDARD_LIBRARY, "<frozen")) or "-packages" in file:
-                return self._is_own(file)
-            frame = frame.f_back
-        return False
+
+def _asking_file(frame: FrameType | None) -> str:
+    """The one that called the standard library. Triton, for one, runs compilers of its own accord."""
+    while frame:
+        file = frame.f_code.co_filename
+        if not file.startswith((_STANDARD_LIBRARY, "<frozen")) or "-packages" in file:
+            return file
+        frame = frame.f_back
+    return ""
 
 
 def mapped_files() -> set[str]:

@@ -46,7 +46,10 @@ class CallOps(Ops):
 
     @cached_property
     def _own(self) -> dict[str, Signature]:
-        given = TypeAdapter(list[Signature]).validate_python(self._ask_team("signatures", {})["signatures"])
+        reply = self._ask_team("signatures", {})
+        if self._source is self._python.ops:
+            self._python.adopt(reply["variables"])
+        given = TypeAdapter(list[Signature]).validate_python(reply["signatures"])
         # A helper that happens to be called softmax does not hide the shipped op.
         return {
             each.op: each for each in given if not each.fault or each.op not in self._shipped.signatures()

@@ -13,8 +13,13 @@ _PARSING = Lock()
 
 class Code(NamedTuple):
     digest: str
-    imports: frozenset[str]  # top-level names
+    modules: frozenset[str]  # that it imports
     strings: frozenset[str]  # its literals, of which some may name files
+
+    @property
+    def imports(self) -> set[str]:
+        """Their top-level names."""
+        return {name.partition(".")[0] for name in self.modules}
 
 
 def parsed(source: str | bytes) -> ast.Module | None:
@@ -43,7 +48,7 @@ def summary(tree: ast.AST) -> Code:
     strings = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
     # Unlike a dump of the tree, its text is the same in each release of Python.
     text = ast.unparse(tree).encode(errors="backslashreplace")
-    return Code(hashed(text), frozenset(name.partition(".")[0] for name in modules), frozenset(strings))
+    return Code(hashed(text), frozenset(modules), frozenset(strings))
 
 
 def hashed(content: bytes) -> str:

@@ -46,6 +46,7 @@ class TeamPython:
         self.hides_gpus = (device_selector or "").strip().casefold() == "cpu"
         self._lock, self._resources = Lock(), ExitStack()
         self._folder: Path | None = None
+        self._variables: dict[str, str] = {}
         self._servers: dict[
             Path | None, tuple[Child, Path]
         ] = {}  # by requirements, least recently used first
@@ -79,6 +80,13 @@ class TeamPython:
     def names_a_gpu(self) -> bool:
         return not self._mentioned.isdisjoint(_OF_A_GPU) and not self.hides_gpus
 
+    def adopt(self, variables: dict[str, str]) -> None:
+        """Those that the ops file sets. A fork is only of use if they were set before its imports."""
+        with self._lock:
+            if new := {name: value for name, value in variables.items() if name != "PYTHONPATH"}:
+                self._variables |= new
+                self._servers.clear()
+
     def libraries(self, tree: Path, settings: HeuristicsSettings) -> Path | None:
         """Where the commit's requirements are installed, if it has any. Raises `CommandFailure`."""
         name = settings.requirements if isinstance(settings, PythonSettings) else None
@@ -90,7 +98,12 @@ class TeamPython:
         return self._with_defaults(imports.environment(tree, filter(None, [self.libraries(tree, settings)])))
 
     def _with_defaults(self, environment: dict[str, str]) -> dict[str, str]:
-        return _DEFAULTS | environment | ({"CUDA_VISIBLE_DEVICES": ""} if self.hides_gpus else {})
+        return (
+            _DEFAULTS
+            | environment
+            | self._variables
+            | ({"CUDA_VISIBLE_DEVICES": ""} if self.hides_gpus else {})
+        )
 
     def launcher(
         self, tree: Path, settings: HeuristicsSettings, imports: ImportGuard, ops: OpsSource | None = None
@@ -115,6 +128,8 @@ class TeamPython:
         """Its address. It takes connections at once, and answers them when it has imported its libraries."""
         if not (preloaded := [name for name in _SLOW_TO_IMPORT if name in self._mentioned]):
             return None
+        imported = sorted({name for code in self.ops.whole for name in code.modules})
+        preloaded += [name for name in imported if name.partition(".")[0] in preloaded]
         if not (server := self._servers.pop(libraries, None)):
             address = Path(tempfile.mkdtemp(dir=folder), "s")
             outside = (tree.parent, self.ops.root)
