@@ -11,7 +11,7 @@ from tilewatch.cli import options
 from tilewatch.cli.document import Code, Heading, Lines, Table, print_blocks
 
 _AFTER_INIT = """\
-tilewatch doctor     # checks the device, the settings and the heuristics' replies
+tilewatch doctor     # checks the device, the settings and your code
 tilewatch run        # records and judges the history
 """
 
@@ -24,21 +24,28 @@ def init(
             "--kernels", help="Start from kernels and an op of your own, and a script that chooses."
         ),
     ] = False,
+    python: Annotated[
+        bool, typer.Option("--python", help="Start from Python functions that call your kernels.")
+    ] = False,
 ) -> None:
     """Set up this repository: settings, the asv suite and ignore rules. Overwrites nothing."""
     from tilewatch.commands.adoption.init import set_up
 
-    setup = set_up(Path.cwd(), kernels)
+    if kernels and python:
+        raise typer.BadParameter("give it or --kernels, which is for OpenCL", param_hint="--python")
+    setup = set_up(Path.cwd(), "python" if python else "kernels" if kernels else "configs")
     if as_json:
         print(json.dumps(asdict(setup), default=str))
         return
     files = [*(("wrote", name) for name in setup.written), *(("left", name) for name in setup.left)]
+    verdict = f"To see a verdict, {setup.knob} and run `tilewatch compare HEAD`."
     print_blocks(
         [
             Heading(f"Set up {setup.root}" if setup.written else f"{setup.root} is set up already"),
             Lines([*(f"  {action:6}{name}" for action, name in files), *setup.notes]),
             Heading("Commit the new files; then" if setup.written else "Next"),
             Code(_AFTER_INIT, "sh"),
+            *([Lines([verdict])] if setup.knob else []),
         ]
     )
 

@@ -4,11 +4,13 @@ import json
 import os
 import re
 from dataclasses import dataclass, field
+from itertools import chain, count
 from pathlib import Path
+from typing import Literal
 
 from tilewatch.history.repository import Repository
 from tilewatch.model.files import bundled, write_atomically
-from tilewatch.model.settings import SETTINGS_FILE, Settings, load_settings
+from tilewatch.model.settings import SETTINGS_FILE, Settings, load_settings, parse_toml
 
 ASV_CONFIGURATION = "asv.conf.json"
 _SUITE_FOLDER = "benchmarks"
@@ -54,6 +56,23 @@ threads = [4, 16]
 """
 _KERNEL_STARTER = ("gemm.cl", "add_norm.cl", "choose.py", "ops.py", "layers.csv")
 
+_PYTHON_SETTINGS = """\
+# `tilewatch doctor` checks this file, and runs every op once.
+suite = "tilewatch_layers.csv"
+ops = "tilewatch_ops.py"
+threshold = 0.05
+
+[python]
+# What to take from each commit. List your own kernels' folders here, such as "src".
+paths = ["starter_kernels"]
+# interpreter = ".venv/bin/python"   # one that has your PyTorch or Triton; it needs no tilewatch
+# requirements = "requirements.txt"  # each commit's own pins, which tilewatch installs
+# build = ["make", "extension"]
+"""
+_PYTHON_NAMES = ("tilewatch_ops.py", "tilewatch_layers.csv", "starter_kernels")
+
+Starter = Literal["configs", "kernels", "python"]
+
 
 @dataclass
 class Setup:
@@ -61,6 +80,7 @@ class Setup:
     written: list[str] = field(default_factory=list)
     left: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    knob: str | None = None  # an edit to the starter that costs time
 
     def has(self, name: str) -> bool:
         return os.path.lexists(self.root / name)
@@ -78,10 +98,12 @@ class Setup:
                 self.written.append(name)
 
 
-def set_up(folder: Path, kernels: bool) -> Setup:
+def set_up(folder: Path, starter: Starter) -> Setup:
     repository = Repository(folder)
     settings, setup = load_settings(repository.root), Setup(repository.root)
-    if kernels:
+    if starter == "python":
+        _add_python_starter(setup, settings)
+    elif starter == "kernels":
         _add_kernel_starter(setup, settings)
     else:
         setup.add({SETTINGS_FILE: _SETTINGS})
@@ -118,7 +140,7 @@ def suite_files(suite_folder: str = _SUITE_FOLDER) -> dict[str, str]:
 
 
 def _add_starter(setup: Setup, settings: Settings) -> None:
-    if "heuristics" in settings.model_fields_set:
+    if settings.model_fields_set & {"heuristics", "python"}:
         return
     if setup.has("heuristics") or setup.has("heuristics.py"):
         setup.left.append("heuristics" if setup.has("heuristics") else "heuristics.py")
@@ -154,11 +176,42 @@ def _add_kernel_starter(setup: Setup, settings: Settings) -> None:
         setup.left += filter(setup.has, [SETTINGS_FILE, *map(moved, files)])
         return
     if setup.has(SETTINGS_FILE) and chooser not in settings.heuristics.command:
-        setup.notes += [
-            f"To use the starter, put this in {SETTINGS_FILE}:",
-            *moved(_KERNEL_SETTINGS).splitlines()[1:],
-        ]
+        _offer_settings(setup, settings, moved(_KERNEL_SETTINGS), in_place_of=["python"])
     setup.add({moved(name): moved(text) for name, text in {SETTINGS_FILE: _KERNEL_SETTINGS, **files}.items()})
+
+
+def _add_python_starter(setup: Setup, settings: Settings) -> None:
+    """It lies at the root, so that it does not become part of a package in src/."""
+    if settings.python:
+        setup.left += filter(setup.has, [SETTINGS_FILE, settings.ops or ""])
+        return
+    starter = Path(__file__).with_name("python_starter")
+    sources = sorted([*starter.glob("*.csv"), *starter.rglob("*.py")])
+    files = {path.relative_to(starter).as_posix(): path.read_text("utf-8") for path in sources}
+
+    def renamed(text: str, suffix: str) -> str:
+        return re.sub("|".join(Path(name).stem for name in _PYTHON_NAMES), rf"\g<0>{suffix}", text)
+
+    def is_free(suffix: str) -> bool:
+        """Or holds what an earlier `init` wrote."""
+        return not any(setup.has(renamed(name, suffix)) for name in _PYTHON_NAMES) or all(
+            setup.mentions(renamed(name, suffix), renamed(text, suffix).encode())
+            for name, text in files.items()
+        )
+
+    suffix = next(filter(is_free, chain([""], map(str, count(2)))))
+    if setup.has(SETTINGS_FILE):
+        _offer_settings(setup, settings, renamed(_PYTHON_SETTINGS, suffix), ["heuristics", "runner"])
+    files = {SETTINGS_FILE: _PYTHON_SETTINGS, **files}
+    setup.add({renamed(name, suffix): renamed(text, suffix) for name, text in files.items()})
+    setup.knob = renamed("set BLOCK to 16 in starter_kernels/matmul.py", suffix)
+
+
+def _offer_settings(setup: Setup, settings: Settings, text: str, in_place_of: list[str]) -> None:
+    """The file is the team's, and may have some of the same keys."""
+    clashing = sorted(settings.model_fields_set & {*parse_toml(text), *in_place_of})
+    replacing = f", in place of its {', '.join(clashing)}" if clashing else ""
+    setup.notes += [f"To use the starter, put this in {SETTINGS_FILE}{replacing}:", *text.splitlines()[1:]]
 
 
 def _add_asv(setup: Setup, branch: str) -> None:

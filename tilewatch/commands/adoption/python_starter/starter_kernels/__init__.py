@@ -1,0 +1,1 @@
+"""Two kernels in NumPy, which stand where yours will."""
