@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tilewatch.analysis.call_changes import candidate_changes, launch_changes
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.let_through import LetThrough
 from tilewatch.analysis.statistics import Threshold
@@ -12,7 +13,8 @@ from tilewatch.model.commit import Commit, short
 from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Blame
 from tilewatch.model.text import csv_text
-from tilewatch.programs import Program, changed_fields
+from tilewatch.programs import CallProgram, Program, changed_fields
+from tilewatch.programs.call import CANDIDATES
 from tilewatch.programs.choices import Choice
 from tilewatch.programs.team import SOURCE
 from tilewatch.workloads.work import Scale, Work
@@ -109,8 +111,14 @@ def field_changes(before: Program, after: Program, fields: Sequence[str] | None 
         if before.kind != after.kind:
             return "source: another kind of program"
         if field in old or field in new:
-            return f"{field} {field_value(old.get(field))} → {field_value(new.get(field))}"
-        return "source edited" if field == SOURCE else f"launch: {_first_difference(before, after)}"
+            return f"{field} {value_in(before, field)} → {value_in(after, field)}"
+        if field == SOURCE:
+            return "source edited"
+        if isinstance(before, CallProgram) and isinstance(after, CallProgram):
+            phrases = (candidate_changes if field == CANDIDATES else launch_changes)(before, after)
+            told = (f"{start} {in_brief(listed, 2)}".rstrip() for start, listed in phrases.items())
+            return f"{field}: {', '.join(told)}"
+        return f"launch: {_first_difference(before, after)}"
 
     return [line(field) for field in (changed_fields(before, after) if fields is None else fields)]
 
@@ -144,6 +152,14 @@ def choice_change(before: Choice, after: Choice) -> str:
         else "unsupported"
         for choice in (before, after)
     )
+
+
+def value_in(program: Program, field: str) -> str:
+    """A call has no defaults: what it lacks is left to its autotuner, or is not there at all."""
+    flat = program.flat()
+    if not isinstance(program, CallProgram) or flat.get(field) is not None:
+        return field_value(flat.get(field))
+    return "None" if field in flat else "autotuned" if field in program.autotuned else "absent"
 
 
 def field_value(value: object) -> str:

@@ -57,10 +57,14 @@ def _blocks(result: "Diff", most: int) -> Iterator[Block]:
     from collections import Counter
 
     from tilewatch.analysis.wording import choice_change, counted
+    from tilewatch.programs import CallProgram
+    from tilewatch.programs.call import CANDIDATES, PICKS_NOTE
 
     shown = result.changes[:most]
+    # A call gives no reason. Its `why` says what it launches.
+    of_calls = any(isinstance(side.program, CallProgram) for c in shown for side in (c.before, c.after))
     yield Table(
-        ("Target", "Layer", "Change", "Now because"),
+        ("Target", "Layer", "Change", "The call now" if of_calls else "Now because"),
         [(c.target.key, c.layer.name, choice_change(c.before, c.after), c.after.why) for c in shown],
     )
     ends = f"from {result.before.label} to {result.after.label}"
@@ -71,4 +75,6 @@ def _blocks(result: "Diff", most: int) -> Iterator[Block]:
         per_target = Counter(change.target.key for change in result.changes)
         listed = ", ".join(f"{target} {number}" for target, number in per_target.items())
         yield Lines([f"By target: {listed}. Only {len(shown)} are shown; --all shows the rest."])
+    if of_calls and any(CANDIDATES in change.fields for change in shown):
+        yield Lines([PICKS_NOTE])
     yield Lines([f"Probe of {each}" for each in result.probe])

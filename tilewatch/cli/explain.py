@@ -14,6 +14,7 @@ from tilewatch.model.commit import short
 
 if TYPE_CHECKING:
     from tilewatch.commands.explain import Explanation
+    from tilewatch.programs import CallProgram
 
 
 def explain(
@@ -35,9 +36,11 @@ def explain(
 
 def _blocks(result: "Explanation") -> Iterator[Block]:
     """The source comes first: in a terminal the last lines are the ones on screen."""
-    from tilewatch.programs import ConfigProgram
+    from tilewatch.programs import CallProgram, ConfigProgram
 
     choice, program = result.choice, result.choice.program
+    if isinstance(program, CallProgram):
+        yield from _call(program, result)
     if program and result.plan:
         for name, source in (program.sources or {"Kernel source": result.plan.source}).items():
             yield Heading(name)
@@ -58,18 +61,40 @@ def _blocks(result: "Explanation") -> Iterator[Block]:
         "Shape": result.layer.shape,
         "Work": _work(result),
         "Rule": choice.rule,
-        "Why": choice.why,
+        "Call" if isinstance(program, CallProgram) else "Why": choice.why,
         "Unsupported": choice.unsupported,
         "Illegal": choice.problem,
     }
     yield Lines([*(f"{name}: {text}" for name, text in facts.items() if text), *result.notes])
-    if spelling := program.spelling if program else choice.malformed:
+    if isinstance(program, CallProgram):
+        yield from _fields(program)
+    elif spelling := program.spelling if program else choice.malformed:
         yield Lines([(program or ConfigProgram).words.spelling])
         yield Code(spelling, "json")
 
 
+def _call(program: "CallProgram", result: "Explanation") -> Iterator[Block]:
+    for name, source in program.sources.items():
+        yield Heading(name)
+        yield Code(source, "python")
+    for title, lines in program.outline(result.layer).listings.items():
+        if lines:
+            yield Heading(title.capitalize())
+            yield Code("\n".join(lines), "text")
+
+
+def _fields(program: "CallProgram") -> Iterator[Block]:
+    """Params are spelt as `time --params` takes them."""
+    libraries = ", ".join(f"{name} {version}" for name, version in program.libraries.items())
+    facts = {"Libraries": libraries, "Params": json.dumps(program.params) if program.params else "none"}
+    yield Lines([f"{name}: {text}" for name, text in facts.items() if text])
+
+
 def _arrays(result: "Explanation") -> Table:
     from tilewatch.workloads.arrays import SHORT_TYPES
+
+    def shown(limit: float | None) -> str:
+        return "by default" if limit is None else f"{limit:.2g}"
 
     rows = [
         (
@@ -78,7 +103,7 @@ def _arrays(result: "Explanation") -> Table:
             SHORT_TYPES.get(spec.type, spec.type),
             " x ".join(map(str, spec.shape)) or "scalar",
             f"{spec.bytes:,}",
-            f"rtol {allowed.rtol:.2g}, atol {allowed.atol:.2g}" if allowed else "",
+            f"rtol {shown(allowed.rtol)}, atol {shown(allowed.atol)}" if allowed else "",
         )
         for spec, role, allowed in result.arrays
     ]

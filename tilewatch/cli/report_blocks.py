@@ -9,6 +9,7 @@ from tilewatch.analysis import wording
 from tilewatch.analysis.conditions import cache_note
 from tilewatch.analysis.finding import FAILING, Finding, by_commit
 from tilewatch.analysis.headroom import Headroom, NetworkHeadroom, network_headroom
+from tilewatch.analysis.hunks import unseen_hunks
 from tilewatch.analysis.networks import network_of
 from tilewatch.analysis.tip import TipLayer
 from tilewatch.analysis.wording import counted, duration, speed, target_label, time_change
@@ -178,12 +179,8 @@ class ReportBlocks:
         explained = list(filter(_needs_attention, findings))
         shown = explained if self._everything else explained[:3]
         yield Lines([line for finding in shown for line in _explanation(finding)])
-        if worst.verdict in FAILING and (patch := self._report.patches.get(commit.hash)):
-            yield self._diff(patch)
-        for diff, finding in {f.source_diff: f for f in reversed(shown)}.items():
-            if diff and SOURCE in finding.cause:
-                yield Lines([f"The kernel's source, for {wording.layer_label(finding)}:"])
-                yield self._diff(diff)
+        patch = self._report.patches.get(commit.hash, "") if worst.verdict in FAILING else ""
+        yield from self._diffs(patch, shown)
         if explained:
             yield Lines(["To measure it again:"])
             yield Code(worst.reproduce, "sh")
@@ -199,6 +196,18 @@ class ReportBlocks:
             where = (wording.layer_label(finding), finding.scope.target.key, self._device(finding.device))
             lines.append(f"{' on '.join(filter(None, where))}: {wording.baseline_note(finding)}")
         return Lines(lines if self._everything else lines[:_LAYERS_LISTED])
+
+    def _diffs(self, patch: str, findings: Sequence[Finding]) -> Iterator[Block]:
+        """The commit's patch, and then what is still unseen of each kernel's source."""
+        seen = ""
+        if patch:
+            yield (code := self._diff(patch))
+            seen = code.text
+        for finding in findings:
+            if SOURCE in finding.cause and (diff := unseen_hunks(finding.source_diff, seen)):
+                yield Lines([f"The kernel's source, for {wording.layer_label(finding)}:"])
+                yield self._diff(diff)
+                seen += f"\n{diff}"
 
     def _diff(self, patch: str) -> Code:
         hunks = [
@@ -342,10 +351,12 @@ def _explanation(finding: Finding) -> list[str]:
     where = f"{wording.layer_label(finding)} on {finding.scope.target.key}"
     lines = [": ".join(filter(None, [where, finding.reason]))]
     lines += [f"  changed: {change}" for change in wording.cause_lines(finding)]
-    for when, choice in (("before", finding.before), ("after", finding.after)):
-        if choice and (choice.rule or choice.why):
-            lines.append(f"  {when}: {': '.join(filter(None, [choice.rule, choice.why]))}")
-    return lines
+    before, after = (
+        ": ".join(filter(None, [choice.rule, choice.why])) if choice else ""
+        for choice in (finding.before, finding.after)
+    )
+    reasons = {"before and after": after} if before == after else {"before": before, "after": after}
+    return [*lines, *(f"  {when}: {reason}" for when, reason in reasons.items() if reason)]
 
 
 def _day(seconds: float) -> str:

@@ -1,5 +1,6 @@
 """`tilewatch explain`: a layer's arrays, what the heuristics choose for it, and the kernel that follows."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from tilewatch.workloads.arrays import ArraySpec
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.op_layer import OpLayer
 from tilewatch.workloads.plan import Plan
+from tilewatch.workloads.problem import Bound
 from tilewatch.workloads.problem_files import reference_of
 from tilewatch.workloads.reference import Tolerance
 
@@ -42,7 +44,7 @@ _NO_DEVICE = DeviceInfo(
 class LayerArray(NamedTuple):
     spec: ArraySpec
     role: str
-    tolerance: Tolerance | None  # of an op function's output
+    tolerance: Tolerance | Bound | None  # of an op function's output
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -83,6 +85,7 @@ class Explanation:
             "problem": choice.problem,
             "launches": [launch.to_json() for launch in self.plan.launches] if self.plan else [],
             "source": self.plan.source if self.plan else None,
+            "sources": dict(choice.program.sources) if choice.program else {},
             "notes": self.notes,
             "arrays": [each.to_json() for each in self.arrays],
             "operations": self.layer.operations or None,
@@ -120,10 +123,11 @@ def explain(project: Project, name: str, revision: str | None) -> Explanation:
 def _arrays(project: Project, layer: Layer) -> list[LayerArray]:
     """A built-in op's tolerance is not worth computing the reference for."""
     arrays, roles = layer.arrays, layer.arrays.roles
-    reference = reference_of(layer, project.ops.saved(layer)) if isinstance(layer, OpLayer) else None
-    return [
-        LayerArray(
-            spec, roles[name], reference.tolerance(name) if reference and spec in arrays.outputs else None
-        )
-        for name, spec in arrays.by_name.items()
-    ]
+    tolerances: Mapping[str, Tolerance | Bound] = {}
+    if isinstance(layer, OpLayer) and layer.made and layer.is_call:
+        # The defaults depend on the expected values, which never leave the team's process.
+        tolerances = {bound.output: bound for bound in layer.made.bounds}
+    elif isinstance(layer, OpLayer):
+        reference = reference_of(layer, project.ops.saved(layer))
+        tolerances = {each.name: reference.tolerance(each.name) for each in arrays.outputs}
+    return [LayerArray(spec, roles[name], tolerances.get(name)) for name, spec in arrays.by_name.items()]

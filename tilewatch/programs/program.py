@@ -1,6 +1,7 @@
 """What every kind of program answers, so that nothing else needs to know which kind it has."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tilewatch.model.hardware import DeviceInfo, Limits
@@ -21,6 +22,7 @@ class Words(NamedTuple):
     fields: str  # heads a table of them
     spelling: str  # introduces `Program.spelling`
     source: str  # says where it comes from
+    reason: str = "The rule's reason"  # introduces `Choice.why`
 
 
 class Outline(NamedTuple):
@@ -29,6 +31,7 @@ class Outline(NamedTuple):
     facts: Mapping[str, object]
     prepare: Sequence[Launch] = ()
     launches: Sequence[Launch] = ()
+    listings: Mapping[str, Sequence[str]] = MappingProxyType({})  # lines of text, by their title
 
 
 class Program(Hashable, Protocol):
@@ -103,7 +106,7 @@ class Program(Hashable, Protocol):
         """None if how it runs is left to tilewatch."""
 
     def notes(self, layer: Layer) -> list[str]:
-        """Where it does not run on this layer as its reply says."""
+        """What its reply does not tell of how it runs on this layer."""
 
     def to_json(self) -> dict[str, Any]: ...
 

@@ -138,7 +138,7 @@ class TeamProgram:
     def diff_from(self, before: Program) -> str:
         if not isinstance(before, TeamProgram) or before.source_digest == self.source_digest:
             return ""
-        return unified_diff(before.sources, self.sources)
+        return _unified_diff(before.sources, self.sources)
 
     def values_in(self, before: Program, fields: Sequence[str]) -> dict[str, Any]:
         old = before.flat()
@@ -167,7 +167,7 @@ class TeamProgram:
         return {"params": {}, **self.definition, "key": self.key}
 
 
-def unified_diff(before: Mapping[str, str], after: Mapping[str, str]) -> str:
+def _unified_diff(before: Mapping[str, str], after: Mapping[str, str]) -> str:
     """Of texts by their names."""
     lines = (
         line
