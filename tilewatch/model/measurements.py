@@ -12,6 +12,8 @@ from tilewatch.model.hardware import DeviceInfo
 WRONG_OUTPUT = "wrong output"
 # Where a timed use finds its weights: in memory, as in a network, or in the caches.
 Cache = Literal["cold", "warm"]
+# Each autotuned kernel of a call, and the candidate that one process picked for it.
+Picks = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Testbed:
     named_by_host: bool = False
     cache: Cache = "warm"
     runner_stays_warm: bool = False  # the settings asked for cold weights, and the runner cannot give them
+    times_calls: bool = False  # a team's Python calls, for which cold means emptied caches
 
     @cached_property
     def id(self) -> str:
@@ -96,10 +99,11 @@ class PairedRun:
     loads: int = 1  # of both kernels; each gave an equal part of the pairs
     usual_spread: Spread | None = None  # of the device's other comparisons at the time
     variant: str | None = None  # as in `Timing`
+    picks: tuple[Picks, Picks] = ((), ())  # before and after
 
     def swapped(self) -> "PairedRun":
         pairs = tuple((after, before) for before, after in self.pairs)
-        return replace(self, before=self.after, after=self.before, pairs=pairs)
+        return replace(self, before=self.after, after=self.before, pairs=pairs, picks=self.picks[::-1])
 
 
 class Setup(NamedTuple):
@@ -109,6 +113,7 @@ class Setup(NamedTuple):
     launch_seconds: float | None = None  # what the timer reads for as many empty launches as one use has
     wall_clock: bool = False  # a runner times it, and does not say that it uses the device's clock
     stays_warm: bool = False  # its runner ignores `cold`, so whatever it is paired with stays warm too
+    picks: Picks = ()  # in the process that loaded it
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from tilewatch.analysis.review import Review, review
 from tilewatch.analysis.statistics import FEWEST_PROCESSES, MANY_PROCESSES, SMALL_CHANGE, Judgement, Threshold
 from tilewatch.analysis.verdicts import Question
 from tilewatch.device.faults import KernelFault
-from tilewatch.model.measurements import PairedRun, Spread
+from tilewatch.model.measurements import PairedRun, Setup, Spread
 from tilewatch.programs import Program
 from tilewatch.tracking.checking import bases_of_wrong_output
 from tilewatch.tracking.rechecking import Edge, Rechecker
@@ -186,6 +186,7 @@ class Sampling:
             if self.stores:
                 session.record_fault(evidence, layer, fault)
             return True
+        before, after = (session.worker.setup(layer.key, key) or Setup() for key in programs)
         taken = PairedRun(
             testbed.id,
             time.time(),
@@ -197,6 +198,7 @@ class Sampling:
             on_cpu=testbed.device.kind == "cpu",
             loads=loads,
             usual_spread=spread,
+            picks=(before.picks, after.picks),
         )
         if self.stores:
             session.record(evidence, layer, taken)

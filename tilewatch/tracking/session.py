@@ -217,8 +217,9 @@ def rounded(seconds: float) -> float:
 
 def timer_testbed(project: Project, device: DeviceInfo, machine: str) -> Testbed:
     cache = project.cache if project.runner.obeys_cold else "warm"
-    return Testbed(
-        machine, device, timer_version(cache), cache=cache, runner_stays_warm=cache != project.cache
+    testbed = Testbed(machine, device, timer_version(cache), cache=cache)
+    return replace(
+        testbed, runner_stays_warm=cache != project.cache, times_calls=bool(project.settings.python)
     )
 
 

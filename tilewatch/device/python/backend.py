@@ -49,4 +49,5 @@ class _CallLayer(RunnerLayer):
 
     def _told(self, setup: Setup, reply: dict[str, Any]) -> Setup:
         """Its load also makes the problem, which is no doing of the program."""
-        return setup._replace(load_seconds=None, wall_clock=reply["wall_clock"])
+        picks = tuple(reply["picked"].items())
+        return setup._replace(load_seconds=None, wall_clock=reply["wall_clock"], picks=picks)
