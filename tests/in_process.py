@@ -35,6 +35,8 @@ def answer_heuristics_here(monkeypatch, trusts):
         return replies.getvalue().splitlines()
 
     monkeypatch.setattr(HeuristicsCommand, "ask", ask)
+    # Otherwise a busy machine would change how often they are asked.
+    monkeypatch.setattr("tilewatch.history.reader._SLOW_SECONDS", 600)
 
 
 class WorkerHere:

@@ -122,7 +122,7 @@ def in_turns(tmp_path, picks):
 @pytest.mark.parametrize("picks", [[FAST, SLOW], [FAST, FAST, SLOW, SLOW], [FAST, FAST, FAST, SLOW]])
 @pytest.mark.usefixtures("heuristics_here")
 def test_unstable_replies_are_called_that_and_blame_no_comment(tmp_path, monkeypatch, settings, picks):
-    monkeypatch.setattr("os.cpu_count", lambda: 1)
+    monkeypatch.setattr("tilewatch.history.trees.usable_cores", lambda: 1)
     lab = Lab(tmp_path / "r", settings)
     amend(lab, in_turns(tmp_path, picks))
     said = ""

@@ -62,7 +62,7 @@ def test_six_processes_start_at_once_and_serve_every_layer_and_its_causes(lab, m
     causes = read_store(lab.root / ".asv/evidence")[0].causes
     assert [[round(blame.share) for blame in cause.blames] for cause in causes] == [[1, 0]] * 2
     assert (lab.count("start"), lab.count("alone")) == (7, 0)
-    assert "Starting runner processes; 6 left" in result.err
+    assert "Getting runner processes ready; 6 left" in result.err
 
 
 def test_no_process_gives_a_question_pairs_twice(lab, monkeypatch):

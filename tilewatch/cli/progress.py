@@ -14,11 +14,15 @@ if TYPE_CHECKING:
 
 _SECONDS_BETWEEN_LINES = 15
 # In a log, each stage names this many of its waits, and after that only one now and then.
-_WAITS_NAMED = 5
+_WAITS_NAMED = 8
 
 
 def print_note(text: str) -> None:
     sys.stderr.write(f"{terminal_text(text)}\n")  # in one piece, since several threads may write
+
+
+def _joined(what: str, left: str) -> str:
+    return f"{what}; {left}" if left else what
 
 
 class _Lines(Progress):
@@ -43,7 +47,7 @@ class _Lines(Progress):
         is_new, self._awaited = bool(what) and what != self._awaited, what
         self._waits += is_new
         if (is_new and self._waits <= _WAITS_NAMED) or (what and self._is_due()):
-            self.note(f"{what}; {left}")
+            self.note(_joined(what, left))
 
     def _is_due(self) -> bool:
         return time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES
@@ -65,7 +69,7 @@ class _Bar(Progress):
         self._bar.advance(self._task, items)
 
     def waiting(self, what: str = "", left: str = "") -> None:
-        self._bar.update(self._task, waiting=terminal_text(what and f"{what}; {left}"))
+        self._bar.update(self._task, waiting=terminal_text(_joined(what, left)))
 
     def note(self, text: str) -> None:
         self._bar.console.print(terminal_text(text), markup=False, emoji=False, highlight=False)

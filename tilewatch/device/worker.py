@@ -52,6 +52,12 @@ class Worker:
         if process:
             process.close()
 
+    def end_spares(self) -> bool:
+        """Frees the memory of a runner's idle processes. Returns whether there were any."""
+        if had_spares := self._has_spares:
+            self.restart()
+        return had_spares
+
     @property
     def most_processes(self) -> int | None:
         """Of a runner, at once. It halves whenever they seem to have taken memory that a program needed."""

@@ -3,17 +3,16 @@
 import contextlib
 import json
 import math
-import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from threading import Lock
-from typing import Any, TypeVar
+from threading import Event, Lock
+from typing import Any, NamedTuple
 
 from tilewatch.history.command import CommandFailure
 from tilewatch.history.protocol import Replier, ReplyParser, ask_where_known, requests_for
@@ -23,10 +22,10 @@ from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.files import cache_folder, digest, write_atomically
 from tilewatch.model.hardware import DeviceInfo
-from tilewatch.model.progress import result_of
 from tilewatch.programs import TeamProgram
 from tilewatch.programs.choices import Scope, Snapshot
 from tilewatch.programs.tree import TreeFiles
+from tilewatch.workloads.layer import Layer
 
 # Starts the failure of a command whose replies are unstable.
 UNSTABLE = "the command gave different answers to the same request"
@@ -34,9 +33,16 @@ UNSTABLE = "the command gave different answers to the same request"
 _FEWEST_REPEATS = 32
 # That is, unless those requests would take longer than this, as a compiler's may.
 _SECONDS_FOR_REPEATS = 10
+# A command that takes longer than this is worth asking several times at once.
+_SLOW_SECONDS = 0.5
 
 Snapshots = dict[Scope, Snapshot]
-_Result = TypeVar("_Result")
+
+
+class _Repeat(NamedTuple):
+    scope: Scope
+    layer: Layer
+    request: str
 
 
 class ChoiceReader:
@@ -69,6 +75,9 @@ class ChoiceReader:
         self._snapshots: dict[tuple[str, Scope], Snapshot] = {}
         self._recalled: set[tuple[str, Scope]] = set()
         self._written: set[Path] = set()
+        # The folders of the builds that gave those, and of those that were asked again.
+        self._first_asked_in: dict[tuple[str, Scope], Path] = {}
+        self._asked_again_in: dict[str, Path] = {}
         self._trusts_cache = True
         self._slowest_ask = 0.0  # in seconds
         self._snapshots_by_replies: dict[tuple[Scope, str], Snapshot] = {}
@@ -101,7 +110,7 @@ class ChoiceReader:
         sharing = Counter(contents.values())
         jobs = [partial(self._read, commit, scopes, on_asking, afresh) for commit in examples.values()]
         found = {}
-        for content, reading in zip(examples, self.in_parallel(jobs), strict=True):
+        for content, reading in zip(examples, self._trees.in_parallel(jobs), strict=True):
             found[content] = reading
             if on_read:
                 on_read(sharing[content])
@@ -127,41 +136,32 @@ class ChoiceReader:
             return True
         return False
 
-    def ask_again(self, commit: str, scopes: Sequence[Scope], *, twice: bool) -> Iterator[Snapshots]:
-        """As often as the caller likes: each time in a new process, with one build and no earlier reply.
+    def ask_again(
+        self, commit: str, scopes: Sequence[Scope], times: int, *, twice: bool
+    ) -> Iterator[Snapshots]:
+        """Up to that many times: each in a new process, with one build and no earlier reply.
 
         With `twice`, each time is held against a second process that is asked in reverse.
         """
         versions = [self._answered[commit]] if commit in self._answered else self._look_up([commit])[commit]
         asked = [self._as_named_at(commit, scope) for scope in scopes]
-        while True:
-            readings = ((version, self._ask_again(version, asked, twice)) for version in versions)
-            version, snapshots = _first_that_answers(readings)
-            versions = [version]
-            for snapshot in snapshots.values():
-                self._programs.update(
-                    {p.key: p for p in snapshot.team_programs if p.key not in self._programs}
-                )
-            yield dict(zip(scopes, map(snapshots.__getitem__, asked), strict=True))
+        readings = {version: self._ask_again(version, asked, times, twice) for version in versions}
+        try:
+            version, first = _first_that_answers((version, next(each)) for version, each in readings.items())
+            for snapshots in chain([first], readings[version]):
+                for program in (each for snapshot in snapshots.values() for each in snapshot.team_programs):
+                    self._programs.setdefault(program.key, program)
+                yield dict(zip(scopes, map(snapshots.__getitem__, asked), strict=True))
+        finally:
+            for each in readings.values():
+                each.close()
 
     def first_reply(self, commit: str, scope: Scope) -> Snapshot | None:
-        """What this reader was told by the very build that `ask_again` will use."""
-        version, scope = self._answered.get(commit), self._as_named_at(commit, scope)
-        if not version or not self._trees.is_kept(version) or (version.content, scope) in self._recalled:
-            return None
-        return self._snapshots.get((version.content or "", scope))
-
-    def in_parallel(self, jobs: Sequence[Callable[[], _Result]]) -> Iterator[_Result]:
-        """If one fails or the user interrupts, the commands of the others are ended."""
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
-        try:
-            yield from map(result_of, [pool.submit(job) for job in jobs])
-        except BaseException:
-            self._trees.stop()
-            pool.shutdown(cancel_futures=True)
-            self._trees.close()
-            raise
-        pool.shutdown()
+        """What this reader was told by the very build that `ask_again` has used."""
+        version = self._answered.get(commit)
+        key = (version.content or "" if version else "", self._as_named_at(commit, scope))
+        folder = self._first_asked_in.get(key)
+        return self._snapshots[key] if folder and folder == self._asked_again_in.get(key[0]) else None
 
     def _look_up(self, commits: Sequence[str]) -> dict[str, list[Version]]:
         if new := [commit for commit in commits if commit not in self._versions]:
@@ -214,8 +214,12 @@ class ChoiceReader:
                 if on_asking:
                     on_asking(version.commit)
                 self._recalled -= {(content, scope) for scope in missing}
-                with self._failing(version, missing) as found, self._trees.built(version) as tree:
+                with (
+                    self._failing(version, missing) as found,
+                    self._trees.built(version, in_passing=True) as tree,
+                ):
                     found |= self._ask(tree, version, missing)
+                    self._first_asked_in |= {(content, scope): tree.folder for scope in missing}
                 self._snapshots |= {(content, scope): snapshot for scope, snapshot in found.items()}
         return {scope: self._snapshots[content, scope] for scope in scopes}
 
@@ -246,14 +250,19 @@ class ChoiceReader:
 
     def _ask_and_remember(self, tree: Tree, version: Version, scopes: Sequence[Scope]) -> Snapshots:
         """A failure is not remembered: its cause may be this machine, such as a missing compiler."""
-        started = time.monotonic()
-        replier, replies = _replier(tree, version), self._replies(tree, scopes)
-        self._slowest_ask = max(self._slowest_ask, time.monotonic() - started)
+        started, answered = time.monotonic(), Event()
+        is_newest = version.commit == WORKING_TREE or version.content in self._contents_of_head
+        with ThreadPoolExecutor(1) as thread:
+            overlaps = is_newest and self.is_costly() and not tree.is_slow_to_make()
+            meanwhile = thread.submit(self._repeat_if_slow, version, scopes, answered) if overlaps else None
+            try:
+                replier, replies = _replier(tree, version), self._replies(tree, scopes)
+            finally:
+                answered.set()
+            self._slowest_ask = max(self._slowest_ask, time.monotonic() - started)
         snapshots = {scope: self._snapshot(scope, text, replier) for scope, text in replies.items()}
-        if not self.is_costly(snapshot for scope, snapshot in snapshots.items() if scope.timed) or (
-            version.commit == WORKING_TREE or version.content in self._contents_of_head
-        ):
-            self._check_repeatable(tree, version, snapshots)
+        if is_newest or not self.is_costly(snapshot for scope, snapshot in snapshots.items() if scope.timed):
+            self._check_repeatable(tree, version, snapshots, meanwhile.result() if meanwhile else None)
         for scope, text in replies.items():
             remembered = {"replies": text, "files": replier.files.seen, "runtime": replier.runtime}
             with contextlib.suppress(OSError):
@@ -261,18 +270,34 @@ class ChoiceReader:
                 self._written.add(path)
         return snapshots
 
-    def _ask_again(self, version: Version, scopes: Sequence[Scope], twice: bool) -> Snapshots:
-        if not version.content:
-            return dict.fromkeys(scopes, self._absent)
-        self._trees.meet(version)
-        with self._locks[version.content], self._failing(version, scopes) as found:
-            tree = self._trees.kept(version)
-            tree.remove_leftovers()
+    def _ask_again(
+        self, version: Version, scopes: Sequence[Scope], times: int, twice: bool
+    ) -> Generator[Snapshots, None, None]:
+        """It ends early with a failure."""
+        if not (content := version.content):
+            yield dict.fromkeys(scopes, self._absent)
+            return
+
+        def ask() -> Snapshots:
             replier, replies = _replier(tree, version), self._replies(tree, scopes)
-            found |= {scope: self._snapshot(scope, text, replier) for scope, text in replies.items()}
+            found = {scope: self._snapshot(scope, text, replier) for scope, text in replies.items()}
             if twice:
                 self._check_repeatable(tree, version, found)
-        return found
+            return found
+
+        self._trees.meet(version)
+        with self._failing(version, scopes) as failure, self._trees.built(version) as tree:
+            self._asked_again_in[content] = tree.folder
+            with self._locks[content]:
+                readings = _side_by_side(tree, ask, times) if self._slowest_ask > _SLOW_SECONDS else []
+            yield from readings
+            for _ in range(times - len(readings)):
+                with self._locks[content]:
+                    tree.remove_leftovers()
+                    reading = ask()
+                yield reading
+        if failure:
+            yield failure
 
     def _replies(self, tree: Tree, scopes: Sequence[Scope]) -> dict[Scope, str]:
         requests = [line for scope in scopes for line in self._requests_of(scope)[0]]
@@ -285,30 +310,54 @@ class ChoiceReader:
     def _contents_of_head(self) -> list[str | None]:
         return [version.content for version in self._trees.versions.of(["HEAD"])["HEAD"]]
 
-    def _check_repeatable(self, tree: Tree, version: Version, snapshots: Snapshots) -> None:
-        """A second process, asked in reverse, exposes randomness and leftover state."""
-        timed = {scope: snapshot for scope, snapshot in snapshots.items() if scope.timed}
-        asked = [
-            (scope, layer, request, snapshot.choices[scope.columns[layer.key]])
-            for scope, snapshot in timed.items()
-            for layer, request in zip(scope.asked, self._requests_of(scope)[0], strict=True)
-            if layer.name == scope.shape(layer.key).name
-        ][::-1]
-        if not asked:
+    def _check_repeatable(
+        self, tree: Tree, version: Version, snapshots: Snapshots, meanwhile: Sequence[str] | None = None
+    ) -> None:
+        """A second process, asked in reverse, exposes randomness and leftover state.
+
+        `meanwhile` is what one in another tree has chosen. That may clear the command, but not convict it.
+        """
+        if not (asked := self._in_reverse(snapshots)):
             return
+        first = [snapshots[scope].choices[scope.columns[layer.key]].identity for scope, layer, _ in asked]
         repeats = math.ceil(_FEWEST_REPEATS / len(asked))
         seconds = min(_SECONDS_FOR_REPEATS, self._trees.settings.timeout / 2)
         quick = 0 < repeats * self._slowest_ask < seconds
-        asked *= repeats if quick or not self.is_costly(timed.values()) else 1
-        replies = ask_where_known(tree.ask, [each[1] for each in asked], [each[2] for each in asked])
-        limits = {scope: scope.target.limits(self._device) for scope in timed}
-        replier = _replier(tree, version)
-        for (scope, layer, _, choice), reply in zip(asked, replies, strict=True):
-            if self._parser.parse(reply, layer, limits[scope], replier).identity != choice.identity:
+        if not quick and self.is_costly(snapshot for scope, snapshot in snapshots.items() if scope.timed):
+            repeats = 1
+        if repeats == 1 and meanwhile == first:
+            return
+        second = self._identities(tree, version, asked * repeats)
+        for (scope, layer, _), old, new in zip(asked * repeats, first * repeats, second, strict=True):
+            if old != new:
                 raise CommandFailure(
                     f"{UNSTABLE} ({layer.name!r} on {scope.target.key}), so its replies are unstable. "
                     "Choices must be deterministic, and depend on the request alone."
                 )
+
+    def _repeat_if_slow(self, version: Version, scopes: Sequence[Scope], answered: Event) -> list[str] | None:
+        """In a tree of its own, since the command may write there."""
+        if (asked := self._in_reverse(scopes)) and not answered.wait(_SLOW_SECONDS):
+            with contextlib.suppress(CommandFailure), self._trees.built_apart(version) as tree:
+                return self._identities(tree, version, asked)
+        return None
+
+    def _in_reverse(self, scopes: Iterable[Scope]) -> list[_Repeat]:
+        return [
+            _Repeat(scope, layer, request)
+            for scope in scopes
+            for layer, request in zip(scope.asked, self._requests_of(scope)[0], strict=True)
+            if scope.timed and layer.name == scope.shape(layer.key).name
+        ][::-1]
+
+    def _identities(self, tree: Tree, version: Version, asked: Sequence[_Repeat]) -> list[str]:
+        replies = ask_where_known(tree.ask, [each.layer for each in asked], [each.request for each in asked])
+        limits = {scope: scope.target.limits(self._device) for scope in {each.scope for each in asked}}
+        replier = _replier(tree, version)
+        return [
+            self._parser.parse(reply, layer, limits[scope], replier).identity
+            for (scope, layer, _), reply in zip(asked, replies, strict=True)
+        ]
 
     def _rule_out_stand_in(self, scopes: Sequence[Scope]) -> None:
         """Where different contents all answer alike, the command must at least need the tracked paths."""
@@ -378,6 +427,23 @@ class ChoiceReader:
 
 def _replier(tree: Tree, version: Version) -> Replier:
     return Replier(TreeFiles(tree.folder), version.commit, version.content or "", tree.runtime)
+
+
+def _side_by_side(tree: Tree, ask: Callable[[], Snapshots], times: int) -> list[Snapshots]:
+    """Nothing if the processes may have got in each other's way."""
+    if times < 2 or tree.leftovers():
+        return []
+    before = tree.last_changes()
+    with contextlib.suppress(CommandFailure), ThreadPoolExecutor(times) as threads:
+        readings = [*threads.map(lambda _: ask(), range(times))]
+        agree = all(
+            each[scope].identities == first.identities
+            for each in readings
+            for scope, first in readings[0].items()
+        )
+        if not tree.leftovers() and (agree or tree.last_changes() == before):
+            return readings
+    return []
 
 
 def _first_that_answers(readings: Iterable[tuple[Version, Snapshots]]) -> tuple[Version, Snapshots]:

@@ -5,13 +5,17 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError
-from functools import cached_property
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Protocol
+from threading import Lock
+from typing import Protocol, TypeVar
 
 from tilewatch.history.command import CommandFailure, HeuristicsCommand
+from tilewatch.history.crowd import Crowd
 from tilewatch.history.export import TrackedPaths, is_within
 from tilewatch.history.imports import ImportGuard
 from tilewatch.history.repository import Repository
@@ -19,14 +23,22 @@ from tilewatch.history.versions import Recipe, Version, Versions
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.files import digest
+from tilewatch.model.machine import usable_cores
 from tilewatch.model.processes import watchdog
+from tilewatch.model.progress import result_of
 from tilewatch.model.settings import SETTINGS_FILE, HeuristicsSettings, RunnerSettings
+from tilewatch.programs import Program
 from tilewatch.programs.tree import entries_under, fingerprint_of
 
 # It tries again, since a command that is being killed may still write there.
 _DELETE_FOLDER = 'rm -rf "$1" || { sleep 1; chmod -R u+w "$1"; rm -rf "$1"; }'
-# Commits are read newest first, and the newest are the likeliest to be needed again.
-_KEPT_AFTER_READING = 8
+# Trees that nothing needs now are deleted while there are more than this many in all.
+_MOST_TREES, _MOST_IF_SLOW = 8, 32
+_SLOW_SECONDS = 2.0
+# Unless this part of the disk is free, a slow build is no reason to keep a tree.
+_AMPLE_DISK = 0.1
+
+_Result = TypeVar("_Result")
 
 
 class LostTree(TilewatchError):
@@ -45,16 +57,18 @@ class Asker(Protocol):
 
 class Tree:
     def __init__(
-        self, folder: Path, recipe: Recipe, command: HeuristicsCommand, imports: ImportGuard
+        self, folder: Path, recipe: Recipe, crowd: Crowd, command: HeuristicsCommand, imports: ImportGuard
     ) -> None:
         self.folder, self.recipe, self.imports = folder, recipe, imports
         self._command, self._view = command, folder.with_name("runner") / folder.name
         self.runtime = ""  # a digest of all that the runner is shown, but for the programs' files
+        self.seconds_to_build = self.seconds_of_asks = 0.0
+        self._crowd = crowd
         self._as_built: set[Path] = set()
         self._for_runner: dict[Path, int] = {}  # with the time of each one's last change
 
     def build(self) -> None:
-        self._command.build(self.folder)
+        self._crowd.run(partial(self._command.build, self.folder))
 
     def note_as_built(self, sources: str) -> None:
         """`sources` is the fingerprint of the whole tree before the build, if the whole of it counts."""
@@ -67,7 +81,9 @@ class Tree:
 
     def ask(self, requests: Sequence[str]) -> list[str]:
         """One reply line per request."""
-        replies = self._command.ask(self.folder, requests)
+        started = time.monotonic()
+        replies = self._crowd.run(partial(self._command.ask, self.folder, requests))
+        self.seconds_of_asks += time.monotonic() - started
         for path, changed_at in self._for_runner.items():
             if not os.path.lexists(path) or (not path.is_dir() and path.lstat().st_mtime_ns != changed_at):
                 raise CommandFailure(
@@ -76,11 +92,23 @@ class Tree:
                 )
         return replies
 
-    def remove_leftovers(self) -> None:
+    def leftovers(self) -> list[Path]:
         """What the command has written since the build, such as an autotuner's picks."""
-        for path in entries_under(self.folder, ["."]):
-            if path not in self._as_built and (path.is_symlink() or path.is_file()):
-                path.unlink()
+        new = (path for path in entries_under(self.folder, ["."]) if path not in self._as_built)
+        return [path for path in new if path.is_symlink() or path.is_file()]
+
+    def remove_leftovers(self) -> None:
+        for path in self.leftovers():
+            path.unlink()
+
+    def last_changes(self) -> dict[Path, int]:
+        """A folder's time also shows a file that came and went."""
+        return {path: path.lstat().st_mtime_ns for path in entries_under(self.folder, ["."])}
+
+    def is_slow_to_make(self) -> bool:
+        """With the files that its programs name, which it would take asks to write again."""
+        seconds = self.seconds_to_build + self.seconds_of_asks
+        return self.seconds_to_build > _SLOW_SECONDS or (seconds > _SLOW_SECONDS and bool(self.leftovers()))
 
     def has(self, file: str) -> bool:
         return (self.folder / file).exists() or (self._view / file).exists()
@@ -115,8 +143,13 @@ class Trees:
         self._commands: dict[Recipe, tuple[HeuristicsCommand, ImportGuard]] = {}
         self._stopped = False
         self._met: dict[str, Version] = {}  # by content
-        self._kept: dict[str, Tree] = {}
-        self._keeping = contextlib.ExitStack()
+        self.crowd = Crowd()
+        # By content. `_kept` begins with the first to go, and has what deletes each.
+        self._kept: dict[str, tuple[Tree, contextlib.ExitStack]] = {}
+        self._building: dict[str, Lock] = defaultdict(Lock)
+        self._users, self._held, self._slow = Counter[str](), set[str](), set[str]()
+        self._working: set[str] = set()  # never deleted, since the user may have edited the files by now
+        self._changing = Lock()
 
     @cached_property
     def _working_names(self) -> list[str]:
@@ -156,24 +189,104 @@ class Trees:
         """Notes how to build its content again."""
         self._met.setdefault(version.content or "", version)
 
-    def is_kept(self, version: Version) -> bool:
-        return version.content in self._kept
-
     @contextlib.contextmanager
-    def built(self, version: Version) -> Iterator[Tree]:
-        """Raises `CommandFailure` if the build fails."""
-        if self.is_kept(version) or len(self._kept) < _KEPT_AFTER_READING:
-            yield self.kept(version)
-        else:
-            with self._built(version) as tree:
-                yield tree
+    def built(self, version: Version, *, in_passing: bool = False) -> Iterator[Tree]:
+        """Raises `CommandFailure` if the build fails. It stays afterwards while there is room.
+
+        What is built `in_passing` is the first to go: the newest commits are read first, and needed most.
+        """
+        content = version.content or ""
+        with self._changing:
+            self._users[content] += 1
+            building = self._building[content]
+        try:
+            with building:
+                tree = self._tree(version, content, in_passing)
+            yield tree
+            if content not in self._slow and tree.is_slow_to_make():
+                self._slow.add(content)
+        finally:
+            with self._changing:
+                self._users[content] -= 1
+            self._delete_surplus()
+
+    def _tree(self, version: Version, content: str, in_passing: bool) -> Tree:
+        if not (kept := self._kept.get(content)):
+            deletion = contextlib.ExitStack()
+            kept = deletion.enter_context(self.built_apart(version)), deletion
+        with self._changing:
+            if in_passing and content not in self._kept:
+                self._kept = {content: kept} | self._kept
+            elif not in_passing:
+                self._kept = {key: each for key, each in self._kept.items() if key != content} | {
+                    content: kept
+                }
+            if version.commit == WORKING_TREE:
+                self._working.add(content)
+        return kept[0]
 
     def kept(self, version: Version) -> Tree:
-        """Built once, and kept until `close`."""
-        content = version.content or ""
-        if content not in self._kept:
-            self._kept[content] = self._keeping.enter_context(self._built(version))
-        return self._kept[content]
+        """Like `built`, but it stays at least until `keep_only` leaves it out."""
+        with self.built(version) as tree:
+            self._held.add(version.content or "")
+            return tree
+
+    def for_programs(self, programs: Sequence[Program]) -> Tree:
+        """The `kept` tree that they come from, with their files. Raises `LostTree` or `CommandFailure`."""
+        origins = {
+            program.origin: program.to_json().get("files", ()) for program in programs if program.origin
+        }
+        first = next(iter(origins))
+        tree = self.kept(self.version_of(first.commit, first.content))
+        if lacking := [origin.request for origin, files in origins.items() if not all(map(tree.has, files))]:
+            tree.ask(lacking)
+        return tree
+
+    def keep_only(self, programs: Iterable[Program], on_building: Callable[[int], None]) -> None:
+        """Lets go of all trees but those of these programs, and builds those side by side.
+
+        `on_building` is told how many are left. A failure is left for whoever needs the tree.
+        """
+        by_tree: dict[str, list[Program]] = defaultdict(list)
+        for program in programs:
+            if program.origin:
+                by_tree[program.origin.content].append(program)
+        self._held = {*by_tree}
+        self._delete_surplus()
+
+        def build(own: Sequence[Program]) -> None:
+            with contextlib.suppress(TilewatchError):
+                self.for_programs(own)
+
+        if jobs := [partial(build, own) for content, own in by_tree.items() if content not in self._kept]:
+            on_building(len(jobs))
+            for done, _ in enumerate(self.in_parallel(jobs), 1):
+                on_building(len(jobs) - done)
+
+    def _delete_surplus(self) -> None:
+        disk = shutil.disk_usage(tempfile.gettempdir())
+        with self._changing:
+            needed = self._held | self._working
+            idle = [content for content in self._kept if content not in needed and not self._users[content]]
+            slow = [each for each in idle if each in self._slow and disk.free > _AMPLE_DISK * disk.total]
+            quick = [each for each in idle if each not in slow]
+            surplus = quick[: max(0, len(needed) + len(quick) - _MOST_TREES)]
+            surplus += slow[: max(0, len(needed) + len(idle) - len(surplus) - _MOST_IF_SLOW)]
+            deletions = [self._kept.pop(content)[1] for content in surplus]
+        for deletion in deletions:
+            deletion.close()
+
+    def in_parallel(self, jobs: Sequence[Callable[[], _Result]]) -> Iterator[_Result]:
+        """If one fails or the user interrupts, the commands of the others are ended."""
+        pool = ThreadPoolExecutor(usable_cores())
+        try:
+            yield from map(result_of, [pool.submit(job) for job in jobs])
+        except BaseException:
+            self.stop()
+            pool.shutdown(cancel_futures=True)
+            self.close()
+            raise
+        pool.shutdown()
 
     def version_of(self, commit: str, content: str | None = None) -> Version:
         """Raises `LostTree`. A commit's content may be another than it was, if the settings have changed."""
@@ -186,8 +299,9 @@ class Trees:
         return self._met.setdefault(content, found[0]) if content else found[0]
 
     @contextlib.contextmanager
-    def _built(self, version: Version) -> Iterator[Tree]:
-        recipe = version.recipe
+    def built_apart(self, version: Version) -> Iterator[Tree]:
+        """One that nothing else uses, and that ends with the block."""
+        recipe, started = version.recipe, time.monotonic()
         with self.exported(version.commit, recipe) as tree:
             # A build may give other bytes each time, so where everything counts, its sources count instead.
             sources = fingerprint_of(tree.folder, ["."]) if recipe.runtime == (".",) else ""
@@ -196,6 +310,7 @@ class Trees:
                 TrackedPaths(self._repository, lacking).export(WORKING_TREE, tree.folder)
                 sources = sources and digest(sources, fingerprint_of(tree.folder, lacking))
             tree.note_as_built(sources)
+            tree.seconds_to_build = time.monotonic() - started
             yield tree
 
     @contextlib.contextmanager
@@ -212,7 +327,7 @@ class Trees:
             for path, (content, mode) in self._adapter.items():
                 if not any(is_within(path.as_posix(), part) for part in own):
                     _replace(folder, path, content, mode)
-            yield Tree(folder, recipe, *self._command(recipe))
+            yield Tree(folder, recipe, self.crowd, *self._command(recipe))
 
     def _command(self, recipe: Recipe) -> tuple[HeuristicsCommand, ImportGuard]:
         if recipe not in self._commands:
@@ -232,10 +347,12 @@ class Trees:
             command.stop()
 
     def close(self) -> None:
-        self._kept.clear()
         self._commands.clear()
         self._stopped = False
-        self._keeping.close()
+        self._held, self._working = set(), set()
+        with contextlib.ExitStack() as deletions:
+            while self._kept:
+                deletions.push(self._kept.popitem()[1][1])
 
 
 def _replace(folder: Path, path: Path, content: bytes, mode: int) -> None:

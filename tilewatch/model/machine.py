@@ -22,12 +22,11 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def room_for_processes() -> int:
-    """How many more fit in the free memory, if each is as large as the largest child that has ended."""
-    largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss << (
-        0 if sys.platform == "darwin" else 10
-    )
-    return int(free_memory() / max(_MARGIN * largest, _LEAST_BYTES_PER_PROCESS))
+def bytes_per_process() -> int:
+    """What to set aside for another child, going by the largest that has ended."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit
+    return max(int(_MARGIN * largest), _LEAST_BYTES_PER_PROCESS)
 
 
 def free_memory() -> int:

@@ -94,6 +94,7 @@ class AsvSession:
             if (choice := self._choice(scope, layer.key)).runnable and choice.program
             if (layer.key, choice.runnable) not in self._faults
         ]
+        self.suite.project.trees.keep_only((program for _, program in kernels), lambda _: None)
         self._compilers.compile(kernels)
 
     def samples(self, case: str) -> list[float] | None:

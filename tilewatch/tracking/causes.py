@@ -16,7 +16,7 @@ from tilewatch.programs.choices import Choice, Chooser
 from tilewatch.programs.program import Values
 from tilewatch.tracking.pairing import Sampling, sides_of
 from tilewatch.tracking.session import Session
-from tilewatch.tracking.variations import Variations, legal_programs
+from tilewatch.tracking.variations import Variations, ask_expected, legal_programs
 from tilewatch.workloads.layer import Layer
 
 _MOST_PROCESSES = 4
@@ -54,23 +54,30 @@ class _Suspects(NamedTuple):
     pairs: Pairs
 
 
-def _suspects(session: Session, finding: Finding, layer: Layer, ratio: float) -> _Suspects:
-    before, after = (session.program(key) for key in finding.program_keys or ())
-    device, target = session.testbed.device, finding.scope.target
+def _put_back(before: Program, after: Program) -> Values:
+    """Nothing if only one field has changed, since that is then the cause."""
     fields = changed_fields(before, after)
-    undivided = _Suspects(layer, ratio, {tuple(fields): (before, after)})
-    if len(fields) == 1 or not (put_back := after.values_in(before, fields)):
+    return after.values_in(before, fields) if len(fields) > 1 else {}
+
+
+def _first_variants(after: Program, put_back: Values, chooser: Chooser) -> Sequence[Choice]:
+    """With all fields put back, and then with each. In one batch, since the command may be costly."""
+    return after.varied([put_back, *({name: value} for name, value in put_back.items())], chooser)
+
+
+def _suspects(session: Session, loss: _Loss, ratio: float, variations: Variations) -> _Suspects:
+    layer, (before, after) = variations.layer, map(session.program, loss[1:])
+    undivided = _Suspects(layer, ratio, {tuple(changed_fields(before, after)): (before, after)})
+    if not (put_back := _put_back(before, after)):
         return undivided
-    variations = Variations(session.project, finding.commit, target, device, layer)
 
     def ask(wanted: Sequence[Values]) -> list[Choice]:
         if len(variations) > _MOST_ASKS + len(put_back):
             return [Choice(unsupported="the command has been asked enough")] * len(wanted)
         return variations.ask(wanted)
 
-    chooser = Chooser(layer, target.limits(device), ask)
-    # In one batch, since the command may be costly.
-    first = after.varied([put_back, *({name: value} for name, value in put_back.items())], chooser)
+    chooser = Chooser(layer, variations.target.limits(session.testbed.device), ask)
+    first = _first_variants(after, put_back, chooser)
     if not legal_programs(first):
         return undivided
     pairs: Pairs = {group: (variant, after) for group, variant in variants(after, put_back, chooser).items()}
@@ -83,7 +90,8 @@ def _suspects(session: Session, finding: Finding, layer: Layer, ratio: float) ->
 
 def measure_causes(session: Session, evidence: Evidence, findings: Iterable[Finding]) -> None:
     """For the regressions that have no cause yet, open ones first."""
-    pending: dict[_Loss, _Suspects] = {}
+    losses: dict[_Loss, tuple[float, Variations]] = {}
+    project, device = session.project, session.testbed.device
     for finding in sorted(findings, key=lambda finding: not finding.failing):
         layer, programs, ratio = finding.layer, finding.program_keys, finding.time_ratio
         regressed = finding.verdict == "regressed" and finding.status != "obsolete"
@@ -92,8 +100,24 @@ def measure_causes(session: Session, evidence: Evidence, findings: Iterable[Find
             known = evidence.cause(*key)
             # Another timer or driver may give other fields the blame.
             outdated = known and finding.failing and known.testbed != session.testbed.id
-            if key not in pending and (not known or outdated) and session.can_pose(evidence, layer):
-                pending[key] = _suspects(session, finding, layer, ratio)
+            if key not in losses and (not known or outdated) and session.can_pose(evidence, layer):
+                losses[key] = ratio, Variations(project, finding.commit, finding.scope.target, device, layer)
+    for batch in session.batches([*losses], lambda loss: loss[1:]):
+        if not session.budget.spent:
+            _measure(session, evidence, {loss: losses[loss] for loss in batch})
+
+
+def _measure(session: Session, evidence: Evidence, losses: Mapping[_Loss, tuple[float, Variations]]) -> None:
+    device = session.testbed.device
+    for loss, (_, variations) in losses.items():
+        before, after = map(session.program, loss[1:])
+        if put_back := _put_back(before, after):
+            limits = variations.target.limits(device)
+            _first_variants(after, put_back, Chooser(variations.layer, limits, variations.expect))
+    ask_expected(session.project, device, (variations for _, variations in losses.values()), session.progress)
+    pending = {
+        loss: _suspects(session, loss, *each) for loss, each in losses.items() if not session.budget.spent
+    }
     session.compile([(s.layer, side) for s in pending.values() for pair in s.pairs.values() for side in pair])
     shares = _shares(session, pending)
     for key, suspects in pending.items():

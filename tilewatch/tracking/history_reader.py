@@ -1,7 +1,8 @@
 """Reads the choices along a stretch of history."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
+from functools import partial
 from itertools import count, repeat
 
 from tilewatch.analysis.changes import edges_of
@@ -87,16 +88,15 @@ class HistoryReader:
 
     def read(self, commits: Sequence[str], scopes: Sequence[Scope], most: int = 0) -> dict[str, Snapshots]:
         """Names each commit that a costly command is asked at. Up to `most` may be, these included."""
+        self._progress.stage("Reading choices", len(commits))
         if not self.choices.is_costly():
-            self._progress.stage("Reading choices", len(commits))
             return self.choices.read(commits, scopes, self._progress.advance)
         left = count(max(most, len(set(self.content_ids(commits).values()))) - 1, -1)
+        return self.choices.read(commits, scopes, self._progress.advance, partial(self._announce, left))
 
-        def announce(commit: str) -> None:
-            verb = "Building and asking" if self._project.settings.chooser.build else "Asking"
-            self._progress.note(f"{verb} {short(commit)}; at most {max(next(left), 0)} more to come")
-
-        return self.choices.read(commits, scopes, on_asking=announce)
+    def _announce(self, left: Iterator[int], commit: str) -> None:
+        verb = "Building and asking" if self._project.settings.chooser.build else "Asking"
+        self._progress.waiting(f"{verb} {short(commit)}", f"at most {max(next(left), 0)} more to come")
 
     def timelines(
         self,
@@ -148,9 +148,10 @@ class HistoryReader:
         unread: Set[str],
         fails: Callable[[Layer, Choice], bool],
     ) -> dict[str, Snapshots]:
-        read = [commit for commit in covered if commit not in unread]
-        readings = dict.fromkeys(covered, dict.fromkeys(scopes, UNREAD)) | self.read(read, scopes)
         behind = {parent for commit in covered for parent in commits[commit].parents}
+        # The nearest ancestors are always needed, so they are asked at the same time.
+        first = self.read([c for c in (*covered, *sorted(behind - {*covered})) if c not in unread], scopes)
+        readings = {commit: first.get(commit) or dict.fromkeys(scopes, UNREAD) for commit in covered}
         for _ in range(_DEPTH_IF_COSTLY if self.choices.is_costly() else MAX_ANCESTOR_DEPTH):
             if not (ancestors := sorted(behind - readings.keys())):
                 break

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import log, sqrt
+from statistics import median
 
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.history import DeviceHistory
@@ -28,7 +29,7 @@ _WIDE, _PROCESSES_IF_WIDE = 1.2, 8
 _PAIRS_PER_STEP = 8
 # For each process that a question has had, the next one may take one more step and this much longer.
 _SECONDS_PER_STEP = 0.15
-_MOST_STEPS = 8
+_FEWEST_STEPS, _MOST_STEPS = 2, 8
 # Some devices settle at one of a few speeds in each process. Three processes can agree on such a step by
 # luck, so a small change needs more of them.
 _PROCESSES_IF_SMALL = 5
@@ -120,6 +121,13 @@ def _is_enough(judgement: Judgement) -> bool:
     return judgement.settled and processes >= (_PROCESSES_IF_WIDE if wide else _PROCESSES_IF_SMALL * small)
 
 
+def _steps_after(earlier: Sequence[PairedRun]) -> int:
+    """A large change lacks only the fewest processes that a verdict needs, and not more pairs from each."""
+    ratios = (median(new / old for old, new in taken.pairs) for taken in earlier)
+    is_clear = len(earlier) < FEWEST_PROCESSES and all(abs(log(each)) > log(SMALL_CHANGE) for each in ratios)
+    return _FEWEST_STEPS if is_clear else min(_FEWEST_STEPS + len(earlier), _MOST_STEPS)
+
+
 @dataclass
 class Sampling:
     """The one loop that takes pairs: a few for each open question, and then the same in a fresh process."""
@@ -181,7 +189,7 @@ class Sampling:
             taken for taken in evidence.paired_runs(layer.key, *programs) if taken.testbed == testbed.id
         ]
         try:
-            pairs, loads = self._sample(question, steps=min(len(earlier) + 2, _MOST_STEPS))
+            pairs, loads = self._sample(question, _steps_after(earlier))
         except KernelFault as fault:
             if self.stores:
                 session.record_fault(evidence, layer, fault)

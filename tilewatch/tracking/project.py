@@ -127,27 +127,36 @@ class Project:
         wanted: Sequence[Mapping[str, Any]],
     ) -> list[Choice]:
         """A commit's choice for each set of params. A command that ignores them counts as `unsupported`."""
-        requests = [request_with_params(layer, target, device, params) for params in wanted]
-        parser, limits = ReplyParser(True, self.settings.runner, self.trees.has_calls), target.limits(device)
         try:
-            version = self.trees.version_of(commit)
-            tree = self.trees.kept(version)
-            replier = Replier(TreeFiles(tree.folder), commit, version.content or "", tree.runtime)
-            replies = ask_where_known(tree.ask, [layer] * len(requests), requests)
-            choices = [
-                parser.parse(reply, layer, limits, replier, request)
-                for reply, request in zip(replies, requests, strict=True)
-            ]
+            return self.ask_together(commit, device, [(target, layer, params) for params in wanted])
         except LostTree:
             return [Choice(unsupported=f"{short(commit)} has no heuristics in this clone")] * len(wanted)
         except CommandFailure as failure:
             return [Choice(unsupported=str(failure))] * len(wanted)
+
+    def ask_together(
+        self,
+        commit: str,
+        device: DeviceInfo | None,
+        wanted: Sequence[tuple[Target, Layer, Mapping[str, Any]]],
+    ) -> list[Choice]:
+        """Like `ask_with_params`, for any layers in one process. Raises `LostTree` or `CommandFailure`."""
+        requests = [request_with_params(layer, target, device, params) for target, layer, params in wanted]
+        parser = ReplyParser(True, self.settings.runner, self.trees.has_calls)
+        version = self.trees.version_of(commit)
+        with self.trees.built(version) as tree:
+            replier = Replier(TreeFiles(tree.folder), commit, version.content or "", tree.runtime)
+            replies = ask_where_known(tree.ask, [layer for _, layer, _ in wanted], requests)
+            choices = [
+                parser.parse(reply, layer, target.limits(device), replier, request)
+                for reply, request, (target, layer, _) in zip(replies, requests, wanted, strict=True)
+            ]
         for program in Snapshot(tuple(choices)).team_programs:
             self.programs.setdefault(program.key, program)
         ignored = Choice(unsupported="the command does not answer for the params in a request")
         return [
             choice if not choice.program or has_params(choice.program, params) else ignored
-            for choice, params in zip(choices, wanted, strict=True)
+            for choice, (_, _, params) in zip(choices, wanted, strict=True)
         ]
 
     def timed_scopes(self, device: DeviceInfo | None) -> list[Scope]:

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 from tilewatch.analysis.history import DeviceHistory
@@ -57,9 +56,9 @@ class Rechecker:
         sides = [side for side in asked if self._can_ask(side)]
         commands = [edge for edge in new if edge.series == THE_COMMAND]
         self._session.progress.stage("Asking both sides again", len(sides) + len(commands))
-        replies = {}
+        replies, in_parallel = {}, self._session.project.trees.in_parallel
         jobs = [partial(self._ask_about, history, side, asked[side]) for side in sides]
-        for side, found in zip(sides, self._reader.in_parallel(jobs), strict=True):
+        for side, found in zip(sides, in_parallel(jobs), strict=True):
             replies[side] = found
             self._session.progress.advance()
         rechecks = [
@@ -68,8 +67,8 @@ class Rechecker:
             )
             for edge in of_layers
         ]
-        for edge in commands:
-            rechecks.append(self._recheck_command(history, edge))
+        for recheck in in_parallel([partial(self._recheck_command, history, edge) for edge in commands]):
+            rechecks.append(recheck)
             self._session.progress.advance()
         writer = self._session.writer
         writer.write(store_rechecks(self._session.run_id, rechecks, writer.on_record))
@@ -91,7 +90,7 @@ class Rechecker:
             for scope in owners
         }
         readings = []
-        for reading in islice(self._reader.ask_again(commit, [*narrow.values()], twice=False), _ASKS):
+        for reading in self._reader.ask_again(commit, [*narrow.values()], _ASKS, twice=False):
             readings.append(reading)
             if failure := next(iter(reading.values())).failure:
                 return dict.fromkeys(series, _Replies(failure=failure))
@@ -127,7 +126,7 @@ class Rechecker:
         if not scopes or not self._can_ask(commit):
             return None
         first: list[Snapshot] = []
-        for reading in islice(self._reader.ask_again(commit, scopes, twice=True), times):
+        for reading in self._reader.ask_again(commit, scopes, times, twice=True):
             snapshots = [*reading.values()]
             if failure := snapshots[0].failure:
                 return _Replies(failure=failure, unstable=failure.startswith(UNSTABLE))

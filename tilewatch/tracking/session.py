@@ -167,12 +167,16 @@ class Session:
         return batches(work, trees_of, (self.worker.most_processes or 0) // FEWEST_PROCESSES, most)
 
     def prepare(self, coming: Sequence[Coming], rounds: int = 1) -> None:
-        """Before each round of a batch; see `Worker.prepare`."""
+        """Before each round of a batch; see `Worker.prepare`. Other batches' trees may be deleted."""
         if self.budget.spent:
             return
-        self.worker.prepare(
-            coming, rounds, lambda left: self.progress.waiting("Starting runner processes", f"{left} left")
-        )
+
+        def waiting_for(what: str) -> Callable[[int], None]:
+            return lambda left: self.progress.waiting(what, f"{left} left")
+
+        programs = (program for kernels, _ in coming for _, program in kernels)
+        self.project.trees.keep_only(programs, waiting_for("Building commits"))
+        self.worker.prepare(coming, rounds, waiting_for("Getting runner processes ready"))
         self.progress.waiting()
 
     def grouped(self, work: Iterable[Work], kernel_of: Callable[[Work], Kernel]) -> list[Work]:
@@ -251,7 +255,9 @@ def open_session(
     to_disk: bool = True,
     nightly_id: str | None = None,
 ) -> Iterator[Session]:
+    progress.waiting("" if project.settings.uses_opencl else "Asking for the device")
     device = project.runner.select_device(project.device_selector)
+    progress.waiting()
     project.selected_scopes(device)  # a bad suite or layer name is refused before anything is written
     with (
         closing(project),
@@ -269,6 +275,7 @@ def open_session(
         session = Session(
             project, testbed, writer, worker, budget, progress, nightly_id or new_run_id(), bool(nightly_id)
         )
+        project.trees.crowd.end_bystanders = worker.end_spares
         session.recall_controls()
         yield session
 

@@ -21,7 +21,7 @@ from tilewatch.history.trees import LostTree, Tree, Trees
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.hardware import RUNNER_PLATFORM, DeviceInfo
-from tilewatch.model.machine import room_for_processes, usable_cores
+from tilewatch.model.machine import bytes_per_process, free_memory, usable_cores
 from tilewatch.model.settings import SETTINGS_FILE, RunnerSettings
 from tilewatch.programs import Program, tree_of
 from tilewatch.workloads.layer import Layer
@@ -80,7 +80,8 @@ class CommandRunner:
     def capacity(self) -> Capacity:
         """By what the working tree's runner took to describe itself."""
         starts = usable_cores() / min(max(self._description.cores_to_start, 1 / _MOST_PROCESSES), 1)
-        most = _MOST_REMOTE_PROCESSES if self._settings.remote else min(_MOST_PROCESSES, room_for_processes())
+        room = min(_MOST_PROCESSES, free_memory() // bytes_per_process())
+        most = _MOST_REMOTE_PROCESSES if self._settings.remote else room
         return Capacity(max(most, 2), int(starts))
 
     @cached_property
@@ -157,9 +158,7 @@ class CommandRunner:
             raise BeyondDevice(program, "it is for OpenCL, and the settings name a runner")
         files = program.to_json().get("files", ())
         try:
-            tree = self._trees.kept(self._trees.version_of(origin.commit, origin.content))
-            if not all(map(tree.has, files)):
-                tree.ask([origin.request])
+            tree = self._trees.for_programs([program])
         except LostTree as loss:
             raise BeyondDevice(program, str(loss)) from None
         except CommandFailure as failure:
