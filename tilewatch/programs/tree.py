@@ -69,6 +69,17 @@ def entries_under(folder: Path, paths: Iterable[str]) -> list[Path]:
     """The files, folders and links at these paths, and whatever within `folder` those links lead to."""
     found: set[Path] = set()
     waiting = [folder / path for path in paths]
+
+    def add_contents(parent: Path) -> None:
+        """No link is on the way to it, which spares a look at the way to each entry."""
+        for entry in [*os.scandir(parent)]:
+            if entry.is_symlink():
+                waiting.append(parent / entry.name)
+            elif entry.name != "__pycache__" and (child := parent / entry.name) not in found:
+                found.add(child)
+                if entry.is_dir():
+                    add_contents(child)
+
     while waiting:
         path = Path(os.path.normpath(waiting.pop()))
         if path in found or not path.is_relative_to(folder) or path.name == "__pycache__":
@@ -80,8 +91,9 @@ def entries_under(folder: Path, paths: Iterable[str]) -> list[Path]:
                 waiting.append(link.parent / link.readlink())
         elif os.path.exists(path):  # noqa: PTH110
             found.add(path)
-            waiting += path.iterdir() if path.is_dir() else ()
-    return sorted(found)
+            if path.is_dir():
+                add_contents(path)
+    return sorted(found, key=lambda path: path.parts)
 
 
 def fingerprint_of(folder: Path, paths: Sequence[str]) -> str:
