@@ -8,8 +8,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import unquote
@@ -17,8 +18,12 @@ from urllib.parse import unquote
 from filelock import FileLock
 
 from tilewatch.history.command import CommandFailure
+from tilewatch.model.errors import TilewatchError
 from tilewatch.model.files import cache_folder, digest
 from tilewatch.model.processes import Child, ending, tail, watchdog
+
+# Like `Child.status_within`. A caller's own can end pip from another thread.
+Wait = Callable[[Child, float], int | None]
 
 # pip's syntax. It has no public parser.
 _COMMENT = re.compile(r"(^|\s)#.*")
@@ -28,6 +33,8 @@ _REMOTE = re.compile(r"(?!(\w+\+)?file:)[\w+]+://")
 _REQUIREMENT = re.compile(r"(?:\w[\w.-]*\s*(?:\[.*?\])?\s*@\s*)?(.*?)(?:\[.*?\])?\s*(?:[;#].*|\s--.*)?")
 _ARCHIVES = (".whl", ".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
+_OUTAGE = re.compile(r"Retrying \(Retry\(total=0|Max retries exceeded|Read timed out")
+_LOG_BYTES = 100_000
 _PRINT_ABI = (
     "import platform, sysconfig as s; print(s.get_config_var('SOABI'), s.get_platform(), platform.libc_ver())"
 )
@@ -40,10 +47,17 @@ class _Line:
     only_constrains: bool
 
 
-def installed(file: Path, interpreter: str, time_limit: float, root: Path | None = None) -> Path:
+def installed(
+    file: Path,
+    interpreter: str,
+    time_limit: float,
+    root: Path | None = None,
+    wait: Wait = Child.status_within,
+) -> Path:
     """A folder for `sys.path`. `root` is the export, which is the file's own folder unless given.
 
     Lines such as `-e .` are skipped: they name the commit's own code, which runs from the export.
+    Raises `CommandFailure` where the commit may be at fault.
     """
     root = (root or file.parent).resolve()
     lines = [*_lines([file.resolve()], root, only_constrains=False)]
@@ -58,10 +72,12 @@ def installed(file: Path, interpreter: str, time_limit: float, root: Path | None
             shutil.rmtree(partial, ignore_errors=True)  # what a kill left
             partial.mkdir(exist_ok=True)
             try:
-                scratch = Path(tempfile.mkdtemp(dir=partial))
-                _install(lines, interpreter, time_limit, root, scratch).rename(folder)
-            except CommandFailure as failure:
-                raise CommandFailure(f"cannot install {file.name}: {failure}") from None
+                packages = Path(tempfile.mkdtemp(dir=partial), "packages")
+                packages.mkdir()
+                status, log = _pip(lines, interpreter, root, packages, lambda pip: wait(pip, time_limit))
+                if status != 0:
+                    raise _failure(file.name, lines, status, log, time_limit)
+                packages.rename(folder)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
     return folder
@@ -138,6 +154,7 @@ def _hashed(file: Path) -> tuple[str, str]:
         return file.name, hashlib.file_digest(content, "sha256").hexdigest()
 
 
+@cache
 def _abi(interpreter: str) -> str:
     try:
         return subprocess.check_output([interpreter, "-I", "-c", _PRINT_ABI], stderr=subprocess.PIPE).decode()
@@ -145,9 +162,11 @@ def _abi(interpreter: str) -> str:
         raise CommandFailure(f"cannot run {interpreter} as Python. Correct it under [python].") from None
 
 
-def _install(lines: Sequence[_Line], interpreter: str, time_limit: float, root: Path, scratch: Path) -> Path:
-    packages, pins, constraints = scratch / "packages", scratch / "pins", scratch / "constraints"
-    packages.mkdir()
+def _pip(
+    lines: Sequence[_Line], interpreter: str, root: Path, packages: Path, wait: Callable[[Child], int | None]
+) -> tuple[int | None, str]:
+    """Its exit status and its last words."""
+    pins, constraints = packages.with_name("pins"), packages.with_name("constraints")
     for file in (pins, constraints):
         chosen = [line.text for line in lines if line.only_constrains == (file == constraints)]
         file.write_text("\n".join(chosen), "utf-8-sig")
@@ -159,20 +178,31 @@ def _install(lines: Sequence[_Line], interpreter: str, time_limit: float, root: 
     withheld = ("PYTHONPATH", "TILEWATCH_WEBHOOK")
     environment = {name: value for name, value in os.environ.items() if name not in withheld}
     # pip unpacks everything in TMPDIR first, which is often too small for PyTorch.
-    environment["TMPDIR"] = str(scratch)
+    environment["TMPDIR"] = str(packages.parent)
     options = {"stdin": subprocess.DEVNULL, "cwd": root, "env": environment}
     with tempfile.TemporaryFile() as log, watchdog("kill -9 0") as leader:
         with Child(pip, log, process_group=leader.pid, **options) as child:
-            status = child.status_within(time_limit)
-        if status is None:
-            raise CommandFailure(
-                f"pip timed out after {time_limit:g} s. "
-                "If it is only slow, raise build_timeout under [python]."
-            )
-        if status:
-            reason = _reason(tail(log, 100_000)) if status > 0 else f"pip {ending(status, 'was killed')}"
-            raise CommandFailure(f"{reason}. Correct the pins, or check that pip can reach its index.")
-    return packages
+            status = wait(child)
+        return status, tail(log, _LOG_BYTES)
+
+
+def _failure(name: str, lines: Sequence[_Line], status: int | None, log: str, limit: float) -> TilewatchError:
+    start = f"cannot install {name}"
+    if status is None:
+        fix = "If it is only slow, raise build_timeout under [python]"
+        return CommandFailure(f"{start}: pip timed out after {limit:g} s. {fix}.")
+    if status < 0:
+        return CommandFailure(f"{start}: pip {ending(status, 'was killed')}.")
+    if "No space left on device" in log:
+        return TilewatchError(f"{start}: the disk is full. Free some space for {cache_folder()}.")
+    # An address in the file may be gone for good, and must not stop every run over that history.
+    if _OUTAGE.search(log) and not any("://" in line.text for line in lines):
+        return TilewatchError(
+            f"{start}: {_reason(log)}. Check the network and pip's settings, and run again."
+        )
+    return CommandFailure(
+        f"{start}: {_reason(log)}. Correct the pins, or check that pip can reach its index."
+    )
 
 
 def _reason(log: str) -> str:

@@ -62,7 +62,7 @@ class _CallCommand(HeuristicsCommand):
     def build(self, tree: Path) -> None:
         names = [path.relative_to(tree).as_posix() for path in entries_under(tree, ["."])]
         tree.with_name(_COMMITTED).write_text(json.dumps(names))
-        self._environment(tree)  # installs the requirements
+        self._team.libraries(tree, self._settings, self._status)  # installs them, until `stop`
         super().build(tree)
 
     def stop(self) -> None:

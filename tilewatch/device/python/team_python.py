@@ -15,9 +15,10 @@ from threading import Lock
 from tilewatch.calls.brief import Brief
 from tilewatch.device.python.connection import CallLauncher
 from tilewatch.device.python.ops_source import OpsSource
+from tilewatch.history.export import TrackedPaths
 from tilewatch.history.imports import ImportGuard
 from tilewatch.history.repository import Repository
-from tilewatch.history.requirements import installed
+from tilewatch.history.requirements import Wait, installed
 from tilewatch.history.trees import scratch_folder
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.files import digest
@@ -42,6 +43,13 @@ class TeamPython:
     def __init__(self, repository: Repository, settings: Settings, device_selector: str | None) -> None:
         assert settings.python and settings.ops
         self.repository, self.settings = repository, settings.python
+        # Or every commit would run on the interpreter's own libraries, and no upgrade would be a change.
+        pins = self.settings.requirements
+        if pins and pins not in TrackedPaths(repository, [pins]).working_names():
+            raise TilewatchError(
+                f"there is no file {pins}, or git ignores it; "
+                f"correct `requirements` under [python] in {SETTINGS_FILE}"
+            )
         self.ops = OpsSource(repository.root, settings.ops, settings.python.tracked)
         self.hides_gpus = (device_selector or "").strip().casefold() == "cpu"
         self._lock, self._resources = Lock(), ExitStack()
@@ -87,12 +95,14 @@ class TeamPython:
                 self._variables |= new
                 self._servers.clear()
 
-    def libraries(self, tree: Path, settings: HeuristicsSettings) -> Path | None:
+    def libraries(
+        self, tree: Path, settings: HeuristicsSettings, wait: Wait = Child.status_within
+    ) -> Path | None:
         """Where the commit's requirements are installed, if it has any. Raises `CommandFailure`."""
         name = settings.requirements if isinstance(settings, PythonSettings) else None
-        if not name or not (tree / name).is_file():
+        if not name or not os.path.lexists(tree / name):
             return None
-        return installed(tree / name, self.executable, settings.build_timeout)
+        return installed(tree / name, self.executable, settings.build_timeout, tree, wait)
 
     def environment(self, tree: Path, settings: HeuristicsSettings, imports: ImportGuard) -> dict[str, str]:
         return self._with_defaults(imports.environment(tree, filter(None, [self.libraries(tree, settings)])))

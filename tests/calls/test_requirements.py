@@ -1,6 +1,8 @@
 """Each commit's pins, installed by the real pip from wheels that are built here."""
 
 import os
+import signal
+import socket
 import subprocess
 import sys
 import time
@@ -12,6 +14,7 @@ import pytest
 from tilewatch.history import requirements
 from tilewatch.history.command import CommandFailure
 from tilewatch.history.requirements import distributions, installed
+from tilewatch.model.errors import TilewatchError
 
 
 def wheel(folder, name, version, source="", needs=()):
@@ -78,12 +81,12 @@ def installs(monkeypatch):
     """In place of pip. It lists the lines of each installation."""
     calls = []
 
-    def install(lines, interpreter, time_limit, root, scratch):
+    def install(lines, interpreter, root, packages, wait):
         calls.append([line.text for line in lines])
         time.sleep(0.01)
-        return scratch
+        return 0, ""
 
-    monkeypatch.setattr(requirements, "_install", install)
+    monkeypatch.setattr(requirements, "_pip", install)
     return calls
 
 
@@ -179,6 +182,20 @@ def test_a_refusal_names_the_cause(export, pins, message):
         install(export(pins))
 
 
+@pytest.mark.parametrize("is_in_the_file", [False, True])
+def test_an_outage_is_no_fault_of_the_commit_unless_it_names_the_index(export, monkeypatch, is_in_the_file):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{refusing.getsockname()[1]}/simple"
+        monkeypatch.delenv("PIP_NO_INDEX")
+        for name, value in {"PIP_INDEX_URL": address, "PIP_EXTRA_INDEX_URL": "", "PIP_RETRIES": "1"}.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        with pytest.raises(TilewatchError, match="Connection refused") as raised:
+            install(export("tiles==3\n" + f"--index-url {address}" * is_in_the_file))
+    assert isinstance(raised.value, CommandFailure) == is_in_the_file
+
+
 def test_a_missing_interpreter_is_named(export):
     with pytest.raises(CommandFailure, match="cannot run /no/python as Python"):
         install(export("tiles"), "/no/python")
@@ -225,3 +242,49 @@ def test_a_timeout_and_a_kill_leave_nothing_that_counts_as_installed(export, tmp
     assert [*tmp_path.glob("cache/requirements/*.partial")]
     assert distributions(install(file)) == {"made": "1.0", "tiles": "1.0"}
     assert not [*tmp_path.glob("cache/requirements/*.partial")]
+
+
+@pytest.fixture
+def pinning(lab):
+    """A team whose one op imports `tiles`."""
+    settings = 'suite = "layers.csv"\nops = "ops.py"\n[python]\nrequirements = "pins/run.txt"'
+    lab.write("tilewatch.toml", settings)
+    lab.write("layers.csv", "name,op\nones,ones")
+    lab.write(
+        "ops.py",
+        "import numpy as np, tiles, tilewatch\n"
+        "def ones(): return tilewatch.Problem(outputs={'y': np.ones(4)}, call=lambda: np.ones(4))",
+    )
+    wheel(lab.root / "wheels", "own", "1.0")
+    lab.write("pins/run.txt", "tiles==1.0\n-e .\nwheels/own-1.0-py3-none-any.whl\n")
+    lab.commit()
+    return lab
+
+
+def test_a_new_pin_is_a_change_and_a_comment_is_none(pinning):
+    pinning.replace("Say why", "pins/run.txt", "tiles==1.0", "tiles==1.0  # 2.0 is slower")
+    assert pinning.spawn("diff", "HEAD^!", "--json").json["changes"] == []
+    pinning.replace("Upgrade", "pins/run.txt", "tiles==1.0", "tiles==2.0")
+    assert "tiles 1.0 → 2.0" in pinning.spawn("diff", "HEAD^!").out
+
+
+def test_a_misspelt_file_does_not_pass_the_gate(pinning):
+    pinning.replace("Slip", "tilewatch.toml", "run.txt", "ran.txt")
+    result = pinning.spawn("compare", "HEAD^!")
+    assert (result.status, "there is no file pins/ran.txt" in result.err) == (2, True)
+
+
+def test_ctrl_c_ends_an_installation(pinning, tmp_path):
+    started = tmp_path / "started"
+    hanging = built_by(tmp_path / "made", f"import time; open({str(started)!r}, 'w'); time.sleep(600)")
+    pinning.replace("Hang", "pins/run.txt", "tiles==1.0", f"tiles==1.0\n{hanging}")
+    pinning.replace("Mend", "pins/run.txt", f"\n{hanging}", "")
+    command = [sys.executable, "-m", "tilewatch", "diff", "HEAD~2", "HEAD^"]
+    with subprocess.Popen(command, cwd=pinning.root) as diff:
+        while not started.exists() and diff.poll() is None:
+            time.sleep(0.02)
+        diff.send_signal(signal.SIGINT)
+        try:
+            assert diff.wait(120) in (130, -signal.SIGINT)
+        finally:
+            diff.kill()
