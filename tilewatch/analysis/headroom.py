@@ -8,6 +8,7 @@ from typing import Any
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.levels import Levels
 from tilewatch.analysis.networks import network_of
+from tilewatch.analysis.statistics import Judgement
 from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Testbed
 from tilewatch.programs import Program, problem_with
@@ -103,7 +104,7 @@ def _fastest(history: DeviceHistory, levels: Levels, scope: Scope, layer: Layer,
     evidence, seconds = history.evidence, levels.of(layer.key)
     limits = scope.target.limits(history.testbed.device)
     winner = evidence.best[levels.testbed, scope.target.key, layer.key].program
-    in_doubt = set(_not_shown_faster(levels, layer, chosen, winner))
+    in_doubt = set(_not_shown_faster(levels, layer, chosen, winner, history.testbed.times_calls))
     return next(
         key
         for key in sorted(seconds, key=seconds.__getitem__)
@@ -116,17 +117,33 @@ def _fastest(history: DeviceHistory, levels: Levels, scope: Scope, layer: Layer,
     )
 
 
-def _not_shown_faster(levels: Levels, layer: Layer, chosen: str, winner: str) -> Iterator[str]:
+def _not_shown_faster(
+    levels: Levels, layer: Layer, chosen: str, winner: str, of_calls: bool
+) -> Iterator[str]:
     """Rivals that were paired with the choice. As in `tune`, a lead that may be noise is none."""
     for judgement in levels.evidence.judgements_on(levels.testbed, layer.key):
         taken, estimate = judgement.paired_runs[0], judgement.estimate
         of_winner = {taken.before, taken.after} == {chosen, winner}
         if of_winner and taken.sampling_version == 1 and not estimate.interval:
             continue  # that version confirmed its winners with too few processes for an interval
-        if taken.before == chosen and estimate.high >= 1:
-            yield taken.after
-        elif taken.after == chosen and estimate.low <= 1:
-            yield taken.before
+        if chosen in (sides := {taken.before, taken.after}):
+            yield from (
+                rival for rival in sides - {chosen} if not lead_of(rival, judgement, of_calls=of_calls)
+            )
+
+
+def lead_of(rival: str, judgement: Judgement, *, of_calls: bool) -> float | None:
+    """The time of one side over that of the other, if the pairs show it to be faster.
+
+    A call's variant shares a process with it, where each keeps its place in memory. So a small lead may be
+    steady there and yet be gone between two commits, and only one that `compare` would report counts.
+    """
+    shown, is_after = judgement.estimate, judgement.paired_runs[0].after == rival
+    if of_calls:
+        leads = judgement.verdict == ("improved" if is_after else "regressed")
+    else:
+        leads = shown.high < 1 if is_after else shown.low > 1
+    return (shown.ratio if is_after else 1 / shown.ratio) if leads else None
 
 
 def network_headroom(rows: Iterable[Headroom]) -> list[NetworkHeadroom]:

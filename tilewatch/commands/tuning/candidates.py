@@ -1,12 +1,10 @@
 """What a search may try for one layer, and the built-in rules' choices from which it starts."""
 
-import random
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import product
-from math import prod
 from typing import Any, Protocol
 
+from tilewatch.commands.tuning.grids import grid_for
 from tilewatch.history.command import HeuristicsCommand
 from tilewatch.history.imports import ImportGuard
 from tilewatch.history.protocol import ReplyParser, requests_for
@@ -14,16 +12,13 @@ from tilewatch.history.trees import scratch_folder
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.files import bundled
 from tilewatch.model.hardware import STOCK_TARGETS, DeviceInfo, Target
-from tilewatch.model.settings import SETTINGS_FILE, HeuristicsSettings
+from tilewatch.model.settings import HeuristicsSettings
 from tilewatch.programs import Program
 from tilewatch.programs.choices import Scope
 from tilewatch.programs.config import ConfigSpace
 from tilewatch.programs.program import Space, Values
 from tilewatch.tracking.variations import Variations, legal_programs
 from tilewatch.workloads.layer import Layer
-
-# A grid of up to this many points is tried whole. A larger one starts from a sample.
-_WHOLE_GRID, _SAMPLE = 64, 24
 
 
 class Candidates(Protocol):
@@ -65,16 +60,11 @@ class TeamPrograms:
     ) -> None:
         """Raises `IllegalProgram`, with the fix, if there is nothing to search."""
         self._layer, self._device, self._chosen, self._variations = layer, device, chosen, variations
-        self._values = {name: values for name, values in declared.items() if name in chosen.flat()}
-        if not self._values:
-            names = ", ".join(chosen.flat()) or "it has none"
-            raise IllegalProgram(
-                f"list the values to try for its params ({names}) under [tune] in {SETTINGS_FILE}"
-            )
-        self._start = self._programs([*self._grid(), *(self._declared_part(each) for each in earlier)])
+        self._grid = grid = grid_for(chosen, declared)
+        self._start = self._programs([*grid.start(layer.key), *map(grid.place_of, earlier)])
         if all(program.key == chosen.key for program in self._start):
             why = variations.refusal or "they change nothing that runs"
-            raise IllegalProgram(f"the values under [tune] give no other program: {why}")
+            raise IllegalProgram(f"{grid.name} give no other program: {why}")
 
     @property
     def space(self) -> Space:
@@ -88,17 +78,7 @@ class TeamPrograms:
         return self._start
 
     def neighbours(self, layer: Layer, program: Program, device: DeviceInfo) -> Sequence[Program]:
-        here = self._declared_part(program)
-        return self._programs({**here, name: v} for name, values in self._values.items() for v in values)
-
-    def _declared_part(self, program: Program) -> Values:
-        return {name: value for name, value in program.flat().items() if value in self._values.get(name, ())}
-
-    def _grid(self) -> list[Values]:
-        if prod(map(len, self._values.values())) <= _WHOLE_GRID:
-            return [dict(zip(self._values, point, strict=True)) for point in product(*self._values.values())]
-        draw = random.Random(self._layer.key)
-        return [{name: draw.choice(values) for name, values in self._values.items()} for _ in range(_SAMPLE)]
+        return self._programs(self._grid.around(self._grid.place_of(program)))
 
     def _programs(self, changes: Iterable[Values]) -> list[Program]:
         choices = self._variations.ask({**self._chosen.flat(), **change} for change in changes)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewatch.analysis.evidence import Evidence
+from tilewatch.analysis.headroom import lead_of
 from tilewatch.analysis.statistics import COMMIT_ALPHA
 from tilewatch.analysis.verdicts import Question
 from tilewatch.commands.tuning import search
@@ -168,12 +169,10 @@ class Tuner:
         }
         ratios, unclear = {subject.chosen: 1.0}, False
         for rival in self._rivals(subject):
-            forwards, backwards = paired.get((subject.chosen, rival)), paired.get((rival, subject.chosen))
-            if forwards and forwards.estimate.high < 1:
-                ratios[rival] = forwards.estimate.ratio
-            elif backwards and backwards.estimate.low > 1:
-                ratios[rival] = 1 / backwards.estimate.ratio
-            elif not (judgement := forwards or backwards) or not judgement.estimate.interval:
+            judgement = paired.get((subject.chosen, rival)) or paired.get((rival, subject.chosen))
+            if judgement and (lead := lead_of(rival, judgement, of_calls=self._session.testbed.times_calls)):
+                ratios[rival] = lead
+            elif not judgement or not judgement.estimate.interval:
                 unclear = True
         best, trials = min(ratios, key=ratios.__getitem__), len(self._trials(subject))
         if best == subject.chosen and trials < 2:
