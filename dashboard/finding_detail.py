@@ -49,7 +49,10 @@ def _conditions(view: View, finding: Finding) -> Content:
         return None
     load = f" Time to build or load: {pair.load_change}." if pair.load_change else ""
     threshold = wording.threshold_note(view.catalog.history_of(finding).thresholds[finding.series])
-    return [note(threshold, " ", cache_note(pair.cache, finding.layer), load), map(note, pair.notes)]
+    return [
+        note(threshold, " ", cache_note(pair.after.testbed, pair.cache, finding.layer), load),
+        map(note, pair.notes),
+    ]
 
 
 def _show_choices(view: View, finding: Finding, layer: Layer) -> None:

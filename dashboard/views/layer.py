@@ -66,7 +66,7 @@ def _conditions(placement: Placement) -> Content:
     seconds = reading.setup.load_seconds
     load = f" The tip's kernel takes {wording.duration(seconds)} to build or load." if seconds else ""
     notes = reading_notes(reading.testbed, [reading])
-    return [note(cache_note(reading.cache, placement.layer), load), map(note, notes)]
+    return [note(cache_note(reading.testbed, reading.cache, placement.layer), load), map(note, notes)]
 
 
 def _pick_placement(view: View, columns: Sequence[DeltaGenerator]) -> Placement:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.history import DeviceHistory
+from tilewatch.analysis.picks import Picked, picks_in, tallied
 from tilewatch.analysis.statistics import Judgement
 from tilewatch.analysis.wording import duration, in_brief
 from tilewatch.model.commit import short
@@ -76,17 +77,26 @@ class PairReading:
         return "" if old is None or new is None else f"{duration(old)} → {duration(new)}"
 
     @property
+    def picked(self) -> dict[str, list[Picked]]:
+        """By each side's autotuner, under `before` and `after`."""
+        keys = zip(("before", "after"), self.finding.program_keys or (), strict=True)
+        return {side: tallied(picks_in(self.judgement.paired_runs, key)) for side, key in keys}
+
+    @property
     def notes(self) -> list[str]:
         return [*change_notes([self]), *overhead_notes([self.after, self.before])]
 
 
 def pair_json(pair: PairReading | None) -> dict[str, Any]:
     """What a finding's JSON gains."""
+    picked = pair.picked if pair else {}
     return {
         "cache": pair.cache if pair else None,
         "before_load_seconds": pair.before.setup.load_seconds if pair else None,
         "after_load_seconds": pair.after.setup.load_seconds if pair else None,
         "notes": pair.notes if pair else [],
+        "picked_before": [each._asdict() for each in picked.get("before", ())],
+        "picked_after": [each._asdict() for each in picked.get("after", ())],
     }
 
 
@@ -152,10 +162,16 @@ def cache_of(testbed: Testbed, readings: Iterable[Reading]) -> Cache:
     return next((each.cache for each in readings), testbed.cache)
 
 
-def cache_note(cache: Cache, layer: Layer | None = None) -> str:
+def cache_note(testbed: Testbed, cache: Cache | None = None, layer: Layer | None = None) -> str:
+    """`cache` stands in for the testbed's."""
+    is_cold = (cache or testbed.cache) == "cold"
     if layer and not layer.has_weights:
         return "The layer has no weights, so all that it reads was warm."
-    return "Weights were cold, as in a network." if cache == "cold" else "Weights were warm, in the caches."
+    if testbed.times_calls and is_cold:
+        return "Calls were timed cold: the caches were emptied, and only an op's `inputs` were read back in."
+    if testbed.times_calls:
+        return "Calls were timed warm: nothing was evicted between uses."
+    return "Weights were cold, as in a network." if is_cold else "Weights were warm, in the caches."
 
 
 def warm_runner_notes(testbed: Testbed) -> list[str]:
@@ -193,20 +209,32 @@ def overhead_notes(readings: Sequence[Reading]) -> list[str]:
     """A name is listed once, with the first of its readings that a note applies to."""
     launches: dict[str, str] = {}
     calls: dict[str, str] = {}
+    off_gpu: list[str] = []
     for name, seconds, testbed, setup in readings:
         if setup.launch_seconds and setup.launch_seconds > seconds / 2:
             launches.setdefault(
                 name, f"{name} ({duration(setup.launch_seconds)} against {duration(seconds)})"
             )
-        if setup.wall_clock and seconds < (_SHORT_ON_CPU if testbed.device.kind == "cpu" else _SHORT_ON_GPU):
+        # A Python call gets the wall clock only if it runs on the CPU.
+        on_cpu = testbed.device.kind == "cpu" or testbed.times_calls
+        if setup.wall_clock and seconds < (_SHORT_ON_CPU if on_cpu else _SHORT_ON_GPU):
             calls.setdefault(name, f"{name} ({duration(seconds)})")
+        if setup.wall_clock and testbed.times_calls and testbed.device.kind != "cpu":
+            off_gpu.append(name)
     notes = []
     if launches:
         notes.append(
             "A loss may hide behind the launch overhead, as empty launches take over half of the time of "
             f"{_listed(launches.values())}."
         )
-    if calls:
+    if off_gpu:
+        notes.append(f"Timed by the wall clock, as the call starts no work on the GPU: {_listed(off_gpu)}.")
+    if calls and any(each.testbed.times_calls for each in readings):
+        notes.append(
+            "A loss may hide behind the wall clock, as Python's own overhead may be most of the time of "
+            f"{_listed(calls.values())}. Track a larger size too."
+        )
+    elif calls:
         notes.append(
             "A loss may hide behind the wall clock, as the call and the wait may be most of the time of "
             f"{_listed(calls.values())}. Pass the device's clock to `serve`, as `clock`."

@@ -63,6 +63,9 @@ class _Answers:
         call = self._ops.call(request, launches)
         call.warm_up()
         launches.overrides = request["program"]["overrides"]
+        # It tunes anew for other params, as a commit with those would. The op's own launches do not count.
+        launches.layer += json.dumps(launches.overrides) if launches.overrides else ""
+        launches.picked.clear()
         reply = self._checked(call, request) | {"picked": launches.picked, "wall_clock": not call.uses_gpu}
         self.loaded[request["id"]] = call
         return reply | self._tidy()

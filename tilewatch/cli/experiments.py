@@ -80,6 +80,7 @@ def time(
 
 def _time_blocks(result: "Timings") -> Iterator[Block]:
     from tilewatch.analysis.conditions import cache_note
+    from tilewatch.analysis.picks import pick_lines
     from tilewatch.analysis.wording import PROXY_NOTE, duration, figure, time_change
     from tilewatch.workloads.work import Work
 
@@ -108,8 +109,11 @@ def _time_blocks(result: "Timings") -> Iterator[Block]:
     optional = ("Load", *(scale.unit for scale in scales[1:]))
     yield Table(headers, [*map(row, result.choices)], (*numbers, "Load"), optional)
     problems = [f"{timed.label} is {timed.problem}" for timed in result.choices if timed.problem]
-    cache = [cache_note(result.cache, layer)] if reference else []
-    yield Lines([*problems, *result.notes, *cache, *[PROXY_NOTE] * result.experiment.proxy])
+    cache = [cache_note(result.experiment.testbed, result.cache, layer)] if reference else []
+    picks = [
+        f"Picked for {each.label}: {line}" for each in result.choices for line in pick_lines(each.picked)
+    ]
+    yield Lines([*problems, *picks, *result.notes, *cache, *[PROXY_NOTE] * result.experiment.proxy])
 
 
 def sweep(
@@ -204,5 +208,5 @@ def _sweep_blocks(curve: "Curve") -> Iterator[Block]:
     )
     yield Heading(f"{counted(len(curve.cliffs), 'cliff')}" if curve.cliffs else "No cliff was confirmed")
     yield Lines([line for cliff in curve.cliffs for line in cliff.lines(curve.axis, in_bytes=leads)])
-    cache = [cache_note(curve.cache, curve.layer)] if fastest else []
+    cache = [cache_note(curve.experiment.testbed, curve.cache, curve.layer)] if fastest else []
     yield Lines([*curve.notes, *cache, *[PROXY_NOTE] * curve.experiment.proxy])

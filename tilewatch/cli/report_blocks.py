@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from tilewatch.analysis import wording
-from tilewatch.analysis.conditions import cache_note
+from tilewatch.analysis.conditions import PairReading, cache_note
 from tilewatch.analysis.finding import FAILING, Finding, by_commit
 from tilewatch.analysis.headroom import Headroom, NetworkHeadroom, network_headroom
 from tilewatch.analysis.hunks import unseen_hunks
 from tilewatch.analysis.networks import network_of
+from tilewatch.analysis.picks import pick_lines
 from tilewatch.analysis.tip import TipLayer
 from tilewatch.analysis.wording import counted, duration, speed, target_label, time_change
 from tilewatch.cli.document import Block, Code, Heading, Lines, Table
@@ -71,10 +72,10 @@ class ReportBlocks:
                 f"{coverage.device}: {counted(coverage.commits, 'commit')} up to {short(coverage.tip)}, "
                 f"{coverage.timed_series} of {coverage.series} series timed at the tip, "
                 f"last run {wording.age(time.time() - coverage.last_run)}."
-                f" {cache_note(report.conditions[coverage.device].testbed.cache)}{late}{retired}"
+                f" {cache_note(report.conditions[coverage.device].testbed)}{late}{retired}"
             )
         if not report.coverage and any(map(report.pair_of, [*report.findings, *report.other_changes])):
-            lines += (cache_note(each.testbed.cache) for each in report.conditions.values())
+            lines += (cache_note(each.testbed) for each in report.conditions.values())
         measured = (finding for finding in report.findings if finding.time_ratio)
         if any(row.proxy for row in report.tip_layers) or any(finding.proxy for finding in measured):
             lines.append(wording.PROXY_NOTE)
@@ -178,7 +179,9 @@ class ReportBlocks:
         yield from self._networks(findings)
         explained = list(filter(_needs_attention, findings))
         shown = explained if self._everything else explained[:3]
-        yield Lines([line for finding in shown for line in _explanation(finding)])
+        yield Lines(
+            [line for finding in shown for line in _explanation(finding, self._report.pair_of(finding))]
+        )
         patch = self._report.patches.get(commit.hash, "") if worst.verdict in FAILING else ""
         yield from self._diffs(patch, shown)
         if explained:
@@ -347,10 +350,12 @@ def _summary(commit: Commit, findings: Sequence[Finding]) -> tuple[str, ...]:
     )
 
 
-def _explanation(finding: Finding) -> list[str]:
+def _explanation(finding: Finding, pair: PairReading | None) -> list[str]:
     where = f"{wording.layer_label(finding)} on {finding.scope.target.key}"
     lines = [": ".join(filter(None, [where, finding.reason]))]
     lines += [f"  changed: {change}" for change in wording.cause_lines(finding)]
+    for side, picked in pair.picked.items() if pair else ():
+        lines += [f"  picked {side}: {line}" for line in pick_lines(picked)]
     before, after = (
         ": ".join(filter(None, [choice.rule, choice.why])) if choice else ""
         for choice in (finding.before, finding.after)

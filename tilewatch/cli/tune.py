@@ -67,7 +67,9 @@ def _tables(result: "Tuning") -> Iterator[Block]:
     ]
     yield Table(("Network", "Target", *_TIMES), networks, _TIMES)
     if rows:
-        yield Lines([*result.notes, cache_note(result.cache), *[PROXY_NOTE] * any(row.proxy for row in rows)])
+        yield Lines(
+            [*result.notes, cache_note(result.testbed), *[PROXY_NOTE] * any(row.proxy for row in rows)]
+        )
     if result.untuned:
         yield Heading("Not tuned")
         untuned = [(row.layer.name, row.scope.target.key, row.reason) for row in result.untuned]

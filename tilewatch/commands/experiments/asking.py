@@ -124,7 +124,7 @@ class Experiment:
 
     def _config(self, layer: Layer, fields: Mapping[str, Any]) -> Program:
         if not self._project.settings.uses_opencl:
-            raise IllegalProgram("a runner runs only your own programs; use --params")
+            raise IllegalProgram("a config is for the bundled kernels, and here only yours run; use --params")
         if not isinstance(layer, DenseLayer):
             raise IllegalProgram(f"no kernel is generated for {layer.op}; use --params")
         if not {"workgroup", "thread_tile"} <= fields.keys():

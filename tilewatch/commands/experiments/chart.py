@@ -52,7 +52,9 @@ def save_chart(curve: Curve, path: Path) -> None:
     ).properties(
         width=720,
         height=320,
-        title=alt.Title(title, subtitle=cache_note(curve.cache, curve.layer), limit=720),
+        title=alt.Title(
+            title, subtitle=cache_note(curve.experiment.testbed, curve.cache, curve.layer), limit=720
+        ),
     )
     form = path.suffix.lower()[1:]
     whole.configure_axisX(grid=False).save(path, format=form, inline=form == "html")

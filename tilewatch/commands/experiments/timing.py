@@ -7,11 +7,12 @@ from typing import Any
 
 from tilewatch.analysis.conditions import Reading, cache_of, reading_notes
 from tilewatch.analysis.evidence import Evidence
+from tilewatch.analysis.picks import Picked, picks_in, tallied
 from tilewatch.analysis.statistics import COMMIT_ALPHA, Estimate, Ruling
 from tilewatch.analysis.verdicts import Question
 from tilewatch.analysis.wording import field_changes
 from tilewatch.commands.experiments.asking import Experiment, Written
-from tilewatch.model.measurements import Cache
+from tilewatch.model.measurements import Cache, PairedRun
 from tilewatch.model.progress import Budget, Progress
 from tilewatch.programs.choices import Choice
 from tilewatch.tracking.pairing import answer
@@ -34,6 +35,7 @@ class Timed:
     verdict: Ruling | None = None
     estimate: Estimate | None = None
     reading: Reading | None = None  # of `seconds`
+    picked: Sequence[Picked] = ()  # by a call's autotuner, in the processes behind `seconds`
 
     def to_json(self, layer: Layer) -> dict[str, Any]:
         return {
@@ -48,6 +50,7 @@ class Timed:
             "verdict": self.verdict,
             "time_ratio": self.estimate.ratio if self.estimate else None,
             "interval": self.estimate.interval if self.estimate else None,
+            "picked": [each._asdict() for each in self.picked],
         }
 
 
@@ -117,15 +120,13 @@ def pair_with_first(session: Session, layer: Layer, choices: dict[str, Choice]) 
     alpha = COMMIT_ALPHA / max(len(working) - 1, 1)
     answer(session, evidence, [Question(layer, working[0], key, alpha) for key in working[1:]])
 
+    def paired_runs(key: str) -> list[PairedRun]:
+        others = working[1:] if key == working[0] else working[:1]
+        return [run for other in others for run in evidence.paired_runs(layer.key, key, other)]
+
     def seconds(key: str) -> float | None:
         """From the pairs where there are any, since only they met the same noise."""
-        others = working[1:] if key == working[0] else working[:1]
-        paired = [
-            own
-            for other in others
-            for run in evidence.paired_runs(layer.key, key, other)
-            for own, _ in run.pairs
-        ]
+        paired = [own for run in paired_runs(key) for own, _ in run.pairs]
         return median(paired) if paired else evidence.raw_seconds(testbed, layer.key, key)
 
     def timed(label: str, choice: Choice) -> Timed:
@@ -143,9 +144,10 @@ def pair_with_first(session: Session, layer: Layer, choices: dict[str, Choice]) 
     def with_reading(each: Timed) -> Timed:
         if not each.seconds:
             return each
-        return replace(
-            each, reading=Reading.of(evidence, session.testbed, layer, each.choice.identity, each.seconds)
-        )
+        key = each.choice.identity
+        reading = Reading.of(evidence, session.testbed, layer, key, each.seconds)
+        picked = tallied(picks_in(paired_runs(key), key) or [reading.setup.picks])
+        return replace(each, reading=reading, picked=picked)
 
     return [with_reading(timed(label, choice)) for label, choice in choices.items()]
 

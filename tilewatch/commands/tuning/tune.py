@@ -14,13 +14,18 @@ from tilewatch.commands.tuning.tuner import Subject, Tuner, Winner
 from tilewatch.history.reader import ChoiceReader
 from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import TilewatchError
-from tilewatch.model.measurements import Cache
+from tilewatch.model.measurements import Testbed
 from tilewatch.model.progress import Budget, Progress
 from tilewatch.programs.choices import Choice, Scope, variants_in
 from tilewatch.tracking.history_reader import told_apart
 from tilewatch.tracking.project import Project
 from tilewatch.tracking.session import Session, open_session
 from tilewatch.workloads.layer import Layer
+
+_SET_AT_THE_LAUNCH = (
+    "The best params were set at the launch, and all else was as the call computes it. Write them into the "
+    "code, and confirm the gain with `tilewatch compare HEAD`."
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Tuning:
     layers: list[TunedLayer]  # largest saving first
     untuned: list[Untuned]
     cut_short: bool  # by the budget
-    cache: Cache
+    testbed: Testbed
     notes: list[str]
 
     def to_json(self) -> dict[str, Any]:
@@ -59,7 +64,7 @@ class Tuning:
             "networks": [row.to_json() for row in network_headroom(row.headroom for row in self.layers)],
             "untuned": [row.to_json() for row in self.untuned],
             "cut_short": self.cut_short,
-            "cache": self.cache,
+            "cache": self.testbed.cache,
             "notes": self.notes,
         }
 
@@ -89,7 +94,9 @@ def tune(project: Project, budget: Budget, progress: Progress) -> Tuning:
         rows = (each.headroom for each in tuned)
         readings = [Reading.of(evidence, testbed, row.layer, row.chosen, row.chosen_seconds) for row in rows]
         notes = reading_notes(testbed, readings)
-        return Tuning(tuned, untuned, budget.spent or not converged, testbed.cache, notes)
+        if testbed.times_calls and any(each.headroom.best != each.headroom.chosen for each in tuned):
+            notes.append(_SET_AT_THE_LAUNCH)
+        return Tuning(tuned, untuned, budget.spent or not converged, testbed, notes)
 
 
 def _scopes(session: Session) -> list[Scope]:
