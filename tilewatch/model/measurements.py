@@ -137,6 +137,14 @@ class Blame:
 
 
 @dataclass(frozen=True, slots=True)
+class Refusal:
+    """Why a changed field has no share."""
+
+    field: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class Cause:
     testbed: str
     at: float
@@ -145,6 +153,7 @@ class Cause:
     after: str
     blames: tuple[Blame, ...]  # most to blame first
     variant: str | None = None  # as in `Timing`
+    refusals: tuple[Refusal, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from tilewatch.programs import Program, changed_fields
 from tilewatch.programs.choices import Choice, Chooser
 from tilewatch.programs.program import Values
 from tilewatch.tracking.pairing import Sampling, sides_of
+from tilewatch.tracking.refusals import refusals
 from tilewatch.tracking.session import Session
 from tilewatch.tracking.variations import Variations, ask_expected, legal_programs
 from tilewatch.workloads.layer import Layer
@@ -52,6 +53,7 @@ class _Suspects(NamedTuple):
     layer: Layer
     ratio: float
     pairs: Pairs
+    answers: Sequence[Choice] = ()  # of `_first_variants`
 
 
 def _put_back(before: Program, after: Program) -> Values:
@@ -78,6 +80,7 @@ def _suspects(session: Session, loss: _Loss, ratio: float, variations: Variation
 
     chooser = Chooser(layer, variations.target.limits(session.testbed.device), ask)
     first = _first_variants(after, put_back, chooser)
+    undivided = undivided._replace(answers=first)
     if not legal_programs(first):
         return undivided
     pairs: Pairs = {group: (variant, after) for group, variant in variants(after, put_back, chooser).items()}
@@ -85,7 +88,7 @@ def _suspects(session: Session, loss: _Loss, ratio: float, variations: Variation
     for remainder in legal_programs(first[:1]):
         if remainder.key != before.key:
             pairs[tuple(changed_fields(before, remainder))] = before, remainder
-    return _Suspects(layer, ratio, pairs) if pairs else undivided
+    return _Suspects(layer, ratio, pairs, first) if pairs else undivided
 
 
 def measure_causes(session: Session, evidence: Evidence, findings: Iterable[Finding]) -> None:
@@ -124,7 +127,9 @@ def _measure(session: Session, evidence: Evidence, losses: Mapping[_Loss, tuple[
         # What the budget cut short is left to the next run.
         if not session.budget.spent or len(shares[key]) == len(suspects.pairs):
             blames = sorted((Blame(*each) for each in shares[key].items()), key=lambda blame: -blame.share)
-            cause = Cause(session.testbed.id, time.time(), *key, tuple(blames))
+            before, after = map(session.program, key[1:])
+            untold = refusals(before, after, suspects.answers, shares[key])
+            cause = Cause(session.testbed.id, time.time(), *key, tuple(blames), refusals=untold)
             session.record(evidence, suspects.layer, cause)
 
 
