@@ -11,6 +11,7 @@ from dashboard.view import View
 from tilewatch.analysis import wording
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.networks import NetworkEffect
+from tilewatch.programs import ConfigProgram
 from tilewatch.store.device_record import effects_on
 
 _NETWORKS_SHOWN = 4
@@ -96,12 +97,13 @@ def _worst_layer(finding: Finding) -> Content:
 def _why(finding: Finding) -> Content:
     after = finding.after
     reason = parts.rule_reason(after) if after and (after.why or after.unsupported or after.rule) else ""
+    speaker = after.program.words.speaker if after and after.program else ConfigProgram.words.speaker
     return [
         tag("div.eyebrow", "Why"),
         tag("div.clamp", finding.reason, title=finding.reason) if finding.reason else None,
         [tag("div", tag("code", line)) for line in parts.main_change_lines(finding)],
         note(parts.explained(finding)),
-        tag("div.note.clamp", f"The heuristics say: {reason}", title=reason) if reason else None,
+        tag("div.note.clamp", f"{speaker}: {reason}", title=reason) if reason else None,
     ]
 
 

@@ -1,6 +1,6 @@
 """Everything on record about one finding."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import streamlit as st
 
@@ -8,12 +8,14 @@ from dashboard import parts, tables
 from dashboard.charts import show_pairs
 from dashboard.commands import show_commands
 from dashboard.markup import Content, Html, note, section, separated, show, tag
-from dashboard.program_view import fields_table, guilty_fields, show_code, what_runs
+from dashboard.program_view import fields_table, show_code, what_runs
 from dashboard.tiling_picture import tiling_pictures
 from dashboard.view import View
 from tilewatch.analysis import wording
 from tilewatch.analysis.conditions import cache_note, judgement_behind
 from tilewatch.analysis.finding import Finding
+from tilewatch.analysis.picks import Picked
+from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.work import Work
 
@@ -57,19 +59,17 @@ def _conditions(view: View, finding: Finding) -> Content:
 
 def _show_choices(view: View, finding: Finding, layer: Layer) -> None:
     sides = {"Before": finding.before, "After": finding.after}
+    programs = {title: choice.program for title, choice in sides.items() if choice and choice.program}
+    heading = next(iter(programs.values()), ConfigProgram).words.reason
     reasons = {
-        f"The rule's reason {title.lower()}": parts.rule_reason(choice) or "none given"
-        for title, choice in sides.items()
+        f"{heading} {title.lower()}": parts.rule_reason(c) or "none given" for title, c in sides.items()
     }
     show(_side_by_side(reasons))
     if finding.after and finding.after.malformed:
         st.code(finding.after.malformed, "json", wrap_lines=True)
-    programs = {title: choice.program for title, choice in sides.items() if choice and choice.program}
     if not programs:
         return
-    unknown = finding.verdict == "regressed" and not guilty_fields(finding)
-    doubt = "Which of the changed fields is most to blame was not measured." if unknown else ""
-    show(fields_table(programs, finding), note(doubt))
+    show(fields_table(programs, finding), note(parts.sentence(wording.cause_doubt(finding))))
     if pictures := tiling_pictures(layer, programs):
         section(
             "Tiling",
@@ -79,11 +79,30 @@ def _show_choices(view: View, finding: Finding, layer: Layer) -> None:
         )
         show(pictures)
     if outlines := {title: found for title, each in programs.items() if (found := each.outline(layer))}:
-        section("What runs")
-        show(_side_by_side({title: what_runs(outline) for title, outline in outlines.items()}))
+        listed = len(outlines) > 1 and any(any(each.listings.values()) for each in outlines.values())
+        section("What runs", "A bar marks what only that side has." if listed else "")
+        show(
+            _side_by_side({title: what_runs(each, [*outlines.values()]) for title, each in outlines.items()})
+        )
+    if (pair := view.catalog.pair_of(finding)) and any((picked := pair.picked).values()):
+        section(
+            "What the autotuner picked", "It picks anew in each process, and the interval allows for that."
+        )
+        show(_side_by_side({side.capitalize(): _picks(each) for side, each in picked.items()}))
     if diff := finding.source_diff:
         section("Diff of the kernel")
         show_code(diff, "diff")
+
+
+def _picks(picked: Sequence[Picked]) -> Content:
+    return [
+        tag(
+            "div.launch",
+            tag("code", f"{each.kernel}: {each.candidate}"),
+            note(f"in {each.often}"),
+        )
+        for each in picked
+    ] or note("Nothing is autotuned.")
 
 
 def _side_by_side(panels: Mapping[str, Content]) -> Html:

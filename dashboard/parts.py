@@ -154,8 +154,8 @@ def change_lines(finding: Finding) -> list[str]:
 def main_change_lines(finding: Finding) -> list[str]:
     """The fields that were measured to be most to blame, or else the first three."""
     lines = change_lines(finding)
-    if finding.blames:
-        return lines[: len(finding.blames[0].fields)]
+    if guilty := finding.guilty_fields:
+        return lines[: len(guilty)]
     return lines if len(lines) <= 4 else [*lines[:3], f"and {len(lines) - 3} more"]
 
 
@@ -166,6 +166,8 @@ def unbroken(lines: Iterable[str]) -> Html:
 
 def explained(finding: Finding) -> str:
     """The share of the loss that the guiltiest fields account for, unless nothing else changed."""
+    if finding.unmeasured and not finding.guilty_fields:
+        return "The cause was not measured."
     if not finding.blames or len(finding.blames[0].fields) == len(finding.cause):
         return ""
     blame = finding.blames[0]

@@ -18,7 +18,8 @@ def show_problem(layer: Layer) -> None:
         for name, value in layer.to_json().items()
         if name not in COMMON_FIELDS
     )
-    show(note("The heuristics get these fields: ", separated(fields, ", ")))
+    reader = "Its op gets" if layer.is_call else "The heuristics get"
+    show(note(f"{reader} these fields: ", separated(fields, ", ")))
     columns: list[Column[ArraySpec]] = [
         Column("Array", lambda array: tag("code", array.name), style="long"),
         Column("Role", lambda array: arrays.roles[array.name]),

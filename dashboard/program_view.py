@@ -1,7 +1,7 @@
 """A program as a reader needs it: its fields, its launches and its source."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import streamlit as st
 
@@ -10,7 +10,8 @@ from dashboard.markup import Content, Html, note, separated, show, tag
 from tilewatch.analysis import wording
 from tilewatch.analysis.finding import Finding
 from tilewatch.model.hardware import DeviceInfo
-from tilewatch.programs import Program
+from tilewatch.programs import CallProgram, Program
+from tilewatch.programs.call import CANDIDATES
 from tilewatch.programs.program import Outline
 from tilewatch.programs.team import LAUNCH, SOURCE
 from tilewatch.workloads.layer import Layer
@@ -28,11 +29,11 @@ def fields_table(programs: Mapping[str, Program], finding: Finding | None = None
     stated = {field for program in programs.values() for field in program.stated_fields()}
     changed = finding.cause if finding else []
     fields = dict.fromkeys([*changed, *(f for flat in flats for f in flat if f in stated)])
-    guilty = guilty_fields(finding) if finding else ()
+    guilty = finding.guilty_fields if finding else ()
 
     def row(field: str) -> Html:
-        values = [wording.field_value(flat.get(field)) for flat in flats]
-        if field in (SOURCE, LAUNCH):
+        values = [wording.value_in(program, field) for program in programs.values()]
+        if field in (SOURCE, LAUNCH, CANDIDATES) and not any(field in flat for flat in flats):
             values = [*[""] * (len(flats) - 1), "changed"]
         same = len(values) > 1 and len(set(values)) == 1
         remark = [tag("b.slower", "◀ most to blame  ") if field in guilty else None, _share(finding, field)]
@@ -42,13 +43,6 @@ def fields_table(programs: Mapping[str, Program], finding: Finding | None = None
     heading = max(program.words.fields for program in programs.values())  # "Param", if kinds are mixed
     header = tag("tr", (tag("th", title) for title in [heading, *programs, ""]))
     return tag("table.fields", header, map(row, fields), style=f"--sides:{len(flats)}") if fields else Html()
-
-
-def guilty_fields(finding: Finding) -> tuple[str, ...]:
-    """Only what was measured, or the one field that changed."""
-    if finding.blames:
-        return finding.blames[0].fields
-    return tuple(finding.cause) if finding.verdict == "regressed" and len(finding.cause) == 1 else ()
 
 
 def _share(finding: Finding | None, field: str) -> Content:
@@ -63,15 +57,28 @@ def _share(finding: Finding | None, field: str) -> Content:
             together = f" with {wording.counted(others, 'other')}" if others else ""
             return tag("span.note", f"putting it back{together} wins {wording.share(blame)} of the loss")
         told.update(blame.fields)
-    return None
+    unmeasured = finding and finding.blames and any(each.field == field for each in finding.unmeasured)
+    return tag("span.note", "not measured") if unmeasured else None
 
 
-def what_runs(outline: Outline) -> Content:
+def what_runs(outline: Outline, others: Sequence[Outline] = ()) -> Content:
+    """Lines of its listings that one of the `others` lacks are marked."""
+    if outline.listings:
+        listed = [_listing(title, lines, others) for title, lines in outline.listings.items() if lines]
+        return listed or note("No launch was seen.")
     return [
         *(_launch(launch, "once, untimed") for launch in outline.prepare),
         *(_launch(launch) for launch in outline.launches),
         *(_fact(name, value) for name, value in outline.facts.items() if value),
     ] or note("No spec or files.")
+
+
+def _listing(title: str, lines: Sequence[str], others: Sequence[Outline]) -> Html:
+    def line(text: str) -> Html:
+        is_own = any(text not in other.listings.get(title, ()) for other in others)
+        return tag("div.own" if is_own else "div", tag("code", text))
+
+    return tag("div.listing", note(title.capitalize()), map(line, lines))
 
 
 def _fact(name: str, value: object) -> Html:
@@ -93,7 +100,8 @@ def show_source(layer: Layer, program: Program, device: DeviceInfo) -> None:
     if not plan:
         for name, text in program.sources.items():
             show(tag("div.eyebrow.file", name))
-            show_code(text, _LANGUAGES.get(name.rpartition(".")[2]))
+            is_function = isinstance(program, CallProgram) and name.endswith("()")
+            show_code(text, "python" if is_function else _LANGUAGES.get(name.rpartition(".")[2]))
         return
     lines = plan.source.splitlines()
     entry = min(_entry_lines(plan.source, {launch.kernel for launch in plan.launches}), default=0)

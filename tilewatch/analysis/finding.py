@@ -2,14 +2,14 @@
 
 import shlex
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
 from tilewatch.model.acceptance import Acceptance
 from tilewatch.model.acceptance import ChangeKey as ChangeKey
 from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.files import digest
-from tilewatch.model.measurements import Blame
+from tilewatch.model.measurements import Blame, Refusal
 from tilewatch.programs import Program, changed_fields
 from tilewatch.programs.choices import THE_COMMAND, Choice, Scope, Series
 from tilewatch.workloads.layer import PROBE_PREFIX, Layer
@@ -22,6 +22,7 @@ Leniency = Literal["threshold", "least_loss"]
 FAILING: tuple[Verdict, ...] = ("regressed", "broken")
 UNDECIDED: tuple[Verdict, ...] = ("suspected", "inconclusive", "unmeasured")
 HARMLESS: tuple[Verdict, ...] = ("improved", "equivalent")
+_MOST_OF_A_LOSS = 0.5
 _WORST_FIRST = ("broken", "regressed", *UNDECIDED, *HARMLESS)
 
 
@@ -84,6 +85,7 @@ class Finding:
     loss_ruled_out: bool = False
     awaits_recheck: bool = False  # it would blame its commit, were both sides asked again
     let_through_by: Leniency | None = None  # without which this step would be a loss
+    refusals: tuple[Refusal, ...] = ()  # for the changed fields that `blames` cannot speak of
 
     @property
     def id(self) -> str:
@@ -124,10 +126,31 @@ class Finding:
         return [layer for layer in self.scope.layers if self.layer and layer.key == self.layer.key]
 
     @property
+    def changed(self) -> list[str]:
+        return changed_fields(*self.programs) if self.programs else []
+
+    @property
     def cause(self) -> list[str]:
         """The changed fields, most to blame first where that was measured."""
-        changed = changed_fields(*self.programs) if self.programs else []
-        return list(dict.fromkeys([*(field for blame in self.blames for field in blame.fields), *changed]))
+        likeliest = self.guilty_fields or [each.field for each in self.unmeasured]
+        blamed = (field for blame in self.blames for field in blame.fields)
+        return list(dict.fromkeys([*likeliest, *blamed, *self.changed]))
+
+    @property
+    def unmeasured(self) -> list[Refusal]:
+        """The fields whose part in a regression is not known. A reason may be empty."""
+        if self.blames or self.verdict != "regressed":
+            return [*self.refusals] if self.verdict == "regressed" else []
+        reasons, changed = {each.field: each.reason for each in self.refusals}, self.changed
+        return [Refusal(field, reasons.get(field, "")) for field in changed] if len(changed) > 1 else []
+
+    @property
+    def guilty_fields(self) -> tuple[str, ...]:
+        """Those measured to be most to blame, or the only one that changed. Empty if that is not known."""
+        if self.blames:
+            worst = self.blames[0]
+            return worst.fields if worst.share >= _MOST_OF_A_LOSS or not self.refusals else ()
+        return tuple(self.changed) if self.verdict == "regressed" and len(self.changed) == 1 else ()
 
     @property
     def probe(self) -> bool:
@@ -200,6 +223,8 @@ class Finding:
             "why_before": self.before.why if self.before else None,
             "why_after": self.after.why if self.after else None,
             "shares": [{"fields": list(blame.fields), "share": blame.share} for blame in self.blames],
+            "cause_measured": bool(self.guilty_fields) if self.verdict == "regressed" else None,
+            "unmeasured_fields": [asdict(each) for each in self.unmeasured],
             "fixed_by": self.fixed_by,
             "merged_by": self.merged_by,
             "accepted_why": self.accepted_why,

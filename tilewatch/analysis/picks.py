@@ -16,6 +16,10 @@ class Picked(NamedTuple):
     processes: int  # that picked it
     out_of: int
 
+    @property
+    def often(self) -> str:
+        return f"{self.processes} of {self.out_of} processes" if self.out_of > 1 else "1 process"
+
 
 def tallied(by_process: Sequence[Picks]) -> list[Picked]:
     """The most frequent first."""
@@ -38,7 +42,9 @@ def pick_lines(picked: Sequence[Picked]) -> list[str]:
     lines = []
     for kernel in sorted({each.kernel for each in picked}):
         first, *others = (each for each in picked if each.kernel == kernel)
-        often = f"{first.processes} of {first.out_of} processes" if first.out_of > 1 else "1 process"
-        told = [f"({first.candidate}) in {often}", *(f"({x.candidate}) in {x.processes}" for x in others)]
+        told = [
+            f"({first.candidate}) in {first.often}",
+            *(f"({x.candidate}) in {x.processes}" for x in others),
+        ]
         lines.append(f"{kernel} {in_brief(told, _LISTED)}")
     return lines

@@ -10,6 +10,7 @@ from tilewatch.analysis.finding import FAILING, Finding
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.lineage import first_parents
 from tilewatch.analysis.statistics import COMMIT_ALPHA, FEWEST_PROCESSES, Judgement, Threshold
+from tilewatch.model.measurements import Blame
 from tilewatch.programs.choices import Choice, Series
 from tilewatch.workloads.layer import Layer
 
@@ -84,6 +85,13 @@ def compare_with_last_that_worked(history: DeviceHistory, change: Change) -> Bas
     return None if series in history.edits else failing_base
 
 
+def _telling(blames: tuple[Blame, ...], finding: Finding) -> tuple[Blame, ...]:
+    """That a team's changed fields are to blame all together says nothing of any of them."""
+    if not (finding.after and finding.after.team_program) or len(fields := finding.changed) < 2:
+        return blames
+    return tuple(blame for blame in blames if not {*fields} <= {*blame.fields})
+
+
 def judged(history: DeviceHistory, finding: Finding, judgement: Judgement) -> Finding:
     programs = None if judgement.rules_out_loss else finding.program_keys
     cause = history.evidence.cause(finding.series.layer, *programs) if programs else None
@@ -94,7 +102,8 @@ def judged(history: DeviceHistory, finding: Finding, judgement: Judgement) -> Fi
         interval=judgement.estimate.interval,
         before_seconds=judgement.before_seconds,
         reason="" if judgement.decided else _why_undecided(judgement, finding),
-        blames=cause.blames if cause else (),
+        blames=_telling(cause.blames, finding) if cause else (),
+        refusals=cause.refusals if cause else (),
         loss_ruled_out=judgement.rules_out_loss,
         let_through_by=history.leniency(finding.series, judgement),
     )
@@ -159,6 +168,7 @@ def confirm_blame(history: DeviceHistory, finding: Finding) -> Finding:
         verdict="inconclusive",
         reason=reason,
         blames=(),
+        refusals=(),
         awaits_recheck=not unstable,
     )
 

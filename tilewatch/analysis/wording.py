@@ -1,7 +1,7 @@
 """Findings in words, shared by every format and the dashboard. All of it is plain, unescaped text."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,6 +21,7 @@ from tilewatch.workloads.work import Scale, Work
 
 PROXY_NOTE = "proxy: a rule written for other hardware, measured on this device"
 
+_NO_CAUSE = "the cause was not measured"
 _COMMITS_LISTED = 12
 _CSV_COLUMNS = (
     *("commit", "subject", "author", "version", "tags", "layer", "shape", "target", "device", "proxy"),
@@ -177,12 +178,26 @@ def cause_lines(finding: Finding) -> list[str]:
     """Most to blame first, with the share of the slowdown that putting it back wins."""
     if not finding.programs:
         return []
-    if len(finding.blames) < 2:
+    if not finding.blames or (len(finding.blames) == 1 and not finding.unmeasured):
         return field_changes(*finding.programs, finding.cause)
-    return [
+    shares = [
         f"{' with '.join(field_changes(*finding.programs, blame.fields))} ({share(blame)})"
         for blame in finding.blames
     ]
+    others = field_changes(*finding.programs, [each.field for each in finding.unmeasured])
+    return [*shares, *others] if finding.guilty_fields else [*others, *shares]
+
+
+def cause_doubt(finding: Finding) -> str:
+    """Empty unless the part of some field in a regression is not known."""
+    if not (unmeasured := finding.unmeasured):
+        return ""
+    fields_by_reason: dict[str, list[str]] = defaultdict(list)
+    for each in unmeasured:
+        fields_by_reason[each.reason.rstrip(".")].append(each.field)
+    reasons = [f"{in_brief(fields, 4)}: {reason}" for reason, fields in fields_by_reason.items() if reason]
+    start = "not every field's share was measured" if finding.guilty_fields else _NO_CAUSE
+    return f"{start} ({'; '.join(reasons)})" if reasons else start
 
 
 def status_label(finding: Finding) -> str:
@@ -252,7 +267,7 @@ def finding_line(finding: Finding) -> str:
     where = f"{layer_label(finding)} on {target_label(finding.scope.target, finding.proxy)}"
     change = measured_change(finding)
     details = [f"time {change}" if change else "", *cause_lines(finding)[:1], finding.reason]
-    details.append(baseline_note(finding))
+    details += [_NO_CAUSE if finding.unmeasured and not finding.guilty_fields else "", baseline_note(finding)]
     return f"{where} {finding.verdict}: {'; '.join(filter(None, details))}"
 
 

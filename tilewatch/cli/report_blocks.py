@@ -354,6 +354,7 @@ def _explanation(finding: Finding, pair: PairReading | None) -> list[str]:
     where = f"{wording.layer_label(finding)} on {finding.scope.target.key}"
     lines = [": ".join(filter(None, [where, finding.reason]))]
     lines += [f"  changed: {change}" for change in wording.cause_lines(finding)]
+    lines += [f"  {doubt}"] if (doubt := wording.cause_doubt(finding)) else []
     for side, picked in pair.picked.items() if pair else ():
         lines += [f"  picked {side}: {line}" for line in pick_lines(picked)]
     before, after = (

@@ -34,6 +34,7 @@ class CallProgram(TeamProgram):
         spelling="Call:",
         source="The source of what the call launches or loads.",
         reason="The call",
+        speaker="The call",
     )
 
     @cached_property

@@ -22,7 +22,9 @@ class Words(NamedTuple):
     fields: str  # heads a table of them
     spelling: str  # introduces `Program.spelling`
     source: str  # says where it comes from
-    reason: str = "The rule's reason"  # introduces `Choice.why`
+    # They introduce `Choice.why`: as a title, and in a sentence.
+    reason: str = "The rule's reason"
+    speaker: str = "The heuristics say"
 
 
 class Outline(NamedTuple):
