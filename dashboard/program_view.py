@@ -98,7 +98,7 @@ def show_source(layer: Layer, program: Program, device: DeviceInfo) -> None:
     for text in program.notes(layer):
         show(note(text))
     if not plan:
-        for name, text in program.sources.items():
+        for name, text in ((name, text) for name, text in program.sources.items() if text.strip()):
             show(tag("div.eyebrow.file", name))
             is_function = isinstance(program, CallProgram) and name.endswith("()")
             show_code(text, "python" if is_function else _LANGUAGES.get(name.rpartition(".")[2]))

@@ -75,8 +75,9 @@ def _blocks(result: "Explanation") -> Iterator[Block]:
 
 def _call(program: "CallProgram", result: "Explanation") -> Iterator[Block]:
     for name, source in program.sources.items():
-        yield Heading(name)
-        yield Code(source, "python")
+        if source.strip():
+            yield Heading(name)
+            yield Code(source, "python")
     for title, lines in program.outline(result.layer).listings.items():
         if lines:
             yield Heading(title.capitalize())

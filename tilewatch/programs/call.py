@@ -54,6 +54,16 @@ class CallProgram(TeamProgram):
     def launches(self) -> list[str]:
         return [*self.definition["launches"]]
 
+    @property
+    def grid_sizes(self) -> dict[tuple[int, str, int], int]:
+        """By the launch's number, its kernel and the axis."""
+        grids = (re.match(r"(\w+)\[(\d+), (\d+), (\d+)\]", line) for line in self.launches)
+        return {
+            (number, grid[1], axis): int(size)
+            for number, grid in enumerate(filter(None, grids))
+            for axis, size in enumerate(grid.groups()[1:])
+        }
+
     def candidates(self, without: Collection[str] = ()) -> dict[str, list[str]]:
         """By kernel, as in `BM=64, num_warps=4`, less the params that are named."""
         found: dict[str, list[str]] = {}

@@ -15,7 +15,7 @@ from tilewatch.programs import Program, changed_fields
 from tilewatch.programs.choices import Choice, Chooser
 from tilewatch.programs.program import Values
 from tilewatch.tracking.pairing import Sampling, sides_of
-from tilewatch.tracking.refusals import refusals
+from tilewatch.tracking.refusals import refusals, without_stale_grids
 from tilewatch.tracking.session import Session
 from tilewatch.tracking.variations import Variations, ask_expected, legal_programs
 from tilewatch.workloads.layer import Layer
@@ -79,6 +79,7 @@ def _suspects(session: Session, loss: _Loss, ratio: float, variations: Variation
         return variations.ask(wanted)
 
     chooser = Chooser(layer, variations.target.limits(session.testbed.device), ask)
+    chooser = without_stale_grids(before, after, _first_variants(after, put_back, chooser), chooser)
     first = _first_variants(after, put_back, chooser)
     undivided = undivided._replace(answers=first)
     if not legal_programs(first):
