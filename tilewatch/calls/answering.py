@@ -3,11 +3,15 @@
 import gc
 import json
 import os
+import platform
 import sys
+from importlib import metadata
 from importlib.machinery import PathFinder
 from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn
+
+import numpy as np
 
 from tilewatch.calls import cpu, cuda
 from tilewatch.calls.brief import Brief
@@ -41,6 +45,15 @@ class _Answers:
 
     def signatures(self, _: Json) -> Json:
         return {"signatures": self._ops.signatures(), "variables": self._ops.reads.set_by_ops}
+
+    def roles(self, _: Json) -> Json:
+        return {"roles": {name: self._ops.role_of(name) for name in self._ops.load()}}
+
+    def versions(self, _: Json) -> Json:
+        names = {"PyTorch": "torch", "Triton": "triton"}
+        found = {shown: next(iter(metadata.distributions(name=name)), None) for shown, name in names.items()}
+        known = {"Python": platform.python_version(), "NumPy": np.__version__}
+        return known | {shown: each.version if each else None for shown, each in found.items()}
 
     def make(self, request: Json) -> Json:
         return self._ops.describe_problem(request["layer"])

@@ -50,6 +50,10 @@ def _import_tilewatch() -> None:
 
 def main(first: str, *rest: str) -> None:
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).resolve().parent]
+    if not importlib.util.find_spec("numpy"):
+        sys.exit(
+            f"{sys.executable} has no NumPy. Install it there, or list it in `requirements` under [python]."
+        )
     _import_tilewatch()
     if first == "--fork-server":
         from tilewatch.calls.fork_server import serve_forks

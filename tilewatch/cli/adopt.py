@@ -57,16 +57,19 @@ def doctor(
         bool, typer.Option("--install-pocl", help="First download PoCL, a driver that measures on the CPU.")
     ] = False,
     if_needed: Annotated[
-        bool, typer.Option("--if-needed", help="With --install-pocl: only if no device works.")
+        bool,
+        typer.Option(
+            "--if-needed", help="With --install-pocl: only if OpenCL is needed, and no device works."
+        ),
     ] = False,
 ) -> None:
-    """Check the devices, and this repository's settings, records, ops and heuristics."""
+    """Check the devices, and this repository's settings, records, ops and heuristics or calls."""
     from tilewatch.cli.progress import show_progress
     from tilewatch.commands.adoption.doctor import diagnose, provide_pocl
 
     if install_pocl:
         with show_progress() as progress:
-            provide_pocl(device, progress, if_needed=if_needed)
+            provide_pocl(Path.cwd(), device, progress, if_needed=if_needed)
     elif if_needed:
         raise typer.BadParameter("it goes with --install-pocl", param_hint="--if-needed")
     diagnosis = diagnose(Path.cwd(), device)
@@ -79,7 +82,7 @@ def doctor(
         ]
         print_blocks(
             [
-                Table(("Index", "Device", "Kind", "Driver", ""), devices),
+                *([Table(("Index", "Device", "Kind", "Driver", ""), devices)] if devices else []),
                 Heading("Checks"),
                 Lines([f"{check.status:8}{check.subject}: {check.detail}" for check in diagnosis.checks]),
                 Heading("Ready" if diagnosis.ok else "Not ready: fix the problems above"),

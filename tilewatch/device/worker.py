@@ -183,14 +183,15 @@ class Worker:
                 return True
         return controls is None
 
-    def rehearse(self, layer: Layer, program: Program) -> None:
+    def rehearse(self, layer: Layer, program: Program) -> float:
         """Loads, checks, times and drops a program once. It tells what went wrong, not whose fault it is."""
         job = self._runner.job(layer, program, self.device)
         try:
             with closing(self._runner.new_process()) as process:
                 open_bench(process, self._runner, self.device)
-                self._sample(process, [job], 1)
+                [(seconds,)] = self._sample(process, [job], 1)
                 process.call("drop_all", limit=job.limit)
+                return seconds
         except Failure as failure:
             raise BrokenKernel(program, str(failure)) from None
 

@@ -33,7 +33,7 @@ class CallOps(Ops):
     def __init__(
         self, shipped: Ops, python: TeamPython, trees: Trees, source: OpsSource | None = None
     ) -> None:
-        self._shipped, self._python, self._trees, self._source = shipped, python, trees, source or python.ops
+        self._shipped, self.python, self._trees, self._source = shipped, python, trees, source or python.ops
         super().__init__(self._source.root, self._source.file)
         self._processes: dict[str | None, CallConnection] = {}  # by content
         self._has_described = False
@@ -41,14 +41,14 @@ class CallOps(Ops):
     def of_copy(self, root: Path, file: str | None) -> Ops:
         if not file:
             return Ops(root, None)
-        source = OpsSource(root, file, self._python.settings.tracked)
-        return CallOps(self._shipped, self._python, self._trees, source)
+        source = OpsSource(root, file, self.python.settings.tracked)
+        return CallOps(self._shipped, self.python, self._trees, source)
 
     @cached_property
     def _own(self) -> dict[str, Signature]:
         reply = self._ask_team("signatures", {})
-        if self._source is self._python.ops:
-            self._python.adopt(reply["variables"])
+        if self._source is self.python.ops:
+            self.python.adopt(reply["variables"])
         given = TypeAdapter(list[Signature]).validate_python(reply["signatures"])
         # A helper that happens to be called softmax does not hide the shipped op.
         return {
@@ -79,6 +79,14 @@ class CallOps(Ops):
     def reads(self) -> Reads:
         return Reads(self._source.files)
 
+    def versions(self) -> dict[str, str | None]:
+        """Of the team's Python and of the libraries that tilewatch knows. None for one that is missing."""
+        return self._ask_team("versions", {})
+
+    def roles(self) -> dict[str, str | None]:
+        """Of the file's functions, as `OpsFile.role_of` gives them."""
+        return dict(self._ask_team("roles", {})["roles"])
+
     def device(self) -> dict[str, str]:
         """Asked again, it is in a new process, which shows whether the device still works."""
         if self._has_described:
@@ -99,7 +107,7 @@ class CallOps(Ops):
                 if process := self._processes.pop(version.content, None):
                     process.close()
         if not failures:
-            paths = ", ".join(self._python.settings.tracked)
+            paths = ", ".join(self.python.settings.tracked)
             raise OpError(f"git sees no file in {paths}; correct `paths` under [python] in tilewatch.toml")
         raise OpError(str(failures[0]))
 
@@ -113,7 +121,7 @@ class CallOps(Ops):
 
     def _commits(self) -> Iterator[str]:
         yield WORKING_TREE
-        paths, changing = self._python.settings.tracked, []
+        paths, changing = self.python.settings.tracked, []
         with suppress(TilewatchError):  # there is no commit yet
             command = (
                 "rev-list",
@@ -123,14 +131,14 @@ class CallOps(Ops):
                 "--",
                 *paths,
             )
-            changing = self._python.repository.run_git(*command).decode().split()
+            changing = self.python.repository.run_git(*command).decode().split()
         yield from (changing[min(steps, len(changing) - 1)] for steps in _STEPS_BACK if changing)
 
     def _process(self, version: Version) -> CallConnection:
         if version.content not in self._processes:
             tree = self._trees.kept(version)
-            launcher = self._python.launcher(tree.folder, tree.recipe.heuristics, tree.imports, self._source)
-            self._processes[version.content] = CallConnection(launcher, self._python.settings.timeout)
+            launcher = self.python.launcher(tree.folder, tree.recipe.heuristics, tree.imports, self._source)
+            self._processes[version.content] = CallConnection(launcher, self.python.settings.timeout)
         return self._processes[version.content]
 
     def _end_processes(self) -> None:
@@ -140,6 +148,6 @@ class CallOps(Ops):
     def close(self) -> None:
         self._end_processes()
         super().close()
-        if self._source is self._python.ops:
+        if self._source is self.python.ops:
             self._shipped.close()
-            self._python.close()
+            self.python.close()

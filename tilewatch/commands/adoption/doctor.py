@@ -3,14 +3,14 @@
 import os
 import re
 import shutil
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field, replace
-from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from tilewatch.analysis.wording import counted
+from tilewatch.commands.adoption.checks import Check, Status, by_kind, size_of
 from tilewatch.device.faults import BeyondDevice
 from tilewatch.device.runner import Runner
 from tilewatch.device.selection import install_pocl, opencl_runner
@@ -19,28 +19,18 @@ from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import IllegalProgram, OpError, TilewatchError
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.progress import Progress
-from tilewatch.model.settings import SETTINGS_FILE
+from tilewatch.model.settings import SETTINGS_FILE, load_settings, root_around
 from tilewatch.programs import Program
 from tilewatch.programs.choices import Choice, Scope
 from tilewatch.store.store import Store
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.signature import COMMON_FIELDS
 
 if TYPE_CHECKING:
+    from tilewatch.tracking.call_ops import CallOps
     from tilewatch.tracking.project import Project
 
 _MOST_REPLIES_SHOWN = 5
 _FIRST_RELEASE_IMPORT = re.compile(rb"^from tilewatch\.(workflows\.|stock_asv\.session import Session)", re.M)
-
-# A problem stops a run or makes it fail; a warning does not.
-Status = Literal["ok", "warning", "problem"]
-
-
-@dataclass(frozen=True)
-class Check:
-    subject: str
-    status: Status
-    detail: str
 
 
 @dataclass
@@ -71,15 +61,42 @@ def diagnose(folder: Path, selector: str | None) -> Diagnosis:
         return _devices_only(selector, Check("repository", "ok", "none here, so only devices were checked"))
 
     # GitPython cannot be imported without git.
+    from tilewatch.tracking.call_ops import CallOps
     from tilewatch.tracking.project import Overrides, Project
 
     try:
         project = Project(folder, Overrides(device=selector))
     except TilewatchError as error:
-        return _devices_only(selector, Check("settings", "problem", str(error)))
+        return Diagnosis(checks=[Check("settings", "problem", str(error))])  # they say which devices count
     with closing(project):
-        diagnosis = _check_devices(project.runner, project.device_selector, own=bool(project.settings.runner))
-        diagnosis.checks += _check_project(project, diagnosis.selected)
+        if isinstance(project.ops, CallOps):
+            return _diagnose_calls(project, project.ops)
+        return _diagnose_heuristics(project)
+
+
+def _diagnose_heuristics(project: "Project") -> Diagnosis:
+    diagnosis = _check_devices(project.runner, project.device_selector, own=not project.settings.uses_opencl)
+    device = diagnosis.selected
+    diagnosis.checks += _check_repository(project)
+    if scopes := _check_layers(project, diagnosis):
+        scopes = _check_ops(project, scopes, diagnosis)
+        diagnosis.checks += _check_replies(project, scopes, device)
+    return diagnosis
+
+
+def _diagnose_calls(project: "Project", ops: "CallOps") -> Diagnosis:
+    from tilewatch.commands.adoption.call_checks import check_calls, check_python
+
+    diagnosis = Diagnosis(checks=[*check_python(project, ops)])
+    if diagnosis.ok:
+        try:
+            diagnosis.devices = project.runner.devices()
+            diagnosis.selected = project.runner.select_device(project.device_selector)
+        except TilewatchError as error:
+            diagnosis.checks.append(Check("device", "problem", str(error)))
+    diagnosis.checks += _check_repository(project)
+    if diagnosis.selected and (scopes := _check_layers(project, diagnosis)):
+        diagnosis.checks += check_calls(project, ops, scopes, diagnosis.selected)
     return diagnosis
 
 
@@ -109,25 +126,29 @@ def _check_devices(runner: Runner, selector: str | None, *, own: bool = False) -
     return diagnosis
 
 
-def _check_project(project: "Project", device: DeviceInfo | None) -> Iterator[Check]:
+def _check_repository(project: "Project") -> Iterator[Check]:
     present = (project.root / SETTINGS_FILE).exists()
     yield Check("settings", "ok", SETTINGS_FILE if present else f"the defaults; there is no {SETTINGS_FILE}")
     yield from _check_history(project)
     yield from _check_records(project)
     yield from _check_asv_suite(project.root)
+
+
+def _check_layers(project: "Project", diagnosis: Diagnosis) -> list[Scope]:
+    """Returns the timed scopes, or none after a problem."""
+    add = diagnosis.checks.append
     try:
         if project.ops.file:
             project.ops.signatures()
-            yield Check("ops", "ok", f"{project.ops.file} loads")
-        scopes = project.selected_scopes(device)
+            add(Check("ops", "ok", f"{project.ops.file} loads"))
+        scopes = project.selected_scopes(diagnosis.selected)
     except TilewatchError as error:
-        yield Check("ops" if isinstance(error, OpError) else "layers", "problem", str(error))
-        return
+        add(Check("ops" if isinstance(error, OpError) else "layers", "problem", str(error)))
+        return []
     for suite, layers in {scope.suite: scope.layers for scope in scopes}.items():
         targets = ", ".join(scope.target.key for scope in scopes if scope.suite == suite)
-        yield Check("layers", "ok", f"{suite} has {counted(len(layers), 'layer')}, timed for {targets}")
-    scopes = yield from _check_ops(project, scopes, device)
-    yield from _check_replies(project, scopes, device)
+        add(Check("layers", "ok", f"{suite} has {counted(len(layers), 'layer')}, timed for {targets}"))
+    return scopes
 
 
 def _check_history(project: "Project") -> Iterator[Check]:
@@ -137,7 +158,7 @@ def _check_history(project: "Project") -> Iterator[Check]:
         yield Check("history", "warning", str(error))
         return
     if not project.trees.versions.content_ids([head])[head]:
-        paths = ", ".join(project.settings.heuristics.paths)
+        paths = ", ".join(project.settings.chooser.paths)
         yield Check("history", "warning", f"{paths} is not in HEAD. Commit it: a run reads commits only.")
     try:
         with project.trees.exported(head):
@@ -181,10 +202,9 @@ def _check_asv_suite(root: Path) -> Iterator[Check]:
         )
 
 
-def _check_ops(
-    project: "Project", scopes: list[Scope], device: DeviceInfo | None
-) -> Generator[Check, None, list[Scope]]:
+def _check_ops(project: "Project", scopes: list[Scope], diagnosis: Diagnosis) -> list[Scope]:
     """Makes the smallest problem of each op and dtype, and returns the scopes with those."""
+    device, add = diagnosis.selected, diagnosis.checks.append
     unmade = {layer.key: layer for scope in scopes for layer in scope.shapes if not layer.is_made}
     if not unmade:
         return scopes
@@ -192,36 +212,23 @@ def _check_ops(
     answered: set[str] = set()
     with suppress(TilewatchError):
         answered = {layer.key for _, layer, choice in _replies(project, scopes, device) if choice.runnable}
-    ranked = sorted(unmade.values(), key=lambda layer: (layer.key not in answered, _size(layer)))
-    tried, made = _first_of_each_kind(ranked), set()
+    ranked = sorted(unmade.values(), key=lambda layer: (layer.key not in answered, size_of(layer)))
+    tried, made = [first for first, *_ in by_kind(ranked)], set()
     for layer in tried:
         try:
             arrays = project.ops.made(layer).arrays
         except OpError as error:
-            yield Check("ops", "problem", str(error))
+            add(Check("ops", "problem", str(error)))
             continue
         made.add(layer.key)
         takes, gives = (", ".join(each.name for each in role) for role in (arrays.operands, arrays.outputs))
-        yield Check("ops", "ok", f"{layer.name}: {layer.op} gives {takes or 'nothing'}, and expects {gives}")
+        add(Check("ops", "ok", f"{layer.name}: {layer.op} gives {takes or 'nothing'}, and expects {gives}"))
     if rest := len(unmade) - len(tried):
-        yield Check("ops", "ok", f"{counted(rest, 'more problem')} will be made and checked by a run")
+        add(Check("ops", "ok", f"{counted(rest, 'more problem')} will be made and checked by a run"))
     return [
         replace(scope, layers=tuple(project.ops.made(x) if x.key in made else x for x in scope.layers))
         for scope in scopes
     ]
-
-
-def _size(layer: Layer) -> int:
-    """Until its op has run, only its fields hint at its cost."""
-    fields = (value for name, value in layer.to_json().items() if name not in COMMON_FIELDS)
-    return layer.operations or prod(value for value in fields if isinstance(value, int) and value > 0)
-
-
-def _first_of_each_kind(layers: Iterable[Layer]) -> list[Layer]:
-    first: dict[tuple[str, str], Layer] = {}
-    for layer in layers:
-        first.setdefault((layer.op, layer.dtype), layer)
-    return [*first.values()]
 
 
 def _replies(
@@ -231,7 +238,7 @@ def _replies(
     snapshots = project.reader(device).read([WORKING_TREE], scopes)[WORKING_TREE]
     if failed := next((snapshot for snapshot in snapshots.values() if snapshot.failure), None):
         missing = (
-            f"git sees no file in {', '.join(project.settings.heuristics.paths)}. Name your heuristics under "
+            f"git sees no file in {', '.join(project.settings.chooser.paths)}. Name your heuristics under "
             f"[heuristics] in {SETTINGS_FILE}, or let `tilewatch init` write a starter."
         )
         raise TilewatchError(missing if failed.absent else failed.failure)
@@ -274,8 +281,8 @@ def _check_replies(project: "Project", scopes: Sequence[Scope], device: DeviceIn
 
 def _check_programs(project: "Project", own: Mapping[Layer, Program], device: DeviceInfo) -> Iterator[Check]:
     """Runs the cheapest of a team's programs for each op and dtype, up to the first that goes wrong."""
-    subject = "runner" if project.settings.runner else "kernels"
-    for layer in _first_of_each_kind(sorted((each for each in own if each.is_made), key=_size)):
+    subject = "kernels" if project.settings.uses_opencl else "runner"
+    for layer, *_ in by_kind(sorted((each for each in own if each.is_made), key=size_of)):
         try:
             Worker(device, project.runner, project.cache).rehearse(layer, own[layer])
         except BeyondDevice as fault:
@@ -287,8 +294,10 @@ def _check_programs(project: "Project", own: Mapping[Layer, Program], device: De
             yield Check(subject, "ok", f"{layer.name} loads, gives the right output and can be timed")
 
 
-def provide_pocl(selector: str | None, progress: Progress, *, if_needed: bool) -> None:
-    if not (if_needed and _has_working_device(selector)):
+def provide_pocl(folder: Path, selector: str | None, progress: Progress, *, if_needed: bool) -> None:
+    if not if_needed or (
+        load_settings(root_around(folder)).uses_opencl and not _has_working_device(selector)
+    ):
         install_pocl(progress)
 
 

@@ -14,6 +14,8 @@ from tilewatch.model.files import digest
 
 Json = dict[str, Any]
 
+LOADS_NOTHING = "loads no file in `paths`"
+
 _MOST_LINES, _MOST_CHARACTERS_IN_A_LINE, _MOST_SHOWN_BYTES = 200, 400, 1 << 20
 # Such a file includes others, or is a program that may read any, and Python hears of none of them.
 _NATIVE = {".so", ".dylib", ".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".hip", ".cl", ".pyx"}
@@ -59,6 +61,7 @@ def reply_for(record: Json, export: Export, ops: Sequence[Code]) -> Json:
     launches = [launch for step in steps for launch in step["launches"]]
     # The device code has the params in it. Triton's interpreter has none, and so they count by themselves.
     runs = [[_what_runs(launch) for launch in step["launches"]] for step in steps]
+    files = {} if record["is_seen"] else export.counting(record, ops)
     if record["is_seen"]:
         sources = {f"{name}()": text for launch in launches for name, text in launch["sources"].items()}
         source_digest = digest([code_of(text.encode()).digest for text in sources.values()])
@@ -66,7 +69,6 @@ def reply_for(record: Json, export: Export, ops: Sequence[Code]) -> Json:
         libraries = {name: versions[name] for name in used}
         rest = [record["library_work"], record["streams"], bool(record["wrong"])]
     else:
-        files = export.counting(record, ops)
         code = {name: code_of(content) for name, content in files.items() if name.endswith(".py")}
         digests = {name: code[name].digest if name in code else hashed(each) for name, each in files.items()}
         sources, source_digest = _shown(files, digests), digest(digests, export.build)
@@ -94,7 +96,7 @@ def reply_for(record: Json, export: Export, ops: Sequence[Code]) -> Json:
             "source_digest": source_digest,
             "launch_digest": digest(runs, libraries, rest),
         },
-        "why": _summary(record),
+        "why": _summary(record, can_change=bool(record["files"] or export.pins or files)),
     }
 
 
@@ -133,12 +135,11 @@ def _listing(lines: Sequence[str]) -> list[str]:
     return folded if left_out <= 0 else [*folded[:_MOST_LINES], f"and {left_out} more"]
 
 
-def _summary(record: Json) -> str:
+def _summary(record: Json, *, can_change: bool) -> str:
     kernels = [*map(_kernel_of, record["steps"]), *(work[0] or work[2] for work in record["library_work"])]
     launched = f"launches {', '.join(dict.fromkeys(kernels))}" if kernels else ""
-    return "; ".join(
-        filter(None, [launched, "" if record["is_seen"] else "known by the files that it loads"])
-    )
+    known = "" if record["is_seen"] else "known by the files that it loads"
+    return "; ".join(filter(None, [launched, known] if can_change else [LOADS_NOTHING, launched]))
 
 
 def _shown(files: Mapping[str, bytes], digests: Mapping[str, str]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import socket
+import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
@@ -29,6 +30,7 @@ _START = str(Path(__file__).parents[2] / "calls" / "start.py")
 _SLOW_TO_IMPORT, _OF_A_GPU = ("torch", "triton"), ("cuda", "cupy", "triton")
 # One for each set of requirements.
 _KEPT_FORK_SERVERS = 4
+_SECONDS_TO_START = 60
 _DEFAULTS = {
     # Idle threads sleep, and leave the cores to the other side of a pair.
     "OMP_WAIT_POLICY": "PASSIVE",
@@ -43,13 +45,7 @@ class TeamPython:
     def __init__(self, repository: Repository, settings: Settings, device_selector: str | None) -> None:
         assert settings.python and settings.ops
         self.repository, self.settings = repository, settings.python
-        # Or every commit would run on the interpreter's own libraries, and no upgrade would be a change.
-        pins = self.settings.requirements
-        if pins and pins not in TrackedPaths(repository, [pins]).working_names():
-            raise TilewatchError(
-                f"there is no file {pins}, or git ignores it; "
-                f"correct `requirements` under [python] in {SETTINGS_FILE}"
-            )
+        _check_tracked(repository, settings.python)
         self.ops = OpsSource(repository.root, settings.ops, settings.python.tracked)
         self.hides_gpus = (device_selector or "").strip().casefold() == "cpu"
         self._lock, self._resources = Lock(), ExitStack()
@@ -65,10 +61,15 @@ class TeamPython:
         if not (named := self.settings.interpreter):
             return sys.executable
         path = str(self.repository.root / os.path.expanduser(named)) if os.sep in named else named  # noqa: PTH111
+        fix = f"`interpreter` under [python] in {SETTINGS_FILE}"
         if not (found := shutil.which(path)):
-            raise TilewatchError(
-                f"there is no Python at {path}; correct `interpreter` under [python] in {SETTINGS_FILE}"
-            )
+            if (self.repository.root / path / "bin/python").exists():
+                raise TilewatchError(f"{named} is a folder; give {Path(named, 'bin/python')} as {fix}")
+            raise TilewatchError(f"there is no Python at {path}; correct {fix}")
+        if not (version := _version_of(found)):
+            raise TilewatchError(f"{found} does not run as Python; correct {fix}")
+        if version < (3, 10):
+            raise TilewatchError(f"{found} is Python {version[0]}.{version[1]}; give 3.10 or later as {fix}")
         return found
 
     @cached_property
@@ -171,3 +172,28 @@ class TeamPython:
     def close(self) -> None:
         self._resources.close()
         self._servers, self._folder = {}, None
+
+
+def _version_of(interpreter: str) -> tuple[int, int] | None:
+    command = [interpreter, "-c", "import sys; print('%d %d' % sys.version_info[:2])"]
+    with suppress(OSError, ValueError, subprocess.TimeoutExpired):
+        printed = subprocess.run(command, input=b"", capture_output=True, timeout=_SECONDS_TO_START).stdout
+        major, minor = map(int, printed.split()[-2:])
+        return major, minor
+    return None
+
+
+def _check_tracked(repository: Repository, settings: PythonSettings) -> None:
+    """A misspelt name would make every commit look alike. One of `paths` may be a folder's former name."""
+    for path in settings.tracked:
+        key = "requirements" if path == settings.requirements else "paths"
+        file = repository.root / path
+        if key == "requirements" and not file.is_file():
+            fault = f"there is no file {path}"
+        elif TrackedPaths(repository, [path]).working_names() or (
+            key == "paths" and repository.run_git("rev-list", "--all", "--max-count=1", "--", path)
+        ):
+            continue
+        else:
+            fault = f"git sees no file in {path}" if file.exists() else f"no commit has {path}"
+        raise TilewatchError(f"{fault}; correct `{key}` under [python] in {SETTINGS_FILE}")
