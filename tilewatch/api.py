@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
@@ -221,14 +221,19 @@ def layers(
     The keywords stand for `--dim`, `--inputs`, `--set`, `--column` and `--ignore`. Rows may name the shipped
     ops, and those of the project that `repository` lies in.
     """
-    from tilewatch.model.settings import load_settings, root_around
+    from tilewatch.model.settings import Settings, load_settings, root_around
     from tilewatch.tracking.ops import Ops
     from tilewatch.workloads.suites import ListOptions, may_call_ops, read_suite
 
     options = ListOptions(values or {}, columns or {}, _listed(ignore))
     with _explaining_system_errors():
         root = root_around(Path(repository).resolve())
-        with closing(Ops(root, load_settings(root).ops if may_call_ops(str(suite)) else None)) as ops:
+        settings = load_settings(root) if may_call_ops(str(suite)) else Settings()
+        with ExitStack() as stack:
+            if settings.python:  # its ops file may need another interpreter
+                ops = stack.enter_context(_opened(root, {})).ops
+            else:
+                ops = stack.enter_context(closing(Ops(root, settings.ops)))
             given = Path(inputs) if inputs else None
             return read_suite(str(suite), Path(), dims or {}, options, given, ops.signatures)
 

@@ -2,7 +2,7 @@
 # https://HOST/OWNER/tilewatch.git@TAG.
 #
 # tilewatch runs the pull request's own code. So this job has a read-only token, no secrets and a
-# disposable runner, where it measures on the CPU through PoCL. Never trigger it by pull_request_target.
+# disposable runner, where it measures on the CPU. Never trigger it by pull_request_target.
 # Move it to a self-hosted GPU runner only if everyone who can open a pull request may run code there.
 name: tilewatch
 
@@ -31,15 +31,17 @@ jobs:
           TILEWATCH_GIT_URL: ${{ vars.TILEWATCH_GIT_URL }}
         run: pip install "git+${TILEWATCH_GIT_URL:?set this repository variable}"
 
-      # The PoCL that comes with tilewatch cannot compile for the newest processors.
-      - name: Make sure of a device
-        run: tilewatch doctor --install-pocl --if-needed
-
       - uses: actions/checkout@v4
         with:
           ref: ${{ github.event.pull_request.head.sha }}
           fetch-depth: 0
           persist-credentials: false
+
+      # The PoCL that comes with tilewatch cannot compile for the newest processors. With [python] or [runner]
+      # in the settings, none is installed. A fault that doctor finds is left to the next step to judge.
+      - name: Make sure of a device
+        continue-on-error: true
+        run: tilewatch doctor --install-pocl --if-needed
 
       # --probe also times up to six shapes outside the suite whose choice changed.
       # The branch name reaches the shell as a variable, never as script text.

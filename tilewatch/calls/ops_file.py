@@ -128,8 +128,10 @@ class OpsFile:
         problem = self._run(layer["op"], launches, lambda op: op(**fields))
         if not isinstance(problem, Problem):
             raise BadProblem(f"returned {type(problem).__name__}; return a tilewatch.Problem")
-        if not callable(problem.call):
+        if problem.call is None:
             raise BadProblem("gives no call; add one to its Problem, such as call=lambda: kernel(x)")
+        if not callable(problem.call):
+            raise BadProblem("gives a result as its call; give a function, such as call=lambda: kernel(x)")
         roles: dict[str, Any] = {
             role: tensors.by_name(role, getattr(problem, role)) for role in ("inputs", "weights", "outputs")
         }
@@ -168,6 +170,8 @@ class OpsFile:
         said = said if len(said) < 360 else f"{said[:120]} ... {said[-230:]}"
         words = said if isinstance(error, BadProblem) else f"raised {type(error).__name__}: {said}"
         lacking = self._is_lacking(error, frames[-1][0])
+        if isinstance(error, ModuleNotFoundError) and not lacking:
+            words += ". Install it, or name an `interpreter` or `requirements` under [python] that has it"
         in_export = any(self.is_exported(file) for file, _ in frames)
         return {
             "reason": f"{place}: {subject} {words.removesuffix(': ')}",

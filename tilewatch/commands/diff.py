@@ -91,6 +91,14 @@ def diff(project: Project, first: str, second: str | None, probe_pool: int | Non
                     raise TilewatchError(problem)
                 notes.append(problem)
         if not old.failure and not new.failure:
+            if (
+                project.trees.has_calls
+                and scope in configured
+                and not (old.team_programs or new.team_programs)
+            ):
+                first_choice = new.choices[0]
+                reason = first_choice.problem or first_choice.unsupported
+                raise TilewatchError(f"no call works on either side: {reason}")
             limits = scope.target.limits(device)
             for column in differing_columns(old, new):
                 layer = scope.shapes[column]

@@ -373,6 +373,11 @@ class ChoiceReader:
             without = self._snapshot(scope, self._replies(tree, [scope])[scope], replier)
             if without.identities == read[0].identities and any(c.program_key for c in without.choices):
                 paths = ", ".join(self._trees.settings.paths)
+                if self._trees.has_calls:
+                    raise TilewatchError(
+                        f"the calls use nothing in {paths}, so no commit can change them. Import the kernels "
+                        "from files that `paths` under [python] lists."
+                    )
                 raise TilewatchError(
                     f"the heuristics command gives the same answers without {paths}, so the working tree or "
                     "an installed copy stands in for every commit. Make it read its code from the current "

@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -157,6 +158,12 @@ def _tracked_paths(paths: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(normalized))
 
 
+def _requirements_file(path: object) -> str:
+    if not isinstance(path, str) or not path.strip():
+        raise ValueError('needs the name of one file that lists the packages, such as "requirements.txt"')
+    return _tracked_paths((path.strip(),))[0]
+
+
 def _webhook(address: str) -> str:
     parts = urlsplit(address)
     # The address is a secret, so the message leaves it out.
@@ -231,7 +238,7 @@ class PythonSettings(HeuristicsSettings):
 
     paths: _Paths = (".",)
     timeout: _Timeout = 600.0
-    requirements: Annotated[_Text, AfterValidator(lambda path: _tracked_paths((path,))[0])] | None = None
+    requirements: Annotated[str, BeforeValidator(_requirements_file)] | None = None
     interpreter: _Text | None = None  # None is tilewatch's own
 
     @field_validator("command", mode="before")
@@ -326,23 +333,40 @@ def load_settings(root: Path) -> Settings:
         raise TilewatchError(f"cannot read {path} as TOML: {error}") from None
     environment = {key: value for key, name in _ENVIRONMENT.items() if (value := os.environ.get(name))}
     try:
-        return Settings.model_validate(table | environment)
+        settings = Settings.model_validate(table | environment)
     except ValidationError as error:
         key = "".join(map(str, error.errors()[0]["loc"][:1]))
         raise TilewatchError(
-            f"{_ENVIRONMENT[key] if key in environment else path}: {_describe(error)}"
+            f"{_ENVIRONMENT[key] if key in environment else path}: {_describe(error, table)}"
         ) from None
+    if settings.ops and not table.keys() & _TABLES and _has_only_calls(root, settings.ops):
+        raise TilewatchError(
+            f"{path}: {settings.ops} gives calls, which need the table [python]; add that line"
+        )
+    return settings
 
 
-def _describe(error: ValidationError) -> str:
+def _has_only_calls(root: Path, ops: str) -> bool:
+    """By the text, since without [python] the file's imports would fail first, and hide the cause."""
+    with suppress(OSError, ValueError):
+        gives_calls = re.search(rb"\bcall\s*=|^def \w+\(\s*layer\b", (root / ops).read_bytes(), re.MULTILINE)
+        return bool(gives_calls) and not any(root.glob("heuristics*"))
+    return False
+
+
+def _describe(error: ValidationError, written: dict[str, Any]) -> str:
     problem = error.errors()[0]
     *tables, key = problem["loc"] or [""]
     table = str(tables[0]) if tables else ""
+    if key == "python" and isinstance(problem["input"], str | float):
+        return 'name a Python by its path, as in interpreter = ".venv/bin/python", below a line [python]'
     if problem["type"] in ("model_type", "dict_type"):
         return f"{key} must be a table; start it with the line [{key}]"
     if problem["type"] == "extra_forbidden" or table == "tune":
         if table and key in Settings.model_fields:
             return f"{key} follows the line [{table}], which puts it in that table; move it above that line"
-        if table != "tune" and (home := next((n for n, t in _TABLES.items() if key in t.model_fields), None)):
+        homes = [name for name, each in _TABLES.items() if key in each.model_fields]
+        if table != "tune" and homes:
+            home = next((name for name in homes if name in written), homes[0])
             return f"{key} belongs to the {home} table; move it below a line [{home}]"
     return describe_invalid(error, _TABLES.get(table, Settings).model_fields)

@@ -1,5 +1,6 @@
 """What `tilewatch doctor` checks under `[python]`: the team's Python, and one call of each op."""
 
+import re
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from tilewatch.history.requirements import distributions
 from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.hardware import DeviceInfo
+from tilewatch.model.measurements import WRONG_OUTPUT
 from tilewatch.programs.choices import Choice, Scope
 from tilewatch.tracking.call_ops import CallOps
 from tilewatch.tracking.project import Project
@@ -93,7 +95,8 @@ def _check_call(project: Project, scope: Scope, device: DeviceInfo) -> Generator
     except BeyondDevice as fault:
         yield Check("calls", "warning", f"{name} is beyond this device: {fault}")
     except TilewatchError as error:
-        yield Check("calls", "problem", f"{name}: {str(error).rstrip('.')}.{_fix_for(str(error))}")
+        said = str(error).removesuffix(f" (for the layer {name!r})").rstrip(".")
+        yield Check("calls", "problem", f"{name}: {said}.{_fix_for(said)}")
     return True
 
 
@@ -118,4 +121,12 @@ def _check_program(project: Project, layer: Layer, choice: Choice, device: Devic
 
 
 def _fix_for(failure: str) -> str:
-    return ""
+    if WRONG_OUTPUT in failure:
+        return " Mend the kernel or the expected output. If it is only rounding, give the Problem an rtol."
+    if "in its `paths`" in failure:
+        return " Add that module's folder to `paths` under [python]."
+    if "[python]" in failure or " raised " not in failure:
+        return ""  # it names its own
+    if re.search("raised (ModuleNotFound|Import)Error", failure):
+        return " Correct the import, and check that `paths` has that file and git does not ignore it."
+    return " Mend that line. To see the whole traceback, run the call from Python."

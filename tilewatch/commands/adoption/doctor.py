@@ -94,9 +94,10 @@ def _diagnose_calls(project: "Project", ops: "CallOps") -> Diagnosis:
             diagnosis.selected = project.runner.select_device(project.device_selector)
         except TilewatchError as error:
             diagnosis.checks.append(Check("device", "problem", str(error)))
-    diagnosis.checks += _check_repository(project)
-    if diagnosis.selected and (scopes := _check_layers(project, diagnosis)):
-        diagnosis.checks += check_calls(project, ops, scopes, diagnosis.selected)
+    if device := diagnosis.selected:
+        diagnosis.checks += _check_repository(project)
+        if scopes := _check_layers(project, diagnosis):
+            diagnosis.checks += check_calls(project, ops, scopes, device)
     return diagnosis
 
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
+from tilewatch.device.child import Failure
 from tilewatch.device.command.backend import Description, RunnerPlan
 from tilewatch.device.command.runner import CommandRunner
+from tilewatch.device.faults import DeviceError
 from tilewatch.device.jobs import Saved
 from tilewatch.device.python.team_python import TeamPython
 from tilewatch.history.trees import Tree, Trees
+from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.settings import RunnerSettings
 
 _FEATURES = frozenset(["cold", "check", "device_clock"])
@@ -25,6 +28,12 @@ class CallRunner(CommandRunner):
 
     def _describe(self) -> Description:
         return Description(self._ask_for_device(), _FEATURES)
+
+    def unusable_device(self, device: DeviceInfo, failure: Failure) -> DeviceError:
+        return DeviceError(
+            f"every call that was tried fails, so no commit is blamed: {failure}. "
+            "Mend the kernel, its op or the device; `tilewatch doctor` tries each op."
+        )
 
     def _plan(
         self, tree: Tree, files: Sequence[str], usual_limit: float, features: frozenset[str]

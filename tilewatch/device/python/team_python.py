@@ -194,6 +194,12 @@ def _check_tracked(repository: Repository, settings: PythonSettings) -> None:
             key == "paths" and repository.run_git("rev-list", "--all", "--max-count=1", "--", path)
         ):
             continue
+        elif "*" in path:
+            fault = f"{path} is a pattern, where only a file or folder will do"
         else:
-            fault = f"git sees no file in {path}" if file.exists() else f"no commit has {path}"
+            fault = (
+                f"git sees no file in {path}"
+                if file.exists()
+                else f"there is no {path} here or in any commit"
+            )
         raise TilewatchError(f"{fault}; correct `{key}` under [python] in {SETTINGS_FILE}")
