@@ -28,8 +28,11 @@ def assert_all_refuse(lab, said):
 @pytest.mark.parametrize(
     ("table", "said"),
     [
-        ({"requirements": "requirments.txt"}, "no file requirments.txt; correct `requirements`"),
-        ({"paths": ["src", "lbi"]}, "no lbi here or in any commit; correct `paths`"),
+        (
+            {"requirements": "requirments.txt"},
+            "no file requirments.txt, or git ignores it; correct `requirements`",
+        ),
+        ({"paths": ["src", "lbi"]}, "no file in lbi, here or in any commit; correct `paths`"),
         ({"paths": ["src/*"]}, "is a pattern"),
         ({"interpreter": ".venv/bin/python"}, "there is no Python at"),
         ({"interpreter": "true"}, "does not run as Python"),

@@ -187,19 +187,15 @@ def _check_tracked(repository: Repository, settings: PythonSettings) -> None:
     """A misspelt name would make every commit look alike. One of `paths` may be a folder's former name."""
     for path in settings.tracked:
         key = "requirements" if path == settings.requirements else "paths"
-        file = repository.root / path
-        if key == "requirements" and not file.is_file():
-            fault = f"there is no file {path}"
-        elif TrackedPaths(repository, [path]).working_names() or (
-            key == "paths" and repository.run_git("rev-list", "--all", "--max-count=1", "--", path)
-        ):
+        names = TrackedPaths(repository, [path]).working_names()
+        if key == "requirements":
+            if path in names and (repository.root / path).is_file():
+                continue
+            fault = f"there is no file {path}, or git ignores it"
+        elif names or repository.run_git("rev-list", "--all", "--max-count=1", "--", path):
             continue
         elif "*" in path:
             fault = f"{path} is a pattern, where only a file or folder will do"
         else:
-            fault = (
-                f"git sees no file in {path}"
-                if file.exists()
-                else f"there is no {path} here or in any commit"
-            )
+            fault = f"git sees no file in {path}, here or in any commit"
         raise TilewatchError(f"{fault}; correct `{key}` under [python] in {SETTINGS_FILE}")
