@@ -1,5 +1,6 @@
 """The examples that time another project's code, each as its README runs it."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -92,6 +93,29 @@ def test_tinygrad(lab):
     status, found = compare(lab, "HEAD^!", "--device=pocl", "--layer=conv.f32")
     assert (status, verdicts(found)) == (1, {"conv.f32": "regressed"})
     assert found["conv.f32"]["after"]["params"]["local_size"] == [1, 1, 1]
+
+
+@pytest.mark.installs_projects
+def test_onnxruntime(lab):
+    copy_example(lab, "onnxruntime")
+    subprocess.run([sys.executable, "make_model.py"], cwd=lab.root, check=True)
+    assert lab.spawn("layers", "model.onnx", "--output=layers.csv").status == 0
+    lab.write("layers.csv", (lab.root / "layers.csv").read_text() + "forward,forward\n")
+    lab.commit("Use ONNX Runtime 1.26.0")
+    edit(lab, "requirements.txt", "onnxruntime==1.26.0", "onnxruntime==1.27.0")
+    assert lab.spawn("diff", "HEAD").out.count("onnxruntime 1.26.0 → 1.27.0") == 8
+
+    # What the model lacks. A layer that is wrong on either side gets no time.
+    shapes = {
+        "turned": {"op": "matmul", "batch": 2, "m": 3, "n": 4, "k": 5, "transpose_a": 1, "activation_b": 1},
+        "uneven": {"op": "conv2d", "height": 9, "width": 8, "channels": 4, "filters": 6, "groups": 2}
+        | {"filter_height": 3, "filter_width": 2, "stride_height": 2, "dilation_width": 2, "pad_left": 1},
+    }
+    rows = [{"name": name, "dtype": "f32"} | shape for name, shape in shapes.items()]
+    lab.write("more.json", json.dumps(rows))
+    for suite, count in (("layers.csv", 8), ("more.json", 2)):
+        result = lab.spawn("compare", "HEAD", f"--suite={suite}", "--threshold=900%", "--json")
+        assert [finding["time_ratio"] > 0 for finding in result.findings] == [True] * count, result.err
 
 
 @pytest.mark.installs_projects
