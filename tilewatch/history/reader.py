@@ -288,11 +288,11 @@ class ChoiceReader:
         self._trees.meet(version)
         with self._failing(version, scopes) as failure, self._trees.built(version) as tree:
             self._asked_again_in[content] = tree.folder
-            with self._locks[content]:
+            with tree.turn:
                 readings = _side_by_side(tree, ask, times) if self._slowest_ask > _SLOW_SECONDS else []
             yield from readings
             for _ in range(times - len(readings)):
-                with self._locks[content]:
+                with tree.turn:
                     tree.remove_leftovers()
                     reading = ask()
                 yield reading

@@ -63,6 +63,7 @@ class Tree:
         self._command, self._view = command, folder.with_name("runner") / folder.name
         self.runtime = ""  # a digest of all that the runner is shown, but for the programs' files
         self.seconds_to_build = self.seconds_of_asks = 0.0
+        self.turn = Lock()  # for callers in several threads, since the command may write here
         self._crowd = crowd
         self._as_built: set[Path] = set()
         self._for_runner: dict[Path, int] = {}  # with the time of each one's last change

@@ -158,7 +158,7 @@ def _shares(
 
     session.progress.stage("Finding causes", len(questions))
     for batch in session.batches([*questions.values()], sides_of):
-        Sampling(session, trials, is_precise, stores=False).run(batch)
+        Sampling(session, trials, is_precise, stores=False, likely_ends=(1, _MOST_PROCESSES)).run(batch)
     shares: dict[_Loss, dict[tuple[str, ...], float]] = {loss: {} for loss in pending}
     for loss, suspects in pending.items():
         for fields, (earlier, later) in suspects.pairs.items():

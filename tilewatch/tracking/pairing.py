@@ -136,6 +136,7 @@ class Sampling:
     evidence: Evidence
     is_enough: Callable[[Judgement], bool] = _is_enough
     stores: bool = True  # or else the pairs go only to `evidence`
+    likely_ends: Sequence[int] = _LIKELY_ENDS
 
     def run(self, questions: Sequence[Question]) -> None:
         """For one of `Session.batches`."""
@@ -143,7 +144,8 @@ class Sampling:
             if not questions:
                 return
             coming = [(self.kernels(each), each.key) for each in questions if self._may_try(each)]
-            self.session.prepare(coming, min(end for end in _LIKELY_ENDS if end >= processes) - processes + 1)
+            end = min((each for each in self.likely_ends if each >= processes), default=processes)
+            self.session.prepare(coming, rounds=end - processes + 1)
             spread = self.session.usual_spread()
             still_open = [question for question in questions if not self._closes(question, spread)]
             if processes >= _PROCESSES_PER_ATTEMPT:

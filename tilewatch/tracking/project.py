@@ -144,7 +144,7 @@ class Project:
         requests = [request_with_params(layer, target, device, params) for target, layer, params in wanted]
         parser = ReplyParser(True, self.settings.runner, self.trees.has_calls)
         version = self.trees.version_of(commit)
-        with self.trees.built(version) as tree:
+        with self.trees.built(version) as tree, tree.turn:
             replier = Replier(TreeFiles(tree.folder), commit, version.content or "", tree.runtime)
             replies = ask_where_known(tree.ask, [layer for _, layer, _ in wanted], requests)
             choices = [

@@ -16,8 +16,8 @@ from tilewatch.device.jobs import Job
 from tilewatch.device.runner import Capacity, QuestionKey, Task
 
 _KEPT_UNTIL_TOLD = 6
-# Beyond the rounds that are expected, as far as starting them costs no time.
-_MOST_ROUNDS_AHEAD = 8
+# While starts take no longer side by side, it starts for up to this many times the likely rounds.
+_MOST_OVER_LIKELY = 2.7
 _FEWEST_STARTS_AT_ONCE = 6
 
 
@@ -72,7 +72,8 @@ class Pool:
         """See `Backend.prepare`."""
         needs, self._most = _needs_of(tasks), capacity.processes
         if any(need.questions for need in needs.values()):
-            rounds = max(rounds, min(capacity.starts * 2 // 3 // len(needs), _MOST_ROUNDS_AHEAD))
+            at_no_cost = capacity.starts * 2 // 3 // len(needs)  # starts also share the disk and the driver
+            rounds = max(rounds, min(at_no_cost, int(_MOST_OVER_LIKELY * rounds)))
         lines = self._line_up(needs, max(1, min(rounds, self._most // len(needs))))
         wanted = [process for line in lines.values() for process in reversed(line)]
         others = [each for each in self._processes if each not in wanted and each.tree.exists()]
