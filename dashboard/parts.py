@@ -161,7 +161,9 @@ def main_change_lines(finding: Finding) -> list[str]:
 
 def unbroken(lines: Iterable[str]) -> Html:
     """On as few lines as fit, breaking only between them."""
-    return separated((tag("span.phrase", line) for line in lines), "; ")
+    phrases = [*lines]
+    ended = [*(f"{line};" for line in phrases[:-1]), *phrases[-1:]]
+    return separated((tag("span.phrase", line) for line in ended), " ")
 
 
 def explained(finding: Finding) -> str:
@@ -232,12 +234,14 @@ def verdict(finding: Finding) -> Html:
 
 
 def runner_note(history: DeviceHistory) -> str:
+    if history.testbed.times_calls:
+        return "Timed as a Python call"
     return "Timed by the project's own runner" if history.testbed.device.is_described_by_runner else ""
 
 
 def cache_label(testbed: Testbed) -> str:
     why = ", as the runner cannot give cold ones" if testbed.runner_stays_warm else ""
-    return f"{testbed.cache.capitalize()} weights{why}"
+    return f"{testbed.cache.capitalize()} {'caches' if testbed.times_calls else 'weights'}{why}"
 
 
 def comparison_label(record: ComparisonRecord) -> str:

@@ -9,7 +9,7 @@ from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.signature import COMMON_FIELDS
 
 
-def show_problem(layer: Layer) -> None:
+def show_problem(layer: Layer, *, of_calls: bool) -> None:
     arrays = layer.arrays
     counted = f"One use takes {layer.operations:,} operations." if layer.operations else ""
     section("Fields and arrays", counted or "The op does not count its operations, so its speed is in GB/s.")
@@ -18,7 +18,7 @@ def show_problem(layer: Layer) -> None:
         for name, value in layer.to_json().items()
         if name not in COMMON_FIELDS
     )
-    reader = "Its op gets" if layer.is_call else "The heuristics get"
+    reader = "Its function gets" if of_calls else "The heuristics get"
     show(note(f"{reader} these fields: ", separated(fields, ", ")))
     columns: list[Column[ArraySpec]] = [
         Column("Array", lambda array: tag("code", array.name), style="long"),

@@ -95,8 +95,6 @@ def _launch(launch: Launch, remark: str = "") -> Html:
 def show_source(layer: Layer, program: Program, device: DeviceInfo) -> None:
     """From the entry point on. What it builds on comes before it in the source, and is shown on request."""
     plan = program.plan(layer, device)
-    for text in program.notes(layer):
-        show(note(text))
     if not plan:
         for name, text in ((name, text) for name, text in program.sources.items() if text.strip()):
             show(tag("div.eyebrow.file", name))

@@ -56,7 +56,7 @@ def show_layer(view: View) -> None:
     _show_trend(view, placement, window, findings, tuned)
     _show_changes(view, findings)
     _show_events([event for event in reversed(view.store.events) if event.device == device.label])
-    show_problem(layer)
+    show_problem(layer, of_calls=device.history.testbed.times_calls)
     _show_kernel(view, placement, tuned)
 
 
@@ -225,7 +225,7 @@ def _show_kernel(view: View, placement: Placement, tuned: Headroom | None) -> No
     except IllegalProgram as error:
         st.warning(f"This device cannot run it: {markdown_text(str(error))}")
         return
-    show(note(program.words.source))
+    show(map(note, program.notes(layer)), note(program.words.source))
     show_source(layer, program, device)
 
 

@@ -168,7 +168,9 @@ def cache_note(testbed: Testbed, cache: Cache | None = None, layer: Layer | None
     if layer and not layer.has_weights:
         return "The layer has no weights, so all that it reads was warm."
     if testbed.times_calls and is_cold:
-        return "Calls were timed cold: the caches were emptied, and only an op's `inputs` were read back in."
+        return (
+            "Calls were timed cold: the caches were emptied, and only an op's own inputs were read back in."
+        )
     if testbed.times_calls:
         return "Calls were timed warm: nothing was evicted between uses."
     return "Weights were cold, as in a network." if is_cold else "Weights were warm, in the caches."
