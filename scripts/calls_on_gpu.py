@@ -21,7 +21,7 @@ _HARMLESS = {
 _SLOW = {"1024, 4, (64, 128)": "64, 2, (16,)"}
 # The first leaves the end unwritten. The second swaps two tensors, which no launch shows.
 _WRONG = {"(x, y, x.numel(), ": "(x, y, x.numel() - 1, ", "](a, b, c, n": "](b, a, c, n"}
-_KNOWN_BY_FILES = {"graph", "cupy", "on_cpu"}
+_KNOWN_BY_FILES = {"graph", "cupy"}
 _NEVER_SLOWED = {"pytorch", "on_cpu"}
 _NEVER_WRONG = {*_NEVER_SLOWED, "descriptor", "cupy"}
 
@@ -71,6 +71,8 @@ def main() -> int:
         print(f"Two layers took {seconds:.1f} s: {seconds / imports:.1f} times what PyTorch takes to start.")
         every = {layer["name"] for layer in trial.tilewatch("layers")["layers"]}
         changed = {change["layer"] for change in trial.tilewatch("diff", "HEAD~2^!")["changes"]}
+        timed = trial.tilewatch("time", "on_cpu")
+        print(f"  on_cpu: {timed['choices'][0]['seconds']} s", *timed["notes"])
         outcomes = {
             "changed by the harmless commit": (changed, _KNOWN_BY_FILES),
             "regressed": (trial.layers_with("regressed", "HEAD~1"), every - _NEVER_SLOWED),

@@ -18,6 +18,7 @@ from tilewatch.model.acceptance import Acceptance, Retirement
 from tilewatch.model.commit import Commit
 from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Testbed
+from tilewatch.programs import RunnerProgram
 from tilewatch.programs.choices import Choice, Recheck, Scope, Series, Snapshot, Timeline
 from tilewatch.workloads.layer import Layer, strictest
 
@@ -275,7 +276,7 @@ class DeviceHistory:
         Until it has run, an edit to such a file may be a change that its key knows nothing of.
         """
         choice, evidence = self.owners[series].choice(self.tip, series.layer), self.evidence
-        if not (choice and choice.program and choice.program.origin and (key := choice.runnable)):
+        if not (choice and isinstance(choice.program, RunnerProgram) and (key := choice.runnable)):
             return False
         fault = evidence.fault(series.layer, key)
         known_bad = fault and (fault.beyond_device or fault.wrong_output)

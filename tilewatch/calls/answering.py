@@ -56,7 +56,7 @@ class _Answers:
         return known | {shown: each.version if each else None for shown, each in found.items()}
 
     def make(self, request: Json) -> Json:
-        return self._ops.describe_problem(request["layer"])
+        return self._ops.describe_problem(request["layer"]) | self._tidy()
 
     def record(self, request: Json) -> Json:
         return record(self._ops, request)

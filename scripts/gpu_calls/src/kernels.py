@@ -96,10 +96,6 @@ def in_pytorch(x):
     return x * 2 + 1
 
 
-def on_cpu(x):
-    return x * 2 + 1
-
-
 @triton.autotune([triton.Config({"TILE": t}, num_warps=w) for t in TILES for w in (4, 8)], key=["n"])
 @triton.jit
 def matmul_kernel(a, b, c, n, k, TILE: tl.constexpr, DEPTH: tl.constexpr):
