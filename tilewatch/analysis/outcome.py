@@ -43,7 +43,7 @@ class Case:
     failed_run: FailedRun | None = None  # the last run that is over, unless it ended well
     too_shallow: bool = False  # the clone held only one version of the heuristics
     incomplete: bool = False  # a file of the records is gone
-    unprobed: str | None = None  # why `--probe` could not do its part
+    unprobed: str | None = None  # why `--probe`, or the gate itself, could not do its part
 
 
 class OutOfScope(NamedTuple):

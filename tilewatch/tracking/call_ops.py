@@ -28,21 +28,26 @@ _STEPS_BACK = (0, 1, 2, 4, 8, 16, 64)
 
 
 class CallOps(Ops):
-    """`shipped` gives the ops that the file does not define. `source` stands in for the working tree's."""
+    """`shipped` gives the ops that the file does not define. `source` is that of the `commit`."""
 
     def __init__(
-        self, shipped: Ops, python: TeamPython, trees: Trees, source: OpsSource | None = None
+        self,
+        shipped: Ops,
+        python: TeamPython,
+        trees: Trees,
+        source: OpsSource | None = None,
+        commit: str = WORKING_TREE,
     ) -> None:
         self._shipped, self.python, self._trees, self._source = shipped, python, trees, source or python.ops
         super().__init__(self._source.root, self._source.file)
         self._processes: dict[str | None, CallConnection] = {}  # by content
-        self._has_described = False
+        self._commit, self._has_described = commit, False
 
-    def of_copy(self, root: Path, file: str | None) -> Ops:
+    def of_copy(self, commit: str, root: Path, file: str | None) -> Ops:
         if not file:
             return Ops(root, None)
         source = OpsSource(root, file, self.python.settings.tracked)
-        return CallOps(self._shipped, self.python, self._trees, source)
+        return CallOps(self._shipped, self.python, self._trees, source, commit)
 
     @cached_property
     def _own(self) -> dict[str, Signature]:
@@ -76,8 +81,12 @@ class CallOps(Ops):
     def is_own(self, layer: Layer) -> bool:
         return isinstance(layer, OpLayer) and layer.op in self._own
 
+    def has_call(self, op: str) -> bool:
+        return bool(self.roles().get(op))
+
     def reads(self) -> Reads:
-        return Reads(self._source.files)
+        """Also the modules beside the file that are each commit's own, since they may hold a tolerance."""
+        return Reads(OpsSource(self._source.root, self._source.file, ()).files)
 
     def versions(self) -> dict[str, str | None]:
         """Of the team's Python and of the libraries that tilewatch knows. None for one that is missing."""
@@ -95,7 +104,7 @@ class CallOps(Ops):
         return self._ask_team("device", {})
 
     def _ask_team(self, name: str, request: dict[str, Any]) -> dict[str, Any]:
-        """In the working tree. If its code is at fault, an earlier commit answers, so that it gets blamed."""
+        """If the commit's code is at fault, an earlier commit answers, so that it gets blamed."""
         failures: list[Exception] = []
         for version in self._versions():
             try:
@@ -122,12 +131,13 @@ class CallOps(Ops):
     def _commits(self) -> Iterator[str]:
         yield WORKING_TREE
         paths, changing = self.python.settings.tracked, []
+        yield self._commit
         with suppress(TilewatchError):  # there is no commit yet
             command = (
                 "rev-list",
                 "--first-parent",
                 f"--max-count={_STEPS_BACK[-1] + 1}",
-                "HEAD",
+                "HEAD" if self._commit == WORKING_TREE else self._commit,
                 "--",
                 *paths,
             )

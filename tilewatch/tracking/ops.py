@@ -43,9 +43,13 @@ class Ops:
     def _signatures(self) -> Mapping[str, Signature]:
         return dict(self._ask(f"{self.file}: the ops file", "signatures"))
 
-    def of_copy(self, root: Path, file: str | None) -> "Ops":
+    def of_copy(self, commit: str, root: Path, file: str | None) -> "Ops":
         """Those of another commit, which is exported there."""
         return Ops(root, file, copy_of=self.root)
+
+    def has_call(self, op: str) -> bool:
+        """Whether the file runs that op itself, as with `[python]`."""
+        return False
 
     def made(self, layer: AnyLayer) -> AnyLayer:
         """With the problem that its op gives today."""

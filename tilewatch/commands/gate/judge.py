@@ -1,7 +1,7 @@
 """`compare` and `bisect`: they judge their own range, and leave the nightly's tip alone."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -80,6 +80,7 @@ def compare(
             }
         evidence, edits = _without_pairs(session, held), request.op_edits.edits
         gate = _Gate(session, reader, span, commits, [end], evidence, "compare", edits, own_retirements)
+        gate.had_call = request.op_edits.had_call
         report = gate.judge(held, found.doubt if found else None)
     report.notes[:0] = request.notes()
     report.span = span.label
@@ -148,6 +149,7 @@ class _Gate:
     command: Literal["compare", "bisect"]
     edits: Sequence[StoredEdit]
     own_retirements: tuple[tuple[str, str], ...] = ()
+    had_call: Callable[[Layer], bool] = lambda _: False
 
     def judge(self, scopes: Sequence[Scope], unprobed: str | None = None) -> Report:
         session, span, rechecker = self.session, self.span, Rechecker(self.session, self.reader.choices)
@@ -175,7 +177,7 @@ class _Gate:
         patches = self.reader.patches(bases)
         if history.tip != WORKING_TREE and any(f.pressing or f.status == "accepted" for f in findings):
             self._store(history, findings, patches)
-        case = Case(history, findings, done.baselines, unprobed=unprobed)
+        case = Case(history, findings, done.baselines, unprobed=unprobed or self._stranded(history, findings))
         outcome = outcome_of([case], damaged=bool(session.writer.warnings))
         notes = [*session.writer.warnings, *out_of_scope_notes(*outcome.out_of_scope)]
         if names := sorted({layer.name for layer, _ in _uncompared(history, findings)}):
@@ -183,6 +185,23 @@ class _Gate:
         effects, unread = NetworkEffects(history).of_commit, len(unread_commits(history))
         report = Report(findings, history.commits, patches, effects, outcome, notes, unread_commits=unread)
         return report.with_conditions_of(history)
+
+    def _stranded(self, history: DeviceHistory, findings: Sequence[Finding]) -> str | None:
+        """A request that changes a function's signature, and the ops file with it, could hide any loss."""
+        base, uncompared, reasons = self.span.base, {x.key for x, _ in _uncompared(history, findings)}, {}
+        for _, change in _new_choices(history) if self._base else ():
+            timeline, layer = change.timeline, change.layer
+            if layer.key in uncompared and self.had_call(layer):
+                was = timeline.choice(base, layer.key)
+                reason = (was.problem or was.unsupported) if was else timeline.snapshots[base].failure
+                if reason and "raised NotImplementedError" not in reason:
+                    reasons[layer.name] = reason
+        if not reasons:
+            return None
+        return (
+            f"the edited ops file cannot run {in_brief(sorted(reasons), 10)} at the base, so nothing was "
+            f"compared: {next(iter(reasons.values()))}. Let it call both versions"
+        )
 
     @property
     def _base(self) -> str | None:

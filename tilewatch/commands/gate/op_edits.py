@@ -81,6 +81,13 @@ class OpEdits:
                 stricter[key] = working.made._replace(bounds=tuple(bounds))
         return [_with_problems(scope, stricter) for scope in scopes]
 
+    def had_call(self, layer: Layer) -> bool:
+        """Whether the base ran that layer through an ops file of its own, which is not the working tree's."""
+        base = self._base
+        if not (self._ops.has_call(layer.op) and base.may_differ):
+            return False
+        return layer.name in self._rows_of(base) and base.ops.has_call(layer.op)
+
     def notes(self) -> Iterator[str]:
         for (start, end), names in self._told.items():
             yield f"{start} {in_brief(sorted(names), _MOST_LISTED)}{end}"

@@ -51,7 +51,7 @@ class SideOps:
         if self._file:
             self._export(folder, self._file)
         file = self._file if self._file and (folder / self._file).is_file() else None
-        return self._resources.enter_context(closing(self._project.ops.of_copy(folder, file)))
+        return self._resources.enter_context(closing(self._project.ops.of_copy(self.commit, folder, file)))
 
     def _export(self, folder: Path, file: str) -> None:
         project = self._project
