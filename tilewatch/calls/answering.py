@@ -110,12 +110,15 @@ class _Answers:
 
 def answer_requests(brief: Path, *, forked: bool = False) -> NoReturn:
     environment, line = dict(os.environ), os.environ.pop(_PENDING, "")
-    replies = os.fdopen(os.dup(1), "w")
+    # The team's code may print, or read its input.
+    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
 
     def start_afresh() -> None:
         """A fork's libraries were imported before the team's code could set a variable that they read."""
         if forked and not answers.loaded:
+            os.dup2(requests.fileno(), 0)
             os.dup2(replies.fileno(), 1)
             command = [sys.executable, str(Path(__file__).with_name("start.py")), str(brief)]
             os.execve(sys.executable, command, environment | {_PENDING: line})
@@ -124,7 +127,7 @@ def answer_requests(brief: Path, *, forked: bool = False) -> NoReturn:
     answers = _Answers(ops)
     if any((spec := PathFinder.find_spec(name)) and ops.is_exported(spec.origin) for name in _PRELOADED):
         start_afresh()
-    for line in chain(filter(None, [line]), sys.stdin):  # noqa: B020 (`start_afresh` reads it)
+    for line in chain(filter(None, [line]), requests):  # noqa: B020 (`start_afresh` reads it)
         [(name, request)] = json.loads(line).items()
         try:
             reply = getattr(answers, name)(request)

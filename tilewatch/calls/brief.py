@@ -11,3 +11,4 @@ class Brief:
     modules: dict[str, tuple[str, str]]  # the ops file and its neighbours: each one's path and text, by name
     names_a_gpu: bool  # the team's code speaks of CUDA or Triton
     libraries: str | None  # the folder of the commit's requirements
+    tracks_ops_file: bool  # `paths` has it, as by default

@@ -7,9 +7,9 @@ import random
 import site
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
@@ -37,13 +37,30 @@ class OpsFile:
         self._running: Op | None = None
         self.reads = Reads(self._export, self._is_own, on_setting)
         sys.meta_path.insert(0, self)
+        if brief.tracks_ops_file:  # so the modules beside it are each commit's own
+            sys.path.insert(0, self._in_export(str(Path(brief.modules[OPS_MODULE][0]).parent)))
         if brief.libraries:
             site.addsitedir(brief.libraries)
 
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         """Before each import. A search path that leads into the working tree is turned to the export."""
         sys.path[:] = map(self._in_export, sys.path)
-        return ModuleSpec(name, self) if name in self.brief.modules else None  # type: ignore[arg-type]
+        if name in self.brief.modules:
+            return ModuleSpec(name, self)  # type: ignore[arg-type]
+        # An editable install may bring a finder of its own, which no search path stops.
+        own = PathFinder.find_spec(name, path, target)
+        if own and (self.is_exported(own.origin) or self._is_stub(own.origin)):
+            return None if name in sys.stdlib_module_names else own
+        if not own and self._is_of_export(sys.modules.get(name.rpartition(".")[0])):
+            specs = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
+            if any(spec and spec.has_location and not self.is_exported(spec.origin) for spec in specs):
+                raise ModuleNotFoundError(f"this commit has no module {name!r}", name=name)
+        return None
+
+    def _is_stub(self, path: str | None) -> bool:
+        return Path(path or "").is_relative_to(self._export.with_name("stubs"))
 
     def create_module(self, _: ModuleSpec) -> None:
         """The usual kind will do."""
@@ -148,13 +165,24 @@ class OpsFile:
         return made
 
     def refuse_other_copies(self) -> None:
-        """An editable install may bring a finder of its own, which no search path stops."""
-        suspects = (file for file in self.reads.module_files() if file.startswith(self.brief.root))
-        if found := [file for file in suspects if self._is_in_working_tree(file) and not self._is_own(file)]:
-            raise BadProblem(
-                f"imported {found[0]} from the working tree, where it would stand in for every commit's own. "
-                "Uninstall the editable copy, or name another `interpreter` under [python]"
-            )
+        """A file of the working tree would stand in for every commit's own."""
+        suspects = (file for file in self.reads.files() if file.startswith(self.brief.root))
+        for file in sorted(
+            each for each in suspects if self._is_in_working_tree(each) and not self._is_own(each)
+        ):
+            name = Path(file).relative_to(self._root)
+            # Without narrower `paths`, data beside the ops file cannot be told from the commit's.
+            is_code = name.suffix in (".py", ".so", ".dylib") or os.access(file, os.X_OK)
+            if (self._export / name).is_file() and (is_code or not self.brief.tracks_ops_file):
+                raise BadProblem(
+                    f"took {name} from the working tree, though each commit has its own. "
+                    f'Name it as "{name}", since the current folder is the root of that commit'
+                )
+            if file in self.reads.module_files():
+                raise BadProblem(
+                    f"imported {name} from the working tree, so every commit would run the same code. "
+                    "List it in `paths` under [python]"
+                )
 
     def fault_of(self, error: BaseException) -> dict[str, Any]:
         """Its place and words, and what kind of fault it is."""
@@ -186,8 +214,7 @@ class OpsFile:
         """Whether the commit has no such module or function, as before it was written."""
         if isinstance(error, ImportError):
             package = sys.modules.get((error.name or "").partition(".")[0])
-            is_stub = Path(raised_in).is_relative_to(self._export.with_name("stubs"))
-            return is_stub or self._is_of_export(package)
+            return self._is_stub(raised_in) or self._is_of_export(package)
         return isinstance(error, AttributeError) and self._is_of_export(error.obj)
 
     def _is_of_export(self, module: object) -> bool:

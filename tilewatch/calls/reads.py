@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from importlib.util import source_from_cache
 from pathlib import Path
 from types import FrameType
 
@@ -17,37 +18,57 @@ class Reads:
     def __init__(self, export: Path, is_own: Callable[[str], bool], on_setting: Callable[[], None]) -> None:
         self._export, self._is_own, self._on_setting = f"{export}{os.sep}", is_own, on_setting
         self._opened: set[str] = set()
-        self.ran_a_program = False  # the team's code did, and that may have read anything
+        self._started_a_process = False
         self.set_by_ops: dict[str, str] = {}  # environment variables
         sys.addaudithook(self._hear)
 
+    @property
+    def ran_a_program(self) -> bool:
+        """Whether the team's code did, which may then have read anything. Pools spawn without an event."""
+        return self._started_a_process or any(".popen_" in name for name in [*sys.modules])
+
+    def files(self) -> set[str]:
+        return {*self._opened, *self.module_files(), *mapped_files()}
+
     def exported(self) -> list[str]:
         """From the export's root."""
-        every = {*self._opened, *self.module_files(), *mapped_files()}
-        inside = (file for file in every if file.startswith(self._export) and "__pycache__" not in file)
+        inside = (
+            file for file in self.files() if file.startswith(self._export) and "__pycache__" not in file
+        )
         return sorted(file.removeprefix(self._export) for file in inside if Path(file).is_file())
 
     def module_files(self) -> Iterator[str]:
-        """An import may open only the bytecode."""
         files = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
         return (file for file in files if isinstance(file, str))
 
     def _hear(self, event: str, arguments: tuple[object, ...]) -> None:
-        if event == "open" and isinstance(path := arguments[0], str | bytes | os.PathLike):
-            with suppress(OSError, ValueError):
-                self._opened.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100 (it normalises too)
-        elif event in STARTS_A_PROCESS and self._is_own(_asking_file(sys._getframe(1))):
-            self.ran_a_program = True
+        if event == "open":
+            self._note(arguments[0])
+        elif event in STARTS_A_PROCESS and (
+            not (file := _asking_file(sys._getframe(1))) or self._is_own(file)
+        ):
+            self._started_a_process = True
+            for word in (word for each in arguments if isinstance(each, list | tuple) for word in each):
+                self._note(word)
         elif event in ("os.putenv", "os.unsetenv") and self._is_own(file := _asking_file(sys._getframe(1))):
             name, value = (*arguments, None)[:2]
             if isinstance(name, bytes) and os.environb.get(name) != value:
                 self._on_setting()
-                if isinstance(value, bytes) and not file.startswith(self._export):
+                # A path into this export is of no use to another commit.
+                if isinstance(value, bytes) and self._export[:-1] not in file + os.fsdecode(value):
                     self.set_by_ops[os.fsdecode(name)] = os.fsdecode(value)
+
+    def _note(self, path: object) -> None:
+        """Bytecode stands for its source, which only the first process to import it opens."""
+        with suppress(OSError, ValueError, TypeError):
+            file = os.path.abspath(os.fsdecode(path))  # type: ignore[arg-type]  # noqa: PTH100 (it normalises)
+            self._opened.add(file)
+            if file.endswith(".pyc"):
+                self._opened.add(source_from_cache(file))
 
 
 def _asking_file(frame: FrameType | None) -> str:
-    """The one that called the standard library. Triton, for one, runs compilers of its own accord."""
+    """The one that called the standard library, since Triton runs compilers too. Empty in a pool's thread."""
     while frame:
         file = frame.f_code.co_filename
         if not file.startswith((_STANDARD_LIBRARY, "<frozen")) or "-packages" in file:

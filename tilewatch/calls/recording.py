@@ -13,6 +13,7 @@ from tilewatch.calls.launches import Launches, Step
 from tilewatch.calls.ops_file import OpsFile
 from tilewatch.workloads.op_functions import bounds_of
 from tilewatch.workloads.problem import Bound
+from tilewatch.workloads.signature import COMMON_FIELDS
 
 Json = dict[str, Any]
 
@@ -47,6 +48,7 @@ def record(ops: OpsFile, request: Json) -> Json:
         # Equal launches may still be given the wrong tensors.
         "wrong": _mismatch(call, request) if is_seen or call.launches.overrides else None,
         "files": ops.reads.exported(),
+        "fields": [value for name, value in request["layer"].items() if name not in COMMON_FIELDS],
         "ran_a_program": ops.reads.ran_a_program,
         "neighbours": _loaded(*ops.brief.modules)[1:],
         "versions": _versions(),

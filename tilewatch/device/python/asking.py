@@ -15,6 +15,7 @@ from tilewatch.device.python.team_python import TeamPython
 from tilewatch.history.command import CommandFailure, HeuristicsCommand
 from tilewatch.history.imports import ImportGuard
 from tilewatch.history.requirements import distributions
+from tilewatch.model.errors import OpError
 from tilewatch.model.files import digest
 from tilewatch.model.settings import HeuristicsSettings
 from tilewatch.model.version import __version__
@@ -77,7 +78,8 @@ class _CallCommand(HeuristicsCommand):
         libraries = self._team.libraries(tree, self._settings)
         listing = tree.with_name(_COMMITTED)  # an empty tree is never built
         committed = {*json.loads(listing.read_bytes())} if listing.exists() else set()
-        export = Export(tree, committed, self._settings.build, distributions(libraries) if libraries else {})
+        pins, installation = (distributions(libraries), libraries.name) if libraries else ({}, "")
+        export = Export(tree, committed, self._settings.build, pins, installation)
         # Each function says for itself which layers it leaves out.
         replies: dict[str, Json] = {c: {"features": [*FEATURE_FIELDS]} for c in calls if json.loads(c)["ask"]}
         while waiting := [call for call in dict.fromkeys(calls) if call not in replies]:
@@ -124,7 +126,7 @@ class _CallCommand(HeuristicsCommand):
         if record["overrides"] and record["wrong"]:
             return {"unsupported": f"with those params set at the launch, {record['wrong']}"}
         if record["neighbours"] and not record["files"] and not export.pins and export.committed - {"."}:
-            raise CommandFailure(
+            raise OpError(
                 f"{op} uses nothing in `paths`, and takes {record['neighbours'][0]}.py from the working "
                 "tree, so every commit would run the same code. List the kernels' files in `paths` under "
                 "[python]."

@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import os
 import warnings
 from functools import lru_cache
 from threading import Lock
@@ -29,6 +30,8 @@ def parsed(source: str | bytes) -> ast.Module | None:
             tree = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
         return None
+    if any(getattr(node, "attr", getattr(node, "id", "")) == "__doc__" for node in ast.walk(tree)):
+        return tree  # one may hold a kernel's source
     for node in ast.walk(tree):
         is_documented = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef)
         if is_documented and ast.get_docstring(node) is not None:  # type: ignore[arg-type]
@@ -45,7 +48,8 @@ def summary(tree: ast.AST) -> Code:
     nodes = [*ast.walk(tree)]
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
-    strings = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    literals = (node.value for node in nodes if isinstance(node, ast.Constant))
+    strings = (os.fsdecode(each) for each in literals if isinstance(each, str | bytes))
     # Unlike a dump of the tree, its text is the same in each release of Python.
     text = ast.unparse(tree).encode(errors="backslashreplace")
     return Code(hashed(text), frozenset(modules), frozenset(strings))

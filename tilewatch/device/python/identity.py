@@ -28,6 +28,7 @@ class Export:
     committed: Set[str]  # its files before the build
     build: Sequence[str] | None
     pins: Mapping[str, str]  # the versions of its requirements
+    installation: str = ""  # a digest of those, since a wheel may change and keep its version
 
     def counting(self, record: Json, ops: Sequence[Code]) -> dict[str, bytes]:
         """The files that stand for a call whose work cannot be seen.
@@ -35,16 +36,17 @@ class Export:
         A build may give other bytes each time, so all the sources count in place of what it has made.
         """
         used = {self._followed(name) for name in record["files"]} | {*record["files"]}
+        # A library may open a file natively, as a runtime does its model.
+        modules = (name for name in used & self._files if name.endswith(".py"))
+        code = [*ops, *(code_of((self.folder / name).read_bytes()) for name in modules)]
+        strings = [*(string for each in code for string in each.strings), *map(str, record["fields"])]
+        named = {string.rpartition("/")[2] for string in strings}
+        used |= {
+            name for name in self._files if PurePosixPath(name).name in named and not name.endswith(".py")
+        }
         if record["ran_a_program"] or any(n not in self.committed or _suffixes(n) & _NATIVE for n in used):
             used |= {name for name in self.committed if not _suffixes(name) & _PROSE}
-        contents = {name: (self.folder / name).read_bytes() for name in sorted(used & self._files)}
-        # A library may open a file natively, as a runtime does its model.
-        code = [*ops, *(code_of(content) for name, content in contents.items() if name.endswith(".py"))]
-        named = {string.rpartition("/")[2] for each in code for string in each.strings}
-        data = (
-            name for name in self._files if PurePosixPath(name).name in named and not name.endswith(".py")
-        )
-        return dict(sorted((contents | {name: (self.folder / name).read_bytes() for name in data}).items()))
+        return {name: (self.folder / name).read_bytes() for name in sorted(used & self._files)}
 
     @cached_property
     def _files(self) -> set[str]:
@@ -81,7 +83,7 @@ def reply_for(record: Json, export: Export, ops: Sequence[Code]) -> Json:
         libraries = {name: versions[name] for name in sorted(imported & {*versions})}
         # Any of the pins may be what a library loads natively.
         libraries = {n: v for n, v in libraries.items() if v not in export.pins.values()} | {**export.pins}
-        rest = [source_digest, [each.digest for each in ops]]
+        rest = [source_digest, export.installation, [each.digest for each in ops]]
     definition = {
         "params": record["params"],
         "libraries": libraries,

@@ -37,6 +37,10 @@ class OpsSource:
                 waiting += [(each, file) for each in imports if (file := self._beside(f"{each}.py"))]
         return found
 
+    @property
+    def is_tracked(self) -> bool:
+        return any(is_within(os.path.relpath(self._path, self.root), each) for each in self._tracked)
+
     @cached_property
     def whole(self) -> list[Code]:
         return [code_of(text.encode()) for _, text in self.modules.values()]

@@ -123,7 +123,15 @@ class TeamPython:
         ops, libraries = ops or self.ops, self.libraries(tree, settings)
         environment = self.environment(tree, settings, imports)
         brief = json.dumps(
-            asdict(Brief(str(ops.root), ops.modules, self.names_a_gpu, str(libraries) if libraries else None))
+            asdict(
+                Brief(
+                    str(ops.root),
+                    ops.modules,
+                    self.names_a_gpu,
+                    str(libraries) if libraries else None,
+                    ops.is_tracked,
+                )
+            )
         )
         with self._lock:
             self._folder = self._folder or self._resources.enter_context(scratch_folder())
