@@ -19,6 +19,10 @@ def row_sums(rows: int, width: int) -> tilewatch.Problem:
 SUMS = "def sums(x):\n    return x.sum(1)\n"
 # Hundreds of times slower than SUMS.
 SLOW_SUMS = "import time\n\n\ndef sums(x):\n    time.sleep(0.004)\n    return x.sum(1)\n"
+# Only a huge loss counts, and no time goes into evicting caches.
+QUICK = 'cache = "warm"\nthreshold = "200%"'
+# The word starts a fork server even where PyTorch is missing, and a fork is far quicker than a new Python.
+FORKING_OPS = f"# torch\n{OPS}"
 FILES = {
     "layers.csv": "name,op,rows,width\nsums,row_sums,8,16\n",
     "ops.py": OPS,
@@ -54,3 +58,27 @@ class CallLab(Lab):
     def change(self, subject, files):
         self.put(files)
         return self.commit(subject)
+
+    def changes(self, *arguments):
+        """What `diff` lists, by layer."""
+        result = self("diff", *arguments, "--json")
+        assert result.status == 0, result.out
+        return {change["layer"]: change for change in result.json["changes"]}
+
+
+def cases(bodies, ops=OPS):
+    """Files with a layer and a module of `kern` for each, whose `sums(x)` is that line or that source."""
+    ops = ops.replace("rows: int, width: int", "case: str, rows: int = 8, width: int = 16")
+    ops = ops.replace(
+        "from kern.sums import sums", "sums = __import__(f'kern.{case}', fromlist=['sums']).sums"
+    )
+    layers = "name,op,case\n" + "".join(f"{name},row_sums,{name}\n" for name in bodies)
+    return {"ops.py": ops, "layers.csv": layers, "src/kern/sums.py": None} | modules(bodies)
+
+
+def modules(bodies):
+    start = "import os, sys, time\nimport numpy as np\nSTATE = {}\n"
+    return {
+        f"src/kern/{name}.py": start + (textwrap.dedent(body) if "\n" in body else f"def sums(x): {body}\n")
+        for name, body in bodies.items()
+    }

@@ -1,0 +1,74 @@
+"""Functions that take a `layer`, and so implement an op of tilewatch's."""
+
+import pytest
+
+from tests.calls.team import QUICK, CallLab
+
+OPS = """\
+# torch
+import numpy as np
+import tilewatch
+
+
+def matmul(layer, a, b):
+    from kern.dense import product
+
+    if layer["dtype"] != "f32":
+        raise NotImplementedError("only f32")
+    return lambda: product(a, b)
+
+
+def rms_norm(layer, x, scale):
+    from kern.norm import norm
+
+    return lambda: norm(x, scale, layer["eps"])
+
+
+def softmax(size: int) -> tilewatch.Problem:
+    from kern.sums import sums
+
+    return tilewatch.Problem(outputs={"y": np.full(2, size)}, call=lambda: sums(np.ones((2, size), int)))
+"""
+LAYERS = """\
+name,op,dtype,m,n,k,rows,width,size,height,channels
+product,matmul,f32,4,6,8,,,,,
+quantised,matmul,i8,4,6,8,,,,,
+norm,rms_norm,f32,,,,4,16,,,
+own,softmax,,,,,,,3,,
+lacking,add,f32,,,,,2,,2,4
+"""
+FILES = {
+    "ops.py": OPS,
+    "layers.csv": LAYERS,
+    "src/kern/dense.py": "def product(a, b): return a @ b",
+    "src/kern/norm.py": "def norm(x, scale, eps): return x / ((x * x).mean(1)[:, None] + eps) ** .5 * scale",
+}
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    return CallLab(tmp_path_factory.mktemp("implementing") / "repo", FILES, QUICK)
+
+
+def test_they_are_timed_beside_an_op_that_shadows_a_shipped_one(lab):
+    result = lab("run", "--json")
+    assert (result.status, result.findings) == (0, []), result.out
+    assert {each["layer"] for each in result.json["throughput"] if each["seconds"]} == {
+        "product",
+        "norm",
+        "own",
+    }
+    assert result.json["outcome"]["out_of_scope"]["unsupported"] == 2
+
+
+def test_they_are_held_to_the_reference(lab, tmp_path):
+    lab = lab.copy(tmp_path / "repo")
+    lab.replace("Forget the scale", "src/kern/norm.py", " * scale", "")
+    lab.replace(
+        "Overwrite the weights", "src/kern/dense.py", "return a @ b", "y = a @ b; b[...] = 0; return y"
+    )
+    result = lab("compare", "HEAD~2", "--json")
+    assert (result.status, result.rows("layer", "verdict")) == (
+        1,
+        [("norm", "broken"), ("product", "broken")],
+    )
