@@ -1,7 +1,5 @@
 """The commands and pages, on an op with its own call and on one that implements `matmul`."""
 
-import json
-
 import pytest
 
 import tilewatch
@@ -42,6 +40,19 @@ def test_tune_says_that_there_are_no_params(slowed):
     done = slowed("tune", "--json")
     assert done.status == 2
     assert [row["reason"].partition(",")[0] for row in done.json["untuned"]] == ["the call has no params"] * 2
+
+
+def test_bisect_names_the_commit_and_an_acceptance_clears_it(slowed, tmp_path):
+    lab = slowed.copy(tmp_path / "copy")
+    found = tilewatch.bisect(lab.root, lab.first, "HEAD")
+    assert [(each.commit, each.verdict) for each in found.findings] == [(lab.slow, "regressed")]
+    assert lab("accept", "HEAD", "--why", "Intended").status == 0
+    assert lab("report").status == 0
+
+
+def test_a_sweep_times_an_implemented_op_at_each_size(slowed):
+    done = slowed("sweep", "mm", "--vary", "m=7,8", "--cliff", "10000%", "--json")
+    assert [(point["value"], point["seconds"] > 0) for point in done.json["points"]] == [(7, True), (8, True)]
 
 
 def test_the_pages_show_python_as_text(slowed, monkeypatch):
@@ -113,6 +124,5 @@ def test_picks_that_differ_between_processes_are_shown_and_break_nothing(tmp_pat
     monkeypatch.chdir(lab.root)
     page = Page("commit", commit=slow)
     assert f"twice: {picked[0]['candidate']}" in page.text and len(page.of_class("own")) == 8
-    [_, written] = lab("time", "double", "--params", json.dumps({"BLOCK": 512}), "--json").json["choices"]
-    assert (written["verdict"], written["changes"]) == ("improved", ["BLOCK 8 → 512"])
-    assert {each["kernel"] for each in written["picked"]} == {"twice"}
+    [timed] = lab("time", "double", "--json").json["choices"]
+    assert [(each["kernel"], each["out_of"]) for each in timed["picked"]] == [("twice", 1)]
