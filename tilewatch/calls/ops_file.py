@@ -1,5 +1,6 @@
 """The working tree's ops file, run against the code of one commit."""
 
+import importlib.util
 import inspect
 import linecache
 import os
@@ -38,7 +39,7 @@ class OpsFile:
         self.reads = Reads(self._export, self._is_own, on_setting)
         sys.meta_path.insert(0, self)
         if brief.tracks_ops_file:  # so the modules beside it are each commit's own
-            sys.path.insert(0, self._in_export(str(Path(brief.modules[OPS_MODULE][0]).parent)))
+            sys.path.append(self._in_export(str(Path(brief.modules[OPS_MODULE][0]).parent)))
         if brief.libraries:
             site.addsitedir(brief.libraries)
 
@@ -118,6 +119,9 @@ class OpsFile:
         layer = request["layer"]
         if self.role_of(layer["op"]) == "defines":
             return Call(self._problem(layer, launches), launches)
+        if request.get("types") and not importlib.util.find_spec("ml_dtypes"):
+            self._running = self.load()[layer["op"]]
+            raise BadProblem(f"gets {min(request['types'].values())} arrays; install ml_dtypes in its Python")
         operands = operands_in(request)
         function = self._run(layer["op"], launches, lambda op: op(layer, *operands.values()))
         if not callable(function):

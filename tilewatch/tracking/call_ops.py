@@ -81,8 +81,9 @@ class CallOps(Ops):
     def is_own(self, layer: Layer) -> bool:
         return isinstance(layer, OpLayer) and layer.op in self._own
 
-    def has_call(self, op: str) -> bool:
-        return bool(self.roles().get(op))
+    @cached_property
+    def called(self) -> set[str]:
+        return {op for op, role in self.roles().items() if role}
 
     def reads(self) -> Reads:
         """Also the modules beside the file that are each commit's own, since they may hold a tolerance."""

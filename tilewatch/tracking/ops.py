@@ -47,9 +47,10 @@ class Ops:
         """Those of another commit, which is exported there."""
         return Ops(root, file, copy_of=self.root)
 
-    def has_call(self, op: str) -> bool:
-        """Whether the file runs that op itself, as with `[python]`."""
-        return False
+    @cached_property
+    def called(self) -> set[str]:
+        """The ops that the file runs itself, as with `[python]`."""
+        return set()
 
     def made(self, layer: AnyLayer) -> AnyLayer:
         """With the problem that its op gives today."""

@@ -6,6 +6,7 @@ sides as well, and the notes say how the request edits each problem.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -58,6 +59,10 @@ class OpEdits:
     ) -> list[Scope]:
         """Their problems must be made. A scope that needs no other tolerance is returned as it is."""
         timed = [scope for scope in scopes if scope.timed]
+        # Without its function, both sides would seem never to have supported a layer.
+        for layer in (layer for scope in timed for layer in scope.layers):
+            if layer.op not in self._ops.called and self.had_call(layer):
+                self._told["This change drops the function that ran", "."].add(layer.name)
         own = {x.key: x for scope in timed for x in scope.shapes if isinstance(x, OpLayer)}
         if not own or not (self._base.may_differ or self._end.may_differ):
             return [*scopes]
@@ -83,10 +88,10 @@ class OpEdits:
 
     def had_call(self, layer: Layer) -> bool:
         """Whether the base ran that layer through an ops file of its own, which is not the working tree's."""
-        base = self._base
-        if not (self._ops.has_call(layer.op) and base.may_differ):
-            return False
-        return layer.name in self._rows_of(base) and base.ops.has_call(layer.op)
+        with suppress(OpError):  # the request may be what mends that file
+            if self._ops.called and self._base.may_differ:
+                return layer.name in self._rows_of(self._base) and layer.op in self._base.ops.called
+        return False
 
     def notes(self) -> Iterator[str]:
         for (start, end), names in self._told.items():

@@ -4,6 +4,7 @@ import ast
 import hashlib
 import os
 import warnings
+from contextlib import suppress
 from functools import lru_cache
 from threading import Lock
 from typing import NamedTuple
@@ -41,7 +42,10 @@ def parsed(source: str | bytes) -> ast.Module | None:
 
 @lru_cache(maxsize=4096)
 def code_of(source: bytes) -> Code:
-    return summary(tree) if (tree := parsed(source)) else Code(hashed(source), frozenset(), frozenset())
+    with suppress(RecursionError):  # generated code may have a sum of hundreds of terms
+        if tree := parsed(source):
+            return summary(tree)
+    return Code(hashed(source), frozenset(), frozenset())
 
 
 def summary(tree: ast.AST) -> Code:
