@@ -4,6 +4,7 @@ import pytest
 
 from tests.calls.team import FORKING_OPS, OPS, QUICK, SUMS, CallLab, cases, modules
 from tests.tools import need
+from tilewatch.device.python.code import code_of
 
 RIGHT = "return x.sum(1)"
 # By layer: how it uses a file, and that file.
@@ -78,6 +79,11 @@ def test_a_layer_changes_with_the_file_that_it_uses_and_with_no_other(changes, l
 
 def test_comments_docstrings_layout_and_unused_files_change_nothing(changes):
     assert "plain" not in changes
+
+
+@pytest.mark.parametrize("source", [b"1 + " * 600 + b"%d", b"syntax of the future %d", b"\xff%d"])
+def test_source_that_cannot_be_normalised_counts_as_it_is(source):
+    assert code_of(source % 1).digest != code_of(source % 2).digest
 
 
 def test_a_layer_is_the_same_alone_as_among_others(zoo, changes):

@@ -72,3 +72,10 @@ def test_they_are_held_to_the_reference(lab, tmp_path):
         1,
         [("norm", "broken"), ("product", "broken")],
     )
+
+
+def test_a_request_that_drops_one_is_told_of(lab, tmp_path):
+    lab = lab.copy(tmp_path / "repo")
+    lab.replace("Drop", "ops.py", "def matmul", "def _matmul")
+    notes = lab("compare", "HEAD^!", "--layer=product", "--json").json["notes"]
+    assert "This change drops the function that ran product." in notes
