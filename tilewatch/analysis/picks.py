@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tilewatch.analysis.wording import in_brief
+from tilewatch.analysis.wording import counted
 from tilewatch.model.measurements import PairedRun, Picks
 
 _LISTED = 3
@@ -46,5 +46,6 @@ def pick_lines(picked: Sequence[Picked]) -> list[str]:
             f"({first.candidate}) in {first.often}",
             *(f"({x.candidate}) in {x.processes}" for x in others),
         ]
-        lines.append(f"{kernel} {in_brief(told, _LISTED)}")
+        rest = [f"and {counted(len(told) - _LISTED, 'other candidate')}"] if told[_LISTED:] else []
+        lines.append(f"{kernel} {', '.join([*told[:_LISTED], *rest])}")
     return lines

@@ -23,8 +23,8 @@ from tilewatch.tracking.session import Session, open_session
 from tilewatch.workloads.layer import Layer
 
 _SET_AT_THE_LAUNCH = (
-    "The best params were set at the launch, and all else was as the call computes it. Write them into the "
-    "code, and confirm the gain with `tilewatch compare HEAD`."
+    "Params were set at the launch. A grid that is computed before it does not follow them, and may hide "
+    "headroom. To confirm a gain, write its params into the code and run `tilewatch compare HEAD`."
 )
 
 
@@ -94,7 +94,7 @@ def tune(project: Project, budget: Budget, progress: Progress) -> Tuning:
         rows = (each.headroom for each in tuned)
         readings = [Reading.of(evidence, testbed, row.layer, row.chosen, row.chosen_seconds) for row in rows]
         notes = reading_notes(testbed, readings)
-        if testbed.times_calls and any(each.headroom.best != each.headroom.chosen for each in tuned):
+        if testbed.times_calls and tuned:
             notes.append(_SET_AT_THE_LAUNCH)
         return Tuning(tuned, untuned, budget.spent or not converged, testbed, notes)
 
