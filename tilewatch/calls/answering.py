@@ -104,6 +104,8 @@ class _Answers:
         """Many processes share a GPU's memory."""
         if cuda.is_in_use():
             gc.collect()
+            if not self.loaded:
+                gc.freeze()  # what is left was imported, and would take a tenth of a second each time
             cuda.torch().cuda.empty_cache()
         return {}
 

@@ -20,7 +20,9 @@ _STARVED = re.compile(
 
 def _is_starved(reply: str) -> bool:
     """A program's source may have such words for any reason."""
-    return '"program"' not in reply and '"config"' not in reply and bool(_STARVED.search(reply))
+    return not any(f'"{key}"' in reply for key in ("program", "config", "call")) and bool(
+        _STARVED.search(reply)
+    )
 
 
 class Crowd:
