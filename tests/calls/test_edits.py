@@ -8,11 +8,18 @@ KERNEL = "src/kern/sums.py"
 SLOPPY = SUMS.replace("(1)", "(1) * 1.05")
 
 
-@pytest.mark.parametrize("paths", [["src"], None])
-def test_a_request_cannot_loosen_the_tolerance_of_its_own_kernel(new_lab, paths):
-    ops = f"import bounds\n{FORKING_OPS}".replace("call=", "rtol=bounds.RTOL, call=")
-    lab = new_lab({"ops.py": ops, "bounds.py": "RTOL = 0.001"}, paths=paths)
-    lab.change("Loosen", {"bounds.py": "RTOL = 0.25", KERNEL: SLOPPY})
+@pytest.mark.parametrize(
+    ("file", "reading"),
+    [
+        ("bounds.py", "from bounds import RTOL"),
+        ("src/kern/bounds.py", "from kern.bounds import RTOL"),
+        ("conf/rtol.txt", "exec(open(__file__.replace('ops.py', 'conf/') + 'rtol.txt').read())"),
+    ],
+)
+def test_a_request_cannot_loosen_the_tolerance_of_its_own_kernel(new_lab, file, reading):
+    ops = f"{reading}\n{FORKING_OPS}".replace("call=", "rtol=RTOL, call=")
+    lab = new_lab({"ops.py": ops, file: "RTOL = 0.001"})
+    lab.change("Loosen", {file: "RTOL = 0.25", KERNEL: SLOPPY})
     result = lab("compare", "HEAD^!", "--json")
     assert (result.status, result.rows("verdict")) == (1, [("broken",)])
     assert "rtol of y 0.001 → 0.25" in result.json["notes"][0]

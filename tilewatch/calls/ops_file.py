@@ -138,7 +138,10 @@ class OpsFile:
         weights = {name: tensors.stand_in(each) for name, each in roles["weights"].items()}
         outputs = {name: tensors.as_numpy(each) for name, each in roles["outputs"].items()}
         validated(replace(problem, inputs=stand_ins, weights=weights, outputs=outputs, call=None))
+        borrowed = (os.path.relpath(file, self._root) for file in self._borrowed())
+        is_stated = problem.rtol is not None or problem.atol is not None
         return {
+            "behind_tolerances": [*self.reads.exported(), *borrowed] if is_stated else [],
             "arrays": [[tensors.spec_of(*each) for each in role.items()] for role in roles.values()],
             "bounds": bounds_of(problem),
             "operations": int(problem.operations or 0),
@@ -168,12 +171,14 @@ class OpsFile:
         self.refuse_other_copies()
         return made
 
+    def _borrowed(self) -> list[str]:
+        """The files that were taken from the working tree, but for the ops file's own."""
+        suspects = (file for file in self.reads.files() if file.startswith(self.brief.root))
+        return sorted(file for file in suspects if self._is_in_working_tree(file) and not self._is_own(file))
+
     def refuse_other_copies(self) -> None:
         """A file of the working tree would stand in for every commit's own."""
-        suspects = (file for file in self.reads.files() if file.startswith(self.brief.root))
-        for file in sorted(
-            each for each in suspects if self._is_in_working_tree(each) and not self._is_own(each)
-        ):
+        for file in self._borrowed():
             name = Path(file).relative_to(self._root)
             # Without narrower `paths`, data beside the ops file cannot be told from the commit's.
             is_code = name.suffix in (".py", ".so", ".dylib") or os.access(file, os.X_OK)

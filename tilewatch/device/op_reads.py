@@ -18,13 +18,15 @@ class Reads:
     files: set[str] = field(default_factory=set)  # also those that it tried in vain
     folders: set[str] = field(default_factory=set)  # that it listed, as an import does
     unknown: bool = False  # it ran a program, or a library of the repository, which may have read anything
+    behind_tolerances: set[str] = field(default_factory=set)  # all that a call's op used, if it states one
 
     def includes(self, path: str, status: str) -> bool:
         """Whether a change that git marks with that letter may matter. The path may stand for a folder."""
         folders = [str(each) for each in PurePosixPath(path).parents]
         # A file that is gone may have taken its folders with it.
         listed = not self.folders.isdisjoint({"A": folders[:1], "D": folders}.get(status, ()))
-        return self.unknown or listed or any(PurePosixPath(each).is_relative_to(path) for each in self.files)
+        files = self.files | self.behind_tolerances
+        return self.unknown or listed or any(PurePosixPath(each).is_relative_to(path) for each in files)
 
 
 class ReadWatcher:

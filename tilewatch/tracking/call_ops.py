@@ -41,6 +41,7 @@ class CallOps(Ops):
         self._shipped, self.python, self._trees, self._source = shipped, python, trees, source or python.ops
         super().__init__(self._source.root, self._source.file)
         self._processes: dict[str | None, CallConnection] = {}  # by content
+        self._behind_tolerances: set[str] = set()
         self._commit, self._has_described = commit, False
 
     def of_copy(self, commit: str, root: Path, file: str | None) -> Ops:
@@ -73,6 +74,7 @@ class CallOps(Ops):
         # The arrays' values may depend on a commit's code, whose changes are no edits of the op.
         values = self._source.digest_of(layer.op, dict(layer.fields).values())
         described = self._ask_team("make", {"layer": layer.to_json()})
+        self._behind_tolerances.update(described.pop("behind_tolerances"))
         return TypeAdapter(Made).validate_python(described | {"values": values, "is_call": True})
 
     def saved(self, layer: Layer) -> Path:
@@ -82,12 +84,11 @@ class CallOps(Ops):
         return isinstance(layer, OpLayer) and layer.op in self._own
 
     @cached_property
-    def called(self) -> set[str]:
-        return {op for op, role in self.roles().items() if role}
+    def called(self) -> dict[str, str]:
+        return {op: self._source.digest_of(op, ()) for op, role in self.roles().items() if role}
 
     def reads(self) -> Reads:
-        """Also the modules beside the file that are each commit's own, since they may hold a tolerance."""
-        return Reads(OpsSource(self._source.root, self._source.file, ()).files)
+        return Reads(self._source.files, behind_tolerances=self._behind_tolerances)
 
     def versions(self) -> dict[str, str | None]:
         """Of the team's Python and of the libraries that tilewatch knows. None for one that is missing."""
@@ -130,9 +131,8 @@ class CallOps(Ops):
                 yield version
 
     def _commits(self) -> Iterator[str]:
-        yield WORKING_TREE
-        paths, changing = self.python.settings.tracked, []
         yield self._commit
+        paths, changing = self.python.settings.tracked, []
         with suppress(TilewatchError):  # there is no commit yet
             command = (
                 "rev-list",

@@ -48,9 +48,9 @@ class Ops:
         return Ops(root, file, copy_of=self.root)
 
     @cached_property
-    def called(self) -> set[str]:
-        """The ops that the file runs itself, as with `[python]`."""
-        return set()
+    def called(self) -> dict[str, str]:
+        """A digest of the code of each op that the file runs itself, as with `[python]`."""
+        return {}
 
     def made(self, layer: AnyLayer) -> AnyLayer:
         """With the problem that its op gives today."""

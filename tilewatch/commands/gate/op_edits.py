@@ -87,10 +87,12 @@ class OpEdits:
         return [_with_problems(scope, stricter) for scope in scopes]
 
     def had_call(self, layer: Layer) -> bool:
-        """Whether the base ran that layer through an ops file of its own, which is not the working tree's."""
+        """Whether the base ran that layer through a function that the working tree has edited or dropped."""
         with suppress(OpError):  # the request may be what mends that file
             if self._ops.called and self._base.may_differ:
-                return layer.name in self._rows_of(self._base) and layer.op in self._base.ops.called
+                was = self._base.ops.called.get(layer.op)
+                is_edited = was not in (None, self._ops.called.get(layer.op))
+                return is_edited and layer.name in self._rows_of(self._base)
         return False
 
     def notes(self) -> Iterator[str]:
