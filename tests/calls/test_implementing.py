@@ -79,3 +79,16 @@ def test_a_request_that_drops_one_is_told_of(lab, tmp_path):
     lab.replace("Drop", "ops.py", "def matmul", "def _matmul")
     notes = lab("compare", "HEAD^!", "--layer=product", "--json").json["notes"]
     assert "This change drops the function that ran product." in notes
+
+
+@pytest.mark.parametrize(
+    ("slip", "command"),
+    [("from kern.dense import prodcut", ["run"]), ("import numpi", ["compare", "HEAD^!"])],
+)
+def test_one_that_never_gets_to_its_call_is_not_taken_to_be_out_of_scope(tmp_path, slip, command):
+    ops = OPS.replace("from kern.dense import product", slip)
+    lab = CallLab(tmp_path / "repo", FILES | {"ops.py": ops}, QUICK)
+    lab.change("Explain", {"src/kern/__init__.py": "# A comment"})
+    result = lab(*command, "--layer=product", "--layer=own", "--json")
+    [doubt] = result.json["outcome"]["doubts"]
+    assert result.status == 2 and "product" in doubt and slip.split()[-1] in doubt

@@ -15,7 +15,7 @@ from tilewatch.analysis.let_through import LetThrough, let_through
 from tilewatch.analysis.wording import counted, in_brief, layer_label
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.hardware import Target
-from tilewatch.programs.choices import THE_COMMAND, Choice, Scope, Series
+from tilewatch.programs.choices import THE_COMMAND, UNRECORDED, Choice, Scope, Series
 from tilewatch.workloads.layer import Layer
 
 _NOTHING_ON_RECORD = "no nightly is on record yet; `tilewatch run` measures this repository's history"
@@ -144,12 +144,17 @@ def _tip(case: Case, scope: Scope, layer: Layer, unfixed: Sequence[Finding]) -> 
         return _Tip(scope, layer, "in doubt", why)
     choice, baseline = snapshot.choices[scope.columns[layer.key]], case.baselines.get(series)
     lack, edit = _lack(history, layer, choice), history.edits.get(series)
-    if choice.unsupported and not baseline and not unfixed and not (edit and edit.worked):
+    # A gate's range may be from before the function was written. The nightly's tip must have it.
+    is_unknown = choice.why == UNRECORDED and (history.reports_inherited or not choice.unsupported)
+    if choice.unsupported and not (is_unknown or baseline or unfixed or (edit and edit.worked)):
         return _Tip(scope, layer, "unsupported", lack)
     inherited = not history.reports_inherited and all(
         each.inherited for each in history.changes.get(series, ())
     )
     if inherited and not edit:
+        if is_unknown:
+            why = f"its call fails on both sides: {lack.rstrip('.')}"
+            return _Tip(scope, layer, "in doubt", f"{why}. Mend that, or choose other layers with --layer")
         if history.rests_on_hidden_files(series):
             cause = lack.rstrip(".") or "the budget ended"
             why = f"it is not shown to run on what counts for it: {cause}"

@@ -10,7 +10,7 @@ from tilewatch.model.files import canonical_json
 from tilewatch.model.hardware import DeviceInfo, Limits, Target
 from tilewatch.model.settings import RunnerSettings
 from tilewatch.programs import CallProgram, ConfigProgram, OpenCLProgram, Program, RunnerProgram, problem_with
-from tilewatch.programs.choices import Choice, Scope
+from tilewatch.programs.choices import UNRECORDED, Choice, Scope
 from tilewatch.programs.config import dense
 from tilewatch.programs.team import Origin
 from tilewatch.programs.tree import TreeFiles
@@ -61,7 +61,7 @@ class ReplyParser:
             raise CommandFailure(
                 f"the reply for {layer.name!r} is not valid JSON ({error}): {line[:80]!r}"
             ) from None
-        if self._calls and replier and "unsupported" not in reply:
+        if self._calls and replier:
             return _call(reply, Origin(replier.commit, replier.content, request))
         if reply.get("program") is not None and replier:
             return self._choice(
@@ -111,7 +111,10 @@ class ReplyParser:
 def _call(reply: dict[str, Any], origin: Origin) -> Choice:
     """A call that fails is known by the type of its failure, since the words have line numbers."""
     if "failure" in reply:
-        return Choice(problem=_text(reply["failure"]), malformed=json.dumps(reply["type"]))
+        return Choice(why=UNRECORDED, problem=_text(reply["failure"]), malformed=json.dumps(reply["type"]))
+    if "unsupported" in reply:
+        is_declined = reply.get("type") in (None, NotImplementedError.__name__)
+        return Choice(why="" if is_declined else UNRECORDED, unsupported=_text(reply["unsupported"]))
     return Choice.of(CallProgram(**reply["call"], origin=origin), None, why=_text(reply["why"]))
 
 

@@ -23,6 +23,8 @@ class Series(NamedTuple):
 
 # Stands for a series where the heuristics command failed as a whole.
 THE_COMMAND = Series("", "")
+# The `why` of a call that did not get as far as its launches. Nobody chose to leave that layer out.
+UNRECORDED = "what it launches is not known"
 
 
 @dataclass(frozen=True)

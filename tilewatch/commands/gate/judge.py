@@ -24,7 +24,7 @@ from tilewatch.model.commit import WORKING_TREE, Commit, short
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.measurements import Fault, Loading, PairedRun, Timing
 from tilewatch.model.progress import Budget, Progress
-from tilewatch.programs.choices import Choice, Scope, Series, variants_in
+from tilewatch.programs.choices import UNRECORDED, Choice, Scope, Series, variants_in
 from tilewatch.store.comparisons import (
     counting,
     gate_commits,
@@ -194,7 +194,7 @@ class _Gate:
             if layer.key in uncompared and self.had_call(layer):
                 was = timeline.choice(base, layer.key)
                 reason = (was.problem or was.unsupported) if was else timeline.snapshots[base].failure
-                if reason and "raised NotImplementedError" not in reason:
+                if reason and (not was or was.why == UNRECORDED):
                     reasons[layer.name] = reason
         if not reasons:
             return None

@@ -143,5 +143,5 @@ class _CallCommand(HeuristicsCommand):
         if fault.get("in_ops_file"):
             raise CommandFailure(str(failure))
         if fault.get("unsupported") or request["params"]:
-            return {"unsupported": str(failure)}
+            return {"unsupported": str(failure), "type": fault["type"]}
         return {"failure": str(failure), "type": fault["type"]}
