@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import platform
+import resource
 import sys
 from importlib import metadata
 from importlib.machinery import PathFinder
@@ -136,5 +137,6 @@ def answer_requests(brief: Path, *, forked: bool = False) -> NoReturn:
         except (Exception, SystemExit) as error:
             reply = {"fault": ops.fault_of(error)}
         cpu.wait_until_quiet()
+        reply["maxrss"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         print(json.dumps(reply), file=replies, flush=True)
     os._exit(0)

@@ -17,15 +17,23 @@ _CGROUPS = {
     "memory": ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes"),
 }
 
+_largest_told = 0
+
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def note_peak(maxrss: int) -> None:
+    """Of a process that is no child of ours, as a fork server's is not. In the unit of `ru_maxrss`."""
+    global _largest_told
+    _largest_told = max(_largest_told, maxrss)
+
+
 def bytes_per_process() -> int:
-    """What to set aside for another child, going by the largest that has ended."""
+    """What to set aside for another child, going by the largest that has ended or told its size."""
     unit = 1 if sys.platform == "darwin" else 1024
-    largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit
+    largest = max(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, _largest_told) * unit
     return max(int(_MARGIN * largest), _LEAST_BYTES_PER_PROCESS)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from tilewatch.device.child import Exhausted, Failure
 from tilewatch.device.command.connection import Connection, Launcher
+from tilewatch.model.machine import note_peak
 
 
 class CallFault(Failure):
@@ -22,6 +23,7 @@ class CallFault(Failure):
 class CallConnection(Connection):
     def exchange(self, name: str, body: dict[str, Any]) -> dict[str, Any]:
         reply = super().exchange(name, body)
+        note_peak(reply.pop("maxrss"))
         if "fault" not in reply:
             return reply
         raise (

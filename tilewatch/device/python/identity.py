@@ -140,7 +140,7 @@ def _listing(lines: Sequence[str]) -> list[str]:
 def _summary(record: Json, *, can_change: bool) -> str:
     kernels = [*map(_kernel_of, record["steps"]), *(work[0] or work[2] for work in record["library_work"])]
     launched = f"launches {', '.join(dict.fromkeys(kernels))}" if kernels else ""
-    known = "" if record["is_seen"] else "known by the files that it loads"
+    known = "" if record["is_seen"] else "known by the files and libraries that it loads"
     return "; ".join(filter(None, [launched, known] if can_change else [LOADS_NOTHING, launched]))
 
 
