@@ -51,9 +51,8 @@ class TeamPython:
         self._lock, self._resources = Lock(), ExitStack()
         self._folder: Path | None = None
         self._variables: dict[str, str] = {}
-        self._servers: dict[
-            Path | None, tuple[Child, Path]
-        ] = {}  # by requirements, least recently used first
+        # By requirements, least recently used first.
+        self._servers: dict[Path | None, tuple[Child, Path]] = {}
 
     @cached_property
     def executable(self) -> str:
@@ -106,15 +105,9 @@ class TeamPython:
         return installed(tree / name, self.executable, settings.build_timeout, tree, wait)
 
     def environment(self, tree: Path, settings: HeuristicsSettings, imports: ImportGuard) -> dict[str, str]:
-        return self._with_defaults(imports.environment(tree, filter(None, [self.libraries(tree, settings)])))
-
-    def _with_defaults(self, environment: dict[str, str]) -> dict[str, str]:
-        return (
-            _DEFAULTS
-            | environment
-            | self._variables
-            | ({"CUDA_VISIBLE_DEVICES": ""} if self.hides_gpus else {})
-        )
+        guarded = imports.environment(tree, filter(None, [self.libraries(tree, settings)]))
+        hidden = {"CUDA_VISIBLE_DEVICES": ""} if self.hides_gpus else {}
+        return _DEFAULTS | guarded | self._variables | hidden
 
     def launcher(
         self, tree: Path, settings: HeuristicsSettings, imports: ImportGuard, ops: OpsSource | None = None
@@ -122,17 +115,8 @@ class TeamPython:
         """`ops` stands in for the working tree's. Raises `CommandFailure`."""
         ops, libraries = ops or self.ops, self.libraries(tree, settings)
         environment = self.environment(tree, settings, imports)
-        brief = json.dumps(
-            asdict(
-                Brief(
-                    str(ops.root),
-                    ops.modules,
-                    self.names_a_gpu,
-                    str(libraries) if libraries else None,
-                    ops.is_tracked,
-                )
-            )
-        )
+        pins = str(libraries) if libraries else None
+        brief = json.dumps(asdict(Brief(str(ops.root), ops.modules, self.names_a_gpu, pins, ops.is_tracked)))
         with self._lock:
             self._folder = self._folder or self._resources.enter_context(scratch_folder())
             if not (file := self._folder / f"{digest(brief)}.json").exists():
