@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tilewatch.calls import cpu, cuda
-from tilewatch.calls.brief import Brief
+from tilewatch.calls.brief import FEATURES, Brief
 from tilewatch.calls.call import Call
 from tilewatch.calls.launches import Launches
 from tilewatch.calls.ops_file import OpsFile
@@ -37,7 +37,7 @@ class _Answers:
         self.loaded: dict[int, Call] = {}
 
     def describe(self, _: Json) -> Json:
-        return {"features": ["cold", "check", "device_clock"]}
+        return {"features": FEATURES}
 
     def device(self, _: Json) -> Json:
         """After the ops file, which may choose a card."""

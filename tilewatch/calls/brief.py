@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 OPS_MODULE = "tilewatch_ops_file"
+# Those of the runner protocol, which every such process has.
+FEATURES = ("cold", "check", "device_clock")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Installs what a commit's requirements file pins, once for each content."""
 
-import hashlib
 import json
 import os
 import re
@@ -19,7 +18,7 @@ from filelock import FileLock
 
 from tilewatch.history.command import CommandFailure
 from tilewatch.model.errors import TilewatchError
-from tilewatch.model.files import cache_folder, digest
+from tilewatch.model.files import cache_folder, digest, file_digest
 from tilewatch.model.processes import Child, ending, tail, watchdog
 
 # Like `Child.status_within`. A caller's own can end pip from another thread.
@@ -150,8 +149,7 @@ def _path(text: str, base: Path) -> Path:
 
 
 def _hashed(file: Path) -> tuple[str, str]:
-    with file.open("rb") as content:
-        return file.name, hashlib.file_digest(content, "sha256").hexdigest()
+    return file.name, file_digest(file)
 
 
 @cache

@@ -20,6 +20,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(canonical_json(parts).encode()).hexdigest()[:16]
 
 
+def file_digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
 def write_atomically(path: Path, content: bytes, *, durable: bool = False) -> None:
     """Readers see the old file or the whole new one, even after a kill; if `durable`, after a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)

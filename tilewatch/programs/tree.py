@@ -1,13 +1,12 @@
 """The files of an exported commit, as far as its replies refer to them."""
 
-import hashlib
 import os
 import posixpath
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tilewatch.model.errors import IllegalProgram
-from tilewatch.model.files import digest
+from tilewatch.model.files import digest, file_digest
 
 MAX_SOURCE_BYTES = 4 << 20
 
@@ -102,11 +101,6 @@ def fingerprint_of(folder: Path, paths: Sequence[str]) -> str:
     def content(path: Path) -> object:
         if path.is_symlink():
             return str(path.readlink()).removeprefix(str(folder))
-        return (_sha256(path), os.access(path, os.X_OK)) if path.is_file() else None
+        return (file_digest(path), os.access(path, os.X_OK)) if path.is_file() else None
 
     return digest([(str(path.relative_to(folder)), content(path)) for path in entries_under(folder, paths)])
-
-
-def _sha256(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()

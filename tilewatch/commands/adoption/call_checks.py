@@ -9,13 +9,12 @@ from tilewatch.commands.adoption.checks import Check, by_kind, size_of
 from tilewatch.device.faults import BeyondDevice
 from tilewatch.device.python.identity import LOADS_NOTHING
 from tilewatch.device.worker import Worker
-from tilewatch.history.command import CommandFailure
 from tilewatch.history.requirements import distributions
 from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.measurements import WRONG_OUTPUT
-from tilewatch.programs.choices import Choice, Scope
+from tilewatch.programs.choices import UNRECORDED, Choice, Scope
 from tilewatch.tracking.call_ops import CallOps
 from tilewatch.tracking.project import Project
 from tilewatch.workloads.layer import Layer
@@ -46,7 +45,7 @@ def check_python(project: Project, ops: CallOps) -> Iterator[Check]:
         yield Check(subject, "ok", f"{executable} has {', '.join(has)}")
         subject = "ops"
         ops.roles()
-    except (TilewatchError, CommandFailure) as error:
+    except TilewatchError as error:
         yield Check(subject, "problem", str(error))
 
 
@@ -86,7 +85,7 @@ def _check_call(project: Project, scope: Scope, device: DeviceInfo) -> Generator
         scope = project.with_problems(scope)
         snapshot = project.reader(device, check=False).read([WORKING_TREE], [scope])[WORKING_TREE][scope]
         choice = Choice(problem=snapshot.failure) if snapshot.failure else snapshot.choices[0]
-        if "raised NotImplementedError" in (choice.unsupported or ""):
+        if choice.unsupported and choice.why != UNRECORDED:
             yield Check("calls", "warning", f"{name} is left out: {choice.unsupported}")
             return False
         if not choice.program:

@@ -58,7 +58,7 @@ class _CallCommand(HeuristicsCommand):
         self._connections: set[CallConnection] = set()
 
     def _environment(self, tree: Path) -> dict[str, str]:
-        return self._team.environment(tree, self._settings, self._imports)
+        return self._team.environment(tree, self._team.libraries(tree, self._settings), self._imports)
 
     def build(self, tree: Path) -> None:
         names = [path.relative_to(tree).as_posix() for path in entries_under(tree, ["."])]
@@ -138,7 +138,7 @@ class _CallCommand(HeuristicsCommand):
             raise CancelledError
         fault = failure.fault if isinstance(failure, CallFault) else {"type": "crash"}
         # It is not remembered, and so is tried again when more memory may be free.
-        if isinstance(failure, Exhausted) or fault.get("out_of_memory"):
+        if isinstance(failure, Exhausted):
             raise CommandFailure(f"{request['layer']['name']} ran out of memory: {failure}")
         if fault.get("in_ops_file"):
             raise CommandFailure(str(failure))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from tilewatch.calls.brief import FEATURES
 from tilewatch.device.child import Failure
 from tilewatch.device.command.backend import Description, RunnerPlan
 from tilewatch.device.command.runner import CommandRunner
@@ -11,8 +12,6 @@ from tilewatch.device.python.team_python import TeamPython
 from tilewatch.history.trees import Tree, Trees
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.settings import RunnerSettings
-
-_FEATURES = frozenset(["cold", "check", "device_clock"])
 
 
 class CallRunner(CommandRunner):
@@ -27,7 +26,7 @@ class CallRunner(CommandRunner):
         self._python, self._ask_for_device = python, device
 
     def _describe(self) -> Description:
-        return Description(self._ask_for_device(), _FEATURES)
+        return Description(self._ask_for_device(), frozenset(FEATURES))
 
     def unusable_device(self, device: DeviceInfo, failure: Failure) -> DeviceError:
         return DeviceError(

@@ -104,8 +104,8 @@ class TeamPython:
             return None
         return installed(tree / name, self.executable, settings.build_timeout, tree, wait)
 
-    def environment(self, tree: Path, settings: HeuristicsSettings, imports: ImportGuard) -> dict[str, str]:
-        guarded = imports.environment(tree, filter(None, [self.libraries(tree, settings)]))
+    def environment(self, tree: Path, libraries: Path | None, imports: ImportGuard) -> dict[str, str]:
+        guarded = imports.environment(tree, filter(None, [libraries]))
         hidden = {"CUDA_VISIBLE_DEVICES": ""} if self.hides_gpus else {}
         return _DEFAULTS | guarded | self._variables | hidden
 
@@ -114,7 +114,7 @@ class TeamPython:
     ) -> CallLauncher:
         """`ops` stands in for the working tree's. Raises `CommandFailure`."""
         ops, libraries = ops or self.ops, self.libraries(tree, settings)
-        environment = self.environment(tree, settings, imports)
+        environment = self.environment(tree, libraries, imports)
         pins = str(libraries) if libraries else None
         brief = json.dumps(asdict(Brief(str(ops.root), ops.modules, self.names_a_gpu, pins, ops.is_tracked)))
         with self._lock:
