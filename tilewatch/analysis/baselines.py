@@ -10,6 +10,7 @@ stop, and returns the walk after that stop. Some return None where they do not a
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -345,4 +346,16 @@ def _baseline(line: Line, walk: Walk) -> Baseline:
         held=at_tip and all(finding.acceptances for finding in unresolved),
         seconds=direct.before_seconds if direct else None,
         let_through_by=line.history.leniency(line.series, direct) if direct else None,
+        parts=tuple(_parts_of_loss(line, levels, tip)),
     )
+
+
+def _parts_of_loss(line: Line, levels: Sequence[Level], tip: Stop) -> Iterator[tuple[str, float]]:
+    """With 100, 1000, 200 and 600, the step to 1000 still costs 2 times, and the step to 600 costs 3."""
+    ends = [*(level.fastest[0] for level in levels[:-1]), tip]
+    for level, (start, end) in zip(levels[1:], pairwise(ends), strict=True):
+        if left := line.ratio(start, end):
+            # The commits of a merged branch share a level, and none can cost more than it did by itself.
+            shared = len(level.losses) > 1
+            for loss in level.losses:
+                yield loss.commit, min(left, loss.time_ratio or left) if shared else left

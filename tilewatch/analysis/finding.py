@@ -47,6 +47,7 @@ class Baseline:
     held: bool = False  # pairs rule out that the tip loses more than the threshold and the acceptances
     seconds: float | None = None  # its own, in those pairs
     let_through_by: Leniency | None = None  # without which the tip would be a loss
+    parts: tuple[tuple[str, float], ...] = ()  # by commit, the factors of `tip_ratio` that its losses make
 
     def to_json(self) -> dict[str, Any]:
         interval = list(self.interval) if self.interval else None
@@ -169,6 +170,11 @@ class Finding:
         )
 
     @property
+    def ratio_now(self) -> float | None:
+        """What is left of an open loss at the tip. For any other finding, its own change."""
+        return dict(self.baseline.parts if self.baseline else ()).get(self.commit, self.time_ratio)
+
+    @property
     def harmless(self) -> bool:
         """An `inconclusive` finding is too, if its only doubt is about a gain."""
         return self.verdict in HARMLESS or (self.verdict == "inconclusive" and self.loss_ruled_out)
@@ -206,6 +212,7 @@ class Finding:
             "verdict": self.verdict,
             "time_ratio": self.time_ratio,
             "interval": list(self.interval) if self.interval else None,
+            "ratio_now": self.ratio_now if self.baseline else None,
             "before": self.before.to_json() if self.before else None,
             "after": self.after.to_json() if self.after else None,
             "cause": self.cause,
@@ -242,9 +249,9 @@ class Finding:
 
 
 def severity(finding: Finding) -> tuple[int, int, float]:
-    """A sort key: what needs attention first, and within that the worst first."""
+    """A sort key: what needs attention first, and within that what loses the most at the tip."""
     attention = 0 if finding.failing else 1 if finding.undecided else 2
-    return attention, _WORST_FIRST.index(finding.verdict), -(finding.time_ratio or 1.0)
+    return attention, _WORST_FIRST.index(finding.verdict), -(finding.ratio_now or 1.0)
 
 
 def by_commit(findings: Iterable[Finding]) -> dict[str, list[Finding]]:

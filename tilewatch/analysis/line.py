@@ -88,6 +88,12 @@ class Line:
         """From the first testbed of that age or less that paired them."""
         return next(iter(self.history.judgements(self.series, before.kernel, after.kernel, age)), None)
 
+    def ratio(self, before: Stop, after: Stop) -> float | None:
+        """The one's time over the other's: from their newest pairs, or else along the steps between them."""
+        if direct := self.first_pair(before, after, 0) or self.pair(before, after):
+            return direct.estimate.ratio
+        return bounds.shown.ratio if (bounds := self._bounds(before, after)) else None
+
     def holds(self, yardstick: Stop, stop: Stop) -> bool | None:
         """Whether the stop is within the threshold of the yardstick, or faster. None if that is not known."""
         direct = self.pair(yardstick, stop)

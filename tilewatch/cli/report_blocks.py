@@ -9,15 +9,14 @@ from tilewatch.analysis import wording
 from tilewatch.analysis.conditions import PairReading, cache_note
 from tilewatch.analysis.finding import FAILING, Finding, by_commit
 from tilewatch.analysis.headroom import Headroom, NetworkHeadroom, network_headroom
-from tilewatch.analysis.hunks import unseen_hunks
 from tilewatch.analysis.networks import network_of
 from tilewatch.analysis.picks import pick_lines
 from tilewatch.analysis.tip import TipLayer
 from tilewatch.analysis.wording import counted, duration, speed, target_label, time_change
+from tilewatch.cli.diff_blocks import diff_blocks
 from tilewatch.cli.document import Block, Code, Heading, Lines, Table
 from tilewatch.commands.report import Report
 from tilewatch.model.commit import Commit, short
-from tilewatch.programs.team import SOURCE
 from tilewatch.workloads.work import Work
 
 _COMMITS_IN_FULL, _LAYERS_LISTED, _DOUBTS_LISTED = 10, 15, 3
@@ -182,8 +181,7 @@ class ReportBlocks:
         yield Lines(
             [line for finding in shown for line in _explanation(finding, self._report.pair_of(finding))]
         )
-        patch = self._report.patches.get(commit.hash, "") if worst.verdict in FAILING else ""
-        yield from self._diffs(patch, shown)
+        yield from diff_blocks(self._report, shown, everything=self._everything)
         if explained:
             yield Lines(["To measure it again:"])
             yield Code(worst.reproduce, "sh")
@@ -199,25 +197,6 @@ class ReportBlocks:
             where = (wording.layer_label(finding), finding.scope.target.key, self._device(finding.device))
             lines.append(f"{' on '.join(filter(None, where))}: {wording.baseline_note(finding)}")
         return Lines(lines if self._everything else lines[:_LAYERS_LISTED])
-
-    def _diffs(self, patch: str, findings: Sequence[Finding]) -> Iterator[Block]:
-        """The commit's patch, and then what is still unseen of each kernel's source."""
-        seen = ""
-        if patch:
-            yield (code := self._diff(patch))
-            seen = code.text
-        for finding in findings:
-            if SOURCE in finding.cause and (diff := unseen_hunks(finding.source_diff, seen)):
-                yield Lines([f"The kernel's source, for {wording.layer_label(finding)}:"])
-                yield self._diff(diff)
-                seen += f"\n{diff}"
-
-    def _diff(self, patch: str) -> Code:
-        hunks = [
-            line for line in patch.splitlines() if not line.startswith(("diff --git ", "index ", "--- "))
-        ]
-        cut = len(hunks) if self._everything else 40
-        return Code("\n".join([*hunks[:cut], *(["[--all shows the rest]"] if hunks[cut:] else [])]), "diff")
 
     def _layers(self, findings: Sequence[Finding]) -> Iterator[Block]:
         """Beside timed targets, the others take one line."""
