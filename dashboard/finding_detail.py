@@ -7,8 +7,9 @@ import streamlit as st
 from dashboard import parts, tables
 from dashboard.charts import show_pairs
 from dashboard.commands import show_commands
+from dashboard.diffs import show_edits
 from dashboard.markup import Content, Html, note, section, separated, show, tag
-from dashboard.program_view import fields_table, show_code, what_runs
+from dashboard.program_view import fields_table, what_runs
 from dashboard.tiling_picture import tiling_pictures
 from dashboard.view import View
 from tilewatch.analysis import wording
@@ -89,9 +90,7 @@ def _show_choices(view: View, finding: Finding, layer: Layer) -> None:
             "What the autotuner picked", "It picks anew in each process, and the interval allows for that."
         )
         show(_side_by_side({side.capitalize(): _picks(each) for side, each in picked.items()}))
-    if diff := finding.source_diff:
-        section("Diff of the kernel")
-        show_code(diff, "diff")
+    show_edits(view, finding)
 
 
 def _picks(picked: Sequence[Picked]) -> Content:

@@ -10,18 +10,18 @@ from dashboard.cards import network_effects
 from dashboard.catalog import only_read, pressing
 from dashboard.commands import show_commands, to_judge
 from dashboard.commit_picker import pick_commit
+from dashboard.diffs import show_patch
 from dashboard.finding_detail import show_finding
 from dashboard.finding_tables import commit_values, raised_table, untimed_table, verdicts_table
 from dashboard.interval_chart import interval_chart
 from dashboard.markup import Content, note, reveal, section, separated, show, tag
-from dashboard.program_view import show_code
 from dashboard.tables import Column, number, table
 from dashboard.view import View, current_view
 from tilewatch.analysis import wording
 from tilewatch.analysis.conditions import change_notes
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.networks import NetworkEffect
-from tilewatch.model.commit import Commit, short
+from tilewatch.model.commit import Commit
 
 _CHARTED = 24
 
@@ -50,12 +50,7 @@ def show_commit(view: View) -> None:
     _show_networks(view, commit)
     raised_table(view, raised, marked)
     _show_detail(view, commit, by_id, everything)
-    origin = catalog.raised_by(marked) if marked else None
-    if patch := (origin or view.store).patches.get(chosen):
-        section(
-            "Source diff", f"Since {short(origin.base)}." if origin and origin.command == "compare" else ""
-        )
-        show_code(patch, "diff")
+    show_patch(view, chosen, marked)
     _show_triage(view, findings)
     if linked and findings:
         reveal("finding")
