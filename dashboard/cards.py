@@ -8,7 +8,7 @@ from dashboard.finding_tables import Findings, commit_column, finding_values
 from dashboard.markup import Content, Html, note, separated, tag
 from dashboard.tables import Column, Record, table
 from dashboard.view import View
-from tilewatch.analysis import wording
+from tilewatch.analysis import cause_wording, wording
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.networks import NetworkEffect
 from tilewatch.programs import ConfigProgram
@@ -101,8 +101,8 @@ def _why(finding: Finding) -> Content:
     return [
         tag("div.eyebrow", "Why"),
         tag("div.clamp", finding.reason, title=finding.reason) if finding.reason else None,
-        [tag("div", tag("code", line)) for line in parts.main_change_lines(finding)],
-        note(parts.explained(finding)),
+        [tag("div", tag("code", line)) for line in cause_wording.main_change_lines(finding)],
+        note(cause_wording.explained(finding)),
         tag("div.note.clamp", f"{speaker}: {reason}", title=reason) if reason else None,
     ]
 

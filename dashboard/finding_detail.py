@@ -12,7 +12,7 @@ from dashboard.markup import Content, Html, note, section, separated, show, tag
 from dashboard.program_view import fields_table, what_runs
 from dashboard.tiling_picture import tiling_pictures
 from dashboard.view import View
-from tilewatch.analysis import wording
+from tilewatch.analysis import cause_wording, wording
 from tilewatch.analysis.conditions import cache_note, judgement_behind
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.picks import Picked
@@ -70,7 +70,7 @@ def _show_choices(view: View, finding: Finding, layer: Layer) -> None:
         st.code(finding.after.malformed, "json", wrap_lines=True)
     if not programs:
         return
-    show(fields_table(programs, finding), note(parts.sentence(wording.cause_doubt(finding))))
+    show(fields_table(programs, finding), note(parts.sentence(cause_wording.cause_doubt(finding))))
     if pictures := tiling_pictures(layer, programs):
         section(
             "Tiling",

@@ -9,7 +9,7 @@ from dashboard.catalog import only_read
 from dashboard.markup import Content, note, section, separated, show, tag
 from dashboard.tables import Column, Record, table
 from dashboard.view import View
-from tilewatch.analysis import wording
+from tilewatch.analysis import cause_wording, wording
 from tilewatch.analysis.finding import Finding, severity
 from tilewatch.model.commit import Commit
 from tilewatch.model.hardware import OWN_TARGETS
@@ -46,7 +46,7 @@ def finding_values(finding: Finding) -> Record:
         "interval_high": high,
         "before_seconds": finding.before_seconds,
         "after_seconds": finding.after_seconds,
-        "change": "; ".join(parts.change_lines(finding)),
+        "change": "; ".join(cause_wording.change_lines(finding)),
         "reason": finding.reason,
         "fixed_by": finding.fixed_by,
         "accepted_why": finding.accepted_why,
@@ -180,7 +180,10 @@ def untimed_table(findings: Findings, *, expanded: bool) -> None:
 
     def change(finding: Finding) -> Content:
         problem = finding.after.problem if finding.after else None
-        return [parts.unbroken(parts.change_lines(finding)), tag("div.alert", problem) if problem else None]
+        return [
+            parts.unbroken(cause_wording.change_lines(finding)),
+            tag("div.alert", problem) if problem else None,
+        ]
 
     if untimed := list(filter(only_read, findings)):
         label = f"{wording.counted(len(untimed), 'unmeasured change')} for targets that are not timed"

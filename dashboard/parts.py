@@ -144,36 +144,11 @@ def finding_layer(finding: Finding) -> Html:
     return join(layer_names(finding))
 
 
-def change_lines(finding: Finding) -> list[str]:
-    """A line for each changed field, most to blame first."""
-    if finding.programs:
-        return wording.field_changes(*finding.programs, finding.cause)
-    return [wording.choice_change(finding.before, finding.after)] if finding.before and finding.after else []
-
-
-def main_change_lines(finding: Finding) -> list[str]:
-    """The fields that were measured to be most to blame, or else the first three."""
-    lines = change_lines(finding)
-    if guilty := finding.guilty_fields:
-        return lines[: len(guilty)]
-    return lines if len(lines) <= 4 else [*lines[:3], f"and {len(lines) - 3} more"]
-
-
 def unbroken(lines: Iterable[str]) -> Html:
     """On as few lines as fit, breaking only between them."""
     phrases = [*lines]
     ended = [*(f"{line};" for line in phrases[:-1]), *phrases[-1:]]
     return separated((tag("span.phrase", line) for line in ended), " ")
-
-
-def explained(finding: Finding) -> str:
-    """The share of the loss that the guiltiest fields account for, unless nothing else changed."""
-    if finding.unmeasured and not finding.guilty_fields:
-        return "The cause was not measured."
-    if not finding.blames or len(finding.blames[0].fields) == len(finding.cause):
-        return ""
-    blame = finding.blames[0]
-    return f"That explains {'only ' if blame.share < 0.5 else ''}{wording.share(blame)} of the loss."
 
 
 def rule_reason(choice: Choice | None) -> str:

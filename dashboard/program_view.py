@@ -7,7 +7,7 @@ import streamlit as st
 
 from dashboard import url
 from dashboard.markup import Content, Html, note, separated, show, tag
-from tilewatch.analysis import wording
+from tilewatch.analysis import cause_wording, field_wording, wording
 from tilewatch.analysis.finding import Finding
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.programs import CallProgram, Program
@@ -32,7 +32,7 @@ def fields_table(programs: Mapping[str, Program], finding: Finding | None = None
     guilty = finding.guilty_fields if finding else ()
 
     def row(field: str) -> Html:
-        values = [wording.value_in(program, field) for program in programs.values()]
+        values = [field_wording.value_in(program, field) for program in programs.values()]
         if field in (SOURCE, LAUNCH, CANDIDATES) and not any(field in flat for flat in flats):
             values = [*[""] * (len(flats) - 1), "changed"]
         same = len(values) > 1 and len(set(values)) == 1
@@ -55,7 +55,9 @@ def _share(finding: Finding | None, field: str) -> Content:
                 return tag("span.note", f"with {first}")
             others = len(blame.fields) - 1
             together = f" with {wording.counted(others, 'other')}" if others else ""
-            return tag("span.note", f"putting it back{together} wins {wording.share(blame)} of the loss")
+            return tag(
+                "span.note", f"putting it back{together} wins {cause_wording.share(blame)} of the loss"
+            )
         told.update(blame.fields)
     unmeasured = finding and finding.blames and any(each.field == field for each in finding.unmeasured)
     return tag("span.note", "not measured") if unmeasured else None
@@ -82,7 +84,7 @@ def _listing(title: str, lines: Sequence[str], others: Sequence[Outline]) -> Htm
 
 
 def _fact(name: str, value: object) -> Html:
-    return note(f"{name} ", tag("code", wording.field_value(value)[:2000]))
+    return note(f"{name} ", tag("code", field_wording.field_value(value)[:2000]))
 
 
 def _launch(launch: Launch, remark: str = "") -> Html:

@@ -17,7 +17,7 @@ from dashboard.interval_chart import interval_chart
 from dashboard.markup import Content, note, reveal, section, separated, show, tag
 from dashboard.tables import Column, number, table
 from dashboard.view import View, current_view
-from tilewatch.analysis import wording
+from tilewatch.analysis import cause_wording, wording
 from tilewatch.analysis.conditions import change_notes
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.networks import NetworkEffect
@@ -117,8 +117,8 @@ def _explain_absence(view: View, commit: Commit) -> None:
 
 def _verdict_cell(finding: Finding) -> Content:
     detail = tag("a", "details", href=f"{parts.finding_href(finding)}#finding")
-    why = finding.reason[:200] or parts.unbroken(parts.main_change_lines(finding))
-    return [separated([parts.verdict(finding), detail]), note(why), note(parts.explained(finding))]
+    why = finding.reason[:200] or parts.unbroken(cause_wording.main_change_lines(finding))
+    return [separated([parts.verdict(finding), detail]), note(why), note(cause_wording.explained(finding))]
 
 
 def _show_verdicts(view: View, commit: Commit, everything: Sequence[Finding], marked: Finding | None) -> None:

@@ -12,7 +12,7 @@ from dashboard.finding_tables import commits_table, untimed_table, verdicts_tabl
 from dashboard.markup import Content, note, section, separated, show, tag
 from dashboard.tables import Record
 from dashboard.view import View, current_view
-from tilewatch.analysis import wording
+from tilewatch.analysis import cause_wording, wording
 from tilewatch.analysis.between import Difference, differences, timed_snapshots
 from tilewatch.analysis.finding import FAILING, Finding, severity
 from tilewatch.analysis.lineage import ancestors
@@ -86,7 +86,7 @@ def _show_changes(view: View, found: Sequence[Difference], ends: Sequence[str], 
         return [
             parts.verdict(finding),
             note(finding.reason[:200]),
-            note(parts.unbroken(parts.change_lines(finding))),
+            note(parts.unbroken(cause_wording.change_lines(finding))),
             note(["changed by ", separated(links, ", ")] if links else None),
         ]
 

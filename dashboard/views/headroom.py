@@ -10,7 +10,7 @@ from dashboard.commands import command, show_commands
 from dashboard.markup import Content, note, section, separated, show, tag
 from dashboard.tables import Column, Record, number, table
 from dashboard.view import View, current_view
-from tilewatch.analysis import wording
+from tilewatch.analysis import field_wording, wording
 from tilewatch.analysis.headroom import Headroom, NetworkHeadroom, network_headroom
 from tilewatch.analysis.networks import network_of
 from tilewatch.model.text import markdown_text
@@ -87,7 +87,7 @@ def _layer_columns(most: float) -> list[Column[Headroom]]:
         return [_saving(seconds), tag("div.track", tag("div.bar", style=f"width:{seconds / most:.1%}"))]
 
     def changes(row: Headroom) -> list[str]:
-        return wording.field_changes(*row.programs) or ["already the best known"]
+        return field_wording.field_changes(*row.programs) or ["already the best known"]
 
     return [
         Column("Layer", layer, values, "long"),

@@ -15,7 +15,7 @@ from dashboard.program_view import fields_table, show_source, what_runs
 from dashboard.tables import Column, table
 from dashboard.trend_chart import TrendChart, legend, pick_window
 from dashboard.view import View, current_view, named_for
-from tilewatch.analysis import wording
+from tilewatch.analysis import cause_wording, wording
 from tilewatch.analysis.conditions import Reading, cache_note, change_notes, reading_notes
 from tilewatch.analysis.environment import EnvironmentEvent
 from tilewatch.analysis.finding import Finding
@@ -167,7 +167,7 @@ def _show_changes(view: View, findings: Sequence[Finding]) -> None:
             "long",
         ),
         Column("Verdict", verdict, finding_values, "long"),
-        Column("Change", lambda finding: list(map(note, parts.change_lines(finding))), style="long"),
+        Column("Change", lambda finding: list(map(note, cause_wording.change_lines(finding))), style="long"),
     ]
     if findings:
         section("Changes of choice", "Newest first.")

@@ -8,9 +8,9 @@ from tests.analysis.histories import TESTBED
 from tests.calls.made_up import call, launch
 from tests.fake_runner import INFO
 from tilewatch.analysis.conditions import Reading, cache_note, overhead_notes
+from tilewatch.analysis.field_wording import field_changes
 from tilewatch.analysis.hunks import unseen_hunks
 from tilewatch.analysis.picks import pick_lines, picks_in, tallied
-from tilewatch.analysis.wording import field_changes
 from tilewatch.model.measurements import PairedRun, Setup
 
 SUM = "aten::sum[[8, 4]] reduce_kernel [{}, 1, 1]"

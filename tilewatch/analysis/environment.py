@@ -8,8 +8,9 @@ from statistics import median
 from typing import Any, Literal, NamedTuple
 
 from tilewatch.analysis.evidence import Evidence
+from tilewatch.analysis.field_wording import choice_change
 from tilewatch.analysis.statistics import Judgement
-from tilewatch.analysis.wording import choice_change, counted, in_brief, time_change
+from tilewatch.analysis.wording import counted, in_brief, time_change
 from tilewatch.model.commit import short
 from tilewatch.model.files import digest
 from tilewatch.model.hardware import Target

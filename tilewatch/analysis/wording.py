@@ -1,27 +1,20 @@
 """Findings in words, shared by every format and the dashboard. All of it is plain, unescaped text."""
 
-import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from tilewatch.analysis.call_changes import candidate_changes, launch_changes
+from tilewatch.analysis.cause_wording import cause_in_brief
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.let_through import LetThrough
 from tilewatch.analysis.statistics import Threshold
 from tilewatch.model.commit import Commit, short
 from tilewatch.model.hardware import Target
-from tilewatch.model.measurements import Blame
 from tilewatch.model.text import csv_text
-from tilewatch.programs import CallProgram, Program, changed_fields
-from tilewatch.programs.call import CANDIDATES
-from tilewatch.programs.choices import Choice
-from tilewatch.programs.team import SOURCE
+from tilewatch.model.text import in_brief as in_brief
 from tilewatch.workloads.work import Scale, Work
 
 PROXY_NOTE = "proxy: a rule written for other hardware, measured on this device"
 
-_NO_CAUSE = "the cause was not measured"
 _COMMITS_LISTED = 12
 _CSV_COLUMNS = (
     *("commit", "subject", "author", "version", "tags", "layer", "shape", "target", "device", "proxy"),
@@ -33,10 +26,6 @@ _CSV_COLUMNS = (
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def in_brief(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def time_change(ratio: float) -> str:
@@ -102,102 +91,6 @@ def throughput_changes(finding: Finding) -> tuple[str, str]:
 def throughput_change(finding: Finding) -> str:
     leading, other = throughput_changes(finding)
     return f"{leading} ({other})" if other else leading
-
-
-def field_changes(before: Program, after: Program, fields: Sequence[str] | None = None) -> list[str]:
-    """Lines such as `thread_tile.m 4 → 1`, by default for every field that differs."""
-    old, new = before.flat(), after.flat()
-
-    def line(field: str) -> str:
-        if before.kind != after.kind:
-            return "source: another kind of program"
-        if field in old or field in new:
-            return f"{field} {value_in(before, field)} → {value_in(after, field)}"
-        if field == SOURCE:
-            return "source edited"
-        if isinstance(before, CallProgram) and isinstance(after, CallProgram):
-            phrases = (candidate_changes if field == CANDIDATES else launch_changes)(before, after)
-            told = (f"{start} {in_brief(listed, 2)}".rstrip() for start, listed in phrases.items())
-            return f"{field}: {', '.join(told)}"
-        return f"launch: {_first_difference(before, after)}"
-
-    return [line(field) for field in (changed_fields(before, after) if fields is None else fields)]
-
-
-def _first_difference(before: Program, after: Program) -> str:
-    """As in `launches.0.global [96,40] → [96,20]`, for what is neither a param nor code."""
-    old: Any = before.to_json()
-    new: Any = after.to_json()
-    path: list[str] = []
-    while isinstance(old, dict) and isinstance(new, dict):
-        names = (name for name in old | new if name not in ("params", "key") or path)
-        if (name := next((name for name in names if old.get(name) != new.get(name)), None)) is None:
-            return "changed"
-        path.append(str(name))
-        old, new = (
-            dict(enumerate(value)) if name in ("launches", "prepare") and value else value
-            for value in (old.get(name), new.get(name))
-        )
-    return f"{'.'.join(path)} {field_value(old)[:80]} → {field_value(new)[:80]}"
-
-
-def choice_change(before: Choice, after: Choice) -> str:
-    if before.program and after.program:
-        changes = "; ".join(field_changes(before.program, after.program))
-        return f"{changes}; illegal: {after.problem}" if after.problem else changes
-    return " → ".join(
-        choice.program.words.noun
-        if choice.program
-        else f"malformed ({choice.problem})"
-        if choice.problem
-        else "unsupported"
-        for choice in (before, after)
-    )
-
-
-def value_in(program: Program, field: str) -> str:
-    """A call has no defaults: what it lacks is left to its autotuner, or is not there at all."""
-    flat = program.flat()
-    if not isinstance(program, CallProgram) or flat.get(field) is not None:
-        return field_value(flat.get(field))
-    return "None" if field in flat else "autotuned" if field in program.autotuned else "absent"
-
-
-def field_value(value: object) -> str:
-    return (
-        "default" if value is None else json.dumps(value, separators=(",", ":"), default=str).replace('"', "")
-    )
-
-
-def share(blame: Blame) -> str:
-    """Noise can put a measured share below nothing or above all."""
-    return f"{min(max(blame.share, 0), 1):z.0%}"
-
-
-def cause_lines(finding: Finding) -> list[str]:
-    """Most to blame first, with the share of the slowdown that putting it back wins."""
-    if not finding.programs:
-        return []
-    if not finding.blames or (len(finding.blames) == 1 and not finding.unmeasured):
-        return field_changes(*finding.programs, finding.cause)
-    shares = [
-        f"{' with '.join(field_changes(*finding.programs, blame.fields))} ({share(blame)})"
-        for blame in finding.blames
-    ]
-    others = field_changes(*finding.programs, [each.field for each in finding.unmeasured])
-    return [*shares, *others] if finding.guilty_fields else [*others, *shares]
-
-
-def cause_doubt(finding: Finding) -> str:
-    """Empty unless the part of some field in a regression is not known."""
-    if not (unmeasured := finding.unmeasured):
-        return ""
-    fields_by_reason: dict[str, list[str]] = defaultdict(list)
-    for each in unmeasured:
-        fields_by_reason[each.reason.rstrip(".")].append(each.field)
-    reasons = [f"{in_brief(fields, 4)}: {reason}" for reason, fields in fields_by_reason.items() if reason]
-    start = "not every field's share was measured" if finding.guilty_fields else _NO_CAUSE
-    return f"{start} ({'; '.join(reasons)})" if reasons else start
 
 
 def status_label(finding: Finding) -> str:
@@ -266,8 +159,12 @@ def baseline_note(finding: Finding) -> str:
 def finding_line(finding: Finding) -> str:
     where = f"{layer_label(finding)} on {target_label(finding.scope.target, finding.proxy)}"
     change = measured_change(finding)
-    details = [f"time {change}" if change else "", *cause_lines(finding)[:1], finding.reason]
-    details += [_NO_CAUSE if finding.unmeasured and not finding.guilty_fields else "", baseline_note(finding)]
+    details = [
+        f"time {change}" if change else "",
+        cause_in_brief(finding),
+        finding.reason,
+        baseline_note(finding),
+    ]
     return f"{where} {finding.verdict}: {'; '.join(filter(None, details))}"
 
 

@@ -56,7 +56,8 @@ def diff(
 def _blocks(result: "Diff", most: int) -> Iterator[Block]:
     from collections import Counter
 
-    from tilewatch.analysis.wording import choice_change, counted
+    from tilewatch.analysis.field_wording import choice_change
+    from tilewatch.analysis.wording import counted
     from tilewatch.programs import CallProgram
     from tilewatch.programs.call import CANDIDATES, PICKS_NOTE
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from tilewatch.analysis import wording
+from tilewatch.analysis import cause_wording, wording
 from tilewatch.analysis.conditions import PairReading, cache_note
 from tilewatch.analysis.finding import FAILING, Finding, by_commit
 from tilewatch.analysis.headroom import Headroom, NetworkHeadroom, network_headroom
@@ -332,8 +332,8 @@ def _summary(commit: Commit, findings: Sequence[Finding]) -> tuple[str, ...]:
 def _explanation(finding: Finding, pair: PairReading | None) -> list[str]:
     where = f"{wording.layer_label(finding)} on {finding.scope.target.key}"
     lines = [": ".join(filter(None, [where, finding.reason]))]
-    lines += [f"  changed: {change}" for change in wording.cause_lines(finding)]
-    lines += [f"  {doubt}"] if (doubt := wording.cause_doubt(finding)) else []
+    lines += [f"  changed: {change}" for change in cause_wording.cause_lines(finding)]
+    lines += [f"  {doubt}"] if (doubt := cause_wording.cause_doubt(finding)) else []
     for side, picked in pair.picked.items() if pair else ():
         lines += [f"  picked {side}: {line}" for line in pick_lines(picked)]
     before, after = (

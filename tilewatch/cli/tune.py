@@ -38,8 +38,9 @@ def tune(
 
 def _tables(result: "Tuning") -> Iterator[Block]:
     from tilewatch.analysis.conditions import cache_note
+    from tilewatch.analysis.field_wording import field_changes
     from tilewatch.analysis.headroom import network_headroom
-    from tilewatch.analysis.wording import PROXY_NOTE, duration, field_changes, speed, target_label
+    from tilewatch.analysis.wording import PROXY_NOTE, duration, speed, target_label
     from tilewatch.workloads.work import Work
 
     def times(chosen: float, best: float) -> tuple[str, ...]:

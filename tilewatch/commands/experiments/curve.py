@@ -5,16 +5,9 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any, NamedTuple
 
+from tilewatch.analysis.field_wording import choice_change, field_changes, field_value
 from tilewatch.analysis.statistics import Estimate
-from tilewatch.analysis.wording import (
-    choice_change,
-    duration,
-    field_changes,
-    field_value,
-    figure,
-    speed,
-    time_change,
-)
+from tilewatch.analysis.wording import duration, figure, speed, time_change
 from tilewatch.commands.experiments.asking import Experiment
 from tilewatch.commands.experiments.timing import Timed
 from tilewatch.model.measurements import Cache

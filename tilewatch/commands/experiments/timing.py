@@ -7,10 +7,10 @@ from typing import Any
 
 from tilewatch.analysis.conditions import Reading, cache_of, reading_notes
 from tilewatch.analysis.evidence import Evidence
+from tilewatch.analysis.field_wording import field_changes
 from tilewatch.analysis.picks import Picked, picks_in, tallied
 from tilewatch.analysis.statistics import COMMIT_ALPHA, Estimate, Ruling
 from tilewatch.analysis.verdicts import Question
-from tilewatch.analysis.wording import field_changes
 from tilewatch.commands.experiments.asking import Experiment, Written
 from tilewatch.model.measurements import Cache, PairedRun
 from tilewatch.model.progress import Budget, Progress

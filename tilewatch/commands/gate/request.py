@@ -5,7 +5,8 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-from tilewatch.analysis.wording import field_value, in_brief
+from tilewatch.analysis.field_wording import field_value
+from tilewatch.analysis.wording import in_brief
 from tilewatch.commands.gate.op_edits import OpEdits
 from tilewatch.commands.gate.side_ops import SideOps
 from tilewatch.history.export import TrackedPaths
