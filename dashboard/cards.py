@@ -83,7 +83,7 @@ def commit_rows(view: View, name: str, groups: Sequence[Findings]) -> None:
 
 
 def _worst_layer(finding: Finding) -> Content:
-    size = parts.slowdown(finding.ratio_now) if finding.ratio_now and finding.failing else finding.verdict
+    size = wording.slowdown(finding.ratio_now) if finding.ratio_now and finding.failing else finding.verdict
     return [
         tag("div.eyebrow", "Worst layer"),
         tag("div.large.slower" if finding.failing else "div.large.alert", size),

@@ -158,11 +158,6 @@ def rule_reason(choice: Choice | None) -> str:
     return f"{reason} (rule {choice.rule})" if choice.rule else reason
 
 
-def slowdown(ratio: float) -> str:
-    """As in `12% slower`. It speaks of time: 100% slower is half the throughput."""
-    return f"{wording.time_change(ratio).lstrip('+')} slower"
-
-
 def device_label(device: DeviceRecord) -> str:
     return f"{device.label} (retired)" if device.retired else device.label
 

@@ -78,7 +78,7 @@ def _message(headline: str, lines: Sequence[str]) -> str:
 
 
 def _worst(catalog: Catalog, finding: Finding) -> str:
-    change = parts.slowdown(finding.ratio_now) if finding.ratio_now else finding.verdict
+    change = wording.slowdown(finding.ratio_now) if finding.ratio_now else finding.verdict
     subject = catalog.commits[finding.commit].subject
     since = "over a range that ends at" if finding.unread or len(finding.commits) > 1 else "since"
     return markdown_text(

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from tilewatch.analysis.accepted import acceptances_of
 from tilewatch.analysis.changes import Step, steps_from
@@ -163,9 +163,12 @@ def unread_commits(history: DeviceHistory) -> set[str]:
 
 
 def widened_over_unread(history: DeviceHistory, finding: Finding) -> Finding:
-    """Any commit since a finding's base that was not read may be the one to blame."""
+    """Any commit since a finding's base that was not read may be the one to blame. So it is with a fix."""
     if not finding.base or not (unread := history.unread[finding.scope]):
         return finding
+    if finding.fixed_by and not unread.isdisjoint(history.commits[finding.fixed_by].parents[:1]):
+        earlier = islice(first_parents(history.commits, finding.fixed_by), 1, None)
+        finding = replace(finding, fixed_since=next((each for each in earlier if each not in unread), None))
     between = [*takewhile(finding.base.__ne__, first_parents(history.commits, finding.commit))][::-1]
     passed_over = tuple(commit for commit in between if commit in unread)
     return replace(finding, unread=passed_over, commits=tuple(between)) if passed_over else finding

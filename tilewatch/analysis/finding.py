@@ -71,6 +71,7 @@ class Finding:
     blames: tuple[Blame, ...] = ()
     status: Status = "open"
     fixed_by: str | None = None
+    fixed_since: str | None = None  # if a search did not read the commits before that: the last that it did
     accepted_why: str | None = None
     merged_by: str | None = None
     commits: tuple[str, ...] = ()  # over which a loss arose that is no single step, oldest first
@@ -233,6 +234,7 @@ class Finding:
             "cause_measured": bool(self.guilty_fields) if self.verdict == "regressed" else None,
             "unmeasured_fields": [asdict(each) for each in self.unmeasured],
             "fixed_by": self.fixed_by,
+            "fixed_since": self.fixed_since,
             "merged_by": self.merged_by,
             "accepted_why": self.accepted_why,
             "commits": list(self.commits),

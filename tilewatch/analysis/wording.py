@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 
 from tilewatch.analysis.cause_wording import cause_in_brief
 from tilewatch.analysis.finding import Finding
@@ -20,7 +21,7 @@ _CSV_COLUMNS = (
     *("commit", "subject", "author", "version", "tags", "layer", "shape", "target", "device", "proxy"),
     *("verdict", "status", "time_ratio", "interval_low", "interval_high", "before_seconds", "after_seconds"),
     *("cause", "before", "after", "reason", "fixed_by", "merged_by", "accepted_why"),
-    *("baseline_commit", "tip_over_baseline"),
+    *("baseline_commit", "tip_over_baseline", "ratio_now", "range"),
 )
 
 
@@ -47,6 +48,10 @@ def age(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{counted(int(seconds // size), unit)} ago"
     return "just now"
+
+
+def day(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d}"
 
 
 def figure(value: float) -> str:
@@ -93,7 +98,34 @@ def throughput_change(finding: Finding) -> str:
     return f"{leading} ({other})" if other else leading
 
 
+def is_range(finding: Finding) -> bool:
+    """Whether commits before its own, which were not read or did not run, may have made the change."""
+    return bool(finding.base and (finding.unread or (finding.suspects and finding.verdict == "regressed")))
+
+
+def blamed(finding: Finding) -> str:
+    """The commit that made the change, or the range that holds it."""
+    return f"{short(finding.base or '')}.." * is_range(finding) + short(finding.commit)
+
+
+def culprit(findings: Sequence[Finding], commit: Commit) -> tuple[str, str]:
+    """For findings of one commit: its hash and subject, or else their widest range and why it is one."""
+    if not all(map(is_range, findings)):
+        return short(commit.hash), commit.subject
+    widest = max(findings, key=lambda finding: len(finding.unread or finding.suspects))
+    others = len(widest.unread or widest.suspects)
+    why = "the search did not read them all" if widest.unread else "not all of them ran"
+    return blamed(widest), f"One of {counted(others + 1, 'commit')}: {why}"
+
+
+def slowdown(ratio: float) -> str:
+    """As in `12% slower`. It speaks of time: 100% slower is half the throughput."""
+    return f"{time_change(ratio).lstrip('+')} slower"
+
+
 def status_label(finding: Finding) -> str:
+    if finding.fixed_by and finding.fixed_since:
+        return f"fixed in {short(finding.fixed_since)}..{short(finding.fixed_by)}"
     if finding.fixed_by:
         return f"fixed by {short(finding.fixed_by)}"
     if finding.status == "retired":
@@ -179,7 +211,7 @@ def findings_csv(findings: Sequence[Finding], commits: Mapping[str, Commit]) -> 
     """A row for each finding. New columns go at the end."""
     rows: list[Sequence[object]] = [_CSV_COLUMNS]
     for finding in findings:
-        commit = Commit("") if finding.unblamed else commits[finding.commit]
+        commit = Commit("") if finding.unblamed or is_range(finding) else commits[finding.commit]
         low, high = finding.interval or (None, None)
         fields = finding.to_json() | {
             "subject": commit.subject,
@@ -189,6 +221,7 @@ def findings_csv(findings: Sequence[Finding], commits: Mapping[str, Commit]) -> 
             "target": finding.scope.target.key,
             "baseline_commit": finding.baseline and finding.baseline.commit,
             "tip_over_baseline": finding.baseline and finding.baseline.tip_ratio,
+            "range": blamed(finding) if is_range(finding) else None,
             "interval_low": low,
             "interval_high": high,
             "cause": " ".join(finding.cause),
@@ -221,7 +254,7 @@ def edited_notes(layers: Sequence[str]) -> list[str]:
 
 def left_open_notes(findings: Sequence[Finding]) -> list[str]:
     losses = dict.fromkeys(
-        f"{layer_label(finding)} on {finding.scope.target.key} ({finding.verdict} in {short(finding.commit)})"
+        f"{layer_label(finding)} on {finding.scope.target.key} ({finding.verdict} in {blamed(finding)})"
         for finding in findings
         if finding.left_open
     )

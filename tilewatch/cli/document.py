@@ -36,6 +36,12 @@ class Table:
     rows: Sequence[Sequence[str]]
     numeric: Sequence[str] = ()  # headers of the columns to align on the right
     optional: Sequence[str] = ()  # those that a narrow terminal leaves out, in this order
+    most: int | None = None  # rows to show
+
+    @property
+    def rest(self) -> str:
+        more = len(self.rows[self.most :]) if self.most is not None else 0
+        return f"and {more:,} more; --all shows them" if more else ""
 
     def without(self, *headers: str) -> "Table":
         kept = [index for index, header in enumerate(self.headers) if header not in headers]

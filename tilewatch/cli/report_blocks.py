@@ -1,23 +1,24 @@
 """A report as a document, for the terminal and for Markdown."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from tilewatch.analysis import cause_wording, wording
 from tilewatch.analysis.conditions import PairReading, cache_note
 from tilewatch.analysis.finding import FAILING, Finding, by_commit
-from tilewatch.analysis.headroom import Headroom, NetworkHeadroom, network_headroom
-from tilewatch.analysis.networks import network_of
 from tilewatch.analysis.picks import pick_lines
-from tilewatch.analysis.tip import TipLayer
-from tilewatch.analysis.wording import counted, duration, speed, target_label, time_change
+from tilewatch.analysis.wording import counted, duration, target_label, time_change
 from tilewatch.cli.diff_blocks import diff_blocks
 from tilewatch.cli.document import Block, Code, Heading, Lines, Table
+from tilewatch.cli.measurement_blocks import (
+    event_blocks,
+    headroom_blocks,
+    let_through_blocks,
+    throughput_blocks,
+)
 from tilewatch.commands.report import Report
 from tilewatch.model.commit import Commit, short
-from tilewatch.workloads.work import Work
 
 _COMMITS_IN_FULL, _LAYERS_LISTED, _DOUBTS_LISTED = 10, 15, 3
 
@@ -108,58 +109,12 @@ class ReportBlocks:
             )
 
     def let_through(self) -> Iterator[Block]:
-        rows = [
-            (
-                row.layer.name,
-                row.scope.target.key,
-                self._device(row.device),
-                short(row.baseline),
-                time_change(row.time_ratio),
-                duration(row.lost_seconds),
-                wording.leniency(row),
-            )
-            for row in self._report.outcome.let_through
-        ]
-        if rows:
-            yield Heading("Let through: behind the baseline, but no regression")
-            headers = ("Layer", "Target", "Device", "Baseline", "Time", "Lost a use", "By")
-            yield from self._table(headers, rows, _LAYERS_LISTED, ("Time", "Lost a use"))
+        return let_through_blocks(self._report)
 
     def measurements(self) -> Iterator[Block]:
-        report = self._report
-        if report.tip_layers:
-            yield Heading("Throughput at the tip")
-            yield from self._throughput(report.tip_layers)
-        if report.headroom:
-            yield from self.headroom()
-        if report.events:
-            yield Heading("Environment events (no commit is blamed)")
-            rows = [
-                (_day(e.at), self._device(e.device), short(e.tip), e.description) for e in report.events[::-1]
-            ]
-            yield from self._table(("Date", "Device", "Tip", "Event"), rows, 5)
-
-    def headroom(self) -> Iterator[Block]:
-        figures = ("Chosen", "Best", "Headroom")
-        rows = self._report.headroom
-
-        def cells(row: Headroom | NetworkHeadroom) -> tuple[str, ...]:
-            chosen, best = row.chosen_seconds, row.best_seconds
-            return duration(chosen), duration(best), f"{chosen / best:.2f}x"
-
-        yield Heading("Headroom: chosen time over the best known")
-        layers = [
-            (r.layer.name, target_label(r.scope.target, r.proxy), self._device(r.device), *cells(r))
-            for r in rows
-        ]
-        yield from self._table(("Layer", "Target", "Device", *figures), layers, 20, figures)
-        networks = [
-            (r.network, target_label(r.target, r.proxy), self._device(r.device), str(r.layers), *cells(r))
-            for r in network_headroom(rows)
-        ]
-        yield from self._table(
-            ("Network", "Target", "Device", "Layers", *figures), networks, 20, ("Layers", *figures)
-        )
+        yield from throughput_blocks(self._report)
+        yield from headroom_blocks(self._report)
+        yield from event_blocks(self._report, self._report.events)
 
     def _summaries(self, groups: Sequence[Sequence[Finding]]) -> Iterator[Block]:
         rows = [_summary(self._report.commits[findings[0].commit], findings) for findings in groups]
@@ -261,36 +216,6 @@ class ReportBlocks:
         yield from self._table(
             ("Network", "Target", "Device", *figures), rows, 8, figures, optional=("Layers",)
         )
-
-    def _throughput(self, layers: Sequence[TipLayer]) -> Iterator[Block]:
-        """A row a layer while that fits a screen or two; then a row a network, or a target of proxies."""
-        per_layer = self._everything or len(layers) <= 40
-        groups: dict[tuple[str, str, str], list[TipLayer]] = defaultdict(list)
-        for row in layers:
-            name = row.layer.name if per_layer else "all layers" if row.proxy else network_of(row.layer)
-            groups[name, target_label(row.scope.target, row.proxy), self._device(row.device)].append(row)
-        rows = []
-        for key, group in groups.items():
-            figures = ["", "", ""]
-            if timed := [(row.layer, row.timing.seconds) for row in group if row.timing]:
-                work = Work.of_pass(layer for layer, _ in timed)
-                seconds = sum(layer.count * each for layer, each in timed)
-                uses = sum(layer.count for layer, _ in timed) if per_layer else 1
-                # Padded, so that the figures line up whatever their units.
-                speeds = (speed(s._replace(unit=f"{s.unit:7}"), seconds) for s in work.scales)
-                figures = [duration(seconds / uses), next(speeds), next(speeds, "")]
-            lacks = [row.lack for row in group if row.lack]
-            note = (
-                ""
-                if not lacks
-                else lacks[0]
-                if per_layer
-                else f"{len(lacks)} of {len(group)} layers: {lacks[0]}"
-            )
-            rows.append((*key, *figures, note))
-        numeric = ("Time", "Throughput", "Or")
-        headers = ("Layer" if per_layer else "Network", "Target", "Device", *numeric, "Not timed")
-        yield Table(headers, rows, numeric, ("Or",))
 
     def _device(self, label: str) -> str:
         return label if self._many_devices else ""

@@ -63,6 +63,12 @@ class Report:
         """The first reason why it could not tell, if there is any."""
         return next(iter(self.outcome.doubts), None)
 
+    def device_name(self, label: str) -> str:
+        """As little as tells it from the others, which is nothing if there are none."""
+        name = label.rpartition(" @ ")[0]
+        others = [each.rpartition(" @ ")[0] for each in self.conditions if each != label]
+        return "" if not others else label if name in others else name
+
     def pair_of(self, finding: Finding) -> PairReading | None:
         return self.conditions[finding.device].of(finding) if finding.device in self.conditions else None
 
