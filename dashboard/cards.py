@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from dashboard import parts
-from dashboard.catalog import only_read
 from dashboard.finding_tables import Findings, commit_column, finding_values
 from dashboard.markup import Content, Html, note, separated, tag
 from dashboard.tables import Column, Record, table
@@ -27,7 +26,7 @@ def network_effects(view: View, commit: str) -> tuple[list[NetworkEffect], int]:
 def commit_card(view: View, findings: Sequence[Finding]) -> Html:
     """`findings` are the commit's open ones, worst first."""
     worst, commit = findings[0], view.commits[findings[0].commit]
-    everything = [finding for finding in view.catalog.by_commit[commit.hash] if not only_read(finding)]
+    everything = [finding for finding in view.catalog.by_commit[commit.hash] if not finding.only_read]
     is_new = any(map(view.catalog.is_new, findings))
     new = tag("span.badge.new", "new in the last run") if is_new else None
     return tag(

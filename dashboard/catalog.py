@@ -21,11 +21,6 @@ from tilewatch.store.store import Store
 from tilewatch.workloads.layer import Layer
 
 
-def only_read(finding: Finding) -> bool:
-    """A change for a target that is not timed. Verdicts from runs that did time it still count."""
-    return finding.verdict == "unmeasured" and not finding.scope.timed
-
-
 def pressing(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.pressing]
 
@@ -81,7 +76,7 @@ class Catalog:
         """By commit, the earlier findings that it fixed."""
         fixed: dict[str, list[Finding]] = {}
         for finding in self.findings:
-            if finding.fixed_by and not only_read(finding):
+            if finding.fixed_by and not finding.only_read:
                 fixed.setdefault(finding.fixed_by, []).append(finding)
         return fixed
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 import streamlit as st
 
 from dashboard import parts
-from dashboard.catalog import only_read
 from dashboard.markup import Content, note, section, separated, show, tag
 from dashboard.tables import Column, Record, table
 from dashboard.view import View
@@ -73,7 +72,7 @@ def commits_table(view: View, name: str, groups: Sequence[Findings], rows: int =
     """A row for each group, which holds all of one commit's findings, whatever the filters."""
 
     def verdicts(findings: Findings) -> Content:
-        fixers = dict.fromkeys(f.fixed_by for f in findings if f.fixed_by and not only_read(f))
+        fixers = dict.fromkeys(f.fixed_by for f in findings if f.fixed_by and not f.only_read)
         return [
             parts.badges(findings),
             note(separated(["fixed by ", parts.hash_link(commit)] for commit in fixers)),
@@ -185,8 +184,8 @@ def untimed_table(findings: Findings, *, expanded: bool) -> None:
             tag("div.alert", problem) if problem else None,
         ]
 
-    if untimed := list(filter(only_read, findings)):
-        label = f"{wording.counted(len(untimed), 'unmeasured change')} for targets that are not timed"
+    if untimed := [finding for finding in findings if finding.only_read]:
+        label = f"{wording.counted(len(untimed), 'change')} that no device has timed"
         columns: list[Column[Finding]] = [
             Column("Layer", parts.layer_names, _layer_values, "long"),
             Column("Target", lambda finding: finding.scope.target.key),

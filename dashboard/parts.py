@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from dashboard import url
-from dashboard.catalog import only_read
 from dashboard.markup import Html, join, note, separated, tag
 from dashboard.view import View
 from tilewatch.analysis import wording
@@ -49,8 +48,8 @@ def badge(verdict: Verdict, status: Status = "open", count: int | None = None) -
 
 def badges(findings: Sequence[Finding]) -> Html:
     """Changes for targets that are not timed are only counted, so that they do not drown the others."""
-    counts = Counter((finding.verdict, finding.status) for finding in findings if not only_read(finding))
-    untimed = sum(map(only_read, findings))
+    counts = Counter((finding.verdict, finding.status) for finding in findings if not finding.only_read)
+    untimed = sum(finding.only_read for finding in findings)
     rest = tag("span.badge.neutral", f"? {untimed} not timed") if untimed else None
     return separated([*(badge(*kind, count) for kind, count in counts.items()), rest], " ")
 
@@ -84,7 +83,7 @@ def target_label(target: Target, proxy: bool) -> Html:
 
 
 def is_proxy(finding: Finding) -> bool:
-    return finding.proxy and not only_read(finding)
+    return finding.proxy and not finding.only_read
 
 
 def finding_target(finding: Finding) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import streamlit as st
 
 from dashboard import parts
-from dashboard.catalog import Catalog, only_read, pressing
+from dashboard.catalog import Catalog, pressing
 from dashboard.view import View
 from tilewatch.analysis import wording
 from tilewatch.analysis.finding import Finding, by_commit
@@ -20,7 +20,7 @@ _DOUBTS_LISTED = 4
 
 def show_status(view: View, outcome: Outcome) -> None:
     catalog = view.catalog
-    untimed = [finding for finding in catalog.findings if finding.status == "open" and only_read(finding)]
+    untimed = [finding for finding in catalog.findings if finding.status == "open" and finding.only_read]
     doubts = [markdown_text(f"In doubt: {doubt.rstrip('.')}.") for doubt in outcome.doubts[:_DOUBTS_LISTED]]
     if len(doubts) < len(outcome.doubts):
         doubts.append(f"And {counted(len(outcome.doubts) - len(doubts), 'more doubt')}.")
@@ -62,7 +62,7 @@ def _hidden(view: View) -> Iterator[str]:
 def _remarks(catalog: Catalog, untimed: Sequence[Finding]) -> Iterator[str]:
     if untimed:
         targets = markdown_text(", ".join(sorted({finding.scope.target.key for finding in untimed})))
-        yield f"{counted(len(untimed), 'change')} unmeasured, for targets that are not timed: {targets}."
+        yield f"{counted(len(untimed), 'change')} that no device has timed, for {targets}."
     if accepted := sum(finding.status == "accepted" for finding in catalog.findings):
         yield f"{counted(accepted, 'finding')} accepted as intended."
     for entry in catalog.store.retirements:

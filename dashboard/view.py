@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property
 
-from dashboard.catalog import Catalog, Placement, only_read
+from dashboard.catalog import Catalog, Placement
 from tilewatch.analysis.finding import Finding, severity
 from tilewatch.analysis.networks import network_of
 from tilewatch.programs.choices import Scope
@@ -86,7 +86,7 @@ class View:
     def defaults(self) -> dict[str, dict[str, str]]:
         """Where each page starts. Links to it spell that out, so that its URL means the same tomorrow."""
         commits = self.catalog.newest_first or self.catalog.shown_commits
-        worst = min(self.findings, key=lambda finding: (only_read(finding), severity(finding)), default=None)
+        worst = min(self.findings, key=lambda finding: (finding.only_read, severity(finding)), default=None)
         release = next((commit for commit in commits[1:] if self.commits[commit].tags), commits[-1])
         defaults = {
             "commit": {"commit": (worst.commit if worst else commits[0])[:12]},

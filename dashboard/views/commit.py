@@ -7,7 +7,7 @@ import streamlit as st
 from dashboard import parts, url
 from dashboard.acceptance import READ_ONLY, accept_form, show_acceptance, show_last_edit
 from dashboard.cards import network_effects
-from dashboard.catalog import only_read, pressing
+from dashboard.catalog import pressing
 from dashboard.commands import show_commands, to_judge
 from dashboard.commit_picker import pick_commit
 from dashboard.diffs import show_patch
@@ -37,13 +37,16 @@ def show_commit(view: View) -> None:
     commit, everything = view.commits[chosen], catalog.findings_at(chosen)
     nightly, raised = catalog.by_commit.get(chosen, []), catalog.raised_at(chosen)
     findings = view.filtered(everything)
-    by_id = {parts.finding_id(finding): finding for finding in sorted(findings, key=only_read)}
+    by_id = {
+        parts.finding_id(finding): finding
+        for finding in sorted(findings, key=lambda finding: finding.only_read)
+    }
     marked = by_id[url.chosen("finding", by_id)] if by_id else None
     linked = url.arrived_by_link("finding")
     _show_header(view, commit, everything)
     if not everything:
         _explain_absence(view, commit)
-    timed = any(not only_read(finding) for finding in view.filtered(nightly))
+    timed = any(not finding.only_read for finding in view.filtered(nightly))
     if timed:
         _show_verdicts(view, commit, nightly, marked)
     untimed_table(findings, expanded=not timed)
@@ -123,7 +126,7 @@ def _verdict_cell(finding: Finding) -> Content:
 
 def _show_verdicts(view: View, commit: Commit, everything: Sequence[Finding], marked: Finding | None) -> None:
     section("Wins and losses", "The change in time, with its interval. A verdict belongs to its device.")
-    timed = [finding for finding in everything if not only_read(finding)]
+    timed = [finding for finding in everything if not finding.only_read]
     measured = sorted((f for f in view.filtered(timed) if f.time_ratio), key=lambda f: f.time_ratio or 1)
     if len(measured) > _CHARTED:
         measured = measured[: _CHARTED // 2] + measured[-_CHARTED // 2 :]

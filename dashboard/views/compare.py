@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import streamlit as st
 
 from dashboard import parts
-from dashboard.catalog import only_read
 from dashboard.commands import command, show_commands, to_record
 from dashboard.commit_picker import pick_commit
 from dashboard.finding_tables import commits_table, untimed_table, verdicts_table
@@ -98,8 +97,8 @@ def _show_changes(view: View, found: Sequence[Difference], ends: Sequence[str], 
             "authors": "; ".join(commit.author for commit in commits),
         }
 
-    changes = sorted((net for net, _ in found), key=severity)
-    timed = [finding for finding in changes if not only_read(finding)]
+    changes = sorted(view.store.without_echoes(net for net, _ in found), key=severity)
+    timed = [finding for finding in changes if not finding.only_read]
     if timed:
         summary = [
             "From one end to the other, with the change in time where the two were paired.  ",

@@ -7,7 +7,7 @@ import streamlit as st
 from dashboard import parts, url
 from dashboard.baselines import show_baselines
 from dashboard.cards import commit_card, commit_rows
-from dashboard.catalog import only_read, pressing
+from dashboard.catalog import pressing
 from dashboard.finding_tables import commits_table, raised_table
 from dashboard.heat_map import heat_map
 from dashboard.let_through import show_let_through
@@ -71,7 +71,7 @@ def _show_history(view: View, worst: Finding | None) -> None:
         ]
     placements = [placement for placement in view.placements if placement.device is device]
     findings = [
-        f for f in view.findings if f.device == device.label and not only_read(f) and f.status != "obsolete"
+        f for f in view.findings if f.device == device.label and not f.only_read and f.status != "obsolete"
     ]
     with second:
         targets = {p.scope.target.key: wording.target_label(p.scope.target, p.proxy) for p in placements}
@@ -102,7 +102,7 @@ def _show_history(view: View, worst: Finding | None) -> None:
     show(
         legend(),
         note("A line has gaps where the search read no commit." if view.catalog.unread[device.label] else ""),
-        parts.hidden_note(view, (f for f in device.findings if not only_read(f) and f.status != "obsolete")),
+        parts.hidden_note(view, (f for f in device.findings if not f.only_read and f.status != "obsolete")),
         note(f"A chart marks its {_MARKERS} most pressing commits at most." if crowded else ""),
         note(wording.PROXY_NOTE if placements[0].proxy else ""),
         map(note, device.effects.conditions.nightly_notes(findings, at_tip)),

@@ -83,7 +83,7 @@ def test_what_could_not_be_told_never_looks_clean(records, run, words):
 def test_a_change_for_a_target_that_is_not_timed_is_neither_green_nor_an_alarm(records):
     records.commit("Widen the tile", {"bert.up": 16})
     records.run(GPU, target="amd", timed=False)
-    assert "1 change unmeasured, for targets that are not timed: amd" in Page().said("info")
+    assert "1 change that no device has timed, for amd" in Page().said("info")
 
 
 def test_a_later_run_of_fewer_targets_hides_no_regression_that_the_report_has(records, tmp_path):

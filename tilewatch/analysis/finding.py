@@ -181,6 +181,11 @@ class Finding:
         return self.verdict in HARMLESS or (self.verdict == "inconclusive" and self.loss_ruled_out)
 
     @property
+    def only_read(self) -> bool:
+        """A change for a target that its device does not time. Verdicts from runs that did time it count."""
+        return self.verdict == "unmeasured" and not self.scope.timed
+
+    @property
     def failing(self) -> bool:
         return self.status == "open" and self.verdict in FAILING
 

@@ -114,12 +114,12 @@ def report_on(
     store: Store, devices: Sequence[DeviceRecord], selects: Callable[[Target, Layer], bool] = everything
 ) -> Report:
     report = Report(
-        [
+        store.without_echoes(
             finding
             for device in devices
             for finding in device.findings
             if not finding.layer or selects(finding.scope.target, finding.layer)
-        ],
+        ),
         store.commits,
         store.patches,
         partial(effects_on, devices),

@@ -12,6 +12,7 @@ from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.outcome import Case, FailedRun, Outcome, everything, outcome_of
 from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Testbed, Timing
+from tilewatch.programs.choices import Timeline
 from tilewatch.store.acceptances import read_decisions
 from tilewatch.store.asv.names import AsvEnvironment, case_name
 from tilewatch.store.asv.results import read_results
@@ -80,7 +81,32 @@ class Store:
     @property
     def findings(self) -> list[Finding]:
         with collector_paused():
-            return [finding for device in self.devices for finding in device.findings]
+            return self.without_echoes(finding for device in self.devices for finding in device.findings)
+
+    def without_echoes(self, findings: Iterable[Finding]) -> list[Finding]:
+        """Devices also read targets that they do not time. Such a change counts once, if none times it."""
+        timelines_of, told, kept = cache(self._timed_timelines), set(), []
+        for finding in findings:
+            if finding.only_read:
+                if (change := (finding.commit, finding.change_key)) in told or any(
+                    finding.commit in timeline.timed and finding.series.layer in timeline.scope.columns
+                    for label, timeline in timelines_of(finding.scope.target)
+                    if label != finding.device
+                ):
+                    continue
+                told.add(change)
+            kept.append(finding)
+        return kept
+
+    def _timed_timelines(self, target: Target) -> list[tuple[str, Timeline]]:
+        """With each one's device. This is much less work than the histories of those devices."""
+        return [
+            (label, timeline)
+            for label, runs in self._runs_by_device().items()
+            if any(each.timed and each.target == target for run in runs for each in run.timelines)
+            for timeline in self.choices(label).timelines.values()
+            if timeline.scope.target == target
+        ]
 
     @cached_property
     def events(self) -> list[EnvironmentEvent]:
