@@ -86,26 +86,15 @@ class Catalog:
         return [finding for finding in fixed if (finding.device, finding.series) == (fix.device, fix.series)]
 
     @cached_property
-    def _origins(self) -> dict[tuple[str, str, Series], tuple[Finding, ComparisonRecord]]:
-        """Where several comparisons raised a finding about the same thing, the newest speaks."""
-        ids = {finding.id for finding in self.store.raised}
-        found: dict[tuple[str, str, Series], tuple[Finding, ComparisonRecord]] = {}
-        for record in self.store.recent_comparisons:
-            for finding in record.findings:
-                if finding.id in ids:
-                    found.setdefault((finding.commit, finding.device, finding.series), (finding, record))
-        return found
-
-    @cached_property
     def raised(self) -> list[Finding]:
         """What only `compare` or `bisect` found, the newest first. It counts for no nightly's verdict."""
-        return [finding for finding, _ in self._origins.values()]
+        return self.store.raised
 
     def raised_at(self, commit: str) -> list[Finding]:
         return by_commit(self.raised).get(commit, [])
 
     def raised_by(self, finding: Finding) -> ComparisonRecord | None:
-        origin = self._origins.get((finding.commit, finding.device, finding.series))
+        origin = self.store.raised_by.get((finding.commit, finding.device, finding.series))
         return origin[1] if origin and origin[0].id == finding.id else None
 
     def findings_at(self, commit: str) -> list[Finding]:

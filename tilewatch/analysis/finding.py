@@ -199,6 +199,11 @@ class Finding:
         return self.failing or self.undecided
 
     @property
+    def notable(self) -> bool:
+        """Whether it needs attention, or did before it was fixed or accepted."""
+        return self.verdict in FAILING or self.undecided or self.status == "accepted"
+
+    @property
     def reproduce(self) -> str:
         """A command that measures this change again."""
         words = ["tilewatch", "compare", self.base[:12] if self.base else f"{self.commit[:12]}^"]

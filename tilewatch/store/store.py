@@ -12,7 +12,7 @@ from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.outcome import Case, FailedRun, Outcome, everything, outcome_of
 from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Testbed, Timing
-from tilewatch.programs.choices import Timeline
+from tilewatch.programs.choices import Series, Timeline
 from tilewatch.store.acceptances import read_decisions
 from tilewatch.store.asv.names import AsvEnvironment, case_name
 from tilewatch.store.asv.results import read_results
@@ -148,20 +148,22 @@ class Store:
         return list(found.values())
 
     @cached_property
-    def raised(self) -> list[Finding]:
-        """What needs attention or was accepted in the latest comparisons, and no nightly has judged."""
-        found = {
-            finding.id: finding
-            for record in self.recent_comparisons
-            for finding in record.findings
-            if finding.pressing or finding.status == "accepted"
-            if not any(device.has_judged(finding) for device in self.devices)
-        }
-        return list(found.values())
+    def raised_by(self) -> dict[tuple[str, str, Series], tuple[Finding, ComparisonRecord]]:
+        """What the latest comparisons found wrong or doubtful, and no nightly has judged.
+
+        By commit, device and series. Where several speak of the same, the newest does.
+        """
+        found: dict[tuple[str, str, Series], tuple[Finding, ComparisonRecord]] = {}
+        for record in self.comparisons[:_RECENT_COMPARISONS]:
+            for finding in record.findings:
+                if finding.notable and not any(device.has_judged(finding) for device in self.devices):
+                    found.setdefault((finding.commit, finding.device, finding.series), (finding, record))
+        return found
 
     @property
-    def recent_comparisons(self) -> list[ComparisonRecord]:
-        return self.comparisons[:_RECENT_COMPARISONS]
+    def raised(self) -> list[Finding]:
+        """The newest first."""
+        return [finding for finding, _ in self.raised_by.values()]
 
     def outcome(
         self,

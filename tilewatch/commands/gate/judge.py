@@ -175,7 +175,7 @@ class _Gate:
         findings = with_unblamed(done.findings, unblamed)
         bases = {f.commit: f.base for f in findings if f.base and not f.harmless and not f.unblamed}
         patches = self.reader.patches(bases)
-        if history.tip != WORKING_TREE and any(f.pressing or f.status == "accepted" for f in findings):
+        if history.tip != WORKING_TREE and any(finding.notable for finding in findings):
             self._store(history, findings, patches)
         case = Case(history, findings, done.baselines, unprobed=unprobed or self._stranded(history, findings))
         outcome = outcome_of([case], damaged=bool(session.writer.warnings))
