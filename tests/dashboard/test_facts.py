@@ -63,8 +63,8 @@ def test_the_banner_counts_unmeasured_changes_as_the_report_does(records, tmp_pa
     Page("triage").accept(records.commits[-1].hash, "known")
     findings = recorded_report(tmp_path, None, (), None, None).findings
     count = sum(finding.verdict == "unmeasured" and finding.status == "open" for finding in findings)
-    assert count == 2
-    assert "2 changes unmeasured" in Page().said("info")
+    assert count == 1
+    assert "1 change that no device has timed" in Page().said("info")
 
 
 def test_the_best_known_config_may_be_an_earlier_commits(records):
