@@ -43,7 +43,7 @@ def heat_map(
         return tag(
             f"a.cell.{_heat(finding)}{'.open' if finding.pressing else ''}",
             tag("span.figure", figure),
-            tag("span.glyph", glyph),
+            tag("span.hash", wording.blamed(finding)),
             href=parts.finding_href(finding),
             title=" · ".join(filter(None, facts)),
             style=f"grid-column:{at}",
@@ -54,7 +54,11 @@ def heat_map(
         for commit in columns
     )
     lines = (
-        tag("div.line", tag("div.name", tag("span", name)), tag("div.cells", map(cell, cells.values())))
+        tag(
+            "div.line",
+            tag("div.name", tag("span", name)),
+            tag("div.cells", (cell(cells[c]) for c in places if c in cells)),
+        )
         for name, cells in rows.items()
     )
     head = tag("div.line.head", tag("div.name"), tag("div.cells", heads))

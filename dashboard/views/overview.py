@@ -152,8 +152,8 @@ def _show_heat_map(view: View, device: DeviceRecord, window: range, findings: Se
     cut = f" Showing {len(commits)} of {len(changing):,} commits." if len(commits) < len(changing) else ""
     section(
         "Layers by commit",
-        f"What each commit did to a layer's time on {device.label}, oldest on the left. "
-        f"Outlined cells are open; an empty one is an unchanged choice.{cut}",
+        f"What each commit did to a layer's time on {device.label}, oldest first. "
+        f"Outlined cells are open. Where there is no cell, the choice did not change.{cut}",
     )
     with st.container(gap=None):
         columns = [view.commits[commit] for commit in commits]

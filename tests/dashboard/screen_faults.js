@@ -8,8 +8,8 @@
   const plots = ".heat .cells, .intervals .plot, .stVegaLiteChart .role-frame > g > .background";
   for (const plot of all(plots)) if (box(plot).width < 160) found.push(`narrow ${box(plot).width} ${name(plot)}`);
   for (const row of all(".list tr")) if (box(row).height > 340) found.push(`tall ${name(row)}`);
-  for (const figure of all(".heat .figure"))
-    if (box(figure).width > box(figure.parentElement).width) found.push(`cut ${name(figure)}`);
+  for (const figure of main.querySelectorAll(".heat .figure"))
+    if (!box(figure).width || box(figure).width > box(figure.parentElement).width) found.push(`cut ${name(figure)}`);
   for (const one of [main, ...all(".scroll:has(table)")])
     if (one.scrollWidth > one.clientWidth + 1) found.push(`scrolls sideways ${name(one)}`);
   for (const one of all(".tw *, button, input, .stVegaLiteChart .marks"))
