@@ -80,6 +80,11 @@ class Catalog:
                 fixed.setdefault(finding.fixed_by, []).append(finding)
         return fixed
 
+    def fix_of(self, finding: Finding) -> Finding | None:
+        """The change that fixed it. A return to the last kernel that worked is none."""
+        changes = self.by_commit.get(finding.fixed_by or "", ())
+        return next((f for f in changes if (f.device, f.series) == (finding.device, finding.series)), None)
+
     def fixed_by(self, fix: Finding) -> list[Finding]:
         """The earlier findings that this change of a choice fixed."""
         fixed = self.fixes.get(fix.commit, ())

@@ -23,13 +23,12 @@ from tilewatch.workloads.work import Work
 
 def show_finding(view: View, finding: Finding) -> None:
     facts = [parts.where(finding), finding.series.layer, *wording.provenance(finding)]
-    fixer = view.commits.get(finding.fixed_by or "")
     origin = view.catalog.raised_by(finding)
     show(
         tag("h3", parts.finding_layer(finding)),
         tag("div", separated([parts.verdict(finding), wording.throughput_change(finding)])),
         tag("div", finding.reason) if finding.reason else None,
-        tag("div", "Fixed by ", parts.commit_cell(fixer)) if fixer else None,
+        _fix(view, finding),
         tag("div", f"Accepted: {finding.accepted_why}") if finding.accepted_why else None,
         tag("div", f"Retired: {finding.retired_why}") if finding.retired_why else None,
         note(parts.sentence(wording.baseline_note(finding))),
@@ -45,6 +44,15 @@ def show_finding(view: View, finding: Finding) -> None:
         _show_samples(view, finding, finding.layer)
     section("Measure it again")
     show_commands([finding.reproduce])
+
+
+def _fix(view: View, finding: Finding) -> Content:
+    if not finding.fixed_by:
+        return None
+    if finding.fixed_since:
+        return tag("div", "Fixed somewhere in ", parts.fix_link(view, finding))
+    fixer = view.commits[finding.fixed_by]
+    return tag("div", "Fixed by ", parts.fix_link(view, finding), f", “{fixer.subject}” ({fixer.author})")
 
 
 def _conditions(view: View, finding: Finding) -> Content:

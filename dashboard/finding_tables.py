@@ -72,10 +72,10 @@ def commits_table(view: View, name: str, groups: Sequence[Findings], rows: int =
     """A row for each group, which holds all of one commit's findings, whatever the filters."""
 
     def verdicts(findings: Findings) -> Content:
-        fixers = dict.fromkeys(f.fixed_by for f in findings if f.fixed_by and not f.only_read)
+        fixers = {f.fixed_by: f for f in reversed(findings) if f.fixed_by and not f.only_read}
         return [
             parts.badges(findings),
-            note(separated(["fixed by ", parts.hash_link(commit)] for commit in fixers)),
+            note(separated(["fixed by ", parts.fix_link(view, f)] for f in fixers.values())),
             parts.hidden_note(view, findings),
             parts.fixes(view.catalog.fixes.get(findings[0].commit, ())),
         ]
@@ -205,7 +205,7 @@ def raised_table(view: View, findings: Findings, marked: Finding | None = None) 
         return parts.comparison_label(record) if record else ""
 
     def verdict(finding: Finding) -> Content:
-        detail = tag("a", "details", href=f"{parts.finding_href(finding)}#finding")
+        detail = tag("a", "details", href=parts.detail_href(finding))
         return [separated([parts.verdict(finding), detail]), note(finding.reason[:200])]
 
     columns: list[Column[Finding]] = [

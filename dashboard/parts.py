@@ -63,9 +63,16 @@ def hidden_note(view: View, findings: Iterable[Finding]) -> Html:
 def fixes(findings: Sequence[Finding]) -> Html:
     """What a commit or one of its changes fixed."""
     culprits = (
-        [_layers_in_brief(group), " of ", hash_link(commit)] for commit, group in by_commit(findings).items()
+        [_layers_in_brief(group), " of ", blame_link(group[0])] for group in by_commit(findings).values()
     )
     return note("Fixes ", separated(culprits, "; ")) if findings else Html()
+
+
+def fix_link(view: View, finding: Finding) -> Html:
+    """To the change that fixed it, among all that its commit made."""
+    commit, fix = finding.fixed_by or "", view.catalog.fix_of(finding)
+    name = f"{short(finding.fixed_since)}..{short(commit)}" if finding.fixed_since else short(commit)
+    return tag("a", tag("code", name), href=detail_href(fix) if fix else commit_href(commit))
 
 
 def _layers_in_brief(findings: Sequence[Finding]) -> str:
@@ -97,6 +104,14 @@ def finding_id(finding: Finding) -> str:
 
 def finding_href(finding: Finding) -> str:
     return url.href("commit", commit=finding.commit[:12], finding=finding_id(finding))
+
+
+def detail_href(finding: Finding) -> str:
+    return f"{finding_href(finding)}#finding"
+
+
+def blame_link(finding: Finding) -> Html:
+    return tag("a", tag("code", wording.blamed(finding)), href=detail_href(finding))
 
 
 def commit_href(commit: str) -> str:

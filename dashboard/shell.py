@@ -8,9 +8,10 @@ from pathlib import Path
 import streamlit as st
 from streamlit.navigation.page import StreamlitPage
 
-from dashboard import parts, url
+from dashboard import parts
 from dashboard.catalog import Catalog
 from dashboard.commands import show_commands
+from dashboard.filters import filter_notice, pick_filters, read_filters
 from dashboard.markup import Html, note, separated, show, tag
 from dashboard.source import Source, edits_allowed
 from dashboard.view import View, current_view
@@ -42,7 +43,11 @@ def show_dashboard() -> None:
     pages = [
         st.Page(_FOLDER / "views" / f"{name}.py", title=title, url_path=name) for name, title, _ in _PAGES
     ]
-    page = st.navigation(pages, position="hidden")
+    # Streamlit serves the default page at / and not under its name, so the overview is there twice.
+    home = st.Page(_FOLDER / "views" / "overview.py", title="Overview", url_path="home", default=True)
+    page = st.navigation([home, *pages], position="hidden")
+    if page.url_path != "overview":
+        pages[0] = home
     # Not in the sidebar, which a phone does not open.
     st.html(_FOLDER / "navigation.html", unsafe_allow_javascript=True)
     source = None
@@ -61,7 +66,7 @@ def show_dashboard() -> None:
 
 
 def _show_records(catalog: Catalog, pages: list[StreamlitPage], page: StreamlitPage) -> None:
-    filters = url.read_filters(catalog.filter_options)
+    filters = read_filters(catalog.filter_options)
     view = View(catalog, filters, editable=edits_allowed())
     with st.sidebar:
         st.html(tag("div.tw.brand", "tilewatch"))
@@ -75,26 +80,11 @@ def _show_records(catalog: Catalog, pages: list[StreamlitPage], page: StreamlitP
         )
         if retired := [device for device in catalog.devices.values() if device.retired]:
             show(tag("div.eyebrow", "Retired"), map(_retirement, retired))
-        with st.container(key="filters"):
-            show(tag("div.eyebrow", "Filters"))
-            for name, options in catalog.filter_options.items():
-                url.pick_several(name, options, filters.get(name, []))
+        pick_filters(view)
     _warn(catalog.store.warnings)
-    if filters:
-        show(_filter_notice(view))
     current_view.set(view)
-    page.run()
-
-
-def _filter_notice(view: View) -> Html:
-    """A link brings its filters along, and the sidebar may be closed."""
-    known = view.catalog.filter_options
-    named = (
-        [name, " ", separated((v if v in known[name] else f"{v} (not on record)" for v in values), " or ")]
-        for name, values in view.filters.items()
-    )
-    clear = tag("a", "Clear the filters", href=url.href_with(dict.fromkeys(view.filters, ())))
-    return tag("div.filtered", "Showing only ", separated(named, "; "), ". ", clear)
+    with filter_notice(view):
+        page.run()
 
 
 def _show_plain_asv(source: Source) -> None:

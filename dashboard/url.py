@@ -52,6 +52,9 @@ def pick(
 
     A `pinned` default is written to the URL, which then means the same when the default has moved on.
     """
+    # The visitor has picked a layer that the target on show lacks, or set a filter. No link is at fault.
+    if not arrived_by_link(parameter) and st.query_params.get(parameter) not in options:
+        st.query_params.pop(parameter, None)
     wanted, value = st.query_params.get(parameter), chosen(parameter, options, default)
     if pinned and not wanted:
         st.query_params[parameter] = wanted = value
@@ -97,11 +100,12 @@ def arrived_by_link(parameter: str) -> bool:
     return st.query_params.get(parameter) not in (None, st.session_state.get(parameter))
 
 
-def pick_several(parameter: str, options: Sequence[str], chosen: Sequence[str]) -> None:
+def pick_several(parameter: str, options: Mapping[str, str], chosen: Sequence[str]) -> None:
     """A value in the URL that is not on record stays chosen, so that a link never widens silently."""
     st.multiselect(
         parameter.capitalize(),
         list(dict.fromkeys([*options, *chosen])),
+        format_func=lambda option: options.get(option, option),
         key=_bind(parameter, list(dict.fromkeys(chosen))),
         on_change=_store,
         args=(parameter,),

@@ -64,7 +64,9 @@ def _show_detail(
 ) -> None:
     unfiltered = set(map(parts.finding_id, everything))
     if not by_id:
-        url.warn_of_miss("finding", unfiltered)
+        # The header owns up to what the filters hide, and clearing them brings the finding back.
+        if st.query_params.get("finding") not in unfiltered:
+            url.warn_of_miss("finding", unfiltered)
         return
     # A link opens here, with the page's title out of sight.
     section("One finding in detail", separated([commit.subject, parts.byline(commit)]), anchor="finding")
@@ -119,7 +121,7 @@ def _explain_absence(view: View, commit: Commit) -> None:
 
 
 def _verdict_cell(finding: Finding) -> Content:
-    detail = tag("a", "details", href=f"{parts.finding_href(finding)}#finding")
+    detail = tag("a", "details", href=parts.detail_href(finding))
     why = finding.reason[:200] or parts.unbroken(cause_wording.main_change_lines(finding))
     return [separated([parts.verdict(finding), detail]), note(why), note(cause_wording.explained(finding))]
 

@@ -18,7 +18,7 @@ def test_filters_narrow_the_page_and_stay_in_links(story):
     assert "Shrink the tile" not in page.text
     clear, *links = page.links
     assert "dtype" not in clear
-    assert links and all(link.endswith("dtype=i8") for link in links)
+    assert links and all("&dtype=i8" in link for link in links)
 
 
 @pytest.mark.parametrize(
@@ -39,6 +39,22 @@ def test_the_banner_is_the_same_under_each_filter(story, query, hidden):
 @pytest.mark.parametrize("name", PAGES)
 def test_every_page_names_its_filters(story, name):
     assert "Showing only target gpu; op fft (not on record)" in Page(name, target="gpu", op="fft").text
+
+
+@pytest.mark.parametrize(
+    ("name", "spelling", "word"),
+    [
+        ("dtype", "int8", "i8"),
+        ("dtype", "FP16", "f16"),
+        ("dtype", "float32", "f32"),
+        ("op", "gemm", "matmul"),
+    ],
+)
+def test_a_filter_takes_the_usual_spellings(story, name, spelling, word):
+    page = Page("triage", **{name: spelling})
+    assert page.app.multiselect(key=name).value == [word]
+    assert f"Showing only {name} {word}." in page.text
+    assert "i8 (int8, s8)" in page.app.multiselect(key="dtype").options
 
 
 def test_hidden_news_is_still_news(story, records):

@@ -43,9 +43,53 @@ def test_an_unknown_value_is_named(story, name, parameter):
 
 def test_a_hidden_value_is_named(story):
     link = Page("commit", commit=story.widen).query()
-    for filters in ({"target": "gpu"}, {"network": "bert"}):
-        assert "which the filters hide" in Page("commit", **link, **filters).said("warning")
+    assert "which the filters hide" in Page("commit", **link, target="gpu").said("warning")
+    assert "The filters hide 1 regressed" in Page("commit", **link, network="bert").text
     assert "which the filters hide" in Page("layer", layer="unet.add", network="bert").said("warning")
+
+
+@pytest.mark.parametrize(
+    ("name", "link", "filters", "shown"),
+    [
+        (
+            "layer",
+            {"layer": "bert.up", "rule": "cpu"},
+            {"target": "gpu"},
+            {"layer": "bert.up", "rule": "gpu"},
+        ),
+        ("layer", {"layer": "bert.up"}, {"network": "unet"}, {"layer": "unet.add"}),
+        ("overview", {"rule": "cpu"}, {"target": "gpu"}, {}),
+        ("commit", {}, {"target": "gpu"}, {}),
+        ("commit", {}, {"network": "unet"}, {}),
+    ],
+)
+def test_the_visitors_own_filter_is_no_fault_of_a_link(story, name, link, filters, shown):
+    page = Page(name, **link)
+    for parameter, value in filters.items():
+        page.app.multiselect(key=parameter).select(value)
+    assert not page.refresh().said("warning")
+    assert page.query().items() >= shown.items()
+    assert not Page(name, **page.query()).said("warning")
+
+
+def test_clearing_the_filters_keeps_the_finding(story):
+    page = Page("commit", network="unet", target="gpu")
+    cleared = Page.at(f"./commit{page.links[0]}")
+    assert cleared.query() == {"commit": story.widen[:12], "finding": page.query()["finding"]}
+    assert Page("commit", commit=story.widen).query() != cleared.query()
+
+
+def test_a_loss_and_its_fix_link_to_each_other(records):
+    slip = records.commit("Slip", {"bert.down": 4, "unet.add": 1})
+    fix = records.commit("Undo one slip, and make another", {"bert.down": 8, "bert.up": 2})
+    records.run(synthetic_testbed("cpu"))
+    page = Page("commit", commit=slip, dtype="i8")
+    page = Page("commit", commit=slip, finding=page.query()["finding"])
+    for commit, words in ((fix, "improved"), (slip, "regressed")):
+        page = Page.at(next(link for link in page.links if commit[:12] in link))
+        picker = page.app.selectbox(key="finding")
+        assert picker.options[picker.index].startswith("bert.down")
+        assert picker.options[picker.index].endswith(words)
 
 
 def test_a_commit_is_found_by_whatever_people_call_it(lab, fake, monkeypatch):

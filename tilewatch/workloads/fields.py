@@ -118,6 +118,12 @@ def word_for(field: str, spelling: str) -> str | None:
     return _WORD_BY_PLAIN[field].get(plain(spelling))
 
 
+def spellings_of(field: str, spelling: str) -> tuple[str, ...]:
+    """All the usual ones of the same `op` or `dtype`. Any other value has none."""
+    word = word_for(field, spelling) if field in _SPELLINGS else None
+    return (word, *_SPELLINGS[field][word]) if word else ()
+
+
 def is_remark(label: str) -> bool:
     return plain(label) in ("", *_REMARKS) or label.startswith("#")
 
