@@ -52,15 +52,16 @@ def write_records(root: Path, commits: int) -> None:
 
 
 class Stopwatch:
-    def __init__(self, page: Page, server: int) -> None:
-        self.page, self._server = page, Path(f"/proc/{server}")
+    def __init__(self, page: Page, server: int, is_shown: str) -> None:
+        """`is_shown` is a function in JavaScript, of a text that the page should have."""
+        self.page, self._server, self._is_shown = page, Path(f"/proc/{server}"), is_shown
         self.seconds: dict[str, float] = {}
 
     def time(self, name: str, action: Callable[[], object], shown: str) -> None:
-        """From the action until the page has `shown`, its script has ended and its charts are drawn."""
+        """From the action until the page has `shown`."""
         cpu, start = self._cpu_seconds(), time.perf_counter()
         action()
-        self.page.wait_for_function(_SHOWN, arg=shown, polling=20, timeout=120_000)
+        self.page.wait_for_function(self._is_shown, arg=shown, polling=20, timeout=1_800_000)
         self.seconds[name] = time.perf_counter() - start
         cpu = self._cpu_seconds() - cpu
         print(f"  {name:14} {self.seconds[name]:5.2f} s   server CPU {cpu:5.2f} s", flush=True)
@@ -74,6 +75,7 @@ class Stopwatch:
         return int((self._server / "status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
+# The script has ended, and the charts are drawn.
 _SHOWN = """text => document.querySelector("[data-test-script-state=notRunning]")
     && document.querySelector("[data-testid=stMain]").textContent.includes(text)
     && [...document.querySelectorAll("[data-testid=stVegaLiteChart]")]
@@ -118,7 +120,7 @@ def measure(commits: int) -> tuple[float, float, float]:
         start = time.perf_counter()
         with running_dashboard(Path(folder)) as (address, server):
             print(f"  {'server start':14} {time.perf_counter() - start:5.2f} s")
-            watch = Stopwatch(page, server)
+            watch = Stopwatch(page, server, _SHOWN)
             journey(watch, address)
             return watch.seconds.pop("first page"), max(watch.seconds.values()), watch.peak_megabytes()
 
