@@ -3,16 +3,19 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import streamlit as st
 
 from dashboard.catalog import Catalog
 from tilewatch.store import served
-from tilewatch.store.asv.browse import AsvFolder, browse_results
 from tilewatch.store.asv.format import result_paths
 from tilewatch.store.asv.nearby_git import NearbyGit
 from tilewatch.store.evidence_files import evidence_files
 from tilewatch.store.folders import Folders
+
+if TYPE_CHECKING:
+    from tilewatch.store.asv.browse import AsvFolder
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,9 @@ class Source:
     def catalog(self) -> Catalog:
         return _catalog(self.root, self.folders, self.stamp)
 
-    def asv_folder(self) -> AsvFolder:
-        return _asv_folder(self.root, self.folders.results, self.stamp.records)
+    def asv_folder(self) -> "AsvFolder":
+        asked = Path(os.environ.get(served.RESULTS_VARIABLE) or self.root).resolve()
+        return _asv_folder(self.folders.results, (asked, self.root), self.stamp.records)
 
 
 def edits_allowed() -> bool:
@@ -53,5 +57,7 @@ def _catalog(root: Path, folders: Folders, stamp: served.Stamp) -> Catalog:
 
 
 @st.cache_resource(max_entries=1, show_spinner="Reading the results")
-def _asv_folder(root: Path, results: Path, records: int) -> AsvFolder:
-    return browse_results(results, NearbyGit(root, results))
+def _asv_folder(results: Path, near: tuple[Path, ...], records: int) -> "AsvFolder":
+    from tilewatch.store.asv.browse import browse_results  # asv is slow to import
+
+    return browse_results(results, *near)

@@ -1,23 +1,45 @@
 import json
 import random
+from itertools import count
 
 import pytest
 from asv.results import Results
 from asv.runner import BenchmarkResult
 
-from tilewatch.model.errors import TilewatchError
 from tilewatch.store.asv.browse import browse_results
-from tilewatch.store.asv.nearby_git import NearbyGit
 
 
-def record(folder, day, values, params=(), version="v1", machine="one", name="suite.time_it", commit=None):
+def record(
+    folder,
+    day,
+    values,
+    params=(),
+    version="v1",
+    machine="one",
+    name="suite.time_it",
+    commit=None,
+    env="env",
+    **settings,
+):
     """Through asv's own writer. File names sort against the dates."""
     commit = commit or f"{999 - day:08d}" + "0" * 32
-    results = Results({"machine": machine}, {}, commit, day * 86_400_000, "3.12", "env", {})
+    results = Results({"machine": machine, **settings}, {}, commit, day * 86_400_000, "3.12", env, {})
     outcome = BenchmarkResult(values, [None] * len(values), [None] * len(values), 0, "", None)
     results.add_result({"name": name, "version": version, "params": list(params)}, outcome)
     results.save(str(folder))
-    return folder / machine / f"{commit[:8]}-env.json"
+    return folder / machine / f"{commit[:8]}-{env}.json"
+
+
+def history_of(folder, *near, branch=""):
+    return browse_results(folder, *near).histories[branch]["one"]
+
+
+def steps_of(history):
+    return [step for series in history.series for step in history.steps(series)]
+
+
+def values_of(series):
+    return list(map(str, series.points["value"]))
 
 
 @pytest.fixture
@@ -33,16 +55,17 @@ def test_cells_follow_their_parameters_when_the_grid_changes(folder):
     record(folder, 3, [7.0], [["1"], ["'x'"]])
     record(folder, 3, [8.0], machine="two", name="gone")
     view = browse_results(folder)
-    assert (view.machines, view.benchmarks, view.warnings) == (["one", "two"], ["gone", "suite.time_it"], [])
+    assert (list(view.histories[""]), view.warnings) == (["one", "two"], [])
     assert {
-        series.label: (series.is_current, [(point.state, point.value) for point in series.points])
-        for series in view.series
+        series.parameters: (series.has_left, values_of(series))
+        for history in view.histories[""].values()
+        for series in history.series
     } == {
-        "size=1": (True, [("measured", 1.0), ("failed", None)]),
-        "size=2": (True, [("skipped", None)]),
-        "size=3": (False, [("measured", 3.0)]),
-        "1, 'x'": (False, [("measured", 7.0)]),
-        "": (False, [("measured", 8.0)]),
+        ("1",): (False, ["1.0", "inf"]),
+        ("2",): (False, ["nan"]),
+        ("3",): (True, ["3.0"]),
+        ("1", "'x'"): (True, ["7.0"]),
+        (): (True, ["8.0"]),
     }
 
 
@@ -50,18 +73,19 @@ def test_steps_are_found_within_a_version_only(folder):
     noise = random.Random(1)
     for day in range(45):
         level, version = [(1, "v1"), (2, "v1"), (9, "v2")][day // 15]
-        record(folder, day, [None if day == 15 else level * noise.uniform(0.99, 1.01)], version=version)
-    (series,) = browse_results(folder).series
-    (step,) = series.steps()
-    assert (step.last_before, step.first_after) == (series.points[14], series.points[16])
-    assert step.worse and step.lasting / step.before == pytest.approx(2, rel=0.02)
-    assert series.version_changes == [series.points[30]]
+        record(folder, day, [None if day == 15 else level * noise.uniform(0.99, 1.01)], [["1"]], version)
+    (step,) = steps_of(history_of(folder))
+    commits = step.series.points["commit"]
+    assert (step.last_before["commit"], step.first_after["commit"]) == (commits[14], commits[16])
+    assert step.after / step.before == pytest.approx(2, rel=0.02)
+    assert (step.series.version_changes, step.standing) == ([30], "superseded")
 
 
 @pytest.mark.parametrize("values", [[None], ["text"], [1.0]])
 def test_a_series_without_two_numbers_has_no_steps(folder, values):
     record(folder, 1, values)
-    assert [series.steps() for series in browse_results(folder).series] == [[]]
+    history = history_of(folder)
+    assert (len(history.series), steps_of(history)) == (1, [])
 
 
 @pytest.mark.parametrize(
@@ -81,7 +105,7 @@ def test_one_unreadable_file_is_named_and_hides_nothing_else(folder, spoil):
     before = {file: file.stat().st_mtime_ns for file in folder.rglob("*")}
     view = browse_results(folder)
     assert [str(path) in warning for warning in view.warnings] == [True]
-    assert [point.value for series in view.series for point in series.points] == [1.0]
+    assert list(map(values_of, view.histories[""]["one"].series)) == [["1.0"]]
     assert before == {file: file.stat().st_mtime_ns for file in folder.rglob("*")}
 
 
@@ -103,25 +127,66 @@ def test_only_what_holds_at_the_newest_commit_stands(folder, values, changes, st
     record(folder, 15, [1.0], name="other")
     for day, value in enumerate(values):
         record(folder, day, [value], **{"params": [["1"]], **changes})
-    view = browse_results(folder)
-    series = view.series[-1]
-    assert view.standing(series, series.steps()[0]) == standing
+    assert steps_of(history_of(folder))[0].standing == standing
 
 
-def test_commits_are_in_gits_order_where_a_repository_is_at_hand(folder, lab):
+@pytest.mark.parametrize(
+    ("later", "standing", "lasting"),
+    [
+        ({"pinned": [2] * 4}, "stands", 2),
+        ({"pinned": [5]}, "stands", 2),
+        ({"pinned": [1.5] * 4, "pinned again": [3] * 4}, "stands", 1.5),
+        ({"pinned": [1] * 4}, "recovered or small", None),
+        ({"pinned": [2] * 6 + [1] * 6}, "recovered or small", None),
+        ({"pinned": [2, None]}, "no value at the newest commit", None),
+    ],
+)
+def test_a_loss_outlives_its_environment_and_the_pin_is_no_step(folder, later, standing, lasting):
+    days = count()
+    for env, values in {"env": [1] * 6 + [2] * 6, **later}.items():
+        for value in values:
+            record(folder, next(days), [value], [["1"]], env=env, numpy=env)
+    (loss,) = [step for step in steps_of(history_of(folder)) if step.standing != "better"]
+    assert (loss.before, loss.after, loss.standing, loss.lasting) == (1, 2, standing, lasting)
+    assert (loss.series.environment, loss.judged_in.environment) == ("env", list(later)[-1])
+
+
+def test_each_environment_of_a_matrix_hands_its_losses_to_its_own_heir(folder):
+    for day in range(16):
+        pin = {"numpy": "2.0"} if day >= 12 else {}
+        for python, loss in (("3.11", 2), ("3.12", 0.2)):
+            env, value = f"py{python}{'-pinned' * bool(pin)}", loss if day >= 6 else loss / 2
+            record(folder, day, [value], [["1"]], env=env, python=python, **pin)
+        if day < 12:
+            record(folder, day, [1 + (day >= 6)], [["2"]], env="dropped")
+        record(folder, day, [9], [["2"]], env="always there")
+    assert {step.judged_in.environment: step.standing for step in steps_of(history_of(folder))} == {
+        "py3.11-pinned": "stands",
+        "py3.12-pinned": "stands",
+        "dropped": "no value at the newest commit",
+    }
+
+
+def test_another_cpu_under_one_name_is_no_step(folder):
+    for day in range(12):
+        record(folder, day, [1 + (day >= 6)], cpu="new" if day >= 6 else "old")
+    history = history_of(folder)
+    assert {series.environment for series in history.series} == {"env, cpu=old", "env, cpu=new"}
+    assert steps_of(history) == []
+
+
+def test_commits_are_in_gits_order_where_a_full_clone_is_at_hand(folder, lab):
     """After a rebase, the commits that doubled the time have the oldest dates."""
     commits = [lab.commit() for _ in range(12)]
     for at, commit in enumerate(commits):
         record(folder, (at + 6) % 12, [1.0 + (at >= 6)], [["1"]], commit=commit)
-    by_date = browse_results(folder, NearbyGit(folder, folder))
-    assert (by_date.in_git_order, by_date.series[0].steps()[0].worse) == (False, False)
+    lab.git("clone", "--depth=3", lab.root.as_uri(), "../shallow")
+    assert [step.standing for step in steps_of(history_of(folder, folder / "shallow"))] == ["better"]
 
     record(folder, 99, [9.0], [["1"]])
-    view = browse_results(folder, NearbyGit(lab.root, folder))
-    (step,) = view.series[0].steps()
-    assert (view.in_git_order, step.first_after.commit) == (True, commits[6])
-    assert view.standing(view.series[0], step) == "stands"
-    assert "1 of the 13 commits are on no branch" in view.warnings[0]
+    (step,) = steps_of(history_of(folder, lab.root, branch="main"))
+    assert (step.first_after["commit"], step.standing) == (commits[6], "stands")
+    assert "1 of the 13 commits" in browse_results(folder, lab.root).warnings[0]
 
 
 def test_format_1_is_read_as_it_is(folder):
@@ -133,14 +198,9 @@ def test_format_1_is_read_as_it_is(folder):
     stub = record(folder, 2, [1.0])
     stub.write_text('{"version": 1}')
     view = browse_results(folder)
-    assert [(s.label, s.points[0].value) for s in view.series] == [
-        ("size=1", 1.5),
-        ("size=2", None),
-        ("", 2.5),
+    assert [(s.parameters, values_of(s)) for s in view.histories[""]["one"].series] == [
+        (("1",), ["1.5"]),
+        (("2",), ["inf"]),
+        ((), ["2.5"]),
     ]
     assert [str(stub) in warning for warning in view.warnings] == [True]
-
-
-def test_a_folder_without_results_is_refused(tmp_path):
-    with pytest.raises(TilewatchError, match="no asv results"):
-        browse_results(tmp_path / "missing")

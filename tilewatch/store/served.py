@@ -69,10 +69,14 @@ def _read(folders: Folders) -> Store:
 def locate(root: Path, results: Path | None) -> Folders:
     """`results` is an asv results folder, or a project or `.asv` folder that holds one."""
     if results is None:
-        return Folders.around(root)
+        usual = Folders.around(root)
+        results = _configured_results(usual.acceptances.parent, root)
+        if results is None:
+            return usual
     results = results.resolve()
     nested = (results / ".asv" / "results", results / "results")
-    folder = next((inner for inner in nested if any(result_paths(inner))), results)
+    usual_places = (inner for inner in nested if any(result_paths(inner)))
+    folder = _configured_results(results) or next(usual_places, results)
     home = folder.parent
     evidence = home / "evidence"
     if not folder.is_dir() or not (evidence.is_dir() or any(result_paths(folder))):
@@ -82,6 +86,16 @@ def locate(root: Path, results: Path | None) -> Folders:
         )
     project = Folders.of_project(home.parent if home.name == ".asv" else home)
     return Folders(folder, evidence, project.acceptances)
+
+
+def _configured_results(project: Path, *inside: Path) -> Path | None:
+    """The `results_dir` of a project that uses asv alone, if it holds results."""
+    if Folders.of_project(project).evidence.is_dir():
+        return None
+    from tilewatch.store.asv.project import configurations  # asv is slow to import
+
+    named = (conf.results_dir for conf in configurations(*inside, project))
+    return next((folder for folder in named if any(result_paths(folder))), None)
 
 
 def is_loopback(host: str) -> bool:
