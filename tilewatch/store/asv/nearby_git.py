@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 _SECONDS = 30
@@ -18,19 +18,6 @@ class NearbyGit:
         """In the first repository that holds the commit `known`."""
         folder = next((folder for folder in self._folders if _commit(folder, known)), None)
         return _commit(folder, revision) if folder else None
-
-    def order(self, commits: Set[str]) -> list[str]:
-        """Those that the branches and tags hold, oldest first, as asv orders them."""
-        best: list[str] = []
-        for folder in self._folders:
-            listing = _git(folder, "rev-list", "--all", "--date-order", "--reverse")
-            held = [commit for commit in listing if commit in commits]
-            if len(held) == len(commits):
-                return held
-            # What a shallow clone lacks may still be part of the history.
-            if len(held) > len(best) and _git(folder, "rev-parse", "--is-shallow-repository") == ["false"]:
-                best = held
-        return best
 
 
 def _commit(folder: Path, revision: str) -> str | None:
