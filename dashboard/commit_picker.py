@@ -43,8 +43,10 @@ def pick_commit(
 def _matching(catalog: Catalog, text: str) -> list[str]:
     """By tag, by the start of the hash, as git reads it, or by words of the subject, in that order."""
     commits, lower = catalog.commits.values(), text.casefold()
+    tagged = [commit.hash for commit in commits if text in commit.tags]
     return (
-        [commit.hash for commit in commits if text in commit.tags]
+        # The tag may have moved since the records were read.
+        (tagged and (_revision(catalog, f"refs/tags/{text}") or tagged))
         or [commit.hash for commit in commits if len(text) >= 4 and commit.hash.startswith(lower)]
         or _revision(catalog, text)
         or [c.hash for c in commits if all(word in c.subject.casefold() for word in lower.split())]

@@ -86,10 +86,6 @@ class TrendChart:
         self._current = np.full(window.stop, np.nan)  # those of the device's newest testbed
         self._rows: list[dict[str, object]] = []
 
-    @property
-    def latest(self) -> float | None:
-        return float(self._current[-1]) if self._window and not np.isnan(self._current[-1]) else None
-
     def add_line(self, trend: Trend, values: NDArray[np.float64]) -> None:
         """Each commit's level reaches to the next commit. A commit without a time leaves a gap."""
         start = max(trend.positions.start, self._window.start)

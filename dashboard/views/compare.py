@@ -12,8 +12,8 @@ from dashboard.markup import Content, note, section, separated, show, tag
 from dashboard.tables import Record
 from dashboard.view import View, current_view
 from tilewatch.analysis import cause_wording, wording
-from tilewatch.analysis.between import Difference, differences, timed_snapshots
-from tilewatch.analysis.finding import FAILING, Finding, severity
+from tilewatch.analysis.between import Difference, as_of, differences, timed_snapshots
+from tilewatch.analysis.finding import FAILING, Finding, by_commit, severity
 from tilewatch.analysis.lineage import ancestors
 from tilewatch.model.commit import short
 from tilewatch.model.text import markdown_text
@@ -56,7 +56,7 @@ def show_compare(view: View) -> None:
     ]
     _show_changes(view, found, (base, head), whole=not gaps)
     _show_commands(view, [net for net, _ in found], (base, head), bisect=base in in_head)
-    _show_commits(view, in_base ^ in_head)
+    _show_commits(view, in_base ^ in_head, in_head)
 
 
 def _gaps(view: View, ends: Sequence[str]) -> Iterator[str]:
@@ -87,6 +87,7 @@ def _show_changes(view: View, found: Sequence[Difference], ends: Sequence[str], 
             note(finding.reason[:200]),
             note(parts.unbroken(cause_wording.change_lines(finding))),
             note(["changed by ", separated(links, ", ")] if links else None),
+            note(["fixed later, by ", parts.hash_link(finding.fixed_by)] if finding.fixed_by else None),
         ]
 
     def values(finding: Finding) -> Record:
@@ -131,8 +132,9 @@ def _show_commands(view: View, changes: Sequence[Finding], ends: Sequence[str], 
         show_commands(line for device in devices for line in commands(device, "bisect"))
 
 
-def _show_commits(view: View, between: set[str]) -> None:
-    groups = {commit: group for commit, group in view.catalog.by_commit.items() if commit in between}
+def _show_commits(view: View, between: set[str], in_head: set[str]) -> None:
+    findings = (as_of(finding, in_head) for finding in view.catalog.findings if finding.commit in between)
+    groups = by_commit(findings)
     if not groups:
         return
     culprits = sum(any(finding.verdict in FAILING for finding in group) for group in groups.values())

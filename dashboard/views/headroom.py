@@ -23,8 +23,8 @@ def show_headroom(view: View) -> None:
     show(
         tag("h1", "Headroom"),
         note(
-            "The time that a pass through each network would save with the best known program of each tuned "
-            "layer: the fastest that was measured, whether the tuner or a commit chose it."
+            "The time that a pass through each network would save with each layer's best known program. "
+            "Only what was measured with the tip's kernel source, runner and driver counts."
         ),
     )
     for at, device in enumerate(sorted(view.devices, key=lambda d: (bool(d.retired), not d.headroom))):
@@ -34,23 +34,29 @@ def show_headroom(view: View) -> None:
 
 
 def _show_device(view: View, device: DeviceRecord, name: str) -> None:
-    tuned = device.headroom
-    rows = [row for row in tuned if view.admits_layer(row.scope, row.layer)]
+    known = device.headroom
+    rows = [row for row in known if view.admits_layer(row.scope, row.layer)]
     section(
         parts.device_label(device),
-        f"{len(tuned)} of {wording.counted(len(device.tip_layers), 'timed layer')} tuned.",
+        f"A faster program is known for {sum(row.ratio > 1 for row in known)} of "
+        f"{wording.counted(len(device.tip_layers), 'timed layer')}.",
         f" {parts.cache_label(device.history.testbed)}.",
-        f" The filters hide {len(tuned) - len(rows)} of those." if len(rows) < len(tuned) else "",
+        f" The filters hide {wording.counted(len(known) - len(rows), 'row')}."
+        if len(rows) < len(known)
+        else "",
     )
     if not any(row.timing for row in device.tip_layers) and device.tip_layers:
         st.warning(markdown_text(f"Nothing has a time at the tip: {device.tip_layers[0].lack}"))
-    elif not tuned and not device.retired:
-        st.info("No tuned program is on record with this driver, timer and cache state. To search:")
-        scopes = dict.fromkeys(row.scope for row in device.tip_layers)
-        show_commands(command(device, scope, "tune", "--budget=10m") for scope in scopes)
+        return
     if rows:
-        table(name, rows, _layer_columns(tuned[0].seconds_saved or 1.0), rows=10)
+        table(name, rows, _layer_columns(known[0].seconds_saved or 1.0), rows=10)
         _show_networks(view, device, f"network-{name}")
+    tuned = {(row.scope, row.layer) for row in known if row.is_tuned}
+    untuned = [row for row in device.tip_layers if row.timing and (row.scope, row.layer) not in tuned]
+    if untuned and not device.retired:
+        show(note(f"Not tuned with today's code: {wording.counted(len(untuned), 'layer')}. To search:"))
+        scopes = dict.fromkeys(row.scope for row in untuned)
+        show_commands(command(device, scope, "tune", "--budget=10m") for scope in scopes)
 
 
 def _figures(saved: Callable[[Row], float], spelt: Callable[[float], Content]) -> list[Column[Row]]:
@@ -86,6 +92,9 @@ def _layer_columns(most: float) -> list[Column[Headroom]]:
     def with_bar(seconds: float) -> Content:
         return [_saving(seconds), tag("div.track", tag("div.bar", style=f"width:{seconds / most:.1%}"))]
 
+    def provenance(row: Headroom) -> Content:
+        return ["chosen at ", parts.hash_link(row.best_commit)] if row.best_commit else row.provenance
+
     def changes(row: Headroom) -> list[str]:
         return field_wording.field_changes(*row.programs) or ["already the best known"]
 
@@ -94,15 +103,20 @@ def _layer_columns(most: float) -> list[Column[Headroom]]:
         *_figures(lambda row: row.seconds_saved, with_bar),
         Column(
             "To get there",
-            lambda row: note(parts.unbroken(changes(row))),
-            lambda row: {"to_get_there": "; ".join(changes(row)), "best": row.programs[1].to_json()},
+            lambda row: [note(parts.unbroken(changes(row))), note(provenance(row) if row.ratio > 1 else "")],
+            lambda row: {
+                "to_get_there": "; ".join(changes(row)),
+                "best": row.programs[1].to_json(),
+                "best_from": row.best_from,
+                "best_commit": row.best_commit,
+            },
             "long",
         ),
     ]
 
 
 def _show_networks(view: View, device: DeviceRecord, name: str) -> None:
-    """Each over all of its tuned layers."""
+    """Each over all of its layers that have a row."""
 
     def saved(row: NetworkHeadroom) -> float:
         return row.chosen_seconds - row.best_seconds
@@ -116,7 +130,7 @@ def _show_networks(view: View, device: DeviceRecord, name: str) -> None:
             "Network", lambda row: row.network, lambda row: {"network": row.network, "device": row.device}
         ),
         Column("Target", lambda row: parts.target_label(row.target, row.proxy)),
-        number("Layers tuned", "layers_tuned", lambda row: row.layers, str),
+        number("Layers listed", "layers_listed", lambda row: row.layers, str),
         *_figures(saved, _saving),
     ]
     table(name, sorted(networks, key=saved, reverse=True), columns, rows=8)

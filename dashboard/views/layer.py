@@ -24,6 +24,7 @@ from tilewatch.analysis.networks import network_of
 from tilewatch.model.commit import short
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.text import markdown_text
+from tilewatch.programs.choices import THE_COMMAND
 from tilewatch.store.device_record import raw_times
 from tilewatch.workloads.work import Work
 
@@ -42,7 +43,7 @@ def show_layer(view: View) -> None:
     ]
     with last:
         window = pick_window(device, findings)
-    tuned = next((row for row in device.headroom if row.scope is scope and row.layer is layer), None)
+    headroom = next((row for row in device.headroom if row.scope is scope and row.layer is layer), None)
     uses = f"{wording.counted(layer.count, 'use')} a pass in {network_of(layer)}"
     others = [other.name for other in scope.layers_by_shape[layer.key] if other is not layer]
     shared = f"the same shape and kernel as {wording.in_brief(others, 4)}" if others else ""
@@ -53,11 +54,12 @@ def show_layer(view: View) -> None:
         _conditions(placement),
         tag("div.alert", f"Retired: {placement.retired}") if placement.retired else None,
     )
-    _show_trend(view, placement, window, findings, tuned)
+    _show_failure(view, placement)
+    _show_trend(view, placement, window, findings, headroom)
     _show_changes(view, findings)
     _show_events([event for event in reversed(view.store.events) if event.device == device.label])
     show_problem(layer, of_calls=device.history.testbed.times_calls)
-    _show_kernel(view, placement, tuned)
+    _show_kernel(view, placement, headroom)
 
 
 def _conditions(placement: Placement) -> Content:
@@ -67,6 +69,24 @@ def _conditions(placement: Placement) -> Content:
     load = f" The tip's kernel takes {wording.duration(seconds)} to build or load." if seconds else ""
     notes = reading_notes(reading.testbed, [reading])
     return [note(cache_note(reading.testbed, reading.cache, placement.layer), load), map(note, notes)]
+
+
+def _show_failure(view: View, placement: Placement) -> None:
+    """Of the heuristics or of the kernel, at the tip."""
+    history, at_tip = placement.device.history, placement.at_tip
+    if not at_tip.lack:
+        return
+    answered = history.owners[placement.series].choice(history.tip, placement.layer.key)
+    findings = placement.device.findings_of(placement.series if answered else THE_COMMAND)
+    lasting = (f for f in findings if f.verdict == "broken" and f.status not in ("fixed", "obsolete"))
+    if broken := max(lasting, key=lambda finding: history.lineage.order[finding.commit], default=None):
+        details = tag("a", "details", href=parts.finding_href(broken))
+        blame = ["Broken by ", parts.commit_cell(view.commits[broken.commit])]
+        show(tag("div.alert", blame), note(separated([*wording.provenance(broken), details])))
+    elif at_tip.error:
+        show(tag("div.alert", "It failed at the tip, ", parts.commit_cell(view.commits[history.tip])))
+    if at_tip.error:
+        st.code(at_tip.error, None, wrap_lines=True)
 
 
 def _pick_placement(view: View, columns: Sequence[DeltaGenerator]) -> Placement:
@@ -93,7 +113,7 @@ def _pick_placement(view: View, columns: Sequence[DeltaGenerator]) -> Placement:
 
 
 def _show_trend(
-    view: View, placement: Placement, window: range, findings: Sequence[Finding], tuned: Headroom | None
+    view: View, placement: Placement, window: range, findings: Sequence[Finding], headroom: Headroom | None
 ) -> None:
     device, scope, layer = placement
     work = Work.of(layer)
@@ -104,34 +124,30 @@ def _show_trend(
             chart.add_line(trend, trend.throughput(layer))
     chart.add_findings(findings, most=300)
     chart.add_events()
-    now = scale.amount / chart.latest / 1e9 if chart.latest else None
-    if now:
-        leading, other = wording.speeds(work, now)
-        figures = [_figure("At the tip", leading, separated([wording.duration(now), other], ", "))]
+    if timing := placement.at_tip.timing:
+        figures = [_speed_figure("At the tip", work, timing.seconds)]
     else:
-        figures = [_figure("At the tip", "no time", placement.lack)]
+        figures = [_figure("At the tip", "no time", "" if placement.at_tip.error else placement.lack)]
     if baseline := placement.baseline:
         held_to = ["The tip's time against the kernel of ", parts.hash_link(baseline.commit), ". "]
         held_to.append(wording.threshold_note(device.history.thresholds[placement.series]))
         figures.append(_figure("Against the baseline", distance(placement, baseline), held_to))
     keys = []
-    if tuned:
-        best = scale.speed(tuned.best_seconds)
-        chart.add_best(best)
+    if headroom:
+        chart.add_best(scale.speed(headroom.best_seconds))
         keys.append(("- -", "faster", "best known"))
-        detail = f"{wording.duration(tuned.best_seconds)}, {wording.figure(tuned.ratio)}x as fast"
-        figures.append(_figure("Best known", f"{wording.figure(best)} {unit}", detail))
+        gain = f"{wording.figure(headroom.ratio)}x as fast"
+        figures.append(_speed_figure("Best known", work, headroom.best_seconds, gain, headroom.provenance))
     else:
-        hint = (
-            "It takes a tuned layer and a time at the tip."
-            if placement.lack
-            else "tilewatch tune searches for it."
-        )
+        hint = "It takes a time at the tip." if placement.lack else "tilewatch tune searches for it."
         figures.append(_figure("Best known", "not known", hint))
     figures.append(_figure("Changes of choice", f"{len(findings):,}", parts.badges(findings)))
     show(tag("div.columns.figures", figures))
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        section(f"Throughput, {unit}", "Each kernel has one level, from its paired ratios. Higher is faster.")
+        section(
+            f"Throughput, {unit}",
+            "Pairs place each earlier kernel against the tip's newest time. Higher is faster.",
+        )
         raw = url.switch("Raw times", "raw")
     if raw:
         keys.append(("✚", "neutral", "raw time of one run"))
@@ -147,6 +163,12 @@ def _show_trend(
 
 def _figure(title: str, value: Content, detail: Content) -> Html:
     return tag("div", tag("div.eyebrow", title), tag("div.large", value), note(detail))
+
+
+def _speed_figure(title: str, work: Work, seconds: float, *details: str) -> Html:
+    leading, other = wording.speeds(work, seconds)
+    first, *rest = filter(None, [leading, wording.duration(seconds), other, *details])
+    return _figure(title, first, ", ".join(rest))
 
 
 def _show_changes(view: View, findings: Sequence[Finding]) -> None:
@@ -188,7 +210,7 @@ def _show_events(events: Sequence[EnvironmentEvent]) -> None:
         table("events", events, columns, rows=4)
 
 
-def _show_kernel(view: View, placement: Placement, tuned: Headroom | None) -> None:
+def _show_kernel(view: View, placement: Placement, headroom: Headroom | None) -> None:
     history, layer = placement.device.history, placement.layer
     mainline, steps = history.lineage.mainline, history.steps[placement.series]
     at_tip = history.owners[placement.series].choice(history.tip, layer.key)
@@ -196,24 +218,25 @@ def _show_kernel(view: View, placement: Placement, tuned: Headroom | None) -> No
         short(mainline[step.position]): step.choice for step in reversed(steps) if step.choice.runnable
     }
     labels = {commit: f"Earlier: chosen at {commit}" for commit in choices}
-    if is_current := bool(at_tip and at_tip.runnable):
-        newest = next(iter(labels))
-        labels[newest] = f"Current: chosen since {newest}"
+    if at_tip and at_tip.runnable:
+        # The same kernel may have been worded otherwise when it was first chosen.
+        newest = short(mainline[steps[-1].position])
+        choices[newest], labels[newest] = at_tip, f"Current: chosen since {newest}"
     if baseline := placement.baseline:
         choices["baseline"], labels["baseline"] = (
             baseline.choice,
             f"Baseline: chosen at {short(baseline.commit)}",
         )
-    if tuned:
+    if headroom:
         labels["best"] = "Best known"
     if not labels:
         return
     section("Kernel")
-    if placement.lack and (not is_current or history.defect(layer, steps[-1].choice)):
-        st.warning(f"The tip has no working kernel for this layer: {markdown_text(placement.lack[:400])}")
+    if placement.at_tip.error or not (at_tip and at_tip.runnable):
+        st.warning("The tip has no working kernel for this layer.")
     chosen = url.pick("Kernel", "kernel", labels, pinned=True)
     choice = choices.get(chosen)
-    if not (program := choice.program if choice else tuned and tuned.programs[1]):
+    if not (program := choice.program if choice else headroom and headroom.programs[1]):
         return
     device, outline = history.testbed.device, program.outline(layer)
     show(

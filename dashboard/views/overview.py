@@ -120,18 +120,24 @@ def _show_network(
     layers: Sequence[Layer],
     findings: Sequence[Finding],
 ) -> None:
-    unit = Work.of_pass(layers).leading.unit
-    chart = TrendChart(view, device, window, unit)
+    at_tip = {row.layer: row.timing.seconds for row in device.tip_layers if row.scope is scope and row.timing}
+    timed = [layer for layer in layers if layer in at_tip]
+    work = Work.of_pass(timed or layers)
+    chart = TrendChart(view, device, window, work.leading.unit)
     for trend in device.trends:
         if trend.scope is scope:
-            chart.add_line(trend, trend.network_throughput(layers))
+            chart.add_line(trend, trend.network_throughput(layers, in_bytes=work.limited_by_memory))
     shapes = {layer.key: layer for layer in reversed(layers)}
     target = scope.target.key
     own = (f for f in findings if not f.layer or (f.layer.key in shapes and f.scope.target.key == target))
     chart.add_findings((named_for(f, shapes[f.layer.key]) if f.layer else f for f in own), _MARKERS)
     chart.add_events()
-    now = f"{wording.figure(chart.latest)} {unit}" if chart.latest else "no time at the tip"
-    name = tag("span", tag("b", network), tag("span.note", f"  {wording.counted(len(layers), 'layer')}"))
+    seconds = sum(layer.count * at_tip[layer] for layer in timed)
+    now = (wording.speeds(work, seconds)[0] or wording.duration(seconds)) if timed else "no time at the tip"
+    some = f"{len(timed)} of " if 0 < len(timed) < len(layers) else ""
+    name = tag(
+        "span", tag("b", network), tag("span.note", f"  {some}{wording.counted(len(layers), 'layer')}")
+    )
     show(tag("div.pair", name, tag("span", now)))
     chart.show(height=170, ticks=3)
 

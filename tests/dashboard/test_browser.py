@@ -27,7 +27,7 @@ LAST_WORDS = {
     "Commit": "Findings to accept",
     "Layer": "before the entry point",
     "Compare": "Commits in between",
-    "Headroom": "Layers tuned",
+    "Headroom": "Layers listed",
     "Triage": "Acceptances are kept",
 }
 

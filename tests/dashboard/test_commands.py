@@ -67,7 +67,7 @@ def test_headrooms_command_tunes_its_device(lab, monkeypatch):
     [[command]] = page.commands()
     assert "--device=Fake" in command
     run_all(lab, [[*command, "--layer=a", "--budget=3s"]])
-    assert "1 of 3 timed layers tuned" in page.refresh().text
+    assert "Not tuned with today's code: 2 layers" in page.refresh().text
 
 
 def test_a_read_only_page_gives_the_command_that_accepts(lab, monkeypatch):

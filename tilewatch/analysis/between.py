@@ -1,7 +1,7 @@
 """What is on record about the difference between any two commits. Nothing is measured for it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -37,21 +37,29 @@ def differences(
     steps: dict[Series, list[Finding]] = defaultdict(list)
     for finding in findings:
         if (finding.commit in in_base) != (finding.commit in in_head):
-            steps[finding.series].append(finding)
+            steps[finding.series].append(as_of(finding, in_head))
     for net in _net_changes(history, base, head):
         on_the_way = [step for step in steps[net.series] if step.commit in in_head]
         yield Difference(_with_status(net, on_the_way), steps[net.series])
 
 
+def as_of(finding: Finding, commits: Set[str]) -> Finding:
+    """As it stands at a commit that contains just these. It is not fixed there by a later `fixed_by`."""
+    if finding.status != "fixed" or finding.commit not in commits or finding.fixed_by in commits:
+        return finding
+    if finding.acceptances:
+        return replace(finding, status="accepted", accepted_why=finding.acceptances[-1].why)
+    return replace(finding, status="open")
+
+
 def _with_status(net: Finding, steps: Iterable[Finding]) -> Finding:
-    """A loss between two commits is settled when every loss on the way is."""
-    losses = [step for step in steps if not step.harmless]
-    if net.verdict in FAILING and losses and all(step.status != "open" for step in losses):
-        lasting = next((step for step in losses if step.status == "accepted"), losses[0])
-        return replace(
-            net, status=lasting.status, accepted_why=lasting.accepted_why, fixed_by=lasting.fixed_by
-        )
-    return net
+    """A loss between two commits is settled when every loss that lasts to the second is."""
+    losses = [step for step in steps if not step.harmless and step.status != "fixed"]
+    if net.verdict not in FAILING or not losses:
+        return net
+    worst = min(losses, key=lambda step: (step.status != "open", step.status != "accepted"))
+    fixed_later = losses[0].fixed_by if all(step.fixed_by for step in losses) else None
+    return replace(net, status=worst.status, accepted_why=worst.accepted_why, fixed_by=fixed_later)
 
 
 def _net_changes(history: DeviceHistory, base: str, head: str) -> Iterator[Finding]:

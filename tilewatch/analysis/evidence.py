@@ -166,6 +166,9 @@ class Evidence:
     def timings_on(self, testbed: str, layer: str, program: str) -> list[Timing]:
         return [timing for timing in self.timings[layer].get(program, ()) if timing.testbed == testbed]
 
+    def newest_timing(self, testbed: str, layer: str, program: str) -> Timing | None:
+        return next(reversed(self.timings_on(testbed, layer, program)), None)
+
     def raw_seconds(self, testbed: str, layer: str, program: str) -> float | None:
         timings = self.timings_on(testbed, layer, program)
         return median(timing.seconds for timing in timings) if timings else None
@@ -211,6 +214,8 @@ class Evidence:
             partners[second].append(first)
         chains: dict[str, list[Judgement]] = {before: []}
         for program in (reached := [before]):
+            if after in chains:
+                break
             for other in partners[program]:
                 if other not in chains and (link := self.judgement_on(testbed, layer, program, other)):
                     chains[other] = [*chains[program], link]

@@ -2,19 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from functools import reduce
+from itertools import pairwise
+from typing import Any, Literal
 
+from tilewatch.analysis.changes import mainline_readings
+from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.levels import Levels
 from tilewatch.analysis.networks import network_of
-from tilewatch.analysis.statistics import Judgement
+from tilewatch.analysis.statistics import Estimate, Judgement
+from tilewatch.analysis.tip import TipLayer
+from tilewatch.model.commit import short
 from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Testbed
-from tilewatch.programs import Program, problem_with
+from tilewatch.programs import CallProgram, Program, TeamProgram, changed_fields, problem_with
 from tilewatch.programs.choices import Scope, Series
-from tilewatch.workloads.layer import Layer
+from tilewatch.programs.team import SOURCE
+from tilewatch.workloads.layer import Layer, former_names
 from tilewatch.workloads.work import Work
+
+BestFrom = Literal["tune", "commit", "comparison"]
 
 
 @dataclass(frozen=True)
@@ -28,18 +37,36 @@ class Headroom:
     chosen_seconds: float
     best_seconds: float
     programs: tuple[Program, Program]  # chosen and best
+    best_from: BestFrom = "tune"
+    best_commit: str | None = None  # the last that went over to it
+    is_tuned: bool = True  # with the tip's code
 
     @classmethod
-    def against(
-        cls, rival: str, chosen: str, scope: Scope, layer: Layer, testbed: Testbed, levels: Levels
+    def between(
+        cls,
+        programs: tuple[Program, Program],
+        scope: Scope,
+        layer: Layer,
+        testbed: Testbed,
+        evidence: Evidence,
     ) -> "Headroom":
-        """`rival` and `chosen` are the keys of programs that have a level."""
-        seconds, proxy = levels.of(layer.key), scope.target.is_proxy_on(testbed.device)
-        best = min(chosen, rival, key=seconds.__getitem__)
-        programs = levels.evidence.program(chosen), levels.evidence.program(best)
+        """The chosen program takes its newest time, and the best is placed by the pairs that lead to it."""
+        chosen, best = (program.key for program in programs)
+        seconds = evidence.timings_on(testbed.id, layer.key, chosen)[-1].seconds
+        ratio = _along(evidence.chain_on(testbed.id, layer.key, chosen, best)).ratio
+        proxy = scope.target.is_proxy_on(testbed.device)
         return cls(
-            testbed.device_label, scope, proxy, layer, chosen, best, seconds[chosen], seconds[best], programs
+            testbed.device_label, scope, proxy, layer, chosen, best, seconds, seconds * ratio, programs
         )
+
+    @property
+    def provenance(self) -> str:
+        """Where the best came from, in words."""
+        if self.best == self.chosen:
+            return "the choice itself"
+        if self.best_commit:
+            return f"chosen at {short(self.best_commit)}"
+        return "found by tune" if self.best_from == "tune" else "tried in a comparison"
 
     @property
     def ratio(self) -> float:
@@ -63,12 +90,14 @@ class Headroom:
             "best_bytes_per_second": Work.of(self.layer).bytes_per_second(self.best_seconds),
             "chosen": self.programs[0].to_json(),
             "best": self.programs[1].to_json(),
+            "best_from": self.best_from,
+            "best_commit": self.best_commit,
         }
 
 
 @dataclass(frozen=True)
 class NetworkHeadroom:
-    """Over the network's tuned layers, weighted by their counts."""
+    """Over the network's layers that have a row, weighted by their counts."""
 
     device: str
     target: Target
@@ -82,54 +111,109 @@ class NetworkHeadroom:
         return asdict(self) | {"target": self.target.name}
 
 
-def headroom_of(history: DeviceHistory, levels: Levels) -> list[Headroom]:
-    """For the tuned layers that run at the tip. Largest saving first."""
-    rows = []
-    for timeline in history.current_timelines:
-        scope = timeline.scope
-        for layer in scope.layers:
-            series = Series(scope.target.key, layer.key)
-            tuned = (levels.testbed, *series) in history.evidence.best
-            choice = timeline.choice(history.tip, layer.key)
-            if not tuned or not choice or history.owners[series] is not timeline:
-                continue
-            if choice.identity in levels.of(layer.key) and not history.defect(layer, choice):
-                best = _fastest(history, levels, scope, layer, choice.identity)
-                rows.append(Headroom.against(best, choice.identity, scope, layer, history.testbed, levels))
-    return sorted(rows, key=lambda row: -row.seconds_saved)
+def headroom_of(history: DeviceHistory, levels: Levels, at_tip: Iterable[TipLayer]) -> list[Headroom]:
+    """For the layers that have a faster program on record, or were tuned. Largest saving first."""
+    rows = (_headroom(history, levels, row) for row in at_tip if row.timing)
+    return sorted(filter(None, rows), key=lambda row: -row.seconds_saved)
 
 
-def _fastest(history: DeviceHistory, levels: Levels, scope: Scope, layer: Layer, chosen: str) -> str:
-    """Whoever had it measured: the tuner, an earlier commit, or another target's rule."""
-    evidence, seconds = history.evidence, levels.of(layer.key)
-    limits = scope.target.limits(history.testbed.device)
-    winner = evidence.best[levels.testbed, scope.target.key, layer.key].program
-    in_doubt = set(_not_shown_faster(levels, layer, chosen, winner, history.testbed.times_calls))
-    return next(
-        key
-        for key in sorted(seconds, key=seconds.__getitem__)
-        if key == chosen
-        or not (
-            key in in_doubt
-            or evidence.failure(layer.key, key)
-            or problem_with(evidence.program(key), layer, limits)
-        )
-    )
+def _headroom(history: DeviceHistory, levels: Levels, row: TipLayer) -> Headroom | None:
+    evidence, testbed, series = history.evidence, history.testbed, row.series
+    if not (choice := history.tip_choice(series)) or not (chosen := choice.program):
+        return None
+    winner = _winner(history, series, chosen)
+    if not (key := next(_faster(history, levels, row, chosen, winner), winner and chosen.key)):
+        return None
+    best = chosen if key == chosen.key else _renamed(evidence.program(key), chosen, history, series)
+    found = Headroom.between((chosen, best), row.scope, row.layer, testbed, evidence)
+    positions = [step.position for step in history.line(series) if step.choice.program_key == key]
+    commit = history.lineage.mainline[positions[-1]] if positions else None
+    was_tried = key in (winner, *evidence.trials[testbed.id, series.layer])
+    best_from: BestFrom = "commit" if commit else "tune" if was_tried else "comparison"
+    return replace(found, best_from=best_from, best_commit=commit, is_tuned=bool(winner))
 
 
-def _not_shown_faster(
-    levels: Levels, layer: Layer, chosen: str, winner: str, of_calls: bool
+def _winner(history: DeviceHistory, series: Series, chosen: Program) -> str | None:
+    """Of the last search, if that says anything about this choice."""
+    evidence, testbed = history.evidence, history.testbed.id
+    if not (tuned := evidence.best.get((testbed, *series))):
+        return None
+    # Params may generate code, so a search from this very program counts whatever its winner's source is.
+    if chosen.key in (tuned.chosen, tuned.program):
+        return tuned.program
+    is_linked = evidence.chain_on(testbed, series.layer, chosen.key, tuned.program)
+    return tuned.program if is_linked and _same_code(chosen, evidence.program(tuned.program)) else None
+
+
+def _faster(
+    history: DeviceHistory, levels: Levels, row: TipLayer, chosen: Program, winner: str | None
 ) -> Iterator[str]:
-    """Rivals that were paired with the choice. As in `tune`, a lead that may be noise is none."""
-    for judgement in levels.evidence.judgements_on(levels.testbed, layer.key):
-        taken, estimate = judgement.paired_runs[0], judgement.estimate
-        of_winner = {taken.before, taken.after} == {chosen, winner}
-        if of_winner and taken.sampling_version == 1 and not estimate.interval:
-            continue  # that version confirmed its winners with too few processes for an interval
-        if chosen in (sides := {taken.before, taken.after}):
-            yield from (
-                rival for rival in sides - {chosen} if not lead_of(rival, judgement, of_calls=of_calls)
-            )
+    """The programs that the tip could choose and that pairs show to be faster, the fastest first."""
+    evidence, seconds = history.evidence, levels.of(row.layer.key)
+    limits = row.scope.target.limits(history.testbed.device)
+    ahead = (key for key in seconds if seconds[key] < seconds.get(chosen.key, 0))
+    for key in [*sorted(ahead, key=seconds.__getitem__), *filter(None, [winner])]:
+        program = evidence.program(key)
+        if (
+            (key == winner or _same_code(chosen, program))
+            and not evidence.failure(row.layer.key, key)
+            and not problem_with(program, row.layer, limits)
+            and _leads(history, row.series, chosen.key, key, is_winner=key == winner)
+        ):
+            yield key
+
+
+def _same_code(chosen: Program, rival: Program) -> bool:
+    """A time that was taken with another source, runner or library says nothing about today's."""
+    if (
+        isinstance(chosen, CallProgram)
+        and isinstance(rival, CallProgram)
+        and chosen.libraries != rival.libraries
+    ):
+        return False
+    return SOURCE not in changed_fields(chosen, rival)
+
+
+def _leads(history: DeviceHistory, series: Series, chosen: str, rival: str, *, is_winner: bool) -> bool:
+    """A rival must gain more than the threshold. The tuner's winner is held to the tuner's own rule."""
+    testbed = history.testbed
+    chain = history.evidence.chain_on(testbed.id, series.layer, chosen, rival)
+    if is_winner and len(chain) == 1:
+        # The first release confirmed its winners with too few processes for an interval.
+        if chain[0].paired_runs[0].sampling_version == 1 and not chain[0].estimate.interval:
+            return chain[0].estimate.ratio < 1
+        return bool(lead_of(rival, chain[0], of_calls=testbed.times_calls))
+    if not chain:
+        return False
+    shown = _along(chain)
+    limit = 1 + history.thresholds[series].at(chain[0].before_seconds * shown.ratio)
+    return shown.ratio * limit < 1 and (shown.high * limit < 1 or [j.verdict for j in chain] == ["improved"])
+
+
+def _along(chain: Iterable[Judgement]) -> Estimate:
+    return reduce(Estimate.times, (link.estimate for link in chain), Estimate(1, 1, 1))
+
+
+def _renamed(best: Program, chosen: Program, history: DeviceHistory, series: Series) -> Program:
+    """With the names that the tip gives its params."""
+    if not isinstance(best, TeamProgram) or best.flat().keys() <= chosen.flat().keys():
+        return best
+    params = best.definition.get("params", {})
+    for renames in _renames(history, series):
+        params = {renames.get(name, name): value for name, value in params.items()}
+    return replace(best, definition=best.definition | {"params": params})
+
+
+def _renames(history: DeviceHistory, series: Series) -> Iterator[dict[str, str]]:
+    """Oldest first, from old name to new: a param that is new and has the value of one that is gone."""
+    timeline = history.owners[series]
+    column = timeline.scope.columns[series.layer]
+    replies = (
+        each.choices[column].team_program for *_, each in mainline_readings([timeline], history.lineage)
+    )
+    for old, new in pairwise(reply.flat() for reply in replies if reply):
+        gone, added = ([(n, repr(a[n])) for n in a if n not in b] for a, b in ((old, new), (new, old)))
+        yield {was: name for (name, _), was in former_names(gone, added).items()}
 
 
 def lead_of(rival: str, judgement: Judgement, *, of_calls: bool) -> float | None:

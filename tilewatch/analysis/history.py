@@ -158,9 +158,10 @@ class DeviceHistory:
         return steps
 
     def tip_choice(self, series: Series) -> Choice | None:
-        """The choice of the newest mainline commit that gave one."""
-        steps = self.steps.get(series)
-        return steps[-1].choice if steps else None
+        """The reply of the newest mainline commit that gave one. Its step may have been worded otherwise."""
+        timeline = self.owners.get(series)
+        replies = (timeline.choice(c, series.layer) for c in reversed(self.lineage.mainline) if timeline)
+        return next(filter(None, replies), None)
 
     def defect(self, layer: Layer, choice: Choice) -> str | None:
         """Why a choice does not work. One that is merely beyond this device has no defect."""

@@ -34,6 +34,13 @@ class Levels:
             self._fitted[layer] = self._fit(layer)
         return self._fitted[layer]
 
+    def around(self, layer: str, program: str) -> dict[str, float]:
+        """Scaled so that this program sits on its newest time. The others keep their ratios to it."""
+        fitted, timing = self.of(layer), self.evidence.newest_timing(self.testbed, layer, program)
+        if not timing or program not in fitted:
+            return fitted
+        return {key: timing.seconds * (level / fitted[program]) for key, level in fitted.items()}
+
     def _stayed_warm(self, layer: str, program: str) -> bool:
         """Its times, and both sides of its pairs, are then not on this testbed's scale."""
         return self._cold and self.evidence.setups.get((self.testbed, layer, program), Setup()).stays_warm
@@ -80,32 +87,36 @@ class Trend:
         """On the scale that the layer leads with."""
         return Work.of(layer).leading.amount / self.seconds[:, self.scope.columns[layer.key]] / 1e9
 
-    def network_throughput(self, layers: Sequence[Layer]) -> NDArray[np.float64]:
-        """Over one pass, on the scale that a pass leads with. Layers that never had a time are left out."""
+    def network_throughput(self, layers: Sequence[Layer], *, in_bytes: bool) -> NDArray[np.float64]:
+        """Over one pass. Layers that never had a time are left out."""
         seconds = self.seconds[:, [self.scope.columns[layer.key] for layer in layers]]
         known = ~np.isnan(seconds).all(axis=0)
         if not known.any():
             return np.full(len(self.positions), np.nan)
         counts = np.array([layer.count for layer in layers], dtype=float)[known]
-        in_bytes = Work.of_pass(layers).limited_by_memory
-        amounts = np.array([Work.of(layer).scale(in_bytes=in_bytes).amount for layer in layers], dtype=float)
-        throughput: NDArray[np.float64] = (counts @ amounts[known]) / (seconds[:, known] @ counts) / 1e9
+        amount = (
+            Work.of_pass(layers[at] for at in np.flatnonzero(known).tolist()).scale(in_bytes=in_bytes).amount
+        )
+        throughput: NDArray[np.float64] = amount / (seconds[:, known] @ counts) / 1e9
         return throughput
 
 
 def trend_of(
     scope: Scope, steps: Sequence[Sequence[Step]], answered: Sequence[bool], levels: Levels, positions: range
 ) -> Trend:
-    """`steps` has an entry for each shape; `answered` says for each position whether the heuristics ran."""
+    """`steps` has an entry for each shape; `answered` says for each position whether the heuristics ran.
+
+    Each line ends on the newest time of its last kernel, which is the time that a report gives.
+    """
     seconds = np.full((len(positions), len(scope.shapes)), np.nan)
     for column, (layer, layer_steps) in enumerate(zip(scope.shapes, steps, strict=True)):
-        by_program = levels.of(layer.key)
-        values = np.array(
-            [np.nan, *(by_program.get(step.choice.runnable or "", np.nan) for step in layer_steps)]
-        )
+        programs = ["", *(step.choice.runnable or "" for step in layer_steps)]
         starts = [step.position for step in layer_steps]
-        seconds[:, column] = values[
-            np.searchsorted(starts, np.arange(positions.start, positions.stop), "right")
-        ]
+        held = np.searchsorted(starts, np.arange(positions.start, positions.stop), "right")
+        last = programs[held[-1]]
+        by_program = levels.around(layer.key, last)
+        seconds[:, column] = np.array([by_program.get(program, np.nan) for program in programs])[held]
+        if (fault := levels.evidence.nightly_failure(layer.key, last)) and fault.testbed == levels.testbed:
+            seconds[-1, column] = np.nan
     seconds[~np.array(answered, dtype=bool)] = np.nan
     return Trend(scope, levels.testbed, positions, seconds)

@@ -17,9 +17,10 @@ class TipLayer:
     scope: Scope
     layer: Layer
     proxy: bool
-    timing: Timing | None  # the newest
+    timing: Timing | None  # the newest; every format and page gives this as its time
     lack: str  # why there is none
     reading: Reading | None  # of that timing
+    error: str = ""  # of the heuristics or of the kernel, if one of them failed
 
     @property
     def series(self) -> Series:
@@ -52,26 +53,23 @@ def tip_layers(history: DeviceHistory) -> list[TipLayer]:
             series = Series(scope.target.key, layer.key)
             if history.owners[series] is not timeline or series in history.removed:
                 continue
-            snapshot, choice = timeline.snapshots.get(history.tip), history.tip_choice(series)
-            timing = None
+            snapshot, choice = timeline.snapshots.get(history.tip), timeline.choice(history.tip, layer.key)
+            timing, error = None, ""
             if not snapshot:
                 lack = "the last run left this layer out"
-            elif not choice or snapshot.failure:
-                lack = "the heuristics did not run"
+            elif not choice:
+                lack, error = "the heuristics did not run", snapshot.failure or ""
             elif not choice.runnable:
-                lack = choice.problem or f"unsupported: {choice.unsupported}"
+                lack, error = choice.problem or f"unsupported: {choice.unsupported}", choice.problem or ""
             elif fault := history.evidence.nightly_failure(layer.key, choice.runnable):
-                lack = fault.reason
+                lack = error = fault.reason
             else:
-                timing = next(
-                    reversed(history.evidence.timings_on(history.testbed.id, layer.key, choice.runnable)),
-                    None,
-                )
+                timing = history.evidence.newest_timing(history.testbed.id, layer.key, choice.runnable)
                 lack = "" if timing else "not timed yet"
             reading = (
                 Reading.of(history.evidence, history.testbed, layer, timing.program, timing.seconds)
                 if timing
                 else None
             )
-            rows.append(TipLayer(history.device, scope, layer, proxy, timing, lack, reading))
+            rows.append(TipLayer(history.device, scope, layer, proxy, timing, lack, reading, error))
     return rows

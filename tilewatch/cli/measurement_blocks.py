@@ -40,10 +40,16 @@ def headroom_blocks(report: Report) -> Iterator[Block]:
 
     yield Heading("Headroom: chosen time over the best known")
     layers = [
-        (r.layer.name, target_label(r.scope.target, r.proxy), report.device_name(r.device), *cells(r))
+        (
+            r.layer.name,
+            target_label(r.scope.target, r.proxy),
+            report.device_name(r.device),
+            *cells(r),
+            r.provenance,
+        )
         for r in rows
     ]
-    yield Table(("Layer", "Target", "Device", *figures), layers, figures)
+    yield Table(("Layer", "Target", "Device", *figures, "The best was"), layers, figures)
     networks = [
         (r.network, target_label(r.target, r.proxy), report.device_name(r.device), str(r.layers), *cells(r))
         for r in network_headroom(rows)

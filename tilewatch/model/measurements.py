@@ -179,3 +179,4 @@ class Best:
     target: str
     program: str
     variant: str | None = None  # as in `Timing`
+    chosen: str = ""  # the program that the search started from. Empty in earlier releases

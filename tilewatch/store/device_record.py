@@ -145,7 +145,7 @@ class DeviceRecord:
 
     @cached_property
     def headroom(self) -> list[Headroom]:
-        return headroom_of(self.history, self.effects.levels(self.history.testbed.id))
+        return headroom_of(self.history, self.effects.levels(self.history.testbed.id), self.tip_layers)
 
     @property
     def coverage(self) -> Coverage:

@@ -1,6 +1,8 @@
 """The format of one evidence file. Fields may be added, with defaults; anything else needs a new format."""
 
-from dataclasses import dataclass, field, fields
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from pydantic import ConfigDict, with_config
@@ -274,3 +276,15 @@ class Records:
             elif isinstance(mine, list):
                 mine.extend(theirs)
         self.commits.update(deeper)
+        self.move_tags({tag: key for key, commit in newer.commits.items() for tag in commit.tags})
+
+    def move_tags(self, places: Mapping[str, str]) -> None:
+        """A tag names one commit, so it leaves any other. `places` has the commit of each tag."""
+        holders = (key for key, commit in self.commits.items() if commit.tags) if places else ()
+        arrivals = defaultdict(list)
+        for tag, key in places.items():
+            arrivals[key].append(tag)
+        for key in {*holders, *arrivals} & self.commits.keys():
+            commit = self.commits[key]
+            kept = (tag for tag in commit.tags if places.get(tag, key) == key)
+            self.commits[key] = replace(commit, tags=tuple(dict.fromkeys([*kept, *arrivals[key]])))

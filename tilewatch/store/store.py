@@ -15,6 +15,7 @@ from tilewatch.model.measurements import Testbed, Timing
 from tilewatch.programs.choices import Series, Timeline
 from tilewatch.store.acceptances import read_decisions
 from tilewatch.store.asv.names import AsvEnvironment, case_name
+from tilewatch.store.asv.nearby_git import NearbyGit
 from tilewatch.store.asv.results import read_results
 from tilewatch.store.comparisons import ComparisonRecord
 from tilewatch.store.device_record import DeviceRecord
@@ -62,7 +63,13 @@ class Store:
 
     @classmethod
     def open(cls, folders: Folders, threshold: float | None = None) -> "Store":
-        return cls(folders, *read_store(folders.evidence), threshold)
+        """A tag that has moved since it was recorded is put where a repository nearby has it."""
+        stored, warnings = read_store(folders.evidence)
+        if recorded := {tag: key for key, commit in stored.commits.items() for tag in commit.tags}:
+            known = [*(run.tip for run in stored.runs[-1:]), min(recorded.values())]
+            today = NearbyGit(folders.acceptances.parent, folders.results).tags(known)
+            stored.move_tags({tag: today[tag] for tag in recorded if tag in today})
+        return cls(folders, stored, warnings, threshold)
 
     def with_current_decisions(self) -> "Store":
         """Itself, unless the acceptances file has changed."""

@@ -8,7 +8,6 @@ from typing import Any
 from tilewatch.analysis.conditions import Reading, reading_notes
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.headroom import Headroom, network_headroom
-from tilewatch.analysis.levels import Levels
 from tilewatch.commands.nightly.recording import record_head
 from tilewatch.commands.tuning.tuner import Subject, Tuner, Winner
 from tilewatch.history.reader import ChoiceReader
@@ -162,12 +161,12 @@ def _rows(
     outcomes: dict[Subject, Winner],
     refused: dict[Subject, str],
 ) -> tuple[list[TunedLayer], list[Untuned]]:
-    testbed, levels = session.testbed, Levels(evidence, session.testbed)
     tuned, untuned = [], []
     for scope, layer, choice in choices:
         chosen = choice.identity
         if outcome := outcomes.get(Subject(scope, layer, chosen)):
-            row = Headroom.against(outcome.best, chosen, scope, layer, testbed, levels)
+            programs = session.program(chosen), session.program(outcome.best)
+            row = Headroom.between(programs, scope, layer, session.testbed, evidence)
             tuned.append(TunedLayer(row, outcome))
         elif not choice.runnable:
             untuned.append(Untuned(scope, layer, choice.problem or f"unsupported: {choice.unsupported}"))

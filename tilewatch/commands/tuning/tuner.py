@@ -179,9 +179,8 @@ class Tuner:
             return Winner(best, trials, "the budget ended before its search")
         if best == subject.chosen and unclear:
             return Winner(best, trials, "the budget ended before the winner was paired")
-        self._session.record(
-            evidence, subject.layer, Best(self._testbed, time.time(), layer, subject.scope.target.key, best)
-        )
+        found = Best(self._testbed, time.time(), layer, subject.scope.target.key, best, chosen=subject.chosen)
+        self._session.record(evidence, subject.layer, found)
         return Winner(best, trials, "")
 
     def _rivals(self, subject: Subject) -> list[str]:

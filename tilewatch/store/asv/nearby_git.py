@@ -16,8 +16,19 @@ class NearbyGit:
 
     def resolve(self, revision: str, known: str) -> str | None:
         """In the first repository that holds the commit `known`."""
-        folder = next((folder for folder in self._folders if _commit(folder, known)), None)
-        return _commit(folder, revision) if folder else None
+        return _commit(folder, revision) if (folder := self._holder_of([known])) else None
+
+    def tags(self, known: Sequence[str]) -> dict[str, str]:
+        """The commit of each tag, in the first repository that holds one of the commits `known`."""
+        words = (
+            _git(folder, "show-ref", "--tags", "--dereference") if (folder := self._holder_of(known)) else []
+        )
+        # An annotated tag has a second line, which names its commit.
+        names = (name.removeprefix("refs/tags/").removesuffix("^{}") for name in words[1::2])
+        return dict(zip(names, words[::2], strict=True))
+
+    def _holder_of(self, commits: Sequence[str]) -> Path | None:
+        return next((folder for folder in self._folders if any(_commit(folder, c) for c in commits)), None)
 
 
 def _commit(folder: Path, revision: str) -> str | None:
