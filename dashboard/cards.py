@@ -1,6 +1,7 @@
 """One commit's entry on the overview: what got slower, by how much, and why."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dashboard import parts
 from dashboard.finding_tables import Findings, commit_column, finding_values
@@ -16,19 +17,27 @@ from tilewatch.store.device_record import effects_on
 _NETWORKS_SHOWN = 4
 
 
-def network_effects(view: View, commit: str) -> tuple[list[NetworkEffect], int]:
-    """Worst first, and how many the filters hide. A network's time is always that of all its layers."""
-    effects = effects_on(view.store.devices, view.catalog.by_commit.get(commit, []))
+def network_effects(view: View, commit: str, *, now: bool) -> tuple[list[NetworkEffect], int]:
+    """Worst first, and how many the filters hide. A network's time is always that of all its layers.
+
+    With `now`, each loss counts only for what is left of it at the tip.
+    """
+    findings = view.catalog.by_commit.get(commit, [])
+    if now:
+        findings = [replace(f, time_ratio=1.0 if f.fixed_by else f.ratio_now) for f in findings]
+    effects = [each for each in effects_on(view.store.devices, findings) if each.wins or each.losses]
     shown = [e for e in effects if view.admits_network(e.device, e.scope, e.network)]
     return sorted(shown, key=lambda effect: -effect.time_ratio), len(effects) - len(shown)
 
 
 def commit_card(view: View, findings: Sequence[Finding]) -> Html:
     """`findings` are the commit's open ones, worst first."""
-    worst, commit = findings[0], view.commits[findings[0].commit]
+    worst, commit = findings[0], view.catalog.culprit(*findings)
     everything = [finding for finding in view.catalog.by_commit[commit.hash] if not finding.only_read]
     is_new = any(map(view.catalog.is_new, findings))
     new = tag("span.badge.new", "new in the last run") if is_new else None
+    # The title and the byline of a range say that it is one.
+    provenance = [line for line in wording.provenance(worst) if commit.label not in line]
     return tag(
         "div.card" if worst.failing else "div.card.doubt",
         tag(
@@ -36,13 +45,13 @@ def commit_card(view: View, findings: Sequence[Finding]) -> Html:
             tag("h3", parts.subject_link(commit)),
             tag("span", new, " ", parts.badges(everything)),
         ),
-        note(separated([parts.byline(commit), *wording.provenance(worst)])),
+        note(separated([parts.byline(commit), *provenance])),
         parts.hidden_note(view, everything),
         tag(
             "div.columns",
             tag("div", _worst_layer(worst)),
             tag("div", _why(worst)),
-            tag("div", tag("div.eyebrow", "Time per network"), _networks(view, worst, _NETWORKS_SHOWN)),
+            tag("div", tag("div.eyebrow", "Time per network now"), _networks(view, worst, _NETWORKS_SHOWN)),
         ),
     )
 
@@ -61,7 +70,7 @@ def commit_rows(view: View, name: str, groups: Sequence[Findings]) -> None:
         ]
 
     def networks(findings: Findings) -> Record:
-        effects, _ = network_effects(view, findings[0].commit)
+        effects, _ = network_effects(view, findings[0].commit, now=True)
         texts = (
             f"{e.network}, {e.scope.target.key} on {e.device}: {wording.time_change(e.time_ratio)}"
             for e in effects
@@ -76,7 +85,7 @@ def commit_rows(view: View, name: str, groups: Sequence[Findings]) -> None:
             lambda findings: {**finding_values(findings[0]), "open": len(findings)},
             "long",
         ),
-        Column("Time per network", lambda findings: _networks(view, findings[0], 2), networks, "long"),
+        Column("Time per network now", lambda findings: _networks(view, findings[0], 2), networks, "long"),
     ]
     table(name, groups, columns, rows=4)
 
@@ -87,10 +96,16 @@ def _worst_layer(finding: Finding) -> Content:
         tag("div.eyebrow", "Worst layer"),
         tag("div.large.slower" if finding.failing else "div.large.alert", size),
         tag("div", parts.finding_layer(finding)),
-        note(wording.throughput_change(finding) if finding.failing else wording.measured_change(finding)),
+        note(_at_its_commit(finding)),
         note(parts.sentence(wording.baseline_note(finding))),
         note(separated([parts.where(finding), tag("a", "details", href=parts.finding_href(finding))])),
     ]
+
+
+def _at_its_commit(finding: Finding) -> str:
+    if finding.time_ratio and parts.change_now(finding):
+        return f"It was {wording.slowdown(finding.time_ratio)} at first."
+    return wording.throughput_change(finding) if finding.failing else wording.measured_change(finding)
 
 
 def _why(finding: Finding) -> Content:
@@ -107,7 +122,7 @@ def _why(finding: Finding) -> Content:
 
 
 def _networks(view: View, worst: Finding, most: int) -> Content:
-    effects, hidden = network_effects(view, worst.commit)
+    effects, hidden = network_effects(view, worst.commit, now=True)
     targets = {worst.scope.target, *(effect.scope.target for effect in effects)}
 
     def line(effect: NetworkEffect) -> Html:

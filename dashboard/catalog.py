@@ -1,17 +1,21 @@
 """The store, indexed for the pages."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from tilewatch.analysis import wording
 from tilewatch.analysis.blame import unread_commits
 from tilewatch.analysis.conditions import Conditions, PairReading
 from tilewatch.analysis.finding import Baseline, Finding, by_commit
 from tilewatch.analysis.history import DeviceHistory
+from tilewatch.analysis.lineage import ancestors
 from tilewatch.analysis.networks import network_of
 from tilewatch.analysis.statistics import judge
 from tilewatch.analysis.tip import TipLayer
 from tilewatch.model.acceptance import Acceptance
+from tilewatch.model.commit import Commit
 from tilewatch.programs.choices import Scope, Series
 from tilewatch.store.asv.nearby_git import NearbyGit
 from tilewatch.store.comparisons import ComparisonRecord
@@ -23,6 +27,17 @@ from tilewatch.workloads.layer import Layer
 
 def pressing(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.pressing]
+
+
+@dataclass(frozen=True)
+class Range(Commit):
+    """Stands for its last commit wherever an earlier one may have made the change. It has no author."""
+
+    ends: str = ""
+
+    @property
+    def label(self) -> str:
+        return self.ends
 
 
 class Placement(NamedTuple):
@@ -70,6 +85,22 @@ class Catalog:
     @cached_property
     def by_commit(self) -> dict[str, list[Finding]]:
         return by_commit(self.findings)
+
+    def culprit(self, *findings: Finding) -> Commit:
+        """The commit that these findings share, or else the range that holds their changes."""
+        commit = self.commits[findings[0].commit]
+        ends, subject = wording.culprit(findings, commit)
+        return Range(commit.hash, subject=subject, ends=ends) if ".." in ends else commit
+
+    def culprit_at(self, commit: str) -> Commit:
+        """Of whatever changed there."""
+        return self.culprit(*findings) if (findings := self.findings_at(commit)) else self.commits[commit]
+
+    def merged_by(self, merge: str) -> list[list[Finding]]:
+        """By commit, worst first, what the branches that it joined to its first parent had changed."""
+        first, *others = self.commits[merge].parents or [""]
+        brought = ancestors(self.commits, merge) - ancestors(self.commits, first) - {merge} if others else ()
+        return [findings for commit, findings in self.by_commit.items() if commit in brought]
 
     @cached_property
     def fixes(self) -> dict[str, list[Finding]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import streamlit as st
 
 from dashboard import parts
+from dashboard.catalog import Range
 from dashboard.markup import Content, note, section, separated, show, tag
 from dashboard.tables import Column, Record, table
 from dashboard.view import View
@@ -20,6 +21,8 @@ RAISED_NOTE = "No nightly has judged these, so they do not count in the overview
 
 
 def commit_values(commit: Commit) -> Record:
+    if isinstance(commit, Range):
+        return {**dict.fromkeys(commit_values(Commit(""))), "commit": commit.hash, "range": commit.label}
     return {
         "commit": commit.hash,
         "subject": commit.subject,
@@ -27,6 +30,7 @@ def commit_values(commit: Commit) -> Record:
         "date": parts.day(commit.date),
         "version": commit.version,
         "tags": " ".join(commit.tags),
+        "range": None,
     }
 
 
@@ -51,6 +55,7 @@ def finding_values(finding: Finding) -> Record:
         "accepted_why": finding.accepted_why,
         "baseline_commit": finding.baseline and finding.baseline.commit,
         "tip_over_baseline": finding.baseline and finding.baseline.tip_ratio,
+        "ratio_now": finding.ratio_now if finding.baseline else None,
     }
 
 
@@ -62,8 +67,8 @@ def commit_column(view: View) -> Column[Findings]:
     """For rows that each hold findings of one commit."""
     return Column(
         "Commit",
-        lambda findings: parts.commit_cell(view.commits[findings[0].commit]),
-        lambda findings: commit_values(view.commits[findings[0].commit]),
+        lambda findings: parts.commit_cell(view.catalog.culprit(*findings)),
+        lambda findings: commit_values(view.catalog.culprit(*findings)),
         "long",
     )
 
@@ -87,6 +92,15 @@ def commits_table(view: View, name: str, groups: Sequence[Findings], rows: int =
         ratios = sorted(finding.time_ratio for finding in findings if finding.time_ratio)
         return ratios[:1] + ratios[-1:]
 
+    def time(findings: Findings) -> Content:
+        losses = [finding for finding in findings if finding.baseline]
+        now = wording.time_change(max((loss.ratio_now or 1 for loss in losses), default=1))
+        repaired = any(map(parts.change_now, losses))
+        return [
+            " to ".join(dict.fromkeys(map(wording.time_change, extremes(findings)))),
+            note(f"now {now} at worst" if repaired else ""),
+        ]
+
     columns: list[Column[Findings]] = [
         commit_column(view),
         Column("Verdicts", verdicts, style="long"),
@@ -96,8 +110,8 @@ def commits_table(view: View, name: str, groups: Sequence[Findings], rows: int =
             lambda findings: {"targets": "; ".join(targets(findings))},
         ),
         Column(
-            "Time",
-            lambda findings: " to ".join(dict.fromkeys(map(wording.time_change, extremes(findings)))),
+            "Time then",
+            time,
             lambda findings: dict(
                 zip(("best_time_ratio", "worst_time_ratio"), extremes(findings), strict=False)
             ),
@@ -211,8 +225,8 @@ def raised_table(view: View, findings: Findings, marked: Finding | None = None) 
     columns: list[Column[Finding]] = [
         Column(
             "Raised by",
-            lambda f: [parts.subject_link(view.commits[f.commit]), note(origin(f))],
-            lambda f: {"commit": f.commit, "subject": view.commits[f.commit].subject, "raised_by": origin(f)},
+            lambda f: [parts.subject_link(view.catalog.culprit(f)), note(origin(f))],
+            lambda f: {**commit_values(view.catalog.culprit(f)), "raised_by": origin(f)},
             "long",
         ),
         Column("Layer", lambda f: [parts.finding_layer(f), note(parts.where(f))], finding_values, "long"),

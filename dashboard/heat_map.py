@@ -6,8 +6,8 @@ from dashboard import parts
 from dashboard.markup import Html, separated, tag
 from tilewatch.analysis import wording
 from tilewatch.analysis.conditions import PairReading
-from tilewatch.analysis.finding import Finding
-from tilewatch.model.commit import Commit, short
+from tilewatch.analysis.finding import Finding, by_commit
+from tilewatch.model.commit import Commit
 
 # By their classes in the style sheet.
 _HEATS = {
@@ -22,9 +22,11 @@ _HEATS = {
 
 
 def heat_map(
-    findings: Sequence[Finding], columns: Sequence[Commit], pair_of: Callable[[Finding], PairReading | None]
+    findings: Sequence[Finding], commits: Sequence[Commit], pair_of: Callable[[Finding], PairReading | None]
 ) -> Html:
     """`findings` come in order of severity, and give the rows their order."""
+    changes = by_commit(findings)
+    columns = [commit for commit in commits if commit.hash in changes]
     places = {commit.hash: at for at, commit in enumerate(columns, 1)}
     rows: dict[str, dict[str, Finding]] = {}
     for finding in findings:
@@ -35,9 +37,9 @@ def heat_map(
         figure = wording.time_change(finding.time_ratio) if finding.time_ratio and glyph != "?" else glyph
         verdict = f"{finding.verdict}, {wording.status_label(finding)}"
         facts = [
-            f"{short(finding.commit)} {columns[at - 1].subject}",
+            " ".join(wording.culprit([finding], columns[at - 1])),
             verdict,
-            wording.measured_change(finding),
+            parts.measured_change(finding),
             f"{pair.cache} weights" if (pair := pair_of(finding)) else "",
         ]
         return tag(
@@ -49,10 +51,10 @@ def heat_map(
             style=f"grid-column:{at}",
         )
 
-    heads = (
-        tag("a", short(commit.hash), href=parts.commit_href(commit.hash), title=commit.subject)
-        for commit in columns
-    )
+    def column_head(commit: Commit) -> Html:
+        name, subject = wording.culprit(changes[commit.hash], commit)
+        return tag("a", name, href=parts.commit_href(commit.hash), title=subject)
+
     lines = (
         tag(
             "div.line",
@@ -61,7 +63,7 @@ def heat_map(
         )
         for name, cells in rows.items()
     )
-    head = tag("div.line.head", tag("div.name"), tag("div.cells", heads))
+    head = tag("div.line.head", tag("div.name"), tag("div.cells", map(column_head, columns)))
     style = f"--columns:{len(columns)}"
     keys = (tag("span", tag(f"i.key.{heat}"), text) for heat, text in _HEATS.items())
     return tag(

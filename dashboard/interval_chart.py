@@ -5,7 +5,6 @@ from math import log
 
 from dashboard import parts
 from dashboard.markup import Html, note, tag
-from tilewatch.analysis import wording
 from tilewatch.analysis.finding import Finding
 
 # The roundest first: where two would crowd, the earlier stays.
@@ -33,7 +32,7 @@ def interval_chart(findings: Sequence[Finding], *, name_devices: bool) -> Html:
             tag("i.span", style=f"left:{place(slowest):.1%};right:{1 - place(fastest):.1%}"),
             tag("b.point", parts.GLYPHS[finding.verdict], style=f"left:{place(ratio):.1%}"),
         ]
-        title = f"{finding.verdict}, time {wording.measured_change(finding)}"
+        title = f"{finding.verdict}, time {parts.measured_change(finding)}"
         plot = tag(
             f"a.plot.{parts.tone(finding.verdict)}", marks, href=parts.finding_href(finding), title=title
         )

@@ -12,7 +12,6 @@ from tilewatch.analysis import wording
 from tilewatch.analysis.finding import Finding, by_commit
 from tilewatch.analysis.outcome import Outcome
 from tilewatch.analysis.wording import counted
-from tilewatch.model.commit import short
 from tilewatch.model.text import markdown_text
 
 _DOUBTS_LISTED = 4
@@ -79,11 +78,15 @@ def _message(headline: str, lines: Sequence[str]) -> str:
 
 def _worst(catalog: Catalog, finding: Finding) -> str:
     change = wording.slowdown(finding.ratio_now) if finding.ratio_now else finding.verdict
-    subject = catalog.commits[finding.commit].subject
-    since = "over a range that ends at" if finding.unread or len(finding.commits) > 1 else "since"
+    blame = f"{wording.blamed(finding)}, “{catalog.commits[finding.commit].subject}”"
+    if wording.is_range(finding):
+        since = f"since some commit in {wording.blamed(finding)}"
+    elif len(finding.commits) > 1:
+        since = f"over {len(finding.commits):,} commits that end at {blame}"
+    else:
+        since = f"since {blame}"
     return markdown_text(
-        f"Worst: {parts.layer_names(finding)} on {parts.finding_target(finding)} is {change} "
-        f"{since} {short(finding.commit)}, “{subject}”."
+        f"Worst: {parts.layer_names(finding)} on {parts.finding_target(finding)} is {change} {since}."
     )
 
 

@@ -7,21 +7,23 @@ import streamlit as st
 from dashboard import parts, url
 from dashboard.acceptance import READ_ONLY, accept_form, show_acceptance, show_last_edit
 from dashboard.cards import network_effects
-from dashboard.catalog import pressing
+from dashboard.catalog import Range, pressing
 from dashboard.commands import show_commands, to_judge
 from dashboard.commit_picker import pick_commit
 from dashboard.diffs import show_patch
 from dashboard.finding_detail import show_finding
-from dashboard.finding_tables import commit_values, raised_table, untimed_table, verdicts_table
+from dashboard.finding_tables import commit_values, commits_table, raised_table, untimed_table, verdicts_table
 from dashboard.interval_chart import interval_chart
 from dashboard.markup import Content, note, reveal, section, separated, show, tag
 from dashboard.tables import Column, number, table
 from dashboard.view import View, current_view
 from tilewatch.analysis import cause_wording, wording
+from tilewatch.analysis.changes import changes_a_choice
 from tilewatch.analysis.conditions import change_notes
-from tilewatch.analysis.finding import Finding
+from tilewatch.analysis.finding import Finding, by_commit
 from tilewatch.analysis.networks import NetworkEffect
 from tilewatch.model.commit import Commit
+from tilewatch.programs.choices import Timeline
 
 _CHARTED = 24
 
@@ -29,12 +31,12 @@ _CHARTED = 24
 def show_commit(view: View) -> None:
     show_last_edit()
     catalog = view.catalog
-    flagged = {finding.commit for finding in [*view.findings, *view.filtered(catalog.raised)]}
+    flagged = {c for f in [*view.findings, *view.filtered(catalog.raised)] for c in (f.commit, f.merged_by)}
     listed = [commit for commit in catalog.shown_commits if commit in flagged]
     label = "Commit: pick one that changed a choice, or type a hash, tag, branch or word"
     if not (chosen := pick_commit(view.catalog, label, "commit", listed, view.defaults["commit"]["commit"])):
         return
-    commit, everything = view.commits[chosen], catalog.findings_at(chosen)
+    commit, everything = catalog.culprit_at(chosen), catalog.findings_at(chosen)
     nightly, raised = catalog.by_commit.get(chosen, []), catalog.raised_at(chosen)
     findings = view.filtered(everything)
     by_id = {
@@ -44,7 +46,9 @@ def show_commit(view: View) -> None:
     marked = by_id[url.chosen("finding", by_id)] if by_id else None
     linked = url.arrived_by_link("finding")
     _show_header(view, commit, everything)
-    if not everything:
+    if merged := catalog.merged_by(chosen):
+        _show_others(view, "What it merged", "Worst first. Each commit answers for its own changes.", merged)
+    elif not everything:
         _explain_absence(view, commit)
     timed = any(not finding.only_read for finding in view.filtered(nightly))
     if timed:
@@ -53,7 +57,8 @@ def show_commit(view: View) -> None:
     _show_networks(view, commit)
     raised_table(view, raised, marked)
     _show_detail(view, commit, by_id, everything)
-    show_patch(view, chosen, marked)
+    if not isinstance(commit, Range):
+        show_patch(view, chosen, marked)
     _show_triage(view, findings)
     if linked and findings:
         reveal("finding")
@@ -78,7 +83,7 @@ def _show_detail(
 
 
 def _show_header(view: View, commit: Commit, findings: Sequence[Finding]) -> None:
-    remote = view.store.commit_url(commit.hash) or ""
+    remote = "" if isinstance(commit, Range) else view.store.commit_url(commit.hash) or ""
     site = "GitLab" if "/-/commit/" in remote else "GitHub"
     link = (
         tag("a", f"Open on {site} ↗", href=remote, target="_blank") if remote.startswith("https://") else None
@@ -99,25 +104,43 @@ def _show_header(view: View, commit: Commit, findings: Sequence[Finding]) -> Non
     )
 
 
+def _show_others(view: View, title: str, explanation: str, groups: Sequence[Sequence[Finding]]) -> None:
+    """For a commit whose changes are on record under other commits."""
+    everything = [finding for findings in groups for finding in findings]
+    section(title, explanation, "  ", parts.badges(everything))
+    commits_table(view, "commits", groups)
+
+
 def _explain_absence(view: View, commit: Commit) -> None:
     devices = [device for device in view.catalog.devices.values() if not device.retired]
-    snapshots = [
-        t.snapshots[commit.hash]
-        for d in view.catalog.devices.values()
-        for t in d.history.timelines
-        if commit.hash in t.covered
+    timelines = [
+        t for d in view.catalog.devices.values() for t in d.history.timelines if commit.hash in t.covered
     ]
+    snapshots = [timeline.snapshots[commit.hash] for timeline in timelines]
     if snapshots and all(snapshot.unread for snapshot in snapshots):
         st.warning("The search did not read this commit, so its choices are not known. To read it:")
         show_commands(line for device in devices for line in to_judge(device, commit.hash))
+        if around := by_commit(f for f in view.catalog.findings if commit.hash in f.unread):
+            _show_others(view, "Changes in its range", "It may have made any of them.", [*around.values()])
     elif not snapshots:
         st.warning("No run has judged this commit. To do so, on the device's own machine:")
         show_commands(line for device in devices for line in to_judge(device, commit.hash))
     elif failure := next((each.failure for each in snapshots if each.failure and not each.unread), None):
         st.warning("The heuristics did not run at this commit.")
         st.code(failure, None, wrap_lines=True)
+    elif not any(parent in timeline.snapshots for timeline in timelines for parent in commit.parents):
+        st.info("The record begins at this commit, so there is nothing to compare it with.")
+    elif any(changes_a_choice(commit, [t]) for t in timelines if _was_read(t, commit.parents[0])):
+        st.info(
+            "It changed a choice, but that has no verdict: no earlier kernel worked, "
+            "or it went back to the last that did."
+        )
     else:
         st.info("No changed choice is on record for this commit, so it changed no kernel.")
+
+
+def _was_read(timeline: Timeline, commit: str) -> bool:
+    return commit in timeline.snapshots and not timeline.snapshots[commit].unread
 
 
 def _verdict_cell(finding: Finding) -> Content:
@@ -143,6 +166,11 @@ def _show_networks(view: View, commit: Commit) -> None:
     def duration(seconds: float) -> str:
         return wording.duration(seconds) if seconds else "none"
 
+    def key(effect: NetworkEffect) -> tuple[str, str, str]:
+        return effect.device, effect.scope.target.key, effect.network
+
+    effects, hidden = network_effects(view, commit.hash, now=False)
+    left = {key(effect): effect.time_ratio for effect in network_effects(view, commit.hash, now=True)[0]}
     columns: list[Column[NetworkEffect]] = [
         Column("Network", lambda effect: effect.network),
         Column("Target", lambda effect: parts.target_label(effect.scope.target, effect.proxy)),
@@ -152,11 +180,12 @@ def _show_networks(view: View, commit: Commit) -> None:
         number("Won", "seconds_won", lambda effect: effect.wins, duration),
         Column("Layers timed", lambda effect: f"{effect.timed_layers} of {effect.layers}", style="number"),
     ]
-    effects, hidden = network_effects(view, commit.hash)
+    if left != {key(effect): effect.time_ratio for effect in effects}:
+        columns.insert(4, number("Now", "ratio_now", lambda e: left.get(key(e), 1.0), parts.time_change))
     if effects or hidden:
         section(
             "Effect per network",
-            "On the time of one pass, with each layer counted as often as it is used.",
+            "What it did to the time of one pass, with each layer counted as often as it is used.",
             f" The filters hide {hidden} of {len(effects) + hidden}." if hidden else "",
         )
         table("networks", effects, columns, rows=8)

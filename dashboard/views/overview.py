@@ -43,10 +43,11 @@ def show_overview(view: View) -> None:
     )
     if changed:
         read = " that the search read" if any(catalog.unread.values()) else ""
+        merges = ", except by merging these" if any(f.merged_by for f in catalog.findings) else ""
         hidden = f" The filters hide {len(changed - shown):,} of {len(changed):,}." if changed - shown else ""
         section(
             "Commits that changed a choice",
-            f"Newest first. No other commit{read} changed a kernel.{hidden}",
+            f"Newest first. No other commit{read} changed a kernel{merges}.{hidden}",
         )
         commits_table(view, "commits", [catalog.by_commit[c] for c in catalog.newest_first if c in shown])
 

@@ -14,11 +14,11 @@ def night(lab, fake, monkeypatch):
     """Runs the nightly on each of these kinds of device, and gives the last one's result."""
     monkeypatch.chdir(lab.root)
 
-    def run(*kinds):
+    def run(*kinds, options=()):
         for kind in kinds or ["cpu"]:
             monkeypatch.setenv("TILEWATCH_MACHINE", kind)
             fake.info = replace(INFO, name=kind.upper(), kind=kind)
-            result = lab("run", "--json")
+            result = lab("run", "--json", *options)
         return result
 
     return run
@@ -65,3 +65,59 @@ def test_a_second_night_on_two_devices(lab, night):
     for page in [*map(Page, PAGES), Page("commit", commit=first)]:
         assert "not timed" not in page.text
         assert not any("timed" in each.label for each in page.app.expander)
+
+
+def test_a_merge_shows_what_it_merged(lab, night):
+    lab.switch("--create", "side")
+    slow = lab.choose("Slow a down", a=costing(2200))
+    lab.switch("main")
+    lab.choose("Speed b up", b=costing(50))
+    merge, docs = lab.merge("side", a=costing(2200)), lab.commit("Docs")
+    night()
+    page = Page("commit", commit=merge)
+    assert not page.app.info
+    [(commit, verdicts, _, time)] = filter(None, page.rows)
+    assert (commit[:11], verdicts, time) == ("Slow a down", "▼ 1 regressed", "22.0x")
+    assert f"./commit?commit={slow[:12]}" in page.links
+    assert "changed no kernel" in Page("commit", commit=docs).said("info")
+    assert "The record begins" in Page("commit", commit=lab.first).said("info")
+
+
+def test_after_a_partial_repair_the_pages_give_what_is_lost_now(lab, fake, night):
+    fake.noise = 0.0001
+    old = lab.choose("Old loss", a=costing(5000))
+    lab.choose("Repair most of it", a=costing(400))
+    lab.choose("New loss", b=costing(1600))
+    night()
+    page = Page()
+    assert "b on cpu is 16.0x slower" in page.said("error")
+    new_card, old_card = page.text.partition("Throughput per network")[0].split("Old loss")
+    assert "New loss" in new_card
+    # Layer a is two of the network's nine uses.
+    for fact in ("4.0x slower", "It was 50.0x slower at first", "net  +67%"):
+        assert fact in old_card
+    assert page.row("Old loss")[-1] == "50.0xnow 4.0x at worst"
+    commit = Page("commit", commit=old)
+    for each in (commit, Page("triage"), Page("layer", layer="a")):
+        assert "time 4.0x now; 50.0x (" in each.text
+    assert commit.row("net")[3:5] == ["11.9x", "+67%"]
+    assert round(float(commit.csv("verdicts")[0]["ratio_now"]), 1) == 4
+
+
+@pytest.mark.parametrize("costs", [(70, 70), (104, 108)], ids=["improved", "regressed"])
+def test_what_a_search_leaves_as_a_range_reads_as_one(lab, night, costs):
+    unread = [lab.choose("Unread", a=costing(cost)) for cost in costs]
+    lab.write("heuristics/notes", "")
+    last = lab.commit("Innocent")
+    night(options=["--search"])
+    span = f"{lab.first[:8]}..{last[:8]}"
+    pages = {name: Page(name, **{"from": lab.first}) for name in ("overview", "commit", "layer", "compare")}
+    for name, page in {**pages, "triage": Page("triage"), "unread": Page("commit", commit=unread[0])}.items():
+        shown = [page.text, page.said("error"), *page.elements, *page.marks("marker")]
+        assert "Innocent" not in str(shown), name
+        assert "t@t" not in page.text or name in ("overview", "unread")
+        assert span in page.text or (name, costs[0]) == ("triage", 70)
+    assert not any("Innocent" in each for each in pages["commit"].app.selectbox(key="commit").options)
+    assert "Source diff" not in pages["commit"].text
+    [row] = pages["overview"].csv("commits")
+    assert (row["range"], row["subject"], row["author"]) == (span, "", "")
