@@ -56,8 +56,11 @@ def show_baselines(view: View, placements: Sequence[Placement]) -> None:
         Column("Layer", layer, names, "long"),
         Column(
             "Baseline",
-            lambda row: parts.commit_cell(view.commits[row[1].commit]),
-            lambda row: {"baseline_commit": row[1].commit, "subject": view.commits[row[1].commit].subject},
+            lambda row: parts.commit_cell(view.catalog.culprit_at(row[1].commit)),
+            lambda row: {
+                "baseline_commit": row[1].commit,
+                "subject": view.catalog.culprit_at(row[1].commit).subject,
+            },
             "long",
         ),
         Column("Time at the tip", lambda row: distance(*row), figures, "long"),

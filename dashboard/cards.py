@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dashboard import parts
+from dashboard.catalog import Range
 from dashboard.finding_tables import Findings, commit_column, finding_values
 from dashboard.markup import Content, Html, note, separated, tag
 from dashboard.tables import Column, Record, table
@@ -37,7 +38,8 @@ def commit_card(view: View, findings: Sequence[Finding]) -> Html:
     is_new = any(map(view.catalog.is_new, findings))
     new = tag("span.badge.new", "new in the last run") if is_new else None
     # The title and the byline of a range say that it is one.
-    provenance = [line for line in wording.provenance(worst) if commit.label not in line]
+    is_range = isinstance(commit, Range)
+    provenance = [line for line in wording.provenance(worst) if not (is_range and commit.label in line)]
     return tag(
         "div.card" if worst.failing else "div.card.doubt",
         tag(

@@ -126,8 +126,12 @@ class Catalog:
         """What only `compare` or `bisect` found, the newest first. It counts for no nightly's verdict."""
         return self.store.raised
 
+    @cached_property
+    def _raised_by_commit(self) -> dict[str, list[Finding]]:
+        return by_commit(self.raised)
+
     def raised_at(self, commit: str) -> list[Finding]:
-        return by_commit(self.raised).get(commit, [])
+        return self._raised_by_commit.get(commit, [])
 
     def raised_by(self, finding: Finding) -> ComparisonRecord | None:
         origin = self.store.raised_by.get((finding.commit, finding.device, finding.series))

@@ -18,16 +18,26 @@ _REVISION = re.compile(r"[\w./@~^+-]+")
 
 
 def pick_commit(
-    catalog: Catalog, label: str, parameter: str, listed: Sequence[str], default: str
+    catalog: Catalog,
+    label: str,
+    parameter: str,
+    listed: Sequence[str],
+    default: str,
+    *,
+    for_changes: bool = False,
 ) -> str | None:
-    """None, after saying why, unless the URL or the user names exactly one commit that is on record."""
+    """None, after saying why, unless the URL or the user names exactly one commit that is on record.
+
+    `for_changes` lists a commit as a range if its changes may be those of an earlier one.
+    """
     wanted = st.query_params.get(parameter, "").strip() or default
     found = _matching(catalog, wanted)
     commit = found[0] if len(found) == 1 and found[0] in catalog.commits else None
-    options = {
-        each[:12]: f"{catalog.commits[each].label}  {catalog.commits[each].subject}"
-        for each in [*listed[:_LISTED], *filter(None, [commit])]
-    }
+    named = map(
+        catalog.culprit_at if for_changes else catalog.commits.__getitem__,
+        [*listed[:_LISTED], *filter(None, [commit])],
+    )
+    options = {each.hash[:12]: f"{each.label}  {each.subject}" for each in named}
     value = commit[:12] if commit else wanted
     url.select(
         label, parameter, {**options, value: options.get(value, value)}, value, resets=["finding"], typed=True

@@ -124,6 +124,7 @@ class TrendChart:
                 colour=colour,
                 fill=colour if worst.status == "open" else "transparent",
                 url=parts.finding_href(worst),
+                Commit=" ".join(wording.culprit([worst], self._view.commits[commit])),
             )
 
     def add_events(self) -> None:

@@ -34,7 +34,8 @@ def show_commit(view: View) -> None:
     flagged = {c for f in [*view.findings, *view.filtered(catalog.raised)] for c in (f.commit, f.merged_by)}
     listed = [commit for commit in catalog.shown_commits if commit in flagged]
     label = "Commit: pick one that changed a choice, or type a hash, tag, branch or word"
-    if not (chosen := pick_commit(view.catalog, label, "commit", listed, view.defaults["commit"]["commit"])):
+    default = view.defaults["commit"]["commit"]
+    if not (chosen := pick_commit(catalog, label, "commit", listed, default, for_changes=True)):
         return
     commit, everything = catalog.culprit_at(chosen), catalog.findings_at(chosen)
     nightly, raised = catalog.by_commit.get(chosen, []), catalog.raised_at(chosen)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import streamlit as st
 
 from dashboard import parts
+from dashboard.catalog import Range
 from dashboard.commands import command, show_commands, to_record
 from dashboard.commit_picker import pick_commit
 from dashboard.finding_tables import commits_table, untimed_table, verdicts_table
@@ -74,12 +75,12 @@ def _gaps(view: View, ends: Sequence[str]) -> Iterator[str]:
 def _show_changes(view: View, found: Sequence[Difference], ends: Sequence[str], *, whole: bool) -> None:
     steps = {(net.device, net.series): steps for net, steps in found}
 
-    def culprits(finding: Finding) -> list[str]:
-        return list(dict.fromkeys(step.commit for step in steps[finding.device, finding.series]))
+    def culprits(finding: Finding) -> list[Finding]:
+        return list({step.commit: step for step in steps[finding.device, finding.series]}.values())
 
     def cell(finding: Finding) -> Content:
         commits = culprits(finding)
-        links: list[Content] = [*map(parts.hash_link, commits[:_NAMED_COMMITS])]
+        links: list[Content] = [*map(parts.blame_link, commits[:_NAMED_COMMITS])]
         if len(commits) > _NAMED_COMMITS:
             links.append(f"{len(commits) - _NAMED_COMMITS} earlier")
         return [
@@ -91,9 +92,9 @@ def _show_changes(view: View, found: Sequence[Difference], ends: Sequence[str], 
         ]
 
     def values(finding: Finding) -> Record:
-        commits = [view.commits[commit] for commit in culprits(finding)]
+        commits = [view.catalog.culprit(step) for step in culprits(finding)]
         return {
-            "changed_by": " ".join(commit.hash for commit in commits),
+            "changed_by": " ".join(each.label if isinstance(each, Range) else each.hash for each in commits),
             "subjects": "; ".join(commit.subject for commit in commits),
             "authors": "; ".join(commit.author for commit in commits),
         }

@@ -184,8 +184,8 @@ def _show_changes(view: View, findings: Sequence[Finding]) -> None:
     columns: list[Column[Finding]] = [
         Column(
             "Commit",
-            lambda f: parts.commit_cell(view.commits[f.commit]),
-            lambda f: commit_values(view.commits[f.commit]),
+            lambda f: parts.commit_cell(view.catalog.culprit(f)),
+            lambda f: commit_values(view.catalog.culprit(f)),
             "long",
         ),
         Column("Verdict", verdict, finding_values, "long"),

@@ -55,7 +55,7 @@ def _show_open(view: View, name: str, everything: Sequence[Finding]) -> None:
                 for f in findings[:_LISTED]
             )
             others = f"and {len(findings) - _LISTED} more" if len(findings) > _LISTED else ""
-            commit = view.commits[findings[0].commit]
+            commit = view.catalog.culprit(*findings)
             show(tag("h3", parts.subject_link(commit)), note(parts.byline(commit)), lines, note(others))
             accept_form(view, findings)
     if groups:
@@ -63,7 +63,7 @@ def _show_open(view: View, name: str, everything: Sequence[Finding]) -> None:
             url.more_button(name, limit, len(groups))
             tables.download(
                 name,
-                lambda: ({**commit_values(view.commits[f.commit]), **finding_values(f)} for f in unsettled),
+                lambda: ({**commit_values(view.catalog.culprit(f)), **finding_values(f)} for f in unsettled),
             )
 
 
@@ -77,7 +77,7 @@ def _show_accepted(view: View) -> None:
     limit = url.row_limit("accepted", 10)
     for (commit, why), group in list(groups.items())[:limit]:
         with st.container(border=True):
-            known = view.commits.get(commit)
+            known = commit in view.commits and view.catalog.culprit_at(commit)
             show(parts.commit_cell(known) if known else tag("code", short(commit)))
             show_acceptance(view, group, f"{commit} {why}")
     if groups:

@@ -104,20 +104,24 @@ def test_after_a_partial_repair_the_pages_give_what_is_lost_now(lab, fake, night
     assert round(float(commit.csv("verdicts")[0]["ratio_now"]), 1) == 4
 
 
-@pytest.mark.parametrize("costs", [(70, 70), (104, 108)], ids=["improved", "regressed"])
+@pytest.mark.parametrize("costs", [(70, 70, 70), (104, 104, 108)], ids=["improved", "regressed"])
 def test_what_a_search_leaves_as_a_range_reads_as_one(lab, night, costs):
-    unread = [lab.choose("Unread", a=costing(cost)) for cost in costs]
-    lab.write("heuristics/notes", "")
-    last = lab.commit("Innocent")
+    unread = []
+    for subject, cost in zip(["Unread"] * 3 + ["Innocent"], [*costs, costs[-1]], strict=True):
+        lab.write("heuristics/number", str(len(unread)))
+        unread.append(lab.choose(subject, a=costing(cost)))
+    last = unread.pop()
     night(options=["--search"])
     span = f"{lab.first[:8]}..{last[:8]}"
-    pages = {name: Page(name, **{"from": lab.first}) for name in ("overview", "commit", "layer", "compare")}
-    for name, page in {**pages, "triage": Page("triage"), "unread": Page("commit", commit=unread[0])}.items():
-        shown = [page.text, page.said("error"), *page.elements, *page.marks("marker")]
-        assert "Innocent" not in str(shown), name
-        assert "t@t" not in page.text or name in ("overview", "unread")
-        assert span in page.text or (name, costs[0]) == ("triage", 70)
+    pages = {name: Page(name, **{"from": lab.first}) for name in PAGES if name != "headroom"}
+    pages["unread"] = Page("commit", commit=unread[-1])
+    for name, page in pages.items():
+        shown = str([page.text, page.said("error"), *page.elements, *page.marks("marker")])
+        # There it is one end of the comparison.
+        assert shown.count("Innocent") == (name == "compare"), name
+        assert span in page.text or (name, costs[0]) == ("triage", 70), name
     assert not any("Innocent" in each for each in pages["commit"].app.selectbox(key="commit").options)
-    assert "Source diff" not in pages["commit"].text
-    [row] = pages["overview"].csv("commits")
+    assert "t@t" not in pages["commit"].text
+    assert not any("number" in code.value for code in pages["commit"].app.code)
+    row = pages["overview"].csv("commits")[0]
     assert (row["range"], row["subject"], row["author"]) == (span, "", "")
