@@ -80,7 +80,7 @@ def _worst(catalog: Catalog, finding: Finding) -> str:
     change = wording.slowdown(finding.ratio_now) if finding.ratio_now else finding.verdict
     blame = f"{wording.blamed(finding)}, “{catalog.commits[finding.commit].subject}”"
     if wording.is_range(finding):
-        since = f"since some commit in {wording.blamed(finding)}"
+        since = f"since somewhere in {wording.blamed(finding)}"
     elif len(finding.commits) > 1:
         since = f"over {len(finding.commits):,} commits that end at {blame}"
     else:

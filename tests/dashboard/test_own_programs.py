@@ -114,5 +114,5 @@ def test_a_loss_among_unread_commits_is_labelled_as_a_range(lab, fake, monkeypat
     monkeypatch.chdir(lab.root)
     overview = Page()
     assert "One of 11 commits: the search did not read them all" in overview.text
-    assert "over a range that ends at" in overview.said("error")
+    assert "slower since somewhere in" in overview.said("error")
     assert "range" in Page("commit").row("a")[1]
