@@ -67,17 +67,20 @@ def run(
 
 def report(
     folder: Folder = ".",
+    commit: str | None = None,
     *,
     suite: str | None = None,
     targets: Sequence[str] = (),
     device: str | None = None,
     threshold: Amount = None,
 ) -> Report:
-    """What is on record, for every device. It measures nothing, and needs neither git nor a device."""
+    """What is on record, for every device, or of one commit. It needs neither git nor a device."""
     from tilewatch.commands.report import recorded_report
 
     with _explaining_system_errors():
-        return recorded_report(Path(folder).resolve(), suite, _listed(targets), device, _threshold(threshold))
+        return recorded_report(
+            Path(folder).resolve(), commit, suite, _listed(targets), device, _threshold(threshold)
+        )
 
 
 def compare(

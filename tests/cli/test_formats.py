@@ -1,4 +1,4 @@
-"""Users' text stays text in every format, and the terminal's fits the screen."""
+"""Users' text stays text in every format."""
 
 import csv
 import io
@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.fake_runner import FakeRunner
-from tests.lab import HEURISTICS, SLOW, Lab, costing
+from tests.lab import HEURISTICS, SLOW, Lab
 from tilewatch.cli import document
 from tilewatch.model.text import csv_text
 
@@ -45,13 +45,17 @@ def hostile(hostile_records, tmp_path):
     return hostile_records.copy(tmp_path / "repo")
 
 
-@pytest.mark.parametrize("command", [["report"], ["compare", "HEAD^!"]], ids=" ".join)
+@pytest.mark.parametrize(
+    "command", [["report", "--all"], ["report", "HEAD"], ["compare", "HEAD^!"]], ids=" ".join
+)
 def test_markdown(hostile, command):
     result = hostile(*command, "--format=md")
-    assert result.status == 1 and result.out.startswith("### Open: 1 broken, 1 regressed")
+    assert result.status == 1 and result.out.startswith("### Not clean: 1 broken, 1 regressed")
     tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(result.out)
     inline = [child for token in tokens for child in token.children or ()]
-    assert {child.type for child in inline} == {"text"}
+    commands = [child for child in inline if child.type == "code_inline"]
+    assert all(re.fullmatch("tilewatch report [0-9a-f]{8}", command.content) for command in commands)
+    assert {child.type for child in inline if child not in commands} == {"text"}
     assert "html_block" not in {token.type for token in tokens}
     assert {token.tag for token in tokens if token.type == "heading_open"} == {"h3"}
     texts = [child.content for child in inline]
@@ -95,22 +99,6 @@ def test_terminal(hostile):
         assert "[red]é模[/]" in out and "\x1b" not in out
 
 
-@pytest.mark.parametrize("width", [80, 120])
-def test_the_terminal_s_text_fits_and_ends_with_the_verdict(lab, monkeypatch, width):
-    monkeypatch.setattr(document, "_WIDTH_IN_A_PIPE", width)
-    name = "mobilenetv2_batch8.matmul_112_32to16"
-    lab.layers({name: 64, "b": 96})
-    bad = lab.choose("Choose smaller tiles " * 8, a=SLOW)
-    lab.choose("Choose better tiles " * 8, b=costing(50))
-    lines = lab("run").out.splitlines()
-    assert lines[-2:] == ["", f"Open: 1 regressed, in {bad[:8]}"]
-    assert all(len(line) <= width or line.startswith(("  tilewatch", "  +", "  -")) for line in lines)
-    assert any(re.fullmatch(rf"{name} +cpu +regressed +\S+.*", line) for line in lines)
-    rules = [index for index, line in enumerate(lines) if line.startswith("─")]
-    above_tables = {lines[index - 2] for index in rules}
-    assert above_tables == {"", "Throughput at the tip", "Other commits that changed a choice"}
-
-
 @pytest.mark.parametrize(("width", "lines"), [(80, 1), (60, 1), (45, 2), (24, 3)])
 def test_a_table_drops_optional_columns_then_wraps_text_and_loses_no_letter(
     monkeypatch, capsys, width, lines
@@ -126,15 +114,8 @@ def test_a_table_drops_optional_columns_then_wraps_text_and_loses_no_letter(
     assert max(map(len, rows)) <= width and ["".join(rows).count(letter) for letter in "xy"] == [30, 16]
 
 
-def test_bisect_leads_with_its_culprits(lab):
-    good = lab.choose(c=costing(50))
-    mild, worst = lab.choose(a=costing(130)), lab.choose(b=SLOW)
-    commits = re.findall(r"^[0-9a-f]{8}", lab("bisect", lab.first, "HEAD").out, re.MULTILINE)
-    assert commits == [commit[:8] for commit in (worst, mild, worst, mild, good)]
-
-
 def test_a_clean_verdict_does_not_speak_for_untimed_targets(lab):
     lab.choose(target="mali", a=SLOW)
     result = lab("compare", "HEAD^!")
     assert result.status == 0
-    assert result.out.endswith("Nothing regressed on the timed targets; 1 other change unmeasured\n")
+    assert result.out.startswith("Clean: nothing regressed on the timed targets; 1 other change unmeasured\n")

@@ -101,7 +101,7 @@ def test_bisect_says_so_in_a_flat_range(lab):
     lab.commit(), lab.choose(a=costing(101))
     result = lab("bisect", lab.first, "HEAD")
     assert result.status == 0
-    assert "Nothing regressed" in result.out
+    assert "Clean: nothing regressed" in result.out
 
 
 def test_bisect_names_the_range_that_broken_commits_hide(lab):
@@ -109,7 +109,8 @@ def test_bisect_names_the_range_that_broken_commits_hide(lab):
     lab.commit(), lab.choose(a=SLOW)
     lab.write("heuristics/__main__.py", HEURISTICS)
     mended = lab.commit()
-    assert f"the change lies in {lab.first[:8]}..{mended[:8]}" in lab("bisect", lab.first, "HEAD").out
+    title = f"{lab.first[:8]}..{mended[:8]} Somewhere in 3 commits, of which 2 did not run"
+    assert title in lab("bisect", lab.first, "HEAD").out
 
 
 def test_bisect_reuses_the_nightly_s_pairs(lab, fake):

@@ -92,9 +92,26 @@ def test_a_culprit_that_failures_hide_is_a_range(lab, history):
     assert finding["commits"] == hashes[60:141]
     assert [f["commit"] for f in result.findings if f["verdict"] == "broken"] == [hashes[60]]
     assert len(history.asked()) <= 25
-    assert f"somewhere in {hashes[59][:8]}..{hashes[140][:8]}" in " ".join(
-        lab("bisect", hashes[0], "HEAD", "--search").out.split()
-    )
+    title = f"{hashes[59][:8]}..{hashes[140][:8]} Somewhere in 81 commits"
+    assert title in lab("bisect", hashes[0], "HEAD", "--search").out
+
+
+def test_no_format_names_the_last_of_the_unread_commits_for_a_gain(lab, history):
+    hashes = history(50, {20: 70})
+    lab.write("heuristics/number", "51")
+    lab.git("tag", "--annotate", "--message=.", "innocent", last := lab.commit("innocent"))
+    assert lab("run", "--search", f"{hashes[0]}..HEAD").status == 0
+    for arguments in ([], ["--all"], [hashes[20]], ["--format=md"], ["--format=csv"], ["--format=junit"]):
+        out = lab("report", *arguments).out
+        assert f"{hashes[0][:8]}..{last[:8]}" in out and "innocent" not in out
+
+
+def test_a_fix_among_unread_commits_is_a_range_too(lab, history):
+    hashes = history(2, {2: 200})
+    lab("run")
+    history(30, {10: 100})
+    result = lab("run", "--search")
+    assert f"fixed in {hashes[2][:8]}..{hashes[-1][:8]}" in result.out
 
 
 def test_small_steps_that_lose_together_are_a_range(lab, history):

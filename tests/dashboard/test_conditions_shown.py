@@ -42,7 +42,7 @@ def test_a_slow_load_and_the_launch_overhead_are_noted_and_fail_nothing(records,
     assert (finding["before_load_seconds"], finding["after_load_seconds"], row["load_seconds"]) == (0.5, 4, 4)
     assert (row["unit"], row["limited_by_memory"]) == ("GFLOP/s", True)
     assert row["bytes_per_second"] == pytest.approx(6e9 * row["throughput"])
-    print_report(report, Format.MARKDOWN, as_json=False, everything=False)
+    print_report(report, Format.MARKDOWN, as_json=False, everything=True)
     printed = capsys.readouterr().out
     assert "Weights were cold" in printed
     assert " GB/s | " in next(line for line in printed.splitlines() if line.startswith("| unet.add"))

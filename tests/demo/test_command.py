@@ -23,7 +23,8 @@ def test_it_succeeds_with_a_regression_open_and_reuses_its_folder(lab, served):
     folder = lab.root / "tilewatch-demo"
     first = lab("demo")
     assert (first.status, served) == (0, [folder])
-    assert "Open: " in first.out and "tilewatch explain" in first.out
+    assert first.out.startswith("Not clean: ") and "tilewatch explain" in first.out
+    assert len(first.out.splitlines()) <= 50
     assert "benchmarks/plugin.py" in lab.git("-C", folder, "ls-tree", "-r", "--name-only", "v0.0.1")
     assert asv(folder, "publish").returncode == 0
 

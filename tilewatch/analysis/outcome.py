@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from tilewatch.analysis.finding import Baseline, Finding, severity
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.let_through import LetThrough, let_through
-from tilewatch.analysis.wording import counted, in_brief, layer_label
+from tilewatch.analysis.wording import blamed, counted, in_brief, layer_label
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.hardware import Target
 from tilewatch.programs.choices import THE_COMMAND, UNRECORDED, Choice, Scope, Series
@@ -56,9 +56,14 @@ class OutOfScope(NamedTuple):
 @dataclass(frozen=True)
 class Outcome:
     failing: Sequence[Finding] = ()  # the open `regressed` and `broken` ones, worst first
-    doubts: Sequence[str] = ()  # why the rest is not shown to be clean
+    undecided: Sequence[Finding] = ()  # likewise
+    gaps: Sequence[str] = ()  # why else the rest is not shown to be clean
     out_of_scope: OutOfScope = OutOfScope()  # noqa: RUF009 (it is immutable)
     let_through: Sequence[LetThrough] = ()  # the largest loss of time first
+
+    @property
+    def doubts(self) -> list[str]:
+        return [*self.gaps, *_about_findings(self.undecided)]
 
     @property
     def exit_status(self) -> int:
@@ -71,7 +76,7 @@ class Outcome:
     def to_json(self) -> dict[str, Any]:
         return {
             "name": self.name,
-            "doubts": [*self.doubts],
+            "doubts": self.doubts,
             "out_of_scope": self.out_of_scope._asdict(),
             "let_through": [each.to_json() for each in self.let_through],
         }
@@ -82,14 +87,14 @@ def outcome_of(cases: Sequence[Case], *, damaged: bool) -> Outcome:
     findings = [
         f for case in cases for f in case.findings if not f.layer or case.selects(f.scope.target, f.layer)
     ]
-    doubts = [*([_DAMAGED] if damaged else []), *([] if cases else [_NOTHING_ON_RECORD])]
+    gaps = [*([_DAMAGED] if damaged else []), *([] if cases else [_NOTHING_ON_RECORD])]
     active = [case for case in cases if not case.history.wholly_retired_why]
     tips = [[*_tips(case)] for case in active]
     for case, own in zip(active, tips, strict=True):
-        doubts += [*_about_the_run(case), *_about_the_whole(case, own), *_about_series(case, own)]
-    doubts += _about_findings([finding for finding in findings if finding.undecided])
-    if active and not any(tips) and not doubts:
-        doubts.append("--suite and --target select no layer that was measured at the tip; leave them out")
+        gaps += [*_about_the_run(case), *_about_the_whole(case, own), *_about_series(case, own)]
+    undecided = sorted((finding for finding in findings if finding.undecided), key=severity)
+    if active and not any(tips) and not gaps and not undecided:
+        gaps.append("--suite and --target select no layer that was measured at the tip; leave them out")
     standings = [tip.standing for own in tips for tip in own]
     passed = (
         each
@@ -99,7 +104,8 @@ def outcome_of(cases: Sequence[Case], *, damaged: bool) -> Outcome:
     )
     return Outcome(
         sorted((finding for finding in findings if finding.failing), key=severity),
-        [*dict.fromkeys(doubts)],
+        undecided,
+        [*dict.fromkeys(gaps)],
         OutOfScope(standings.count("unsupported"), standings.count("beyond the device")),
         sorted(passed, key=lambda each: -each.lost_seconds),
     )
@@ -275,12 +281,12 @@ def _about_series(case: Case, tips: Sequence[_Tip]) -> Iterator[str]:
 def _about_findings(undecided: Sequence[Finding]) -> Iterator[str]:
     """One reason for each commit."""
     groups: dict[tuple[str, str], list[Finding]] = defaultdict(list)
-    for finding in sorted(undecided, key=severity):
+    for finding in undecided:
         groups[finding.commit, finding.device].append(finding)
     for (commit, device), (first, *others) in groups.items():
         more = f" (and {counted(len(others), 'other')})" if others else ""
         accept = "" if commit == WORKING_TREE else f", or `tilewatch accept {short(commit)}`"
         yield (
             f"{layer_label(first)} for {first.scope.target.key} on {device}{more} is {first.verdict} in "
-            f"{short(commit)}: {first.reason.rstrip('.')}. Run again{accept}"
+            f"{blamed(first)}: {first.reason.rstrip('.')}. Run again{accept}"
         )

@@ -113,9 +113,11 @@ def culprit(findings: Sequence[Finding], commit: Commit) -> tuple[str, str]:
     if not all(map(is_range, findings)):
         return short(commit.hash), commit.subject
     widest = max(findings, key=lambda finding: len(finding.unread or finding.suspects))
-    others = len(widest.unread or widest.suspects)
-    why = "the search did not read them all" if widest.unread else "not all of them ran"
-    return blamed(widest), f"One of {counted(others + 1, 'commit')}: {why}"
+    if widest.unread:
+        size, unknown = len(widest.commits), f"the search did not read {len(widest.unread):,}"
+    else:
+        size, unknown = len(widest.suspects) + 1, f"{len(widest.suspects):,} did not run"
+    return blamed(widest), f"Somewhere in {size:,} commits, of which {unknown}"
 
 
 def slowdown(ratio: float) -> str:
@@ -150,6 +152,11 @@ def let_through_label(finding: Finding) -> str:
     """Empty unless the step would otherwise be a loss."""
     by = {"threshold": "its threshold", "least_loss": "least_loss"}.get(finding.let_through_by or "")
     return f"let through by {by}" if by else ""
+
+
+def status_remark(finding: Finding) -> str:
+    """Empty for a finding that is plainly open."""
+    return let_through_label(finding) if finding.status == "open" else status_label(finding)
 
 
 def provenance(finding: Finding) -> list[str]:

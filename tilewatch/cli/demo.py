@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tilewatch.cli import options
-from tilewatch.cli.document import Code, Heading, print_blocks
+from tilewatch.cli.document import Code, Heading
 from tilewatch.model.commit import short
 
 if TYPE_CHECKING:
@@ -39,27 +39,24 @@ def demo(
     folder = folder.absolute()
     with show_progress() as progress:
         report = run_demo(folder, device, progress, full=full)
-    print_report(report, options.Format.TABLE, as_json=as_json, everything=False)
-    regression = next((finding for finding in report.findings if finding.verdict == "regressed"), None)
+    regression = next((finding for finding in report.outcome.failing if finding.verdict == "regressed"), None)
+    closing = (Heading("Try next"), Code(_next_steps(folder, regression), "sh")) if regression else ()
+    print_report(report, options.Format.TABLE, as_json=as_json, everything=False, closing=closing)
     if not regression:
         print_note(
             "tilewatch: the demo found no regression. Run it again to go on, or see `tilewatch doctor`."
         )
         raise typer.Exit(2)
-    if not as_json:
-        print_blocks([Heading("Try next"), Code(_next_steps(folder, regression), "sh")])
-        if not no_dashboard:
-            serve_dashboard(folder, port=port)
+    if not (as_json or no_dashboard):
+        serve_dashboard(folder, port=port)
 
 
 def _next_steps(folder: Path, regression: "Finding") -> str:
     commit, layer = short(regression.commit), shlex.quote(regression.layer.name if regression.layer else "")
     steps = {
-        f"tilewatch diff {commit}^!": "the choices that it changed, without timing",
-        f"tilewatch explain {layer}": "the config, the rule's reason and the kernel",
-        f"tilewatch tune --layer {layer} --budget 30s": "how fast the layer can be",
-        f"tilewatch accept {commit} --why 'on purpose'": "closes its findings",
-        "asv publish": "stock asv works on the same results",
+        f"tilewatch report {commit}": "its causes and its diff",
+        f"tilewatch explain {layer}": "the config and the kernel",
+        f"tilewatch tune --layer {layer} --budget 30s": "how fast it can be",
         "tilewatch dashboard": "all of it in a browser",
     }
     programs = shlex.quote(sysconfig.get_path("scripts"))

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rich.console import Console, RenderableType
 
 _WIDTH_IN_A_PIPE = 200
+_SCREEN_LINES = 46  # of 50, which leaves some for the prompt, or for the address of the dashboard
 _NESTED = "  "  # starts a line that belongs to the one above
 _STYLES = {"regressed": "red", "broken": "red", "improved": "cyan"} | dict.fromkeys(
     ("inconclusive", "suspected", "unmeasured"), "yellow"
@@ -39,9 +40,10 @@ class Table:
     most: int | None = None  # rows to show
 
     @property
-    def rest(self) -> str:
-        more = len(self.rows[self.most :]) if self.most is not None else 0
-        return f"and {more:,} more; --all shows them" if more else ""
+    def rest(self) -> list[str]:
+        """A line about the rows that are not shown, if there are any."""
+        more = len(self.rows) - len(self.rows[: self.most])
+        return [f"and {more:,} more; --all shows them"] if more else []
 
     def without(self, *headers: str) -> "Table":
         kept = [index for index, header in enumerate(self.headers) if header not in headers]
@@ -49,7 +51,7 @@ class Table:
         return replace(self, headers=[self.headers[index] for index in kept], rows=rows)
 
     def without_empty_columns(self) -> "Table":
-        columns = zip(self.headers, *self.rows, strict=False)
+        columns = zip(self.headers, *self.rows[: self.most], strict=False)
         return self.without(*(header for header, *cells in columns if not any(cells)))
 
 
@@ -59,7 +61,15 @@ class Code:
     language: str
 
 
-Block = Heading | Lines | Table | Code
+@dataclass(frozen=True)
+class Card:
+    title: str
+    lines: Sequence[str]
+    command: str  # to go on with; it holds no user's text
+    colour: str = ""
+
+
+Block = Heading | Lines | Table | Code | Card
 
 
 def as_markdown(blocks: Iterable[Block]) -> str:
@@ -72,14 +82,17 @@ def _markdown(block: Block) -> str:
             return f"### {markdown_text(text)}"
         case Lines(lines):
             return "\n".join(f"{_NESTED * line.startswith(_NESTED)}- {markdown_text(line)}" for line in lines)
+        case Card(title, lines, command):
+            return f"{_markdown(Heading(title))}\n\n{_markdown(Lines(lines))}\n- Next: `{command}`"
         case Code(text, language):
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
             return "\n".join([fence + language, *_code_lines(text), fence])
         case Table():
             table = block.without_empty_columns()
             rule = ["---:" if header in table.numeric else "---" for header in table.headers]
-            rows = [table.headers, rule, *([markdown_text(cell) for cell in row] for row in table.rows)]
-            return "\n".join(f"| {' | '.join(row)} |" for row in rows) if table.rows else ""
+            cells = ([markdown_text(cell) for cell in row] for row in table.rows[: table.most])
+            grid = "\n".join(f"| {' | '.join(row)} |" for row in (table.headers, rule, *cells))
+            return "\n\n".join([grid, *table.rest]) if table.rows else ""
 
 
 def _code_lines(text: str) -> list[str]:
@@ -87,19 +100,31 @@ def _code_lines(text: str) -> list[str]:
 
 
 def print_blocks(blocks: Iterable[Block]) -> None:
+    sys.stdout.write(_as_text(blocks))
+
+
+def print_one_screen(versions: Iterable[Iterable[Block]]) -> None:
+    """The first version that fits, or else the last."""
+    for text in map(_as_text, versions):
+        if text.count("\n") <= _SCREEN_LINES:
+            break
+    sys.stdout.write(text)
+
+
+def _as_text(blocks: Iterable[Block]) -> str:
     """A blank line parts the blocks, unless one introduces the next."""
     from rich.console import Console
 
     screen = Console(width=None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE, highlight=False)
-    parted = False
+    last: Block | None = None
     # Captured, because Rich would end a closed pipe with status 1, which means a regression.
     with screen.capture() as output:
         for block in filter(_has_content, blocks):
-            if parted:
+            if last and (isinstance(block, Heading | Card) or not _introduces(last)):
                 screen.print()
             screen.print(_for_terminal(block, screen), soft_wrap=not isinstance(block, Table))
-            parted = not _introduces(block)
-    sys.stdout.write(re.sub(r" +\n", "\n", output.get()))
+            last = block
+    return re.sub(r" +\n", "\n", output.get())
 
 
 def _has_content(block: Block) -> bool:
@@ -111,6 +136,7 @@ def _introduces(block: Block) -> bool:
 
 
 def _for_terminal(block: Block, screen: "Console") -> "RenderableType":
+    from rich.console import Group
     from rich.text import Text
 
     match block:
@@ -118,11 +144,15 @@ def _for_terminal(block: Block, screen: "Console") -> "RenderableType":
             return Text(_wrapped(text, screen.width), f"bold {colour}")
         case Lines(lines):
             return Text("\n".join(_wrapped(line, screen.width) for line in lines))
+        case Card(title, lines, command, colour):
+            body = (textwrap.indent(_wrapped(line, screen.width - 2), "  ") for line in lines)
+            heading = _wrapped(title, screen.width), f"bold {colour}"
+            return Text.assemble(heading, "\n", "\n".join([*body, f"  next: {command}"]))
         case Code(text, language):
             colours = {"+": "cyan", "-": "red"} if language == "diff" else {}
             return Text("\n").join(Text(f"  {line}", colours.get(line[:1], "")) for line in _code_lines(text))
         case Table():
-            return _grid(block.without_empty_columns(), screen)
+            return Group(_grid(block.without_empty_columns(), screen), *map(Text, block.rest))
 
 
 def _wrapped(line: str, width: int) -> str:
@@ -140,7 +170,7 @@ def _grid(table: Table, screen: "Console") -> "RenderableType":
     from rich.text import Text
 
     grid = Grid(*table.headers, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
-    for row in table.rows:
+    for row in table.rows[: table.most]:
         grid.add_row(*(Text(terminal_text(cell), _STYLES.get(cell, "")) for cell in row))
     needed = screen.measure(grid, options=screen.options.update_width(sys.maxsize))
     spare = [header for header in table.optional if header in table.headers]

@@ -34,13 +34,17 @@ def run(
 
 def report(
     output: Output,
+    commit: Annotated[
+        str | None, typer.Argument(metavar="[COMMIT]", help="Show this commit's findings in full.")
+    ] = None,
     suite: options.Suite = None,
     target: options.Targets = None,
     device: options.Device = None,
     threshold: options.Threshold = None,
 ) -> None:
     """Show what is on record, for every device. Measures nothing."""
-    _finish(api.report(suite=suite, targets=target or (), device=device, threshold=threshold), output)
+    result = api.report(".", commit, suite=suite, targets=target or (), device=device, threshold=threshold)
+    _finish(result, output)
 
 
 def compare(

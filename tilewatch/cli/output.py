@@ -3,29 +3,34 @@
 import json
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from xml.etree import ElementTree
 
 from tilewatch.analysis import wording
-from tilewatch.analysis.finding import Finding
-from tilewatch.cli.document import Block, Code, Lines, as_markdown, print_blocks
+from tilewatch.analysis.finding import Finding, by_commit
+from tilewatch.cli.commit_blocks import DEPTHS, Depth, commit_blocks
+from tilewatch.cli.document import Block, Code, Lines, as_markdown, print_one_screen
+from tilewatch.cli.measurement_blocks import headroom_blocks, let_through_blocks, throughput_blocks
 from tilewatch.cli.options import Format
+from tilewatch.cli.outcome_blocks import notes, verdict
 from tilewatch.cli.progress import print_note
-from tilewatch.cli.report_blocks import ReportBlocks
+from tilewatch.cli.summary_blocks import ALL, ROOMS, summary
 from tilewatch.commands.report import Report
-from tilewatch.model.commit import short
 from tilewatch.model.text import terminal_text
 from tilewatch.workloads.suites import BUILT_IN_SUITES
 
 _COUNTED_AS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def print_report(report: Report, form: Format, *, as_json: bool, everything: bool) -> None:
+def print_report(
+    report: Report, form: Format, *, as_json: bool, everything: bool, closing: Sequence[Block] = ()
+) -> None:
+    """`closing` shares the terminal's screen with it."""
     if as_json:
         print(json.dumps(report.to_json()))
     elif form in (Format.TABLE, Format.MARKDOWN):
-        _print_document(report, form, everything=everything)
+        _print_document(report, form, closing, everything=everything)
     elif form == Format.JUNIT:
         sys.stdout.write(_as_junit(report))
     else:
@@ -35,18 +40,39 @@ def print_report(report: Report, form: Format, *, as_json: bool, everything: boo
             print_note(note)
 
 
-def _print_document(report: Report, form: Format, *, everything: bool) -> None:
-    """On a page the first lines are the ones on screen; in a terminal, the last."""
-    parts = ReportBlocks(report, everything=everything)
-    verdict, notes, culprits = parts.verdict(), parts.notes(), parts.culprits()
-    details, others, measurements = parts.details(), parts.other_commits(), parts.measurements()
-    details = chain(details, _rows_to_add(report), parts.let_through())
-    if form == Format.MARKDOWN:
-        sys.stdout.write(as_markdown([verdict, notes, *culprits, *details, *others, *measurements]))
-    elif report.coverage:
-        print_blocks([*measurements, *others, *details, *culprits, notes, verdict])
+def _print_document(report: Report, form: Format, closing: Sequence[Block], *, everything: bool) -> None:
+    versions: Iterator[Iterable[Block]]
+    if report.commit:
+        depths = [Depth()] if everything else DEPTHS
+        versions = (_about_one_commit(report, depth) for depth in depths)
+    elif everything:
+        # On a page the first lines are the ones on screen; in a terminal, the last.
+        parts = [summary(report, ALL), _in_full(report)]
+        versions = iter([chain(*(parts if form == Format.MARKDOWN else reversed(parts)))])
     else:
-        print_blocks([*culprits, *details, *others, notes, verdict])
+        versions = (summary(report, room) for room in ROOMS)
+    if form == Format.MARKDOWN:
+        sys.stdout.write(as_markdown(next(versions)))
+    else:
+        print_one_screen(chain(blocks, closing) for blocks in versions)
+
+
+def _about_one_commit(report: Report, depth: Depth) -> Iterator[Block]:
+    yield verdict(report)
+    yield from _commits(report, depth)
+    yield from _rows_to_add(report)
+    yield from let_through_blocks(report, depth.networks) if not report.coverage else ()
+    yield notes(report, depth.explained)
+
+
+def _in_full(report: Report) -> Iterator[Block]:
+    yield from chain(_commits(report, Depth()), throughput_blocks(report), headroom_blocks(report))
+
+
+def _commits(report: Report, depth: Depth) -> Iterator[Block]:
+    for each in (report, *report.raised):
+        for findings in by_commit([*each.findings, *each.other_changes]).values():
+            yield from commit_blocks(each, findings, depth)
 
 
 def _rows_to_add(report: Report) -> Iterator[Block]:
@@ -88,12 +114,11 @@ def _finding_case(report: Report, finding: Finding) -> ElementTree.Element:
         outcome = "failure" if finding.failing else "error"
     else:
         outcome = None if finding.harmless or finding.status == "fixed" else "skipped"
-    commit = report.commits[finding.commit]
     name = f"{wording.layer_label(finding)} on {finding.scope.target.key}"
-    name += " (cumulative)" if finding.commits else ""
-    case = _case(report.span or short(commit.hash), name, outcome, wording.finding_line(finding))
+    name += " (cumulative)" if finding.commits and not finding.unread else ""
+    case = _case(report.culprit([finding])[0], name, outcome, wording.finding_line(finding))
     details = [
-        report.span or f"{commit.label} {commit.subject}",
+        report.title([finding]),
         wording.status_label(finding),
         finding.reproduce,
     ]

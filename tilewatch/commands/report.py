@@ -1,5 +1,6 @@
 """What a command has to tell, before it is put into a format."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -13,16 +14,25 @@ from tilewatch.analysis.environment import EnvironmentEvent
 from tilewatch.analysis.finding import Finding, by_commit
 from tilewatch.analysis.headroom import Headroom, network_headroom
 from tilewatch.analysis.history import DeviceHistory
-from tilewatch.analysis.networks import NetworkEffect
+from tilewatch.analysis.networks import NetworkEffect, NetworkEffects
 from tilewatch.analysis.outcome import Outcome, everything
 from tilewatch.analysis.tip import TipLayer
-from tilewatch.analysis.wording import edited_notes, left_open_notes, out_of_scope_notes, unread_note
-from tilewatch.model.commit import Commit
+from tilewatch.analysis.wording import (
+    culprit,
+    edited_notes,
+    is_range,
+    left_open_notes,
+    out_of_scope_notes,
+    unread_note,
+)
+from tilewatch.model.commit import Commit, short
 from tilewatch.model.errors import TilewatchError, suggestion
 from tilewatch.model.hardware import OWN_TARGETS, Target
 from tilewatch.model.settings import AUTO_TARGET
 from tilewatch.store.asv.names import case_name
+from tilewatch.store.asv.nearby_git import NearbyGit
 from tilewatch.store.asv.results import is_listed, write_results
+from tilewatch.store.comparisons import ComparisonRecord
 from tilewatch.store.device_record import Coverage, DeviceRecord, effects_on
 from tilewatch.store.folders import Folders
 from tilewatch.store.store import Store, asv_environment_of
@@ -33,6 +43,8 @@ from tilewatch.workloads.suites import read_suite
 
 if TYPE_CHECKING:  # it imports git, and `report` needs none
     from tilewatch.commands.probe import Probe
+
+_SHORTEST_HASH = 4  # as in git
 
 
 @dataclass
@@ -53,6 +65,10 @@ class Report:
     unread_commits: int = 0  # that `--search` passed over
     span: str | None = None  # what `compare` judged, if that is more than one commit
     conditions: Mapping[str, Conditions] = field(default_factory=dict)  # by device
+    commit: str | None = None  # if it is about one alone, as that of `compare` is
+    raised: "list[Report]" = field(default_factory=list)  # of comparisons that no nightly has judged
+    origin: str = ""  # which comparison, for one of those
+    options: tuple[str, ...] = ()  # with which `tilewatch report` comes to the same findings
 
     @property
     def exit_status(self) -> int:
@@ -62,6 +78,26 @@ class Report:
     def doubt(self) -> str | None:
         """The first reason why it could not tell, if there is any."""
         return next(iter(self.outcome.doubts), None)
+
+    def culprit(self, findings: Sequence[Finding]) -> tuple[str, str]:
+        """For findings of one commit: what to call the change, and what to say of it."""
+        return (self.span, "") if self.span else culprit(findings, self.commits[findings[0].commit])
+
+    def own_commit(self, findings: Sequence[Finding]) -> Commit | None:
+        """None for a range, whose last commit has no more to do with the change than the others."""
+        return None if self.span or all(map(is_range, findings)) else self.commits[findings[0].commit]
+
+    def title(self, findings: Sequence[Finding]) -> str:
+        if not (commit := self.own_commit(findings)):
+            return " ".join(self.culprit(findings)).rstrip()
+        return f"{commit.label} {commit.subject}" + (f" ({commit.author})" if commit.author else "")
+
+    def about(self, commit: str) -> "Report":
+        """Only what that commit did, merged, or may have had a part in. The outcome stays the whole one."""
+        findings = [f for f in self.findings if commit in (f.commit, f.merged_by, *f.commits, *f.suspects)]
+        raised = [narrowed for each in self.raised if (narrowed := each.about(commit)).findings]
+        lack = [] if findings or raised else [f"{short(commit)} has no finding on record."]
+        return replace(self, findings=findings, raised=raised, commit=commit, notes=[*lack, *self.notes])
 
     def device_name(self, label: str) -> str:
         """As little as tells it from the others, which is nothing if there are none."""
@@ -89,10 +125,12 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         groups = by_commit([*self.findings, *self.other_changes])
+        raised = [(each, finding) for each in self.raised for finding in each.findings]
         return {
             "findings": [f.to_json() | pair_json(self.pair_of(f)) for f in self.findings],
             "other_changes": [f.to_json() | pair_json(self.pair_of(f)) for f in self.other_changes],
-            "commits": {commit: asdict(self.commits[commit]) for commit in groups},
+            "raised": [f.to_json() | pair_json(each.pair_of(f)) for each, f in raised],
+            "commits": {c: asdict(self.commits[c]) for c in [*groups, *(f.commit for _, f in raised)]},
             "networks": [
                 effect.to_json() for findings in groups.values() for effect in self.effects(findings)
             ],
@@ -151,34 +189,78 @@ def report_on(
 
 
 def recorded_report(
-    folder: Path, suite: str | None, targets: Sequence[str], device: str | None, threshold: float | None
+    folder: Path,
+    revision: str | None,
+    suite: str | None,
+    targets: Sequence[str],
+    device: str | None,
+    threshold: float | None,
 ) -> Report:
     """Needs no repository, so it also reads copied records. The arguments narrow what is shown."""
     store = Store.open(Folders.around(folder), threshold)
     wanted = (device or "").casefold()
-    devices = [
-        d for d in store.devices if wanted in d.label.casefold() or wanted == d.history.testbed.device.kind
-    ]
+
+    def is_wanted(history: DeviceHistory) -> bool:
+        return wanted in history.device.casefold() or wanted == history.testbed.device.kind
+
+    devices = [each for each in store.devices if is_wanted(each.history)]
     if store.devices and not devices:
         raise TilewatchError(
             f"no device {device!r} is on record; {suggestion(wanted, (d.label for d in store.devices))}"
         )
+    raised = [(finding, record) for finding, record in store.raised_by.values() if is_wanted(record.history)]
     on_record = {timeline.scope.target for record in devices for timeline in record.history.timelines}
-    chosen = (
-        {target for name in targets for target in _named(name, on_record)}
-        if targets and devices
-        else on_record
-    )
+    on_record |= {finding.scope.target for finding, _ in raised}
+    chosen = {target for name in targets if on_record for target in _named(name, on_record)} or on_record
     listed = _suite_on_record(suite, folder, devices) if suite and devices else None
     shapes = {layer.shape for layer in listed.layers} if listed else None
 
-    report = report_on(
-        store, devices, lambda target, layer: target in chosen and (shapes is None or layer.shape in shapes)
-    )
+    def selects(target: Target, layer: Layer) -> bool:
+        return target in chosen and (shapes is None or layer.shape in shapes)
+
+    report = report_on(store, devices, selects)
+    by_record: dict[ComparisonRecord, list[Finding]] = defaultdict(list)
+    for finding, record in raised:
+        if not finding.layer or selects(finding.scope.target, finding.layer):
+            by_record[record].append(finding)
+    report.raised = [_raised_report(store, *each) for each in by_record.items()]
+    for each in (report, *report.raised):
+        each.options = (f"--threshold={threshold:g}",) if threshold else ()
     if listed and (unknown := [row.node for row in listed.skipped if row.op == ROW]):
         report.notes.append(f"Nothing is on record for {', '.join(unknown[:10])} of {suite}.")
     _list_merged_results(store)
-    return report
+    return report.about(_commit_named(store, folder, revision)) if revision else report
+
+
+def _raised_report(store: Store, record: ComparisonRecord, findings: list[Finding]) -> Report:
+    history, ends = record.history, f"{short(record.base)}..{short(record.tip)}"
+    several = record.command == "compare" and store.commits[record.tip].parents[:1] != (record.base,)
+    return Report(
+        findings,
+        store.commits,
+        record.patches,
+        NetworkEffects(history).of_commit,
+        Outcome(),
+        span=ends if several else None,
+        conditions={history.device: Conditions(history)},
+        origin=f"found by {record.command} on {history.device}",
+    )
+
+
+def _commit_named(store: Store, folder: Path, revision: str) -> str:
+    """A range, as a report prints it, stands for its end."""
+    name, commits = revision.rpartition("..")[2], store.commits
+    git = NearbyGit(folder, store.folders.results)
+    found = [commit for commit in commits if len(name) >= _SHORTEST_HASH and commit.startswith(name.lower())]
+    if not found and commits and (commit := git.resolve(name, known=next(reversed(commits)))):
+        found = [commit]
+    found = found or [commit.hash for commit in commits.values() if name in commit.tags]
+    if len(found) > 1:
+        raise TilewatchError(f"{name!r} fits {len(found)} commits on record; give more of the hash")
+    if not found or found[0] not in commits:
+        measure = f"; `tilewatch compare {short(found[0])}^!` measures it" if found else ""
+        raise TilewatchError(f"no commit {name!r} is on record{measure}")
+    return found[0]
 
 
 def _suite_on_record(suite: str, folder: Path, devices: Sequence[DeviceRecord]) -> ModelLayers:

@@ -83,7 +83,7 @@ def compare(
         gate.had_call = request.op_edits.had_call
         report = gate.judge(held, found.doubt if found else None)
     report.notes[:0] = request.notes()
-    report.span = span.label
+    report.span, report.commit = span.label, end
     if span.diverged:
         report.notes.insert(0, span.divergence_note(first, second))
     return report.with_probe(found) if found else report

@@ -62,12 +62,9 @@ def _news(
     heading = f"tilewatch on {device.label}: {outcome.name}."
     failing = [finding for finding in outcome.failing if announced.isdisjoint(_names(history, finding))]
     for commit, findings in by_commit(failing).items():
-        details = store.commits[commit]
-        lines = [
-            f"{heading} {details.label} {details.subject} ({details.author})",
-            *_listed(map(finding_line, findings)),
-        ]
-        lines += filter(None, [findings[0].reproduce, store.commit_url(commit)])
+        link = store.commit_url(commit) if report.own_commit(findings) else None
+        lines = [f"{heading} {report.title(findings)}", *_listed(map(finding_line, findings))]
+        lines += filter(None, [findings[0].reproduce, link])
         yield [name for finding in findings for name in _names(history, finding)], lines
     losses = {
         name: e for e in report.events if e.time_ratio and (name := digest(e.device, e.key)) not in announced
