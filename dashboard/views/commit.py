@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import streamlit as st
 
 from dashboard import parts, url
-from dashboard.acceptance import READ_ONLY, accept_form, show_acceptance, show_last_edit
+from dashboard.acceptance import READ_ONLY, accept_form, file_note, show_acceptance, show_last_edit
 from dashboard.cards import network_effects
 from dashboard.catalog import Range, pressing
 from dashboard.commands import show_commands, to_judge
@@ -197,13 +197,15 @@ def _show_triage(view: View, findings: Sequence[Finding]) -> None:
     accepted = [finding for finding in findings if finding.status == "accepted"]
     if not unsettled and not accepted:
         return
-    section("Triage", "An accepted finding no longer fails a run or a gate.", anchor="triage")
+    section(
+        "Triage", "An accepted finding no longer fails a run or a gate. ", file_note(view), anchor="triage"
+    )
     if not view.editable:
         st.markdown(READ_ONLY)
     if unsettled:
         accept_form(view, unsettled)
     if entries := list(dict.fromkeys(entry for finding in accepted for entry in finding.acceptances)):
-        show_acceptance(view, entries, "commit")
+        show_acceptance(view, entries)
 
 
 show_commit(current_view.get())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import streamlit as st
 
 from dashboard import parts, tables, url
-from dashboard.acceptance import READ_ONLY, accept_form, show_acceptance, show_last_edit
+from dashboard.acceptance import READ_ONLY, accept_form, file_note, show_acceptance, show_last_edit
 from dashboard.catalog import pressing
 from dashboard.finding_tables import RAISED_NOTE, RAISED_TITLE, commit_values, finding_values
 from dashboard.markup import note, section, separated, show, tag
@@ -19,12 +19,9 @@ _LISTED = 4
 
 def show_triage(view: View) -> None:
     show_last_edit()
-    name = view.store.folders.acceptances.name
     show(
         tag("h1", "Triage"),
-        note(
-            f"An accepted finding no longer fails a run or a gate. Acceptances are kept in {name}; commit it."
-        ),
+        note("An accepted finding no longer fails a run or a gate. ", file_note(view)),
     )
     if not view.editable:
         st.info(READ_ONLY, icon=":material/lock:")
@@ -75,11 +72,11 @@ def _show_accepted(view: View) -> None:
         groups.setdefault((entry.commit, entry.why), []).append(entry)
     section("Accepted", "Newest first, whatever the filters." if groups else "Nothing is accepted.")
     limit = url.row_limit("accepted", 10)
-    for (commit, why), group in list(groups.items())[:limit]:
+    for (commit, _), group in list(groups.items())[:limit]:
         with st.container(border=True):
             known = commit in view.commits and view.catalog.culprit_at(commit)
             show(parts.commit_cell(known) if known else tag("code", short(commit)))
-            show_acceptance(view, group, f"{commit} {why}")
+            show_acceptance(view, group)
     if groups:
         with st.container(horizontal=True, horizontal_alignment="right"):
             url.more_button("accepted", limit, len(groups))

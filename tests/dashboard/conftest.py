@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import pytest
+from streamlit import config
 
 from scripts.synthetic_records import SyntheticRecords, synthetic_testbed
 from tests.dashboard.mixed_ops import write_mixed_records
@@ -19,6 +20,14 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for variable in (served.ROOT_VARIABLE, served.RESULTS_VARIABLE, served.EDITS_VARIABLE):
         monkeypatch.setenv(variable, "")
+
+
+@pytest.fixture
+def listen_on():
+    """Only sets the option that the pages read; nothing listens."""
+    before = config.get_option("server.address")
+    yield lambda address: config.set_option("server.address", address)
+    config.set_option("server.address", before)
 
 
 @pytest.fixture

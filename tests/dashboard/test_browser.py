@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import shutil
+import time
 from urllib.parse import urlencode
 
 import pytest
@@ -12,7 +13,8 @@ from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.mixed_ops import MARKUP
 from tests.dashboard.screens import faults, settle, write_crowded_records
 from tests.records.test_asv_browse import record
-from tilewatch.store.acceptances import read_decisions
+from tilewatch.model.acceptance import Acceptance
+from tilewatch.store.acceptances import accept, read_decisions
 from tilewatch.store.folders import Folders
 
 playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
@@ -165,6 +167,32 @@ def test_a_double_click_accepts_only_the_pick(browser, crowded):
         playwright.expect(page.get_by_text("1 finding: ")).to_be_visible()
         settle(page)
         assert len(read_decisions(Folders.of_project(root).acceptances).accepted) == 1
+
+
+def test_a_slow_double_click_makes_one_edit(browser, records, tmp_path):
+    records.run(synthetic_testbed("cpu"))
+    file, rest = records.folders.acceptances, dict.fromkeys(("target", "before", "after"), "")
+    accept(file, [Acceptance(why="known", commit=digit * 40, shape=digit, **rest) for digit in "123"])
+    before = file.read_bytes()
+    with running_dashboard(tmp_path) as (address, _), visit(browser, address) as page:
+        page.get_by_role("link", name="Triage").click()
+        # Each click puts the same button of the next card, or of the edit before, under the pointer.
+        for name, left in [("Reopen", 2), ("Reopen", 1), ("Undo", 2), ("Undo", 3)]:
+            page.get_by_role("button", name=name).first.hover()
+            # Stamped, so that a slow machine does not make two clicks of them.
+            devtools, now = page.context.new_cdp_session(page), time.time()
+            box = page.get_by_role("button", name=name).first.bounding_box()
+            spot = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+            for delay in (0, 0.5):
+                for kind in ("mousePressed", "mouseReleased"):
+                    click = {"type": kind, "button": "left", "clickCount": 1, "timestamp": now + delay}
+                    devtools.send("Input.dispatchMouseEvent", click | spot)
+                page.wait_for_timeout(250)
+                playwright.expect(page.get_by_text("Accepted: known")).to_have_count(left)
+                settle(page)
+            page.mouse.move(0, 0)
+            assert len(read_decisions(file).accepted) == left
+    assert file.read_bytes() == before
 
 
 def test_beyond_loopback_nothing_can_be_accepted(browser, story, tmp_path):

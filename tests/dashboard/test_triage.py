@@ -1,11 +1,11 @@
-import errno
-import os
+from dataclasses import replace
 
 import pytest
-from streamlit import config
 
+from dashboard.source import Source
 from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.pages import Page
+from tests.records.no_room import no_room_to_write
 from tilewatch.commands.report import recorded_report
 from tilewatch.store import served
 from tilewatch.store.acceptances import read_decisions
@@ -25,7 +25,7 @@ def test_accepting_clears_the_gate_and_reopening_fails_it_again(story, tmp_path)
     assert "3 findings accepted" in Page().said("success")
 
     page = Page("commit", commit=story.widen)
-    page.app.button(key="reopen commit").click()
+    page.widget("button", "reopen").click()
     assert "Accepted" not in page.refresh().text
     assert gate(tmp_path) == 1
 
@@ -96,21 +96,64 @@ def test_reopen_counts_what_its_card_lists(strided, records):
     assert "6 findings reopened" in page.refresh().said("toast")
 
 
-def test_an_unwritable_file_is_named_and_nothing_is_lost(strided, tmp_path, records, monkeypatch):
-    page = Page("triage").accept(strided, "known", only="bert.up")
+def press(page, button):
+    page.widget("button", button).click()
+    return page.refresh()
+
+
+def reopen_only(page, label):
+    picker = page.widget("multiselect", "picked")
+    ids = [finding.id for finding in Source.now().catalog().accepted if label in finding.device]
+    picker.set_value(ids[:1])
+    return press(page, "reopen some")
+
+
+def picked(page):
+    picker = page.widget("multiselect", "picks")
+    return sorted(picker.options[index].split()[0] for index in picker.indices)
+
+
+def test_what_is_reported_as_accepted_is_what_was_picked(strided, records):
+    records.run(synthetic_testbed("gpu"))
+    records.run(replace(synthetic_testbed("cpu"), machine="twin"))
+    page = Page("commit", commit=strided)
+    page.widget("checkbox", "everywhere").check()
+    said = page.accept(strided, "known", only="CPU @ synthetic").said("toast")
+    assert said.startswith("3 findings accepted. The same entries also cover ") and said.count("twin") == 3
+    assert "6 findings: " in page.text
+
+
+def test_one_device_of_an_entry_for_all_is_reopened_alone_and_undone(strided, tmp_path, records):
+    records.run(replace(synthetic_testbed("cpu"), machine="twin"))
+    page = Page("commit", commit=strided)
+    page.widget("checkbox", "everywhere").check()
+    page.accept(strided, "known")
     before = records.folders.acceptances.read_bytes()
-
-    def refuse(*_):
-        raise PermissionError(errno.EACCES, "Permission denied")
-
-    # File modes would not stop a test that runs as root.
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "replace", refuse)
-        said = page.accept(strided, "also known").said("toast")
-    assert all(
-        words in said for words in ("Nothing was accepted", "tilewatch-accepted.toml", "Permission denied")
-    )
+    assert "1 finding reopened." in reopen_only(page, "twin").said("toast")
+    [finding] = recorded_report(tmp_path, None, (), None, None).outcome.failing
+    assert "twin" in finding.device and picked(page) == [finding.layer.name]
+    assert "1 finding accepted again" in press(page, "undo").said("toast")
     assert records.folders.acceptances.read_bytes() == before
+
+
+def test_the_form_picks_a_finding_that_was_reopened(strided):
+    Page("triage").accept(strided, "known", only="bert.up")
+    page = Page("triage")
+    assert picked(page) == ["bert.down", "unet.add"]
+    assert picked(press(page, "reopen")) == ["bert.down", "bert.up", "unet.add"]
+    assert not page.said("warning")
+    assert picked(press(page, "undo")) == ["bert.down", "unet.add"]
+
+
+def test_an_unwritable_file_is_named_and_nothing_is_lost(strided, tmp_path, records):
+    page, file = Page("triage").accept(strided, "known", only="bert.up"), records.folders.acceptances
+    before = file.read_bytes()
+    with no_room_to_write():
+        accepting = page.accept(strided, "also known").said("toast")
+        reopening = press(page, "reopen").said("toast")
+    assert "Nothing was accepted: cannot write" in accepting and file.name in accepting
+    assert "Nothing was reopened: cannot write" in reopening
+    assert file.read_bytes() == before and "Undo" not in {button.label for button in page.app.button}
     assert statuses(tmp_path, strided) == ONLY_ONE
     assert page.widget("text_input", "why").value == "also known"
 
@@ -118,14 +161,6 @@ def test_an_unwritable_file_is_named_and_nothing_is_lost(strided, tmp_path, reco
 def test_a_damaged_file_of_acceptances_is_named(story, records):
     records.folders.acceptances.write_text("[[accepted")
     assert "tilewatch-accepted.toml" in Page().said("error")
-
-
-@pytest.fixture
-def listen_on():
-    """Only sets the option that the pages read; nothing listens."""
-    before = config.get_option("server.address")
-    yield lambda address: config.set_option("server.address", address)
-    config.set_option("server.address", before)
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,7 @@ def test_an_open_loss_outlasts_the_kernels_that_showed_it(team, how):
     assert (result.status, blamed(result)) == (2, {(slow, "unmeasured", "open")})
     edit(team, SEED)
     assert blamed(night(team)) == {(slow, "unmeasured", "open")}
-    team("accept", slow, "--why", "the old kernel is gone")
+    team("accept", slow, "--undecided", "--why", "the old kernel is gone")
     assert team("report").status == 0
 
 

@@ -195,7 +195,7 @@ class History:
         failing = [f for f in result.findings if f["status"] == "open" and f["verdict"] == "regressed"]
         for commit in {finding["commit"] for finding in failing}:
             self.log.append(f"  {commit[:8]}")
-            assert self.lab("accept", commit, "--why=intended").status == 0, self.story(result)
+            assert self.lab("accept", commit, "--undecided", "--why=x").status == 0, self.story(result)
         self.baselines |= {name: tip[name] for name in self.suite}
         self.settled.update(self.tables)
         result = self.run()

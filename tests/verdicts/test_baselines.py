@@ -244,7 +244,7 @@ def test_a_baseline_that_was_rewritten_away_and_no_longer_runs_is_not_clean(lab,
         assert result.status == 2 and "cannot be run again" in finding["reason"]
         lab.git("commit", "--amend", "--message=Reworded")
     lab("run")
-    lab("accept", "HEAD", "--why=a new start")
+    lab("accept", "HEAD", "--undecided", "--why=a new start")
     assert lab("run").status == 0
 
 

@@ -84,7 +84,7 @@ def test_an_acceptance_forgives_nothing_earlier(lab):
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
-def test_comments_survive_every_edit(lab, ending):
+def test_comments_survive_every_edit_but_the_removal_of_their_entry(lab, ending):
     lab.choose(a=SLOW, b=SLOW)
     lab("run")
     lab("accept", "HEAD", "--why=first\n[[accepted]]", "--layer=a")
@@ -95,12 +95,15 @@ def test_comments_survive_every_edit(lab, ending):
         ["retire", "Fake", "--why=gone"],
         ["retire", "Fake", "--undo"],
         ["accept", "HEAD", "--why=second"],
-        ["accept", "HEAD", "--undo"],
+        ["accept", "HEAD", "--reword", "--why=third"],
+        ["accept", "HEAD", "--undo", "--layer=b"],
     ):
         assert lab(*arguments).status == 0
         text = path.read_bytes().decode()
         assert all(comment in text for comment in comments) and text.count("\n") == text.count(ending)
+    lab("accept", "HEAD", "--undo")
     assert lab("report", "--json").rows("status") == [("open",)] * 2
+    assert not any(comment in path.read_text() for comment in comments)
 
 
 @pytest.mark.parametrize("command", [["run"], ["compare", "HEAD^!"], ["bisect", "HEAD^", "HEAD"]])
@@ -167,7 +170,7 @@ def test_an_accepted_loss_is_listed_once_after_another_night(lab, fake, costs, f
         lab.choose(a=costing(cost))
     for finding in lab("run", *first_night, "--json").findings:
         if finding["verdict"] != "equivalent":
-            lab("accept", finding["commit"], "--why=intended")
+            lab("accept", finding["commit"], "--undecided", "--why=intended")
     fake.info = replace(fake.info, driver=driver)
     lab.commit("Docs")
     result = lab("run", "--json")

@@ -68,7 +68,8 @@ def _is_about(history: DeviceHistory, entry: Acceptance, finding: Finding) -> bo
     timeline = history.owners[finding.series]
     named = next((x for x in timeline.scope.layers if (x.name, x.shape) == (entry.layer, entry.shape)), None)
     own = timeline.choice(finding.commit, named.key) if named and named.key != finding.series.layer else None
-    return not own or own.identity == finding.change_key.after
+    same_layer = not own or own.identity == finding.change_key.after
+    return same_layer and entry.holds_at(finding.commit, finding.device)
 
 
 def _covered(history: DeviceHistory, entry: Acceptance, steps: Sequence[Finding]) -> list[int]:

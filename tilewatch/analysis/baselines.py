@@ -162,7 +162,8 @@ def blame_several_steps(line: Line, walk: Walk, stop: Stop) -> Walk | None:
         return walk.with_level(stop, regressed)
     loss = loss_along(line, trail, walk.findings)
     if explain(accepted):
-        loss = replace(loss, acceptances=tuple(dict.fromkeys([*loss.acceptances, *entries])))
+        holding = [entry for entry in entries if entry.holds_at(loss.commit, loss.device)]
+        loss = replace(loss, acceptances=tuple(dict.fromkeys([*loss.acceptances, *holding])))
     fixed = tuple(_undone(finding, loss) for finding in walk.fixed)
     # The loss lists the undecided steps among its commits, and speaks for them.
     walk = walk._replace(fixed=fixed).with_top(walk.top._replace(doubts=()))

@@ -223,7 +223,9 @@ def _command_failures(history: DeviceHistory, entries: Sequence[Acceptance]) -> 
                     base=last_answered(timeline, history.commits, commit),
                     reason=timeline.snapshots[commit].failure or "",
                     fixed_by=_command_fixed_by(history, timed, commit),
-                    acceptances=tuple(entry for entry in entries if entry.after == commit),
+                    acceptances=tuple(
+                        e for e in entries if e.after == commit and e.holds_at(commit, history.device)
+                    ),
                 )
         seen |= {commit for commit in timeline.covered if timeline.snapshots[commit].failure}
 
@@ -249,7 +251,8 @@ def _finished(history: DeviceHistory, finding: Finding, baseline: Baseline | Non
     finding = widened_over_unread(
         history, confirm_blame(history, finding) if in_history and not left else finding
     )
-    acceptances = () if finding.harmless else finding.acceptances
+    only_read = finding.verdict == "unmeasured" and not finding.scope.timed
+    acceptances = () if finding.harmless or only_read else finding.acceptances
     retired_why = history.retired_why(finding.scope.target if finding.layer else None)
     status: Status = "open"
     if not in_history:
@@ -267,7 +270,7 @@ def _finished(history: DeviceHistory, finding: Finding, baseline: Baseline | Non
         fixed_by=None if left else finding.fixed_by,
         left_open=left and fails and finding.series not in history.replaced,
         acceptances=acceptances,
-        accepted_why=acceptances[-1].why if status == "accepted" and not left else None,
+        accepted_why=acceptances[0].why if status == "accepted" and not left else None,
         retired_why=retired_why if status == "retired" else None,
         baseline=baseline if fails and not left and finding.verdict == "regressed" else None,
         merged_by=history.lineage.merged_by(finding.commit),

@@ -33,10 +33,19 @@ class Acceptance(BaseModel):
     base: str = ""  # the commit that the change started from
     patches: tuple[str, ...] = ()  # the patch ids of the change as a whole, and of each of its commits
     undone_by: str = ""  # if the loss had been won back, the commit that lost it again
+    reopened: tuple[str, ...] = ()  # where it no longer holds: `DEVICE`, or `COMMIT on DEVICE`
 
     @property
     def key(self) -> ChangeKey:
         return ChangeKey(self.shape, self.target, self.before, self.after)
+
+    def holds_at(self, commit: str, device: str) -> bool:
+        return device not in self.reopened and f"{commit} on {device}" not in self.reopened
+
+    def reopened_at(self, commit: str | None, device: str) -> Self:
+        """Without a commit, at all of the device's."""
+        place = f"{commit} on {device}" if commit else device
+        return self.model_copy(update={"reopened": tuple(dict.fromkeys([*self.reopened, place]))})
 
 
 class Retirement(BaseModel):

@@ -1,20 +1,17 @@
 """The reviewable file of what was accepted and retired. An edit keeps people's comments and layout."""
 
-import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import tomlkit
 from pydantic import BaseModel, ConfigDict, ValidationError
-from tomlkit.items import AoT, Whitespace
 
 from tilewatch.model.acceptance import Acceptance, Retirement
 from tilewatch.model.errors import TilewatchError, describe_invalid
 from tilewatch.model.files import write_atomically
 from tilewatch.model.settings import parse_toml
+from tilewatch.store.toml_tables import edit_tables, table_text, table_texts
 
 _HEADER = "# Change this file with `tilewatch accept` and `tilewatch retire`, and commit it.\n"
 # The dashboard's visitors share a process, and each edit rewrites the whole file.
@@ -59,69 +56,95 @@ def reason(why: str, what: str) -> str:
     return why.encode(errors="replace").decode()
 
 
+class Revision(NamedTuple):
+    """One edit of the acceptances, with what it takes to undo it."""
+
+    changes: Mapping[Acceptance, Acceptance | None]  # what each entry became; None if it was removed
+    before: bytes
+    after: bytes
+
+
 def accept(path: Path, entries: Iterable[Acceptance]) -> list[Acceptance]:
-    """Each replaces an earlier entry for the same change. Returns those written."""
-    added = {(entry.key, entry.device, entry.base): entry for entry in entries}
-    _edit(path, "accepted", lambda e: (e.key, e.device, e.base) in added, [*added.values()])
-    return [*added.values()]
+    """Adds one entry for each change, and alters none that is there."""
+    added = [*{(entry.key, entry.device, entry.base): entry for entry in entries}.values()]
+    with editing:
+        present = read_decisions(path).accepted
+        _edit(path, "accepted", {}, [_text("accepted", entry) for entry in added if entry not in present])
+    return added
 
 
-def reopen(path: Path, selected: Callable[[Acceptance], bool]) -> list[Acceptance]:
-    """Returns the entries removed."""
-    return _edit(path, "accepted", selected, [])
+def revise(path: Path, changes: Mapping[Acceptance, Acceptance | None]) -> Revision:
+    """An entry that is altered keeps its comments. One that is removed takes them along."""
+    with editing:
+        before = _content(path)
+        _edit(path, "accepted", changes, [])
+        return Revision(changes, before, _content(path))
+
+
+def undo(path: Path, revision: Revision) -> None:
+    """If the file was edited since, those edits stay, and the removed entries come back at its end."""
+    with editing:
+        if _content(path) == revision.after:
+            _write(path, revision.before)
+            return
+        present, text = read_decisions(path).accepted, _decoded(revision.before)
+        altered = {new: old for old, new in revision.changes.items() if new and old not in present}
+        if not altered.keys() <= {*present}:
+            raise TilewatchError("that acceptance was changed or removed meanwhile.")
+        removed = {old for old, new in revision.changes.items() if not new and old not in present}
+        texts = zip(parse_decisions(text).accepted, table_texts(text, "accepted"), strict=True)
+        _edit(path, "accepted", altered, [own for entry, own in texts if entry in removed])
 
 
 def retire(path: Path, entry: Retirement) -> None:
-    _edit(path, "retired", lambda e: (e.device, e.target) == (entry.device, entry.target), [entry])
+    with editing:
+        same = [
+            e for e in read_decisions(path).retired if (e.device, e.target) == (entry.device, entry.target)
+        ]
+        _edit(path, "retired", dict.fromkeys(same, entry), [] if same else [_text("retired", entry)])
 
 
 def unretire(path: Path, selected: Callable[[Retirement], bool]) -> list[Retirement]:
     """Returns the entries removed."""
-    return _edit(path, "retired", selected, [])
-
-
-def _edit(path: Path, name: str, goes: Callable[[_Entry], bool], new: Sequence[_Entry]) -> list[_Entry]:
     with editing:
-        old: list[_Entry] = getattr(read_decisions(path), name)
-        gone = [index for index, entry in enumerate(old) if goes(entry)]
-        if gone or new:
-            text = path.read_bytes().decode("utf-8-sig") if path.exists() else _HEADER
-            tables = [entry.model_dump(mode="json", exclude_defaults=True) for entry in new]
-            write_atomically(path.resolve(), _edit_tables(text, name, gone, tables).encode(), durable=True)
-    return [old[index] for index in gone]
+        gone = [entry for entry in read_decisions(path).retired if selected(entry)]
+        _edit(path, "retired", dict.fromkeys(gone), [])
+    return gone
 
 
-def _edit_tables(text: str, name: str, gone: Sequence[int], new: Sequence[Mapping[str, Any]]) -> str:
-    """Without the tables at the indices `gone`, and with the `new` ones at the end."""
-    ending = "\r\n" if "\r\n" in text else "\n"
-    text = text.replace(ending, "\n")
-    document: Any = tomlkit.parse(text)
-    if name in document and not isinstance(document[name], AoT):  # written inline, as `name = [...]`
-        for index in reversed(gone):
-            del document[name][index]
-        document[name].extend(new)
-        return tomlkit.dumps(document).replace("\n", ending)
-    sections = list(_sections(text))
-    named = [at for at, section in enumerate(sections) if name in parse_toml(section)]
-    for index in gone:
-        sections[named[index]] = _comments(sections[named[index]], name)
-    parts = ["".join(sections), *(tomlkit.dumps({name: [table]}) for table in new)]
-    return "\n".join(part.rstrip("\n") + "\n" for part in parts if part).replace("\n", ending)
+def _edit(path: Path, name: str, changes: Mapping[_Entry, _Entry | None], new: Sequence[str]) -> None:
+    entries: list[_Entry] = getattr(read_decisions(path), name)
+    values = {at: _values(to) if (to := changes[e]) else None for at, e in enumerate(entries) if e in changes}
+    if values or new:
+        content = _content(path)
+        text = edit_tables(_decoded(content), name, values, new)
+        _write(path, (text.replace("\n", "\r\n") if b"\r\n" in content else text).encode())
 
 
-def _sections(text: str) -> Iterator[str]:
-    """One for each table. tomlkit would move tables of one name together, away from their comments."""
-    section = ""
-    for piece in re.split(r"(?m)^(?=[ \t]*\[\[)", text):
-        section += piece
-        with suppress(ValueError):  # the cut fell inside a string
-            parse_toml(section)
-            yield section
-            section = ""
+def _values(entry: BaseModel) -> dict[str, Any]:
+    return entry.model_dump(mode="json", exclude_defaults=True)
 
 
-def _comments(section: str, name: str) -> str:
-    document: Any = tomlkit.parse(section)
-    [table] = document[name]
-    items = [table, *(item for _, item in table.value.body if not isinstance(item, Whitespace))]
-    return "".join(f"{item.trivia.comment}\n" for item in items if item.trivia.comment)
+def _text(name: str, entry: BaseModel) -> str:
+    return table_text(name, _values(entry))
+
+
+def _content(path: Path) -> bytes:
+    return path.read_bytes() if path.exists() else _HEADER.encode()
+
+
+def _decoded(content: bytes) -> str:
+    return content.decode("utf-8-sig").replace("\r\n", "\n")
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        # Replacing a file asks only whether its folder may be written.
+        if path.exists():
+            path.open("r+b").close()
+        write_atomically(path.resolve(), content, durable=True)
+    except OSError as error:
+        raise TilewatchError(
+            f"cannot write {path}: {error.strerror}. It is unchanged. Make it and its folder writable, "
+            "or free some disk space."
+        ) from None

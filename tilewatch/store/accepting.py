@@ -1,11 +1,12 @@
-"""Turns findings on record into acceptances. Needs no git."""
+"""Accepts and reopens findings on record. Needs no git."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from tilewatch.analysis.finding import Finding
 from tilewatch.model.acceptance import Acceptance
-from tilewatch.store.acceptances import accept, editing, reason
+from tilewatch.programs.choices import Series
+from tilewatch.store.acceptances import Revision, accept, editing, reason, revise
 from tilewatch.store.store import Store
 
 
@@ -22,6 +23,43 @@ def accept_findings(store: Store, ids: Iterable[str], why: str, *, every_device:
         pressing = {f.id: f for f in [*store.raised, *store.findings] if f.pressing}
         entries = [entry_for(store, pressing[each], why, every_device) for each in ids if each in pressing]
         return Accepted(accept(store.folders.acceptances, entries), [e for e in ids if e not in pressing])
+
+
+def reopen_findings(
+    store: Store, findings: Sequence[Finding], whole: Collection[Acceptance] = (), *, keep: bool = False
+) -> Revision:
+    """Removes the entries in `whole`. Any other that covers one of the findings goes on covering the rest.
+
+    If it covers no other finding on record, it is removed too, unless `keep` saves it for other devices.
+    """
+    going = {place(finding) for finding in findings}
+    staying = [finding for finding in accepted_findings(store) if place(finding) not in going]
+    changes: dict[Acceptance, Acceptance | None] = dict.fromkeys(whole)
+    for finding in findings:
+        for entry in finding.acceptances:
+            devices = {other.device for other in staying if entry in other.acceptances}
+            narrowed = changes.get(entry, entry) if devices or (keep and not entry.device) else None
+            commit = finding.commit if finding.device in devices else None
+            changes[entry] = narrowed and narrowed.reopened_at(commit, finding.device)
+    return revise(store.folders.acceptances, changes)
+
+
+def place(finding: Finding) -> tuple[str, str, Series]:
+    """Shared by what a nightly and a comparison found about the same thing."""
+    return finding.commit, finding.device, finding.series
+
+
+def distinct(findings: Iterable[Finding], without: Iterable[Finding] = ()) -> list[Finding]:
+    """The first for each place, unless one of `without` has that place."""
+    found, taken = dict[object, Finding](), set(map(place, without))
+    for finding in findings:
+        if place(finding) not in taken:
+            found.setdefault(place(finding), finding)
+    return list(found.values())
+
+
+def accepted_findings(store: Store) -> list[Finding]:
+    return distinct(finding for finding in [*store.findings, *store.raised] if finding.status == "accepted")
 
 
 def entry_for(store: Store, finding: Finding, why: str, every_device: bool) -> Acceptance:

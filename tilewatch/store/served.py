@@ -4,12 +4,15 @@ import gc
 import ipaddress
 import threading
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from tilewatch.model.errors import TilewatchError
+from tilewatch.model.settings import SETTINGS_FILE
 from tilewatch.store.asv.format import result_paths
-from tilewatch.store.evidence_files import collector_paused, evidence_files
+from tilewatch.store.asv.nearby_git import clone_with
+from tilewatch.store.evidence_files import collector_paused, evidence_files, read_store
 from tilewatch.store.folders import Folders
 from tilewatch.store.store import Store
 
@@ -84,8 +87,17 @@ def locate(root: Path, results: Path | None) -> Folders:
             f"no asv results in {results}. Give --results the folder that holds benchmarks.json and a "
             "folder for each machine; asv's default is .asv/results."
         )
-    project = Folders.of_project(home.parent if home.name == ".asv" else home)
-    return Folders(folder, evidence, project.acceptances)
+    owner = home.parent if home.name == ".asv" else home
+    if not ((owner / ".git").exists() and (owner / SETTINGS_FILE).exists()) and evidence_files(evidence):
+        owner = _clone_of(evidence, root, owner) or owner
+    return Folders(folder, evidence, Folders.of_project(owner).acceptances)
+
+
+@cache
+def _clone_of(evidence: Path, *places: Path) -> Path | None:
+    """The first clone, around these places, whose history the records are about."""
+    commits = read_store(evidence)[0].commits.keys()
+    return next(filter(None, (clone_with(commits, place.resolve()) for place in places)), None)
 
 
 def _configured_results(project: Path, *inside: Path) -> Path | None:

@@ -31,6 +31,16 @@ class NearbyGit:
         return next((folder for folder in self._folders if any(_commit(folder, c) for c in commits)), None)
 
 
+def clone_with(commits: Set[str], folder: Path) -> Path | None:
+    """The root of the clone around the folder, if one of the commits is in the history of its HEAD.
+
+    To know such a commit is not enough: a checkout of the results branch does too.
+    """
+    if commits.isdisjoint(_git(folder, "rev-list", "HEAD", "--")):
+        return None
+    return folder.joinpath(*_git(folder, "rev-parse", "--show-cdup")).resolve()
+
+
 def _commit(folder: Path, revision: str) -> str | None:
     found = _git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
     return found[0] if found else None
