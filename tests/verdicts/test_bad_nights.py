@@ -1,5 +1,6 @@
 """A night that went wrong hides nothing, and every command and the banner give one answer about it."""
 
+import re
 import shutil
 from dataclasses import replace
 
@@ -127,8 +128,8 @@ def test_a_gate_whose_base_fails_on_the_device_cannot_tell(lab, fake, fault):
     lab.layers({"a": 64})
     setattr(fake, fault, {4})
     result = lab("compare", "HEAD^!")
-    assert result.status == 2 and "tilewatch accept" in result.out
-    lab("accept", "HEAD", "--why=it mends the base")
+    assert result.status == 2
+    assert lab(*re.search(r"`tilewatch\s+(accept[^`]*)`", result.out)[1].split()).status == 0
     assert lab("compare", "HEAD^!").status == 0
 
 

@@ -285,7 +285,8 @@ def _about_findings(undecided: Sequence[Finding]) -> Iterator[str]:
         groups[finding.commit, finding.device].append(finding)
     for (commit, device), (first, *others) in groups.items():
         more = f" (and {counted(len(others), 'other')})" if others else ""
-        accept = "" if commit == WORKING_TREE else f", or `tilewatch accept {short(commit)}`"
+        command = f"tilewatch accept {short(commit)} --undecided --why REASON"
+        accept = "" if commit == WORKING_TREE else f", or `{command}`"
         yield (
             f"{layer_label(first)} for {first.scope.target.key} on {device}{more} is {first.verdict} in "
             f"{blamed(first)}: {first.reason.rstrip('.')}. Run again{accept}"
