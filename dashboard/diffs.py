@@ -1,22 +1,32 @@
 """The edits behind a finding."""
 
-from dashboard.markup import section
+import streamlit as st
+
+from dashboard.markup import note, section, show, tag
 from dashboard.program_view import show_code
 from dashboard.view import View
 from tilewatch.analysis.finding import Finding
+from tilewatch.analysis.hunks import excerpts_for, rest_label
+from tilewatch.analysis.patches import as_diff
+from tilewatch.analysis.stored_patches import read_patch
 from tilewatch.model.commit import short
 
 
 def show_edits(view: View, finding: Finding) -> None:
-    if diff := finding.source_diff:
-        section("Diff of the kernel")
-        show_code(diff, "diff")
-
-
-def show_patch(view: View, commit: str, marked: Finding | None) -> None:
-    origin = view.catalog.raised_by(marked) if marked else None
-    if patch := (origin or view.store).patches.get(commit):
-        section(
-            "Source diff", f"Since {short(origin.base)}." if origin and origin.command == "compare" else ""
-        )
-        show_code(patch, "diff")
+    """The same lines as in the terminal."""
+    origin = view.catalog.raised_by(finding)
+    patches = (origin or view.store).patches
+    shown, rest = excerpts_for(finding, patches)
+    if not shown and not rest:
+        return
+    since = f"Since {short(origin.base)}." if origin and origin.command == "compare" else ""
+    section("Source diff", since)
+    for excerpt in shown:
+        show(tag("div.eyebrow", excerpt.title))
+        show_code(as_diff(excerpt.hunks), "diff")
+    if not rest:
+        return
+    show(note(f"{rest_label(shown)}: ", tag("code", rest)))
+    if read_patch(patch := patches.get(finding.commit, "")).is_whole and patch:
+        with st.expander("The whole patch, with the lines that may have no part in this"):
+            show_code(patch, "diff")

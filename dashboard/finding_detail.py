@@ -41,6 +41,8 @@ def show_finding(view: View, finding: Finding) -> None:
     )
     if finding.layer:
         _show_choices(view, finding, finding.layer)
+    show_edits(view, finding)
+    if finding.layer:
         _show_samples(view, finding, finding.layer)
     section("Measure it again")
     show_commands([finding.reproduce])
@@ -98,7 +100,6 @@ def _show_choices(view: View, finding: Finding, layer: Layer) -> None:
             "What the autotuner picked", "It picks anew in each process, and the interval allows for that."
         )
         show(_side_by_side({side.capitalize(): _picks(each) for side, each in picked.items()}))
-    show_edits(view, finding)
 
 
 def _picks(picked: Sequence[Picked]) -> Content:

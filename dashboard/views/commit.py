@@ -10,7 +10,6 @@ from dashboard.cards import network_effects
 from dashboard.catalog import Range, pressing
 from dashboard.commands import show_commands, to_judge
 from dashboard.commit_picker import pick_commit
-from dashboard.diffs import show_patch
 from dashboard.finding_detail import show_finding
 from dashboard.finding_tables import commit_values, commits_table, raised_table, untimed_table, verdicts_table
 from dashboard.interval_chart import interval_chart
@@ -58,8 +57,6 @@ def show_commit(view: View) -> None:
     _show_networks(view, commit)
     raised_table(view, raised, marked)
     _show_detail(view, commit, by_id, everything)
-    if not isinstance(commit, Range):
-        show_patch(view, chosen, marked)
     _show_triage(view, findings)
     if linked and findings:
         reveal("finding")

@@ -9,7 +9,6 @@ from tests.calls.made_up import call, launch
 from tests.fake_runner import INFO
 from tilewatch.analysis.conditions import Reading, cache_note, overhead_notes
 from tilewatch.analysis.field_wording import field_changes
-from tilewatch.analysis.hunks import unseen_hunks
 from tilewatch.analysis.picks import pick_lines, picks_in, tallied
 from tilewatch.model.measurements import PairedRun, Setup
 
@@ -55,18 +54,6 @@ CHANGES = {
 @pytest.mark.parametrize("told", CHANGES)
 def test_a_change_is_told_in_a_few_words(told):
     assert "; ".join(field_changes(*CHANGES[told])) == told
-
-
-def test_only_the_hunks_that_the_patch_did_not_show_are_left():
-    lines = [f"line {number}\n" for number in range(20)]
-    edited = "".join(["first\n", *lines[1:-1], "last\n"])
-    diff = call(source=edited).diff_from(call(source="".join(lines)))
-    patch = "+++ b/kernels.py\n@@ -1 +1 @@\n-    line 0\n+    first\n"
-    left = unseen_hunks(diff, patch)
-    assert left.startswith("--- mm()\n+++ mm()\n@@ -17,4")
-    assert "+last" in left and "first" not in left
-    assert unseen_hunks(diff, "") == diff
-    assert unseen_hunks(diff, f"{patch}{left}") == ""
 
 
 def test_picks_are_counted_for_each_side_whichever_way_round_it_was_paired():

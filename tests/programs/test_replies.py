@@ -87,6 +87,32 @@ def test_a_header_is_found_at_the_root_and_its_edit_is_shown(tmp_path):
     ]
 
 
+def test_line_marks_name_the_files_of_an_inline_source_and_are_no_change(tmp_path):
+    def inline(size, first="", second=""):
+        text = f"{first}#define SIZE {size}\n{second}__kernel void run() {{}}\n"
+        return parsed(tmp_path, launch(file=None, source=text))
+
+    marks = '#line 7 "cl/size.h"\n', '#line 1 "cl/run.cl"\n'
+    assert inline(4).key == inline(4, *marks).key
+    diff = inline(8, *marks).diff_from(inline(4, *marks)).splitlines()
+    assert diff[:3] + diff[-2:] == [
+        *("--- cl/size.h", "+++ cl/size.h", "@@ -4,4 +4,4 @@"),
+        *("-#define SIZE 4", "+#define SIZE 8"),
+    ]
+
+
+def test_a_line_mark_holds_beyond_an_include(tmp_path):
+    text = '#line 40 "cl/run.cl"\n\n#include "size.h"\n__kernel void run() {}\n'
+    program = parsed(tmp_path, launch(file=None, source=text), files={"size.h": "#define SIZE 4"})
+    assert program.plan(MATMUL, GPU).source.endswith('#line 41 "cl/run.cl"\n\n__kernel void run() {}\n')
+
+
+def test_a_file_that_moved_shows_only_its_edit(program):
+    moved = program(file="cl/moved.cl", files={"cl/moved.cl": SOURCE.replace("2 *", "3 *")})
+    changed = [line for line in moved.diff_from(program()).splitlines() if line[0] in "+-"]
+    assert changed[:2] == ["--- cl/run.cl", "+++ cl/moved.cl"] and len(changed) == 4
+
+
 @pytest.mark.parametrize(
     ("in_launch", "in_program", "words"),
     [

@@ -19,10 +19,12 @@ def test_a_source_cause_comes_with_the_kernel_s_diff(lab):
     lab.write("kernels/gemm.cl", source)
     lab.commit()
     lab.write("kernels/gemm.cl", source.rstrip().removesuffix("}") + f"{DELAY}\n}}\n")
-    lab.write("kernels/a_long_note.txt", "It pushes the edit out of a patch that is cut short.\n" * 50)
+    lab.write("kernels/a_long_note.txt", "No kernel includes this.\n" * 50)
     lab.commit()
     [finding] = lab("run", "HEAD^!", "--json").findings
     assert (finding["verdict"], finding["cause"]) == ("regressed", ["source"])
     assert f"+{DELAY}" in finding["source_diff"]
-    assert f"+{DELAY}" in lab("report", "--format=md").out.partition("source, for a")[2]
-    assert lab("report", "--all").out.count(f"+{DELAY}") == 1
+    assert f"+{DELAY}" in lab("report", "--all", "--format=md").out.partition("source, for a")[2]
+    report = lab("report", "--all").out
+    assert report.count(f"+{DELAY}") == 1
+    assert "No kernel includes" not in report and "The other edits: git diff" in report

@@ -135,3 +135,11 @@ def changes_a_choice(commit: Commit, timelines: Sequence[Timeline]) -> bool:
     return any(
         parent in t.snapshots and differ(t.snapshots[parent], t.snapshots[commit.hash]) for t in timelines
     )
+
+
+def changed_choices(commit: Commit, timelines: Sequence[Timeline]) -> Iterator[tuple[Choice, Choice]]:
+    """From its first parent's to its own, where both answered."""
+    for timeline in timelines:
+        old, new = (timeline.snapshots.get(each) for each in (commit.parents[0], commit.hash))
+        if old and new and not old.failure and not new.failure:
+            yield from ((old.choices[column], new.choices[column]) for column in differing_columns(old, new))

@@ -2,28 +2,38 @@
 
 from collections.abc import Iterator, Sequence
 
-from tilewatch.analysis import wording
-from tilewatch.analysis.finding import FAILING, Finding
-from tilewatch.analysis.hunks import unseen_hunks
+from tilewatch.analysis.finding import Finding
+from tilewatch.analysis.hunks import Excerpt, excerpts_for, rest_label
+from tilewatch.analysis.patches import as_diff
+from tilewatch.analysis.wording import counted, layer_label
 from tilewatch.cli.document import Block, Code, Lines
 from tilewatch.commands.report import Report
-from tilewatch.programs.team import SOURCE
+from tilewatch.model.text import in_brief
+
+# A diff that is cut to fewer would be only a file's name and some context.
+_FEWEST_LINES = 6
 
 
-def diff_blocks(report: Report, findings: Sequence[Finding], *, everything: bool) -> Iterator[Block]:
-    """For findings of one commit: its patch, and then what is still unseen of each kernel's source."""
-    seen = ""
-    if findings and findings[0].verdict in FAILING and (patch := report.patches.get(findings[0].commit)):
-        yield (code := _diff(patch, everything))
-        seen = code.text
-    for finding in findings:
-        if SOURCE in finding.cause and (diff := unseen_hunks(finding.source_diff, seen)):
-            yield Lines([f"The kernel's source, for {wording.layer_label(finding)}:"])
-            yield _diff(diff, everything)
-            seen += f"\n{diff}"
-
-
-def _diff(patch: str, everything: bool) -> Code:
-    hunks = [line for line in patch.splitlines() if not line.startswith(("diff --git ", "index ", "--- "))]
-    cut = len(hunks) if everything else 40
-    return Code("\n".join([*hunks[:cut], *(["[--all shows the rest]"] if hunks[cut:] else [])]), "diff")
+def diff_blocks(
+    report: Report, findings: Sequence[Finding], *, everything: bool, most_lines: int = 40
+) -> Iterator[Block]:
+    """Layers with the same excerpt share it. `most_lines` is for all the diffs together."""
+    layers: dict[Excerpt, dict[str, None]] = {}
+    rest = ""
+    for finding in (finding for finding in findings if not finding.harmless):
+        found = excerpts_for(finding, report.patches)
+        rest = rest or found.rest
+        for excerpt in found.shown:
+            layers.setdefault(excerpt, {})[layer_label(finding)] = None
+    room, cut = most_lines, 0
+    for excerpt, names in layers.items():
+        lines = as_diff(excerpt.hunks).split("\n")
+        shown = lines if everything or len(lines) <= room else lines[:room] if room >= _FEWEST_LINES else []
+        room, cut = room - len(shown), cut + len(lines) - len(shown)
+        if shown:
+            yield Lines([f"{excerpt.title}, for {in_brief([*names], 3)}:"])
+            yield Code("\n".join(shown), "diff")
+    notes = [f"--all shows {counted(cut, 'more line')}."] if cut else []
+    if rest:
+        notes.append(f"{rest_label(layers)}: {rest}")
+    yield Lines([" ".join(notes)] if notes else [])

@@ -13,7 +13,7 @@ from tilewatch.programs import CallProgram, ConfigProgram, OpenCLProgram, Progra
 from tilewatch.programs.choices import UNRECORDED, Choice, Scope
 from tilewatch.programs.config import dense
 from tilewatch.programs.team import Origin
-from tilewatch.programs.tree import TreeFiles
+from tilewatch.programs.tree import Runtime, TreeFiles
 from tilewatch.workloads.dense.layer import FEATURE_FIELDS, DenseLayer
 from tilewatch.workloads.layer import Layer
 
@@ -37,7 +37,7 @@ class Replier(NamedTuple):
     files: TreeFiles
     commit: str
     content: str
-    runtime: str  # see `Tree.runtime`
+    runtime: Runtime
 
 
 class ReplyParser:

@@ -24,7 +24,7 @@ from tilewatch.model.files import cache_folder, digest, write_atomically
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.programs import TeamProgram
 from tilewatch.programs.choices import Scope, Snapshot
-from tilewatch.programs.tree import TreeFiles
+from tilewatch.programs.tree import Runtime, TreeFiles
 from tilewatch.workloads.layer import Layer
 
 # Starts the failure of a command whose replies are unstable.
@@ -264,7 +264,7 @@ class ChoiceReader:
         if is_newest or not self.is_costly(snapshot for scope, snapshot in snapshots.items() if scope.timed):
             self._check_repeatable(tree, version, snapshots, meanwhile.result() if meanwhile else None)
         for scope, text in replies.items():
-            remembered = {"replies": text, "files": replier.files.seen, "runtime": replier.runtime}
+            remembered = {"replies": text, "files": replier.files.seen, "runner": replier.runtime}
             with contextlib.suppress(OSError):
                 write_atomically(path := self._cache_path(version, scope), json.dumps(remembered).encode())
                 self._written.add(path)
@@ -369,7 +369,7 @@ class ChoiceReader:
             return
         self._ruled_out_stand_in = True
         with contextlib.suppress(CommandFailure), self._trees.exported(None) as tree:
-            replier = Replier(TreeFiles(tree.folder), "", "", "")
+            replier = Replier(TreeFiles(tree.folder), "", "", Runtime())
             without = self._snapshot(scope, self._replies(tree, [scope])[scope], replier)
             if without.identities == read[0].identities and any(c.program_key for c in without.choices):
                 paths = ", ".join(self._trees.settings.paths)
@@ -392,7 +392,8 @@ class ChoiceReader:
         if may_recall or path in self._written:
             with contextlib.suppress(OSError, ValueError, KeyError, CommandFailure):
                 kept: Mapping[str, Any] = json.loads(path.read_bytes())
-                replier = Replier(TreeFiles(None, kept["files"]), version.commit, key[0], kept["runtime"])
+                files, runtime = TreeFiles(None, kept["files"]), Runtime(*kept["runner"])
+                replier = Replier(files, version.commit, key[0], runtime)
                 self._snapshots[key] = self._snapshot(scope, kept["replies"], replier)
                 self._recalled |= set() if path in self._written else {key}
         return key in self._snapshots
@@ -424,7 +425,7 @@ class ChoiceReader:
         }
         snapshot = Snapshot(tuple(group[0] for group in groups), disputed=disputed)
         # The text of the replies does not tell what is in the files that they name.
-        depends_on_tree = snapshot.team_programs or replier.files.seen or replier.runtime
+        depends_on_tree = snapshot.team_programs or replier.files.seen or replier.runtime.digest
         return self._snapshots_by_replies.setdefault(
             (scope, digest(snapshot.id, disputed)) if depends_on_tree else key, snapshot
         )

@@ -18,7 +18,6 @@ try:
 except ImportError:  # GitPython looks for the program as it loads
     raise TilewatchError("this command needs git, which is not on PATH. Install git.") from None
 
-_PATCH_CHARACTERS = 20_000
 # Git accepts author dates that no calendar library does.
 _LAST_DATE = 2**32
 # A single-branch clone fetches no other unless they are named.
@@ -182,12 +181,10 @@ class Repository:
         return tags
 
     def patch(self, base: str, commit: str, paths: Sequence[str]) -> str:
-        """The diff hunks in `paths`, cut to a length that is worth storing."""
-        if commit == WORKING_TREE:
-            text = self._text("diff-index", "--patch", base, "--", *paths)
-        else:
-            text = self._text("diff-tree", "--patch", base, commit, "--", *paths)
-        return text if len(text) <= _PATCH_CHARACTERS else f"{text[:_PATCH_CHARACTERS]}\n[cut short]\n"
+        """The diff hunks in `paths`."""
+        command = ("diff-index", base) if commit == WORKING_TREE else ("diff-tree", base, commit)
+        arguments = (*command, "--patch", "--find-renames", "--", *paths)
+        return self.run_git(*arguments, config=["core.quotePath=false"]).decode(errors="replace")
 
     def commit_url_prefix(self) -> str | None:
         """What a hash is appended to for a commit's page on GitHub or GitLab. Credentials are dropped."""

@@ -9,7 +9,8 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from itertools import chain
 from pathlib import Path
 from threading import Lock
 from typing import Protocol, TypeVar
@@ -28,7 +29,7 @@ from tilewatch.model.processes import watchdog
 from tilewatch.model.progress import result_of
 from tilewatch.model.settings import SETTINGS_FILE, HeuristicsSettings, RunnerSettings
 from tilewatch.programs import Program
-from tilewatch.programs.tree import entries_under, fingerprint_of
+from tilewatch.programs.tree import Contents, Runtime, contents_of, entries_under, listing_of
 
 # It tries again, since a command that is being killed may still write there.
 _DELETE_FOLDER = 'rm -rf "$1" || { sleep 1; chmod -R u+w "$1"; rm -rf "$1"; }'
@@ -61,7 +62,7 @@ class Tree:
     ) -> None:
         self.folder, self.recipe, self.imports = folder, recipe, imports
         self._command, self._view = command, folder.with_name("runner") / folder.name
-        self.runtime = ""  # a digest of all that the runner is shown, but for the programs' files
+        self.runtime = Runtime()
         self.seconds_to_build = self.seconds_of_asks = 0.0
         self.turn = Lock()  # for callers in several threads, since the command may write here
         self._crowd = crowd
@@ -71,14 +72,16 @@ class Tree:
     def build(self) -> None:
         self._crowd.run(partial(self._command.build, self.folder))
 
-    def note_as_built(self, sources: str) -> None:
-        """`sources` is the fingerprint of the whole tree before the build, if the whole of it counts."""
+    def note_as_built(self, sources: Sequence[Contents]) -> None:
+        """If the whole tree counts, `sources` are what it held before the build, and any stand-ins."""
         self._as_built = {*entries_under(self.folder, ["."])}
         if runner := self.recipe.runner:
             shown = entries_under(self.folder, self.recipe.runtime)
             self._for_runner = {path: path.lstat().st_mtime_ns for path in shown}
-            counted = sources or fingerprint_of(self.folder, self.recipe.runtime)
-            self.runtime = digest(counted, runner.command, self.recipe.heuristics.build)
+            parts = sources or [contents_of(self.folder, self.recipe.runtime)]
+            commands = runner.command, self.recipe.heuristics.build
+            listing = listing_of([*chain(*parts), (SETTINGS_FILE, commands)])
+            self.runtime = Runtime(digest(reduce(digest, map(digest, parts)), *commands), listing)
 
     def ask(self, requests: Sequence[str]) -> list[str]:
         """One reply line per request."""
@@ -305,11 +308,11 @@ class Trees:
         recipe, started = version.recipe, time.monotonic()
         with self.exported(version.commit, recipe) as tree:
             # A build may give other bytes each time, so where everything counts, its sources count instead.
-            sources = fingerprint_of(tree.folder, ["."]) if recipe.runtime == (".",) else ""
+            sources = [contents_of(tree.folder, ["."])] if recipe.runtime == (".",) else []
             tree.build()
             if lacking := [path for path in recipe.stand_ins if not os.path.lexists(tree.folder / path)]:
                 TrackedPaths(self._repository, lacking).export(WORKING_TREE, tree.folder)
-                sources = sources and digest(sources, fingerprint_of(tree.folder, lacking))
+                sources = sources and [*sources, contents_of(tree.folder, lacking)]
             tree.note_as_built(sources)
             tree.seconds_to_build = time.monotonic() - started
             yield tree

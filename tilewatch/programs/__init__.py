@@ -6,7 +6,7 @@ from tilewatch.programs.call import CallProgram
 from tilewatch.programs.config import ConfigProgram
 from tilewatch.programs.launches import OpenCLProgram
 from tilewatch.programs.program import Program
-from tilewatch.programs.team import SOURCE, RunnerProgram, TeamProgram
+from tilewatch.programs.team import SOURCE, RunnerProgram, TeamProgram, runner_edits
 from tilewatch.workloads.layer import Layer
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "TeamProgram",
     "changed_fields",
     "problem_with",
+    "runner_edits",
     "tree_of",
 ]
 

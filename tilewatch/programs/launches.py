@@ -13,7 +13,7 @@ from tilewatch.model.files import digest
 from tilewatch.model.hardware import DeviceInfo, Limits
 from tilewatch.programs.arguments import argument, fault_in, spelled, typed
 from tilewatch.programs.program import Outline
-from tilewatch.programs.sources import Reader, code_digest, with_includes
+from tilewatch.programs.sources import Reader, by_marked_file, code_digest, with_includes
 from tilewatch.programs.team import STRICT, Params, TeamProgram, validated
 from tilewatch.programs.tree import TreeFiles
 from tilewatch.workloads.dense.layer import DenseLayer
@@ -123,6 +123,9 @@ class OpenCLProgram(TeamProgram):
         builds = map(plan.build_of, (*plan.prepare, *plan.launches))
         code = [*dict.fromkeys(code_digest(build.source) for build in builds)]
         return cls(definition, sources, digest(code), _launch_digest(plan, code, definition["layouts"]))
+
+    def lines_by_file(self) -> dict[str, list[str]]:
+        return by_marked_file(self.sources)
 
     def check(self, layer: Layer, limits: Limits, owner: str = "target") -> None:
         for launch in _all_launches(self.definition):

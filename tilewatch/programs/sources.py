@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 from tilewatch.model.errors import IllegalProgram
@@ -10,9 +11,11 @@ from tilewatch.model.files import digest
 from tilewatch.programs.tree import MAX_SOURCE_BYTES
 
 _MAX_INCLUDE_DEPTH = 50
+_MAX_MARKED_LINE = 20_000
 _STRING = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
 _STRING_OR_COMMENT = re.compile(rf"({_STRING})|//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _INCLUDE = re.compile(r'^[ \t]*(#[ \t]*(?:include_next|include|import)\b[ \t]*(?:"([^"\n]*)"|[^\n]*))', re.M)
+_LINE = re.compile(r'^[ \t]*#line +(\d{1,9})(?: +"([^"\n]*)")?[^\n]*\n', re.M)
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.M)
 # A macro's name takes its parenthesis along: with a space between them, it has no parameters.
 _TOKEN = re.compile(
@@ -47,7 +50,7 @@ def with_includes(name: str, text: str, read: Reader) -> str:
                 pieces.append(f"#error {missing}: only quoted includes of exported files are followed")
             elif path not in open_files:
                 pieces += ["\n", expand(path, content, (*open_files, path)), "\n"]
-                pieces.append(_line(code.count("\n", 0, done) + 1, name))
+                pieces.append(_line(*_position(code, done, name)))
         whole = "".join([*pieces, text[done:]])
         if not _ONCE.search(code):
             return whole
@@ -55,6 +58,27 @@ def with_includes(name: str, text: str, read: Reader) -> str:
         return f"#ifndef {guard}\n#define {guard}\n{_ONCE.sub('', whole)}\n#endif"
 
     return expand(name, text, (name,))
+
+
+def _position(code: str, offset: int, name: str) -> tuple[int, str]:
+    """The line and the file that the compiler would give, after any `#line` of the team's own."""
+    number, start = 1, 0
+    for mark in _LINE.finditer(code, 0, offset):
+        number, name, start = int(mark[1]), mark[2] or name, mark.end()
+    return number + code.count("\n", start, offset), name
+
+
+def by_marked_file(sources: Mapping[str, str]) -> dict[str, list[str]]:
+    """The lines of each file. A `#line` with a name moves the text after it to that file and line."""
+    files: dict[str, list[str]] = defaultdict(list)
+    for name, text in sources.items():
+        first, *marked = _LINE.split(text)
+        files[name] += first.splitlines()
+        current = name
+        for number, named, part in zip(marked[::3], marked[1::3], marked[2::3], strict=True):
+            lines = files[current := named or current]
+            lines += [""] * (min(int(number), _MAX_MARKED_LINE) - 1 - len(lines)) + part.splitlines()
+    return {name: lines for name, lines in files.items() if lines}
 
 
 def _find(wanted: str, including: str, read: Reader) -> tuple[str, str | None]:

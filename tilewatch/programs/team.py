@@ -14,7 +14,7 @@ from tilewatch.model.errors import IllegalProgram, describe_invalid, suggestion
 from tilewatch.model.files import canonical_json, digest
 from tilewatch.model.hardware import DeviceInfo, Limits
 from tilewatch.programs.program import Outline, Program, Values, Words
-from tilewatch.programs.tree import TreeFiles
+from tilewatch.programs.tree import Runtime, TreeFiles, differing_names, listing_of
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.plan import Plan
 
@@ -82,6 +82,8 @@ class TeamProgram:
     source_digest: str
     launch_digest: str
     origin: Origin | None = None
+    # Behind a runner's `source_digest`: listings of its own files and the runner's. Old records have none.
+    listings: tuple[str, ...] = ()
 
     half_sums = True
     words = Words(
@@ -138,7 +140,10 @@ class TeamProgram:
     def diff_from(self, before: Program) -> str:
         if not isinstance(before, TeamProgram) or before.source_digest == self.source_digest:
             return ""
-        return _unified_diff(before.sources, self.sources)
+        return _unified_diff(before.lines_by_file(), self.lines_by_file())
+
+    def lines_by_file(self) -> dict[str, list[str]]:
+        return {name: text.splitlines() for name, text in self.sources.items()}
 
     def values_in(self, before: Program, fields: Sequence[str]) -> dict[str, Any]:
         old = before.flat()
@@ -167,16 +172,18 @@ class TeamProgram:
         return {"params": {}, **self.definition, "key": self.key}
 
 
-def _unified_diff(before: Mapping[str, str], after: Mapping[str, str]) -> str:
-    """Of texts by their names."""
-    lines = (
+def _unified_diff(before: Mapping[str, list[str]], after: Mapping[str, list[str]]) -> str:
+    """Of lines by their file's name. A new file is held against one that is gone, if they are much alike."""
+    gone, pairs = [name for name in before if name not in after], []
+    for name, lines in after.items():
+        alike = (old for old in gone if difflib.SequenceMatcher(None, before[old], lines).quick_ratio() > 0.5)
+        pairs.append((name if name in before else next(alike, name), name))
+        gone = [old for old in gone if old != pairs[-1][0]]
+    return "\n".join(
         line
-        for name in dict.fromkeys([*after, *before])
-        for line in difflib.unified_diff(
-            before.get(name, "").splitlines(), after.get(name, "").splitlines(), name, name, lineterm=""
-        )
+        for old, new in [*pairs, *zip(gone, gone, strict=True)]
+        for line in difflib.unified_diff(before.get(old, []), after.get(new, []), old, new, lineterm="")
     )
-    return "\n".join(lines)
 
 
 def has_params(program: Program, params: Values) -> bool:
@@ -199,8 +206,8 @@ class RunnerProgram(TeamProgram):
     kind = "runner"
 
     @classmethod
-    def parse(cls, value: object, files: TreeFiles, runtime: str, origin: Origin) -> Self:
-        """`runtime` is a digest of the runner and all that it is shown. The whole reply counts too."""
+    def parse(cls, value: object, files: TreeFiles, runtime: Runtime, origin: Origin) -> Self:
+        """The whole reply counts, with its files and the `runtime`."""
         if isinstance(value, dict) and "launches" in value:
             raise IllegalProgram("program: `launches` are for OpenCL; remove [runner], or give a `spec`")
         reply = validated(_RunnerReply, value, [*_RunnerReply.model_fields])
@@ -221,5 +228,19 @@ class RunnerProgram(TeamProgram):
             with suppress(IllegalProgram):  # too large to keep; it is only for showing
                 if (text := files.text(path)) and "\0" not in text:
                     sources[path] = text
-        code = digest(contents, runtime)
-        return cls(reply.model_dump(), sources, code, digest(reply.spec, reply.params), origin)
+        code, launch = digest(contents, runtime.digest), digest(reply.spec, reply.params)
+        listings = listing_of([*zip(reply.files, contents, strict=True)]), runtime.listing
+        return cls(reply.model_dump(), sources, code, launch, origin, listings)
+
+
+class RunnerEdits(NamedTuple):
+    """The names behind a change of `SOURCE`, as far as they are on record."""
+
+    own: Sequence[str] = ()  # among the program's `files`
+    files: Sequence[str] = ()  # the runner's files or folders; the settings stand for its commands
+
+
+def runner_edits(before: Program, after: Program) -> RunnerEdits:
+    if isinstance(before, RunnerProgram) and isinstance(after, RunnerProgram):
+        return RunnerEdits(*map(differing_names, before.listings, after.listings))
+    return RunnerEdits()

@@ -2,13 +2,18 @@
 
 import os
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.files import digest, file_digest
 
 MAX_SOURCE_BYTES = 4 << 20
+_MOST_LISTED = 400
+
+Contents = list[tuple[str, object]]
 
 
 class TreeFiles:
@@ -96,11 +101,40 @@ def entries_under(folder: Path, paths: Iterable[str]) -> list[Path]:
 
 
 def fingerprint_of(folder: Path, paths: Sequence[str]) -> str:
-    """Of the names, contents and modes of `entries_under`."""
+    return digest(contents_of(folder, paths))
+
+
+def contents_of(folder: Path, paths: Sequence[str]) -> Contents:
+    """The names, contents and modes of `entries_under`."""
 
     def content(path: Path) -> object:
         if path.is_symlink():
             return str(path.readlink()).removeprefix(str(folder))
         return (file_digest(path), os.access(path, os.X_OK)) if path.is_file() else None
 
-    return digest([(str(path.relative_to(folder)), content(path)) for path in entries_under(folder, paths)])
+    return [(str(path.relative_to(folder)), content(path)) for path in entries_under(folder, paths)]
+
+
+class Runtime(NamedTuple):
+    """All that a runner is shown, but for the programs' files."""
+
+    digest: str = ""
+    listing: str = ""  # see `listing_of`
+
+
+def listing_of(contents: Contents) -> str:
+    """A line with a digest and a name for each file. If they are many, folders stand for their files."""
+    files = [(name.split("/"), content) for name, content in contents if content]
+    for depth in range(max((len(parts) for parts, _ in files), default=1), 0, -1):
+        groups = defaultdict(list)
+        for parts, content in files:
+            groups["/".join(parts[:depth])].append((parts, content))
+        if len(groups) <= _MOST_LISTED:
+            break
+    lines = (f"{digest(group)[:8]} {name}" for name, group in groups.items() if name.isprintable())
+    return "\n".join(lines)
+
+
+def differing_names(before: str, after: str) -> list[str]:
+    """Of two listings."""
+    return sorted({line.partition(" ")[2] for line in {*before.splitlines()} ^ {*after.splitlines()}})

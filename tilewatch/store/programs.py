@@ -11,9 +11,9 @@ from tilewatch.store.schema import Records, StoredProgram
 def store_program(program: TeamProgram, known: Records, news: Records) -> str:
     """Adds to `news` what `known` lacks. Returns the program's id."""
     names = {name: digest(text) for name, text in program.sources.items()}
-    news.sources |= {
-        names[name]: text for name, text in program.sources.items() if names[name] not in known.sources
-    }
+    listings = tuple(map(digest, program.listings))
+    texts = zip([*names.values(), *listings], [*program.sources.values(), *program.listings], strict=True)
+    news.sources |= {name: text for name, text in texts if name not in known.sources}
     if program.id not in known.programs:
         news.programs[program.id] = StoredProgram(
             program.key,
@@ -23,6 +23,7 @@ def store_program(program: TeamProgram, known: Records, news: Records) -> str:
             program.source_digest,
             program.launch_digest,
             program.origin,
+            listings,
         )
     return program.id
 
@@ -31,8 +32,9 @@ def restore_program(program_id: str, stored: Records) -> TeamProgram:
     """Raises `KeyError` if the file that held a part of it is lost."""
     entry = stored.programs[program_id]
     sources = {name: stored.sources[text] for name, text in entry.sources.items()}
+    listings = tuple(stored.sources[text] for text in entry.listings)
     return TEAM_KINDS[entry.kind](
-        entry.definition, sources, entry.source_digest, entry.launch_digest, entry.origin
+        entry.definition, sources, entry.source_digest, entry.launch_digest, entry.origin, listings
     )
 
 

@@ -10,6 +10,7 @@ from pydantic import ConfigDict, with_config
 from tilewatch.analysis.edits import EarlierFinding
 from tilewatch.analysis.evidence import Measurement
 from tilewatch.analysis.finding import ChangeKey
+from tilewatch.analysis.stored_patches import together
 from tilewatch.model.commit import Commit
 from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Best, Cause, Fault, Loading, PairedRun, Testbed, Timing, Trial
@@ -55,6 +56,7 @@ class StoredProgram:
     source_digest: str
     launch_digest: str
     origin: Origin | None = None
+    listings: tuple[str, ...] = ()  # the digests of their texts, which are among the sources
 
 
 @dataclass(frozen=True)
@@ -269,6 +271,7 @@ class Records:
             for key, commit in newer.commits.items()
             if (known := self.commits.get(key)) and len(known.parents) > len(commit.parents)
         }
+        patches = {key: together(self.patches.get(key, ""), text) for key, text in newer.patches.items()}
         for part in fields(self):
             mine, theirs = getattr(self, part.name), getattr(newer, part.name)
             if isinstance(mine, dict):
@@ -276,6 +279,7 @@ class Records:
             elif isinstance(mine, list):
                 mine.extend(theirs)
         self.commits.update(deeper)
+        self.patches.update(patches)
         self.move_tags({tag: key for key, commit in newer.commits.items() for tag in commit.tags})
 
     def move_tags(self, places: Mapping[str, str]) -> None:

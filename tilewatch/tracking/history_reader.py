@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 from itertools import count, repeat
 
-from tilewatch.analysis.changes import edges_of
+from tilewatch.analysis.changes import changed_choices, edges_of
+from tilewatch.analysis.stored_patches import worth_storing
 from tilewatch.history.export import TrackedPaths
 from tilewatch.history.reader import ChoiceReader, Snapshots
 from tilewatch.history.repository import patch_ids
@@ -166,10 +167,18 @@ class HistoryReader:
             }
         return readings
 
-    def patches(self, bases: Mapping[str, str]) -> dict[str, str]:
-        """For each commit, the diff of the tracked paths from its base."""
-        paths = self._project.settings.chooser.tracked
-        return {commit: self._project.repository.patch(base, commit, paths) for commit, base in bases.items()}
+    def patches(self, commits: Iterable[Commit], timelines: Sequence[Timeline]) -> dict[str, str]:
+        """For each commit, what is worth storing of its diff from its first parent."""
+        project = self._project
+        paths = [*project.trees.versions.working.exported, SETTINGS_FILE]
+        return {
+            commit.hash: worth_storing(
+                project.repository.patch(commit.parents[0], commit.hash, paths),
+                changed_choices(commit, timelines),
+            )
+            for commit in commits
+            if commit.parents
+        }
 
     def patch_ids(self, spans: Sequence[tuple[str, str]]) -> list[str]:
         """For each base and commit."""

@@ -11,8 +11,10 @@ from tilewatch.analysis.changes import Change, changes_a_choice
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.history import DeviceHistory
+from tilewatch.analysis.hunks import commits_behind
 from tilewatch.analysis.networks import NetworkEffects, network_of
 from tilewatch.analysis.outcome import Case, Outcome, outcome_of
+from tilewatch.analysis.stored_patches import not_among
 from tilewatch.analysis.verdicts import compare_with_last_that_worked
 from tilewatch.analysis.wording import counted, in_brief, out_of_scope_notes, unread_note
 from tilewatch.commands.gate.request import Request
@@ -173,8 +175,8 @@ class _Gate:
         done = pairer.review()
         unblamed = span.unblamed([timeline.scope for timeline in history.timelines]) if self._base else ()
         findings = with_unblamed(done.findings, unblamed)
-        bases = {f.commit: f.base for f in findings if f.base and not f.harmless and not f.unblamed}
-        patches = self.reader.patches(bases)
+        blamed = {c for f in findings if not f.harmless and not f.unblamed for c in commits_behind(f)}
+        patches = self.reader.patches(map(history.commits.__getitem__, blamed), history.timelines)
         if history.tip != WORKING_TREE and any(finding.notable for finding in findings):
             self._store(history, findings, patches)
         case = Case(history, findings, done.baselines, unprobed=unprobed or self._stranded(history, findings))
@@ -263,7 +265,7 @@ class _Gate:
         )
         news = store_comparison(entry, self.commits, history.timelines, store.stored)
         if not self._base:
-            news.patches = {commit: patch for commit, patch in patches.items() if commit not in store.patches}
+            news.patches = not_among(store.patches, patches)
             news.patch_ids = dict(history.patch_ids)
         session.writer.write(news)
 

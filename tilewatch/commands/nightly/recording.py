@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from tilewatch.analysis.changes import changes_a_choice, differing_columns
+from tilewatch.analysis.stored_patches import not_among
 from tilewatch.analysis.wording import counted
 from tilewatch.commands.nightly.handover import Succession
 from tilewatch.commands.nightly.window import Window
@@ -96,13 +97,9 @@ def record_window(
     news = Records(
         commits={key: commit for key, commit in commits.items() if store.commits.get(key) != commit}
     )
-    changing = [
-        commit
-        for commit in answered
-        if commit not in store.patches and changes_a_choice(commits[commit], timelines)
-    ]
-    news.patches = reader.patches({commit: commits[commit].parents[0] for commit in changing})
-    news.patch_ids = reader.own_patch_ids(commits[commit] for commit in changing)
+    changing = [commits[commit] for commit in answered if changes_a_choice(commits[commit], timelines)]
+    news.patches = not_among(store.patches, reader.patches(changing, timelines))
+    news.patch_ids = reader.own_patch_ids(commit for commit in changing if commit.hash not in store.patches)
     read = tuple(timelines[0].snapshots)
     stored = tuple(
         store_timeline(timeline, read, asked[timeline.scope], store.stored, news) for timeline in timelines
