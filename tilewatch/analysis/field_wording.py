@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewatch.analysis.call_changes import candidate_changes, launch_changes
 from tilewatch.model.text import in_brief
-from tilewatch.programs import CallProgram, Program, changed_fields
+from tilewatch.programs import CallProgram, Program, changed_fields, runner_edits
 from tilewatch.programs.call import CANDIDATES
 from tilewatch.programs.choices import Choice
 from tilewatch.programs.team import SOURCE
@@ -22,7 +22,9 @@ def field_changes(before: Program, after: Program, fields: Sequence[str] | None 
         if field in old or field in new:
             return f"{field} {value_in(before, field)} → {value_in(after, field)}"
         if field == SOURCE:
-            return "source edited"
+            edits = zip(("source", "runner"), runner_edits(before, after), strict=True)
+            named = (f"{what} edited: {in_brief(names, 3)}" for what, names in edits if names)
+            return "; ".join(named) or "source edited"
         if isinstance(before, CallProgram) and isinstance(after, CallProgram):
             phrases = (candidate_changes if field == CANDIDATES else launch_changes)(before, after)
             told = (f"{start} {in_brief(listed, 2)}".rstrip() for start, listed in phrases.items())
