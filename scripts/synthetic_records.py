@@ -136,7 +136,7 @@ class SyntheticRecords:
             old, new = self._snapshots[index - 1 : index + 1]
             if old is not new:
                 news.patches[self.commits[index].hash] = (
-                    "--- a/rule.py\n+++ b/rule.py\n-old tile\n+new tile\n"
+                    "--- a/rule.py\n+++ b/rule.py\n@@ -1 +1 @@\n-old tile\n+new tile\n"
                 )
                 for layer, before, after in zip(self.layers, old.choices, new.choices, strict=False):
                     if paired and before is not after:

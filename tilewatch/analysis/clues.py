@@ -133,12 +133,12 @@ class Clues:
 
     @cached_property
     def _phrases(self) -> list[tuple[_Line, str]]:
-        """The pieces of quoted text between the places where values are filled in."""
+        """The pieces of quoted text between escapes, and the places where values are filled in."""
         return [
             (line, piece.strip())
             for line in self._lines
             for string in _STRING.findall(line.text)
-            for piece in re.split(r"\{[^}]*\}|%\w+", string[1:-1])
+            for piece in re.split(r"\{[^}]*\}|%\w+|\\(?:u\w{4}|x\w\w|.)", string[1:-1])
             if len(piece.strip()) >= _SHORTEST_PHRASE
         ]
 
