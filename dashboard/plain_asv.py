@@ -40,10 +40,12 @@ def show_plain_asv(folder: AsvFolder, path: Path) -> None:
         st.info("Nothing to show" + (": see above." if folder.warnings else ". `asv run` records results."))
         return
     branch, branches = "", {name: name for name in folder.histories if name}
-    if branches:
-        branch = url.pick("Branch", "branch", branches, resets=["machine", "benchmark", "case"], pinned=True)
-    machines = {name: name for name in folder.histories[branch]}
-    machine = url.pick("Machine", "machine", machines, resets=["benchmark", "case"], pinned=True)
+    with st.container(horizontal=True):
+        resets = ["benchmark", "case"]
+        if branches:
+            branch = url.pick("Branch", "branch", branches, resets=["machine", *resets], pinned=True)
+        machines = {name: name for name in folder.histories[branch]}
+        machine = url.pick("Machine", "machine", machines, resets=resets, pinned=True)
     higher = url.read_filters(["branch", "machine", "higher"]).get("higher", [])
     history = folder.histories[branch][machine]
     newest, ends = history.newest, [series.points[-1] for series in history.series]
@@ -64,6 +66,8 @@ def show_plain_asv(folder: AsvFolder, path: Path) -> None:
     _show_steps(steps, machine, scope)
     _show_failures(history, machine)
     if left:
+        # Streamlit would dim the page for as long as the search goes on.
+        st.html("<style>[data-stale=true] { opacity: 1 !important }</style><div></div>")
         st.rerun()
 
 
@@ -148,7 +152,7 @@ def _show_series(history: History, default: Graph, higher: list[str], *, by_date
         st.warning("This case has no measured value.")
     versions = len(series.version_changes)
     facts = [
-        *(f"{count} {state}" for state, count in states.items()),
+        *(f"{count:,} {state}" for state, count in states.items()),
         f"{wording.counted(versions, 'change')} of the benchmark's version (dotted)" if versions else "",
         "failures are orange ticks" if states["failed"] else "",
         "better is up" if higher_is_better else "the axis is reversed, so that better is up",

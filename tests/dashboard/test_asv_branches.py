@@ -90,11 +90,12 @@ def test_each_branch_has_the_regressions_that_asv_publishes(project):
 
 
 def test_other_branches_are_left_out_even_if_tagged(project):
-    configure(project.root, branches=["main"])
+    configure(project.root, branches=["main", "--all"])
     project.git("tag", "v1.0.1", "1.x")
     page = Page()
     assert standing(page) == [("n=1", project.main[6][:8], 2)]
     assert "first parents of main" in page.text
+    assert "has no measured commit" in page.said("warning")
     assert "5 of the 17 commits" in page.said("warning")
 
 

@@ -93,6 +93,7 @@ def test_a_series_without_two_numbers_has_no_steps(folder, values):
     [
         lambda text: text[:50],
         lambda text: "[]",
+        lambda text: text.replace("[2.0]", f"[{10**400}]"),
         lambda text: text.replace('"date"', '"when"'),
         lambda text: text.replace('[["1"]]', "7"),
         lambda text: text.replace('"version": 2', '"version": 3'),

@@ -19,8 +19,10 @@ from tilewatch.model.errors import TilewatchError, describe_invalid
 from tilewatch.store.asv.format import BENCHMARKS_FILE, OtherFormat, ResultFile, load_json, result_paths
 from tilewatch.store.asv.project import follow_branches
 from tilewatch.store.asv.steps import POINT, Benchmark, Graph, History
+from tilewatch.store.evidence_files import collector_paused
 
 _AXES: TypeAdapter[list[list[str]] | None] = TypeAdapter(list[list[str]] | None)
+_MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
 
 
 class AsvFolder(NamedTuple):
@@ -68,6 +70,7 @@ class _Environment:
             yield from ((*case, own) for case, own in zip(self._cases, groups, strict=False) if len(own))
 
 
+@collector_paused()
 def browse_results(folder: Path, *near: Path) -> AsvFolder:
     """The project's configuration and repository are looked for around `folder`, and then `near`."""
     warnings: list[str] = []
@@ -88,6 +91,8 @@ def browse_results(folder: Path, *near: Path) -> AsvFolder:
             f"are not first parents of {' or '.join(branches)}. List their branch in asv.conf.json, or "
             "update the clone. Then restart the dashboard."
         )
+    if dates and (empty := [name for name, commits in branches.items() if not commits]):
+        warnings.append(f"asv.conf.json lists {', '.join(empty)}, of which the clone has no measured commit.")
     found: dict[str, dict[str, list[Graph]]] = defaultdict(lambda: defaultdict(list))
     unlisted = Benchmark(params=[[]] if listed else None)
     for branch, (machine, name, settings) in product(branches, environments):
@@ -105,7 +110,7 @@ def browse_results(folder: Path, *near: Path) -> AsvFolder:
 def _left_out(path: Path, warnings: list[str]) -> Iterator[None]:
     try:
         yield
-    except (TilewatchError, UserError, OSError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except (TilewatchError, UserError, OSError, *_MALFORMED) as error:
         why = describe_invalid(error) if isinstance(error, ValidationError) else error
         warnings.append(f"{path} could not be read and is left out: {why}")
 

@@ -42,7 +42,7 @@ class Graph:
         axes, values = self.described.params, self.parameters
         return axes is not None and not (len(axes) == len(values) and all(map(contains, axes, values)))
 
-    @property
+    @cached_property
     def version_changes(self) -> list[int]:
         return list(map(int, np.flatnonzero(self.points["version"][1:] != self.points["version"][:-1]) + 1))
 
