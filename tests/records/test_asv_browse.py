@@ -114,6 +114,7 @@ def test_one_unreadable_file_is_named_and_hides_nothing_else(folder, spoil):
     ("values", "changes", "standing"),
     [
         ([1] * 8 + [2] * 8, {}, "stands"),
+        ([1] * 4 + [1.08] * 4 + [1.04] * 4 + [1.08] * 4, {}, "stands"),
         ([1] * 8 + [2] * 8, {"name": "suite.time_gone"}, "left the suite"),
         ([1] * 8 + [2] * 8, {"params": [["3"]]}, "left the suite"),
         ([1] * 8 + [2] * 8, {"version": "v0"}, "superseded"),

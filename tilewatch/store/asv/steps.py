@@ -89,17 +89,18 @@ class History:
             for (_, end, before, *_), (at, _, after, *_) in pairwise(levels):
                 step = Step(series, series.points[end - 1], series.points[at], before, after, series)
                 worse = sign * after > sign * before
-                yield self._judge(step, at, best.get(at, -np.inf), sign) if worse else step
+                yield self._judge(step, at, best.get(at), sign) if worse else step
 
-    def _judge(self, loss: Step, since: int, best: float, sign: int) -> Step:
-        """It stands if it holds at the newest commit. `best` is the best level since, times `sign`."""
+    def _judge(self, loss: Step, since: int, best: float | None, sign: int) -> Step:
+        """`best` is the best level since, times `sign`, or None if the loss was won back."""
         series, points = loss.judged_in, loss.judged_in.points[since:]
         values, last = points["value"][np.isfinite(points["value"])], points[-1]
         version = series.described.version or loss.first_after["version"]
         if series.has_left or any(points["version"] != version):
             return loss._replace(standing="left the suite" if series.has_left else "superseded")
+        bar = sign * loss.before + _THRESHOLD * abs(loss.before)
         # The detector takes a fix in the very last commit for noise.
-        if min([best, *sign * values[-1:]]) <= sign * loss.before + _THRESHOLD * abs(loss.before):
+        if best is None or any(sign * values[-1:] <= bar):
             return loss._replace(standing="recovered or small")
         if last["commit"] == self.newest["commit"] and np.isfinite(last["value"]):
             return loss._replace(standing="stands", lasting=sign * best)
@@ -112,4 +113,5 @@ class History:
         heir = min(heirs, key=lambda o: (len(o.settings ^ series.settings), self.rank(o.points[0])))
         since = sum(self.rank(point) <= ended for point in heir.points)
         later = [sign * value for run in heir.levels for _, end, value, *_ in run if end > since]
-        return self._judge(loss._replace(judged_in=heir), since, min([best, *later]), sign)
+        best = min([best, *later]) if all(level > bar for level in later) else None
+        return self._judge(loss._replace(judged_in=heir), since, best, sign)
