@@ -120,6 +120,7 @@ def test_the_start_of_a_patch_that_an_earlier_release_cut_short_is_not_trusted()
     ("old", "new", "after"),
     [
         ("MOST_ROWS = 256", "MOST_ROWS = 1", choice(rows=1, groups=512)),
+        ("int rows = most;", "int rows = most / cores;", choice(rows=16, groups=2)),
         ("return 256", "return 1", choice(rows=1, groups=2)),
         (
             "pass",
@@ -139,6 +140,14 @@ def test_without_evidence_an_edit_is_shown_only_if_the_cause_must_be_in_it():
     assert excerpts(patch(rule=edit), *change).rest == ""
     assert shown(patch(rule=edit, other=edit), *change) == []
     assert shown(patch(rule=edit), *change, unread=("between",), commits=("between", "end")) == []
+
+
+def test_a_failed_command_has_the_edit_to_the_file_that_its_error_names():
+    text = patch(rule=(["tile(4);"], ["tile(4;"]), other=(["a"], ["b"]))
+    scope = Scope(Target("gpu"), "smoke", (LAYER,), True)
+    finding = Finding("end", scope, "device", "broken", base="base", reason="src/rule.h:1: expected ')'")
+    [excerpt] = excerpts_for(finding, {"end": text}).shown
+    assert [hunk.lines for hunk in excerpt.hunks] == [("-tile(4);", "+tile(4;")]
 
 
 @pytest.mark.parametrize("seed", range(5))

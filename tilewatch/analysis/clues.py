@@ -19,6 +19,8 @@ _MOST_LINES_AROUND_A_PHRASE = 12
 _STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _VALUE = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?|true|false)[ulf]*(?![\w.])", re.I)
 _STRING_OR_VALUE = re.compile(rf"({_STRING.pattern})|{_VALUE.pattern}", re.I)
+# A shorter name could be anything's.
+_ASSIGNMENT = re.compile(r"[-+]\s*(?:\w+ )*(\w{4,}) = ")
 _BOOLEANS = {"true": "1", "false": "0"}
 
 Values = tuple[str, ...]
@@ -109,7 +111,7 @@ class Clues:
 
         Such a line names the field, or else its values change in just the way that all the fields do.
         """
-        changed = [name for name in {**old, **new} if old.get(name) != new.get(name)]
+        changed = _changed(old, new)
         steps = {name: _steps(_values([old.get(name)]), _values([new.get(name)])) for name in changed}
         moved = [(pair, _steps(pair[0].values, pair[1].values)) for pair in self._pairs] if steps else []
         named = [
@@ -121,7 +123,24 @@ class Clues:
         whole = sum(steps.values(), Counter[tuple[str, str]]())
         return [[_hunk(pair) for pair, own in moved if own == whole]]
 
-    def reasons(self, before: Choice, after: Choice) -> list[list[Hunk]]:
+    def mentions(self, before: Choice, after: Choice) -> list[list[Hunk]]:
+        """Places to choose from, for each side's reason and for each changed field."""
+        return [*filter(None, [*self._reasons(before, after), *self._assignments(before, after)])]
+
+    def _assignments(self, before: Choice, after: Choice) -> list[list[Hunk]]:
+        """Statements that give a value to a variable with a changed field's very name."""
+        changed = _changed(_fields(before), _fields(after))
+        return [[_hunk([line]) for line in self._by_variable.get(name, ())] for name in changed]
+
+    @cached_property
+    def _by_variable(self) -> dict[str, list[_Line]]:
+        found = defaultdict(list)
+        for line in self._lines:
+            if assignment := _ASSIGNMENT.match(line.text):
+                found[assignment[1]].append(line)
+        return found
+
+    def _reasons(self, before: Choice, after: Choice) -> list[list[Hunk]]:
         """Where a phrase of the old reason was removed, and where one of the new reason was added."""
         said = [f"{each.rule} {each.why} {each.unsupported or ''}" for each in (before, after)]
         found: tuple[list[Hunk], list[Hunk]] = [], []
@@ -129,7 +148,7 @@ class Clues:
             if phrase in said[line.is_added] and phrase not in said[not line.is_added]:
                 is_short = len(line.hunk.lines) <= _MOST_LINES_AROUND_A_PHRASE
                 found[line.is_added].append(line.hunk if is_short else _hunk([line]))
-        return [[*dict.fromkeys(each)] for each in found if each]
+        return [[*dict.fromkeys(each)] for each in found]
 
     @cached_property
     def _phrases(self) -> list[tuple[_Line, str]]:
@@ -155,6 +174,10 @@ def _hunk(lines: Sequence[_Line]) -> Hunk:
 
 def _fields(choice: Choice) -> Mapping[str, Any]:
     return choice.program.stated_fields() if choice.program else {}
+
+
+def _changed(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    return [name for name in {**old, **new} if old.get(name) != new.get(name)]
 
 
 def _values(values: Iterable[object]) -> Values:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from tilewatch.analysis.finding import Finding
@@ -72,13 +73,16 @@ def _from_patch(finding: Finding, patch: Patch, source: Sequence[Hunk]) -> Itera
 
 
 def _of_heuristics(finding: Finding, patch: Patch, before: Choice, after: Choice) -> tuple[str, list[Hunk]]:
-    """Lines with the changed values; or else a small edit whole; or else lines with the changed reason."""
+    """Lines with the changed values; or else a small edit whole; or else lines with the changed words."""
     title, groups = "The lines with these values", patch.clues.values(before, after)
     groups = [_likeliest(united(each), finding) for each in groups]
     if {*map(len, groups)} != {1} and _is_small(patch) and not finding.suspects and not finding.unread:
         return "The only edit", patch.hunks
+    if not finding.layer:
+        named = [hunk for hunk in patch.hunks if PurePosixPath(hunk.file).name in finding.reason]
+        return "The files that the error names", named
     if not any(groups):
-        title, groups = "The lines with this reason", [*map(united, patch.clues.reasons(before, after))]
+        title, groups = "The lines that name this change", [*map(united, patch.clues.mentions(before, after))]
     groups = [each for each in groups if len(each) <= _MOST_LOOKALIKES]
     if any(len(each) > 1 for each in groups):
         title += ", not all of which may count"

@@ -37,7 +37,7 @@ def worth_storing(text: str, changes: Iterable[tuple[Choice, Choice]]) -> str:
     kept: list[Hunk] = []
     runner: dict[Hunk, None] = {}
     for before, after in changes:
-        groups = [*clues.values(before, after), *clues.reasons(before, after)]
+        groups = [*clues.values(before, after), *clues.mentions(before, after)]
         kept += (hunk for each in groups for hunk in each[: MOST_PLACES + 1])
         runner |= dict.fromkeys(clues.runner(before, after))
     sizes = accumulate(len(as_diff([hunk])) for hunk in runner)
