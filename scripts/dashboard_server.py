@@ -1,4 +1,4 @@
-"""Runs `tilewatch dashboard` on a free loopback port, for the browser test and the speed script."""
+"""Runs `tilewatch dashboard` on a free loopback port, for the browser tests and the scripts."""
 
 import contextlib
 import socket

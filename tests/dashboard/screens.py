@@ -9,14 +9,6 @@ from scripts.synthetic_records import SyntheticRecords, synthetic_testbed
 from tilewatch.workloads.dense.layer import DenseLayer
 
 _FAULTS = Path(__file__).with_name("screen_faults.js").read_text()
-_SETTLED = """() => document.querySelector("[data-test-script-state=notRunning]")
-    && document.querySelector("[data-testid=stMain] .tw")
-    && !document.querySelector("[data-testid=stSkeleton], [data-stale=true]")
-    && [...document.querySelectorAll(".stVegaLiteChart")].every(chart => chart.querySelector(".marks"))"""
-
-
-def settle(page):
-    page.wait_for_function(_SETTLED, timeout=90_000)
 
 
 def faults(page):

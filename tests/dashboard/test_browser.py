@@ -8,10 +8,11 @@ from urllib.parse import urlencode
 
 import pytest
 
+from scripts.browser_idle import settle
 from scripts.dashboard_server import running_dashboard
 from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.mixed_ops import MARKUP
-from tests.dashboard.screens import faults, settle, write_crowded_records
+from tests.dashboard.screens import faults, write_crowded_records
 from tests.records.test_asv_browse import record
 from tilewatch.model.acceptance import Acceptance
 from tilewatch.store.acceptances import accept, read_decisions
