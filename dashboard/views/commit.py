@@ -148,7 +148,7 @@ def _verdict_cell(finding: Finding) -> Content:
 
 
 def _show_verdicts(view: View, commit: Commit, everything: Sequence[Finding], marked: Finding | None) -> None:
-    section("Wins and losses", "The change in time, with its interval. A verdict belongs to its device.")
+    section("Wins and losses", "What it did to the time, with the interval. A verdict belongs to its device.")
     timed = [finding for finding in everything if not finding.only_read]
     measured = sorted((f for f in view.filtered(timed) if f.time_ratio), key=lambda f: f.time_ratio or 1)
     if len(measured) > _CHARTED:
@@ -173,7 +173,7 @@ def _show_networks(view: View, commit: Commit) -> None:
         Column("Network", lambda effect: effect.network),
         Column("Target", lambda effect: parts.target_label(effect.scope.target, effect.proxy)),
         Column("Device", lambda effect: effect.device, style="long"),
-        number("Time", "time_ratio", lambda effect: effect.time_ratio, parts.time_change),
+        number("Time then", "time_ratio", lambda effect: effect.time_ratio, parts.time_change),
         number("Lost", "seconds_lost", lambda effect: effect.losses, duration),
         number("Won", "seconds_won", lambda effect: effect.wins, duration),
         Column("Layers timed", lambda effect: f"{effect.timed_layers} of {effect.layers}", style="number"),

@@ -88,7 +88,7 @@ def _show_changes(view: View, found: Sequence[Difference], ends: Sequence[str], 
             note(finding.reason[:200]),
             note(parts.unbroken(cause_wording.change_lines(finding))),
             note(["changed by ", separated(links, ", ")] if links else None),
-            note(["fixed later, by ", parts.hash_link(finding.fixed_by)] if finding.fixed_by else None),
+            note(["fixed later, by ", parts.fix_link(view, finding)] if finding.fixed_by else None),
         ]
 
     def values(finding: Finding) -> Record:

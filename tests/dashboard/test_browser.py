@@ -146,6 +146,9 @@ def test_every_page_reads_well_on_every_screen(browser, crowded, theme):
 
 def test_a_link_opens_at_its_finding_on_a_phone(browser, crowded):
     with visit(browser, crowded[0], width=390) as page:
+        page.goto("/overview")
+        settle(page)
+        assert not page.get_by_text("not found").count()
         page.goto(page.locator(".heat .cell[title*=strided]").nth(1).get_attribute("href"))
         settle(page)
         playwright.expect(page.get_by_role("heading", name="One finding in detail")).to_be_in_viewport()

@@ -72,6 +72,21 @@ def test_the_visitors_own_filter_is_no_fault_of_a_link(story, name, link, filter
     assert not Page(name, **page.query()).said("warning")
 
 
+def test_a_picked_layer_brings_its_own_target(lab, fake, monkeypatch):
+    lab.layers({"b": 96}, "other.csv")
+    lab.write(
+        "tilewatch.toml", 'suite = "layers.csv"\ntargets = ["cpu", {name = "mali", suite = "other.csv"}]'
+    )
+    lab.commit()
+    lab("run")
+    monkeypatch.chdir(lab.root)
+    page = Page("layer", layer="b", rule="mali")
+    page.app.selectbox(key="layer").select("a")
+    assert not page.refresh().said("warning")
+    assert page.query()["rule"] == "cpu"
+    assert "rule=mali, which is not on record here" in Page("layer", layer="a", rule="mali").said("warning")
+
+
 def test_clearing_the_filters_keeps_the_finding(story):
     page = Page("commit", network="unet", target="gpu")
     cleared = Page.at(f"./commit{page.links[0]}")

@@ -58,8 +58,9 @@ def _with_status(net: Finding, steps: Iterable[Finding]) -> Finding:
     if net.verdict not in FAILING or not losses:
         return net
     worst = min(losses, key=lambda step: (step.status != "open", step.status != "accepted"))
-    fixed_later = losses[0].fixed_by if all(step.fixed_by for step in losses) else None
-    return replace(net, status=worst.status, accepted_why=worst.accepted_why, fixed_by=fixed_later)
+    if all(step.fixed_by for step in losses):
+        net = replace(net, fixed_by=losses[0].fixed_by, fixed_since=losses[0].fixed_since)
+    return replace(net, status=worst.status, accepted_why=worst.accepted_why)
 
 
 def _net_changes(history: DeviceHistory, base: str, head: str) -> Iterator[Finding]:
