@@ -11,8 +11,13 @@ from tilewatch.workloads.signature import COMMON_FIELDS
 
 def show_problem(layer: Layer, *, of_calls: bool) -> None:
     arrays = layer.arrays
-    counted = f"One use takes {layer.operations:,} operations." if layer.operations else ""
-    section("Fields and arrays", counted or "The op does not count its operations, so its speed is in GB/s.")
+    if layer.operations:
+        work = f"One use takes {layer.operations:,} operations."
+    elif layer.moved_bytes:
+        work = "The op does not count its operations, so its speed is in GB/s."
+    else:
+        work = "The op names no inputs or weights and counts no operations, so only its time is given."
+    section("Fields and arrays", work)
     fields = (
         tag("code.phrase", f"{name}={json.dumps(value, ensure_ascii=False)}")
         for name, value in layer.to_json().items()

@@ -179,7 +179,7 @@ def run_race(driver: Driver, race: Race, configs: dict[DenseLayer, ConfigProgram
         ours, theirs = (sorted(side)[len(side) // 2] for side in zip(*rounds, strict=True))
         ratios.append((theirs.seconds / ours.seconds, layer.name))
         net_ratios.append(theirs.net / ours.net)
-        speeds.append(layer.throughput(ours.seconds))
+        speeds.append(layer.operations / ours.seconds / 1e9)
         print(
             f"| {layer.name} | {ours.seconds * 1e6:.1f} | {theirs.seconds * 1e6:.1f} | {ratios[-1][0]:.2f} "
             f"| {speeds[-1]:.0f} |",

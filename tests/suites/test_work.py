@@ -18,6 +18,20 @@ def op_layer(operations):
     return OpLayer(name="own", op="own", fields=(), stated=(), made=made)
 
 
+def bare_call(operations):
+    """It names only its output."""
+    made = Made(
+        Arrays(outputs=(ArraySpec("y", "float32", (250, 1000), 4),)), "", (), operations, is_call=True
+    )
+    return OpLayer(name="call", op="call", fields=(), stated=(), made=made)
+
+
+def test_a_call_that_names_no_operands_has_only_a_time():
+    layer = bare_call(0)
+    assert layer.throughput(0.001) is Work.of(layer).bytes_per_second(0.001) is None
+    assert Work.of(layer).leading.speed(0.001) == pytest.approx(1000)
+
+
 @pytest.mark.parametrize(
     ("layers", "expected"),
     [
@@ -25,6 +39,9 @@ def op_layer(operations):
         ([op_layer(10**6)], ("2.00 GB/s", "1.00 GFLOP/s")),
         ([MATMUL, op_layer(10**6)], ("501 GFLOP/s", "8.00 GB/s")),
         ([MATMUL, op_layer(0)], ("8.00 GB/s", "")),
+        ([bare_call(0)], ("", "")),
+        ([bare_call(10**6)], ("1.00 GFLOP/s", "")),
+        ([MATMUL, bare_call(0)], ("", "")),
     ],
 )
 def test_a_pass_is_told_in_operations_only_if_every_layer_counts_them(layers, expected):

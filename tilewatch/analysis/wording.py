@@ -81,16 +81,18 @@ def speed(scale: Scale, *seconds: float) -> str:
 
 
 def speeds(work: Work, *seconds: float) -> tuple[str, str]:
-    """On the scale that the work leads with, and on the other, which is empty if it has only one."""
-    leading, *other = (speed(scale, *seconds) for scale in work.scales)
-    return leading, "".join(other)
+    """On the scale that the work leads with, and on the other. One that it lacks is empty."""
+    told = (speed(scale, *seconds) for scale in work.scales)
+    return next(told, ""), next(told, "")
 
 
 def throughput_changes(finding: Finding) -> tuple[str, str]:
-    """Empty if nothing was measured."""
+    """Empty if nothing was measured. The times stand in where the work is not known."""
     if not (finding.layer and finding.before_seconds and finding.after_seconds):
         return "", ""
-    return speeds(Work.of(finding.layer), finding.before_seconds, finding.after_seconds)
+    times = finding.before_seconds, finding.after_seconds
+    leading, other = speeds(Work.of(finding.layer), *times)
+    return leading or " → ".join(map(duration, times)), other
 
 
 def throughput_change(finding: Finding) -> str:

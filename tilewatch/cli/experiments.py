@@ -188,7 +188,7 @@ def _sweep_blocks(curve: "Curve") -> Iterator[Block]:
     slow = {cliff.step.slow.value for cliff in curve.cliffs}
     leads = curve.limited_by_memory
     fastest = max((point.speed(in_bytes=leads) or 0 for point in curve.points), default=0)
-    in_bytes = [leads, not leads] if curve.counts_operations else [leads]
+    in_bytes = curve.scales_in_bytes
     rows, above = [], None
     for point in curve.points:
         # One row stands for a run of values that have no time for the same reason.
@@ -197,7 +197,8 @@ def _sweep_blocks(curve: "Curve") -> Iterator[Block]:
         speed = ["-", *["-"] * len(in_bytes), ""]
         if point.seconds:
             speeds = [point.speed(in_bytes=each) or 0 for each in in_bytes]
-            speed = [duration(point.seconds), *map(figure, speeds), "█" * round(16 * speeds[0] / fastest)]
+            bar = "█" * round(16 * (point.speed(in_bytes=leads) or 0) / fastest)
+            speed = [duration(point.seconds), *map(figure, speeds), bar]
         change = point.problem or (difference(above.choice, point.choice) if above else "")
         rows.append((str(point.value), *speed, "cliff" if point.value in slow else "", change))
         above = point

@@ -112,5 +112,5 @@ def _arrays(result: "Explanation") -> Table:
 
 
 def _work(result: "Explanation") -> str:
-    operations, moved = result.layer.operations, f"{result.layer.arrays.bytes:,} bytes"
-    return f"{operations:,} operations, {moved}" if operations else moved
+    amounts = {"operations": result.layer.operations, "bytes": result.layer.moved_bytes}
+    return ", ".join(f"{amount:,} {unit}" for unit, amount in amounts.items() if amount) or "not known"

@@ -40,7 +40,7 @@ def _tables(result: "Tuning") -> Iterator[Block]:
     from tilewatch.analysis.conditions import cache_note
     from tilewatch.analysis.field_wording import field_changes
     from tilewatch.analysis.headroom import network_headroom
-    from tilewatch.analysis.wording import PROXY_NOTE, duration, speed, target_label
+    from tilewatch.analysis.wording import PROXY_NOTE, duration, speeds, target_label
     from tilewatch.workloads.work import Work
 
     def times(chosen: float, best: float) -> tuple[str, ...]:
@@ -52,7 +52,7 @@ def _tables(result: "Tuning") -> Iterator[Block]:
             row.layer.name,
             target_label(row.scope.target, row.proxy),
             *times(row.chosen_seconds, row.best_seconds),
-            speed(Work.of(row.layer).leading, row.best_seconds),
+            speeds(Work.of(row.layer), row.best_seconds)[0],
             str(tuned.outcome.trials),
             tuned.outcome.caveat or "; ".join(field_changes(*row.programs)),
         )

@@ -123,8 +123,13 @@ class Layer(BaseModel):
     def throughput_unit(self) -> str:
         return "GB/s" if not self.operations else "GOP/s" if self.dtype in ("i8", "u8") else "GFLOP/s"
 
-    def throughput(self, seconds: float) -> float:
-        return (self.operations or self.arrays.bytes) / seconds / 1e9
+    @property
+    def moved_bytes(self) -> int:
+        """0 if they are not known, as for a call that names none of its operands."""
+        return 0 if self.is_call and not self.arrays.operands else self.arrays.bytes
+
+    def throughput(self, seconds: float) -> float | None:
+        return (self.operations or self.moved_bytes) / seconds / 1e9 or None
 
 
 def strictest(layers: Iterable[Layer], plain: float) -> float:

@@ -20,24 +20,29 @@ class Scale(NamedTuple):
         return self.amount / seconds / 1e9
 
 
+# What a chart draws where nothing is known of the work, so that faster is still up.
+_USES = Scale(10**9, "uses/s")
+
+
 class Work(NamedTuple):
     operations: int  # 0 if they are not known
-    bytes: int  # each operand read once, and each output written once
+    bytes: int  # each operand read once, and each output written once; 0 if they are not known
     operations_unit: str
 
     @classmethod
     def of(cls, layer: Layer) -> "Work":
-        return cls(layer.operations, layer.arrays.bytes, layer.throughput_unit)
+        return cls(layer.operations, layer.moved_bytes, layer.throughput_unit)
 
     @classmethod
     def of_pass(cls, layers: Iterable[Layer]) -> "Work":
-        """Each layer counts as often as it is used. Its operations are known only if all layers' are."""
+        """Each layer counts as often as it is used. An amount is known only if all layers' are."""
         parts = [(layer.count, cls.of(layer)) for layer in layers]
         units = {work.operations_unit for _, work in parts}
-        known = all(work.operations for _, work in parts)
+        operations = [uses * work.operations for uses, work in parts]
+        moved = [uses * work.bytes for uses, work in parts]
         return cls(
-            sum(uses * work.operations for uses, work in parts) if known else 0,
-            sum(uses * work.bytes for uses, work in parts),
+            sum(operations) if all(operations) else 0,
+            sum(moved) if all(moved) else 0,
             units.pop() if len(units) == 1 else "GOP/s",
         )
 
@@ -46,10 +51,10 @@ class Work(NamedTuple):
         return self.operations < _OPERATIONS_PER_BYTE * self.bytes
 
     def scale(self, *, in_bytes: bool) -> Scale:
-        """In bytes regardless, if the operations are not known."""
-        if in_bytes or not self.operations:
+        """The other one, if that amount is not known."""
+        if self.bytes and (in_bytes or not self.operations):
             return Scale(self.bytes, BYTES_UNIT)
-        return Scale(self.operations, self.operations_unit)
+        return Scale(self.operations, self.operations_unit) if self.operations else _USES
 
     @property
     def leading(self) -> Scale:
@@ -57,8 +62,9 @@ class Work(NamedTuple):
 
     @property
     def scales(self) -> tuple[Scale, ...]:
-        """The leading one, and the other if there are two."""
-        return (*dict.fromkeys([self.leading, self.scale(in_bytes=not self.limited_by_memory)]),)
+        """The leading one, and the other if there are two. With none, only the time is worth telling."""
+        both = dict.fromkeys([self.leading, self.scale(in_bytes=not self.limited_by_memory)])
+        return tuple(scale for scale in both if scale is not _USES)
 
     def bytes_per_second(self, seconds: float | None) -> float | None:
-        return self.bytes / seconds if seconds else None
+        return self.bytes / seconds if seconds and self.bytes else None

@@ -76,8 +76,8 @@ class Jump:
     @property
     def allowance(self) -> float:
         """More work may take longer in proportion. Less need not be quicker: a launch has a fixed cost."""
-        slow, fast = Work.of(self.slow.layer), Work.of(self.fast.layer)
-        return max(1, slow.bytes / fast.bytes, slow.operations / (fast.operations or inf))
+        slow, fast = self.slow.layer, self.fast.layer
+        return max(1, slow.arrays.bytes / fast.arrays.bytes, slow.operations / (fast.operations or inf))
 
     @property
     def excess(self) -> float:
@@ -94,9 +94,9 @@ class Cliff:
     def lines(self, axis: str, *, in_bytes: bool) -> list[str]:
         fast, slow = self.step.fast, self.step.slow
         old, new = (Work.of(side.layer).scale(in_bytes=in_bytes) for side in (fast, slow))
-        speeds = f"{figure(old.speed(fast.seconds))} → {speed(new, slow.seconds)}"
+        speeds = f"{figure(old.speed(fast.seconds))} → {speed(new, slow.seconds)}, "
         lines = [
-            f"From {axis}={fast.value} to {slow.value}: {speeds}, "
+            f"From {axis}={fast.value} to {slow.value}: {speeds if Work.of(slow.layer).scales else ''}"
             f"{duration(fast.seconds)} → {duration(slow.seconds)}. "
             f"In pairs, and allowing for the work, the time is {time_change(self.excess.ratio)}.",
             f"  The choice changes: {self.change}" if self.change else "  The choice is the same.",
@@ -145,7 +145,15 @@ class Curve:
     @property
     def limited_by_memory(self) -> bool:
         """A curve has one scale, so it leads with bytes only if every size does, or one has no other."""
-        return not self.counts_operations or all(Work.of(x.layer).limited_by_memory for x in self.points)
+        every_size = all(Work.of(point.layer).limited_by_memory for point in self.points)
+        return bool(self.layer.moved_bytes) and (every_size or not self.counts_operations)
+
+    @property
+    def scales_in_bytes(self) -> list[bool]:
+        """For each scale that it has, the leading one first."""
+        leads = self.limited_by_memory
+        known = {True: self.layer.moved_bytes, False: self.counts_operations}
+        return [in_bytes for in_bytes in (leads, not leads) if known[in_bytes]]
 
     def unit(self, *, in_bytes: bool) -> str:
         return Work.of(self.layer).scale(in_bytes=in_bytes).unit
