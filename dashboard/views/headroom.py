@@ -52,7 +52,9 @@ def _show_device(view: View, device: DeviceRecord, name: str) -> None:
         table(name, rows, _layer_columns(known[0].seconds_saved or 1.0), rows=10)
         _show_networks(view, device, f"network-{name}")
     tuned = {(row.scope, row.layer) for row in known if row.is_tuned}
-    untuned = [row for row in device.tip_layers if row.timing and (row.scope, row.layer) not in tuned]
+    # As in `tune`, rules for other hardware count only where the device has no other.
+    own = [row for row in device.tip_layers if not row.proxy] or device.tip_layers
+    untuned = [row for row in own if row.timing and (row.scope, row.layer) not in tuned]
     if untuned and not device.retired:
         show(note(f"Not tuned with today's code: {wording.counted(len(untuned), 'layer')}. To search:"))
         scopes = dict.fromkeys(row.scope for row in untuned)
@@ -116,7 +118,7 @@ def _layer_columns(most: float) -> list[Column[Headroom]]:
 
 
 def _show_networks(view: View, device: DeviceRecord, name: str) -> None:
-    """Each over all of its layers that have a row."""
+    """Each over all of its timed layers, whatever the filters."""
 
     def saved(row: NetworkHeadroom) -> float:
         return row.chosen_seconds - row.best_seconds
@@ -124,7 +126,8 @@ def _show_networks(view: View, device: DeviceRecord, name: str) -> None:
     shown = {
         (r.scope.target, network_of(r.layer)) for r in device.headroom if view.admits_layer(r.scope, r.layer)
     }
-    networks = [row for row in network_headroom(device.headroom) if (row.target, row.network) in shown]
+    every = network_headroom(device.headroom, device.tip_layers)
+    networks = [row.whole for row in every if (row.target, row.network) in shown]
     columns: list[Column[NetworkHeadroom]] = [
         Column(
             "Network", lambda row: row.network, lambda row: {"network": row.network, "device": row.device}

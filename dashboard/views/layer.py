@@ -81,7 +81,7 @@ def _show_failure(view: View, placement: Placement) -> None:
     lasting = (f for f in findings if f.verdict == "broken" and f.status not in ("fixed", "obsolete"))
     if broken := max(lasting, key=lambda finding: history.lineage.order[finding.commit], default=None):
         details = tag("a", "details", href=parts.finding_href(broken))
-        blame = ["Broken by ", parts.commit_cell(view.catalog.culprit(broken))]
+        blame = ["Broken since ", parts.commit_cell(view.catalog.culprit(broken))]
         show(tag("div.alert", blame), note(separated([*wording.provenance(broken), details])))
     elif at_tip.error:
         show(tag("div.alert", "It failed at the tip, ", parts.commit_cell(view.commits[history.tip])))

@@ -64,3 +64,4 @@ def test_the_way_to_the_best_is_told_in_the_tips_names(team, monkeypatch):
     [row] = Page("headroom").csv("headroom")
     assert row["to_get_there"] == "price 3 → 1"
     assert json.loads(row["best"])["params"] == {"price": 1}
+    assert Page("layer").row("price")[1] == "3"

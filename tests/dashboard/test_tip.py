@@ -43,7 +43,12 @@ def test_a_layer_has_one_time_at_the_tip_although_the_machine_drifts(lab, fake):
     assert line_end(page) == pytest.approx(network)
 
     assert [row["chosen_seconds"] for row in report["headroom"]] == [seconds]
-    assert float(Page("headroom").csv("headroom")[0]["chosen_seconds"]) == seconds
+    assert report["network_headroom"][0]["pass_seconds"] == pytest.approx(whole)
+    page = Page("headroom")
+    assert float(page.csv("headroom")[0]["chosen_seconds"]) == seconds
+    [row] = page.csv("network-headroom")
+    assert float(row["chosen_seconds"]) == pytest.approx(whole)
+    assert float(row["best_seconds"]) == pytest.approx(9e-3 * 1.74, rel=0.02)
     cases = ElementTree.fromstring(lab("report", "--format", "junit").out).iter("testcase")
     assert f"{seconds:.9f}" in [case.get("time") for case in cases]
 
@@ -70,7 +75,7 @@ def test_the_layer_page_names_what_broke_the_tip(lab, fake, fault, error):
     lab.commit("Carry on")
     lab("run")
     page = Page("layer", layer="a")
-    assert "Broken by Break it" in page.text
+    assert "Broken since Break it" in page.text
     assert any(culprit[:12] in link for link in page.links)
     assert error in page.said("code")
     assert "At the tipno time" in page.text
@@ -82,7 +87,7 @@ def test_a_kernel_that_ran_before_and_fails_now_blames_no_commit(lab, fake):
     tip = lab.commit("Edit the docs")
     lab("run")
     page = Page("layer", layer="a")
-    assert "At the tipno time" in page.text and "Broken by" not in page.text
+    assert "At the tipno time" in page.text and "Broken since" not in page.text
     assert "It failed at the tip, Edit the docs" in page.text and "crashed" in page.said("code")
     assert line_end(page) and max(mark["position"] for mark in page.marks("level")) == 1
     assert any(tip[:12] in link for link in page.links)

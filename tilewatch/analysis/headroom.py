@@ -24,6 +24,7 @@ from tilewatch.workloads.layer import Layer, former_names
 from tilewatch.workloads.work import Work
 
 BestFrom = Literal["tune", "commit", "comparison"]
+_Network = tuple[str, Target, bool, str]  # the first fields of a `NetworkHeadroom`
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,13 @@ class NetworkHeadroom:
     layers: int
     chosen_seconds: float
     best_seconds: float
+    pass_seconds: float  # with its other timed layers, where those are known
+
+    @property
+    def whole(self) -> "NetworkHeadroom":
+        """Over the whole pass, in which the other layers stay as they are."""
+        others = self.pass_seconds - self.chosen_seconds
+        return replace(self, chosen_seconds=self.pass_seconds, best_seconds=self.best_seconds + others)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"target": self.target.name}
@@ -230,16 +238,24 @@ def lead_of(rival: str, judgement: Judgement, *, of_calls: bool) -> float | None
     return (shown.ratio if is_after else 1 / shown.ratio) if leads else None
 
 
-def network_headroom(rows: Iterable[Headroom]) -> list[NetworkHeadroom]:
-    groups: dict[tuple[str, Target, bool, str], list[Headroom]] = defaultdict(list)
+def network_headroom(rows: Iterable[Headroom], at_tip: Iterable[TipLayer] = ()) -> list[NetworkHeadroom]:
+    groups: dict[_Network, list[Headroom]] = defaultdict(list)
     for row in rows:
-        groups[row.device, row.scope.target, row.proxy, network_of(row.layer)].append(row)
+        groups[_network(row)].append(row)
+    passes: dict[_Network, float] = defaultdict(float)
+    for each in at_tip:
+        passes[_network(each)] += each.layer.count * each.timing.seconds if each.timing else 0
     return [
         NetworkHeadroom(
             *key,
             len(group),
-            sum(row.layer.count * row.chosen_seconds for row in group),
+            chosen := sum(row.layer.count * row.chosen_seconds for row in group),
             sum(row.layer.count * row.best_seconds for row in group),
+            passes.get(key, chosen),
         )
         for key, group in groups.items()
     ]
+
+
+def _network(row: Headroom | TipLayer) -> _Network:
+    return row.device, row.scope.target, row.proxy, network_of(row.layer)

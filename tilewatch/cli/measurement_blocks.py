@@ -51,8 +51,14 @@ def headroom_blocks(report: Report) -> Iterator[Block]:
     ]
     yield Table(("Layer", "Target", "Device", *figures, "The best was"), layers, figures)
     networks = [
-        (r.network, target_label(r.target, r.proxy), report.device_name(r.device), str(r.layers), *cells(r))
-        for r in network_headroom(rows)
+        (
+            r.network,
+            target_label(r.target, r.proxy),
+            report.device_name(r.device),
+            str(r.layers),
+            *cells(r.whole),
+        )
+        for r in network_headroom(rows, report.tip_layers)
     ]
     yield Table(("Network", "Target", "Device", "Layers", *figures), networks, ("Layers", *figures))
 

@@ -139,7 +139,7 @@ class Report:
             "cache": {device: each.testbed.cache for device, each in self.conditions.items()},
             "throughput": [row.to_json() for row in self.tip_layers],
             "headroom": [row.to_json() for row in self.headroom],
-            "network_headroom": [row.to_json() for row in network_headroom(self.headroom)],
+            "network_headroom": [row.to_json() for row in network_headroom(self.headroom, self.tip_layers)],
             "probe": self.probe.to_json(self.findings) if self.probe else None,
             "unread_commits": self.unread_commits,
             "outcome": self.outcome.to_json(),
