@@ -9,6 +9,7 @@ from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.hunks import excerpts_for, rest_label
 from tilewatch.analysis.patches import as_diff
 from tilewatch.analysis.stored_patches import read_patch
+from tilewatch.analysis.wording import is_range
 from tilewatch.model.commit import short
 
 
@@ -27,6 +28,8 @@ def show_edits(view: View, finding: Finding) -> None:
     if not rest:
         return
     show(note(f"{rest_label(shown)}: ", tag("code", rest)))
-    if read_patch(patch := patches.get(finding.commit, "")).is_whole and patch:
+    # The last commit of a range is no likelier than the others to have made the change.
+    patch = "" if is_range(finding) else patches.get(finding.commit, "")
+    if patch and read_patch(patch).is_whole:
         with st.expander("The whole patch, with the lines that may have no part in this"):
             show_code(patch, "diff")

@@ -113,6 +113,6 @@ def test_a_loss_among_unread_commits_is_labelled_as_a_range(lab, fake, monkeypat
     assert lab("run", "--search").status == 1
     monkeypatch.chdir(lab.root)
     overview = Page()
-    assert "One of 11 commits: the search did not read them all" in overview.text
+    assert "12 commits, of which the search did not read 10" in overview.text
     assert "slower since somewhere in" in overview.said("error")
     assert "range" in Page("commit").row("a")[1]
