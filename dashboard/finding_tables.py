@@ -27,7 +27,7 @@ def commit_values(commit: Commit) -> Record:
         "commit": commit.hash,
         "subject": commit.subject,
         "author": commit.author,
-        "date": parts.day(commit.date),
+        "date": wording.day(commit.date),
         "version": commit.version,
         "tags": " ".join(commit.tags),
         "range": None,

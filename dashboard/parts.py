@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 
 from dashboard import url
 from dashboard.catalog import Range
@@ -29,10 +28,6 @@ GLYPHS: dict[Verdict, str] = {
     "equivalent": "=",
 }
 _TONES = {"▼": "slower", "✕": "slower", "?": "alert", "▲": "faster", "=": "neutral"}
-
-
-def day(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d}"
 
 
 def tone(verdict: Verdict) -> str:
@@ -130,7 +125,7 @@ def subject_link(commit: Commit) -> Html:
 def byline(commit: Commit) -> Html:
     if isinstance(commit, Range):
         return join(commit.label)
-    return separated([commit.label, commit.author, tag("span.phrase", day(commit.date))])
+    return separated([commit.label, commit.author, tag("span.phrase", wording.day(commit.date))])
 
 
 def commit_cell(commit: Commit) -> Html:
@@ -243,7 +238,7 @@ def cache_label(testbed: Testbed) -> str:
 
 
 def comparison_label(record: ComparisonRecord) -> str:
-    return f"{record.command} {short(record.base)}..{short(record.tip)}, {day(record.at)}"
+    return f"{record.command} {short(record.base)}..{short(record.tip)}, {wording.day(record.at)}"
 
 
 def sentence(clause: str) -> str:

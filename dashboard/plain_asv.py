@@ -79,7 +79,7 @@ def _rise(series: Graph, higher_is_better: bool) -> float:
 
 
 def _day(point: Any) -> str:
-    return parts.day(point["date"] / 1000)
+    return wording.day(point["date"] / 1000)
 
 
 def _ratio(before: float, after: float) -> float | None:

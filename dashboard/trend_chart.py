@@ -130,7 +130,7 @@ class TrendChart:
     def add_events(self) -> None:
         for event in self._view.store.events:
             if event.device == self._device.label:
-                self._add("event", event.tip, None, f"{parts.day(event.at)}: {event.description}")
+                self._add("event", event.tip, None, f"{wording.day(event.at)}: {event.description}")
 
     def add_raw(self, commit: str, value: float, description: str) -> None:
         self._add("raw", commit, value, description)

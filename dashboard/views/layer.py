@@ -154,7 +154,7 @@ def _show_trend(
         for commit, timing in raw_times(device, placement.series):
             testbed = device.testbeds[timing.testbed]
             cache = Reading.of(device.history.evidence, testbed, layer, timing.program, timing.seconds).cache
-            text = f"raw: {wording.duration(timing.seconds)} on {parts.day(timing.at)}, {cache} weights"
+            text = f"raw: {wording.duration(timing.seconds)} on {wording.day(timing.at)}, {cache} weights"
             chart.add_raw(commit, scale.speed(timing.seconds), text)
     with st.container(gap=None):
         chart.show(height=290, ticks=11)
@@ -198,7 +198,7 @@ def _show_changes(view: View, findings: Sequence[Finding]) -> None:
 
 def _show_events(events: Sequence[EnvironmentEvent]) -> None:
     columns: list[Column[EnvironmentEvent]] = [
-        Column("Date", lambda event: parts.day(event.at)),
+        Column("Date", lambda event: wording.day(event.at)),
         Column("Tip", lambda event: parts.hash_link(event.tip), lambda event: {"tip": event.tip}),
         Column("Event", lambda event: event.description, style="long"),
     ]
