@@ -91,7 +91,10 @@ def test_a_later_run_of_fewer_targets_hides_no_regression_that_the_report_has(re
     records.run(CPU, target="mali")
     records.run(GPU, target="mali")
     records.run(CPU, target="mali", timed=False)
-    assert sum(finding.failing for finding in recorded_report(tmp_path, None, (), None, None).findings) == 4
+    assert (
+        sum(finding.failing for finding in recorded_report(tmp_path, None, None, (), None, None).findings)
+        == 4
+    )
     assert "Not clean: 4 regressed" in Page().said("error")
 
 
