@@ -1,6 +1,5 @@
 """A picker that takes a commit by whatever people call it."""
 
-import re
 from collections.abc import Sequence
 
 import streamlit as st
@@ -11,10 +10,10 @@ from dashboard.markup import note, show, tag
 from tilewatch.analysis.wording import counted
 from tilewatch.model.commit import short
 from tilewatch.model.text import markdown_text
+from tilewatch.store.commit_names import commits_named
 
 # A longer list makes the picker slow; any other commit can be typed.
 _LISTED, _SUGGESTED = 300, 8
-_REVISION = re.compile(r"[\w./@~^+-]+")
 
 
 def pick_commit(
@@ -31,7 +30,7 @@ def pick_commit(
     `for_changes` lists a commit as a range if its changes may be those of an earlier one.
     """
     wanted = st.query_params.get(parameter, "").strip() or default
-    found = _matching(catalog, wanted)
+    found = commits_named(catalog.store, catalog.git, wanted)
     commit = found[0] if len(found) == 1 and found[0] in catalog.commits else None
     named = map(
         catalog.culprit_at if for_changes else catalog.commits.__getitem__,
@@ -48,27 +47,6 @@ def pick_commit(
         # A branch moves, and so does the default.
         st.query_params[parameter] = value
     return commit
-
-
-def _matching(catalog: Catalog, text: str) -> list[str]:
-    """By tag, by the start of the hash, as git reads it, or by words of the subject, in that order."""
-    commits, lower = catalog.commits.values(), text.casefold()
-    tagged = [commit.hash for commit in commits if text in commit.tags]
-    return (
-        # The tag may have moved since the records were read.
-        (tagged and (_revision(catalog, f"refs/tags/{text}") or tagged))
-        or [commit.hash for commit in commits if len(text) >= 4 and commit.hash.startswith(lower)]
-        or _revision(catalog, text)
-        or [c.hash for c in commits if all(word in c.subject.casefold() for word in lower.split())]
-    )
-
-
-def _revision(catalog: Catalog, text: str) -> list[str]:
-    oldest = (catalog.newest_first or catalog.shown_commits)[-1]
-    if _REVISION.fullmatch(text) and (commit := catalog.git.resolve(text, known=oldest)):
-        return [commit]
-    # Copied records have no repository.
-    return catalog.newest_first[:1] if text == "HEAD" else []
 
 
 def _explain(catalog: Catalog, parameter: str, wanted: str, found: Sequence[str]) -> None:

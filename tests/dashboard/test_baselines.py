@@ -6,7 +6,7 @@ import pytest
 
 from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.pages import PAGES, Page
-from tilewatch.commands.report import recorded_report
+from tilewatch import api
 from tilewatch.model.acceptance import Retirement
 from tilewatch.store.acceptances import retire
 
@@ -40,7 +40,7 @@ def test_a_retired_device_is_set_apart_and_counts_for_nothing(records, tmp_path)
     assert "the nightly is late" in Page().said("error")
     retire(records.folders.acceptances, Retirement(why="sold", device=CPU.device_label))
     page = Page()
-    assert recorded_report(tmp_path, None, None, (), None, None).exit_status == 0
+    assert api.report(tmp_path).exit_status == 0
     assert "Retired, and not counted: synthetic CPU" in page.said("success")
     assert page.app.selectbox(key="on").options == [GPU.device_label, f"{CPU.device_label} (retired)"]
     assert "regressed, retired" in Page("commit", commit=commit).row("bert.up")[2]

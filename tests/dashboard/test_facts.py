@@ -10,7 +10,7 @@ from dashboard.program_view import _share
 from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.pages import Page
 from tests.lab import costing
-from tilewatch.commands.report import recorded_report
+from tilewatch import api
 from tilewatch.kernels.config import Config
 from tilewatch.model.measurements import Blame, PairedRun
 from tilewatch.store.evidence_files import write_records
@@ -22,7 +22,7 @@ CPU, GPU = synthetic_testbed("cpu"), synthetic_testbed("gpu")
 
 def test_compares_csv_names_the_culprits_of_its_table(story, tmp_path):
     rows = Page("compare", **{"from": "v1", "to": story.docs}).csv("choices")
-    reported = recorded_report(tmp_path, None, None, (), None, None).findings
+    reported = api.report(tmp_path).findings
     assert {
         (r["layer"], r["device"], r["verdict"], r["changed_by"], float(r["time_ratio"])) for r in rows
     } == {
@@ -61,7 +61,7 @@ def test_the_banner_counts_unmeasured_changes_as_the_report_does(records, tmp_pa
     for driver in ("cpu", "gpu"):
         records.run(synthetic_testbed(driver), target="amd", timed=False)
     Page("triage").accept(records.commits[-1].hash, "known")
-    findings = recorded_report(tmp_path, None, None, (), None, None).findings
+    findings = api.report(tmp_path).findings
     count = sum(finding.verdict == "unmeasured" and finding.status == "open" for finding in findings)
     assert count == 1
     assert "1 change that no device has timed" in Page().said("info")

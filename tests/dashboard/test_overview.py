@@ -4,7 +4,7 @@ import pytest
 
 from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.pages import PAGES, Page
-from tilewatch.commands.report import recorded_report
+from tilewatch import api
 
 CPU, GPU = synthetic_testbed("cpu"), synthetic_testbed("gpu")
 
@@ -91,10 +91,7 @@ def test_a_later_run_of_fewer_targets_hides_no_regression_that_the_report_has(re
     records.run(CPU, target="mali")
     records.run(GPU, target="mali")
     records.run(CPU, target="mali", timed=False)
-    assert (
-        sum(finding.failing for finding in recorded_report(tmp_path, None, None, (), None, None).findings)
-        == 4
-    )
+    assert sum(finding.failing for finding in api.report(tmp_path).findings) == 4
     assert "Not clean: 4 regressed" in Page().said("error")
 
 

@@ -6,13 +6,13 @@ from dashboard.source import Source
 from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.pages import Page
 from tests.records.no_room import no_room_to_write
-from tilewatch.commands.report import recorded_report
+from tilewatch import api
 from tilewatch.store import served
 from tilewatch.store.acceptances import read_decisions
 
 
 def gate(root):
-    return recorded_report(root, None, None, (), None, None).exit_status
+    return api.report(root).exit_status
 
 
 def test_accepting_clears_the_gate_and_reopening_fails_it_again(story, tmp_path):
@@ -45,7 +45,7 @@ def test_a_reason_is_required(story, records):
 
 
 def statuses(root, commit):
-    findings = recorded_report(root, None, None, (), None, None).findings
+    findings = api.report(root).findings
     return {(f.layer.name, f.device.split()[1]): f.status for f in findings if f.commit == commit}
 
 
@@ -130,7 +130,7 @@ def test_one_device_of_an_entry_for_all_is_reopened_alone_and_undone(strided, tm
     page.accept(strided, "known")
     before = records.folders.acceptances.read_bytes()
     assert "1 finding reopened." in reopen_only(page, "twin").said("toast")
-    [finding] = recorded_report(tmp_path, None, None, (), None, None).outcome.failing
+    [finding] = api.report(tmp_path).outcome.failing
     assert "twin" in finding.device and picked(page) == [finding.layer.name]
     assert "1 finding accepted again" in press(page, "undo").said("toast")
     assert records.folders.acceptances.read_bytes() == before

@@ -38,7 +38,7 @@ def time_change(ratio: float) -> str:
 
 def duration(seconds: float) -> str:
     for unit, size in (("s", 1.0), ("ms", 1e-3)):
-        if seconds >= size:
+        if seconds >= 0.9995 * size:  # or it would round to 1,000 of the next unit
             return f"{figure(seconds / size)} {unit}"
     return f"{figure(seconds * 1e6)} µs"
 

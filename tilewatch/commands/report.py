@@ -29,9 +29,11 @@ from tilewatch.model.commit import Commit, short
 from tilewatch.model.errors import TilewatchError, suggestion
 from tilewatch.model.hardware import OWN_TARGETS, Target
 from tilewatch.model.settings import AUTO_TARGET
+from tilewatch.model.text import in_brief
 from tilewatch.store.asv.names import case_name
 from tilewatch.store.asv.nearby_git import NearbyGit
 from tilewatch.store.asv.results import is_listed, write_results
+from tilewatch.store.commit_names import commits_named
 from tilewatch.store.comparisons import ComparisonRecord
 from tilewatch.store.device_record import Coverage, DeviceRecord, effects_on
 from tilewatch.store.folders import Folders
@@ -43,8 +45,6 @@ from tilewatch.workloads.suites import read_suite
 
 if TYPE_CHECKING:  # it imports git, and `report` needs none
     from tilewatch.commands.probe import Probe
-
-_SHORTEST_HASH = 4  # as in git
 
 
 @dataclass
@@ -249,17 +249,14 @@ def _raised_report(store: Store, record: ComparisonRecord, findings: list[Findin
 
 def _commit_named(store: Store, folder: Path, revision: str) -> str:
     """A range, as a report prints it, stands for its end."""
-    name, commits = revision.rpartition("..")[2], store.commits
-    git = NearbyGit(folder, store.folders.results)
-    found = [commit for commit in commits if len(name) >= _SHORTEST_HASH and commit.startswith(name.lower())]
-    if not found and commits and (commit := git.resolve(name, known=next(reversed(commits)))):
-        found = [commit]
-    found = found or [commit.hash for commit in commits.values() if name in commit.tags]
+    name = revision.rpartition("..")[2]
+    found = commits_named(store, NearbyGit(folder, store.folders.results), name)
     if len(found) > 1:
-        raise TilewatchError(f"{name!r} fits {len(found)} commits on record; give more of the hash")
-    if not found or found[0] not in commits:
-        measure = f"; `tilewatch compare {short(found[0])}^!` measures it" if found else ""
-        raise TilewatchError(f"no commit {name!r} is on record{measure}")
+        listed = in_brief([short(commit) for commit in found], 5)
+        raise TilewatchError(f"{name!r} fits {listed}; name one of them")
+    if not found or found[0] not in store.commits:
+        way = f"`tilewatch compare {short(found[0])}^!` measures it" if found else "give a hash or a tag"
+        raise TilewatchError(f"no commit {name!r} is on record; {way}")
     return found[0]
 
 

@@ -96,8 +96,9 @@ class HistoryReader:
         return self.choices.read(commits, scopes, self._progress.advance, partial(self._announce, left))
 
     def _announce(self, left: Iterator[int], commit: str) -> None:
+        more = next(left)
         verb = "Building and asking" if self._project.settings.chooser.build else "Asking"
-        self._progress.waiting(f"{verb} {short(commit)}", f"at most {max(next(left), 0)} more to come")
+        self._progress.waiting(f"{verb} {short(commit)}", f"at most {more} more to come" if more > 0 else "")
 
     def timelines(
         self,

@@ -14,9 +14,9 @@ class NearbyGit:
         # Results often have a repository of their own, whose asv.conf.json names the project's.
         self._folders = [results, *_named_in_asv_conf(results.parents[:2]), root]
 
-    def resolve(self, revision: str, known: str) -> str | None:
-        """In the first repository that holds the commit `known`."""
-        return _commit(folder, revision) if (folder := self._holder_of([known])) else None
+    def resolve(self, revision: str, known: Sequence[str]) -> str | None:
+        """In the first repository that holds one of the commits `known`."""
+        return _commit(folder, revision) if (folder := self._holder_of(known)) else None
 
     def tags(self, known: Sequence[str]) -> dict[str, str]:
         """The commit of each tag, in the first repository that holds one of the commits `known`."""
