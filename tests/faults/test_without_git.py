@@ -15,7 +15,7 @@ from tests.dashboard.pages import Page
 from tilewatch.store.asv.nearby_git import NearbyGit
 
 nearby = NearbyGit(Path.cwd(), Path.cwd())
-print(nearby.resolve("HEAD", known="HEAD"), nearby.order({"HEAD"}), Page().text)
+print(nearby.resolve("HEAD", ["HEAD"]), nearby.tags(["HEAD"]), Page().text)
 """
 
 
@@ -30,7 +30,7 @@ def test_the_dashboard_shows_the_records(tmp_path):
     done = subprocess.run(
         [sys.executable, "-c", VISIT], cwd=tmp_path, env=os.environ | bare, capture_output=True, text=True
     )
-    assert done.stdout.startswith("None []") and "Shrink the tile" in done.stdout, done.stderr
+    assert done.stdout.startswith("None {}") and "Shrink the tile" in done.stdout, done.stderr
 
 
 def test_the_demo_names_the_fix(lab, tmp_path):

@@ -37,7 +37,7 @@ def commit_blocks(report: Report, findings: Sequence[Finding], depth: Depth) -> 
     yield _networks(report, findings, depth.networks)
     explained = [f for f in findings if f.verdict in FAILING or f.undecided][: depth.explained]
     yield Lines([line for f in explained for line in _explanation(f, _where(report, f), report.pair_of(f))])
-    yield from diff_blocks(report, explained, everything=depth.diff_lines is None)
+    yield from diff_blocks(report, explained, depth.diff_lines)
     if explained:
         worst = findings[0]
         accepts = worst.failing and worst.commit != WORKING_TREE
@@ -71,8 +71,7 @@ def _layers(report: Report, findings: Sequence[Finding], most: int | None) -> It
     yield Table(headers, rows, ("Time", "Now"), ("Or", "Interval", "Throughput"), most)
     if apart:
         targets = ", ".join(sorted({finding.scope.target.key for finding in apart}))
-        number = counted(len(apart), "more change")
-        yield Lines([f"{number} unmeasured, for targets that are not timed: {targets}"])
+        yield Lines([f"{counted(len(apart), 'more change')} that no device has timed, for {targets}"])
 
 
 def _other_cache(report: Report, finding: Finding) -> str:

@@ -1,5 +1,6 @@
 """The edits behind a commit's findings."""
 
+import sys
 from collections.abc import Iterator, Sequence
 
 from tilewatch.analysis.finding import Finding
@@ -14,9 +15,7 @@ from tilewatch.model.text import in_brief
 _FEWEST_LINES = 6
 
 
-def diff_blocks(
-    report: Report, findings: Sequence[Finding], *, everything: bool, most_lines: int = 40
-) -> Iterator[Block]:
+def diff_blocks(report: Report, findings: Sequence[Finding], most_lines: int | None) -> Iterator[Block]:
     """Layers with the same excerpt share it. `most_lines` is for all the diffs together."""
     layers: dict[Excerpt, dict[str, None]] = {}
     rest = ""
@@ -25,10 +24,10 @@ def diff_blocks(
         rest = rest or found.rest
         for excerpt in found.shown:
             layers.setdefault(excerpt, {})[layer_label(finding)] = None
-    room, cut = most_lines, 0
+    room, cut = most_lines or sys.maxsize, 0
     for excerpt, names in layers.items():
         lines = as_diff(excerpt.hunks).split("\n")
-        shown = lines if everything or len(lines) <= room else lines[:room] if room >= _FEWEST_LINES else []
+        shown = lines if len(lines) <= room else lines[:room] if room >= _FEWEST_LINES else []
         room, cut = room - len(shown), cut + len(lines) - len(shown)
         if shown:
             yield Lines([f"{excerpt.title}, for {in_brief([*names], 3)}:"])
