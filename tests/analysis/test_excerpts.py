@@ -3,6 +3,7 @@
 import difflib
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,7 @@ from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.hunks import excerpts_for
 from tilewatch.analysis.patches import as_diff, hunks_in
 from tilewatch.analysis.stored_patches import worth_storing
+from tilewatch.cli.diff_blocks import diff_blocks
 from tilewatch.model.hardware import Target
 from tilewatch.programs import RunnerProgram
 from tilewatch.programs.choices import Choice, Scope
@@ -148,6 +150,22 @@ def test_a_failed_command_has_the_edit_to_the_file_that_its_error_names():
     finding = Finding("end", scope, "device", "broken", base="base", reason="src/rule.h:1: expected ')'")
     [excerpt] = excerpts_for(finding, {"end": text}).shown
     assert [hunk.lines for hunk in excerpt.hunks] == [("-tile(4);", "+tile(4;")]
+
+
+def test_layers_share_a_diff_and_a_cut_one_says_what_is_missing():
+    scope = Scope(Target("gpu"), "smoke", (LAYER,), True)
+    findings = [
+        Finding(
+            "end", scope, "device", "regressed", LAYER.changed(name=name), "base", choice(m=4), choice(m=1)
+        )
+        for name in "ab"
+    ]
+    report = SimpleNamespace(patches={"end": patch(rule=(["old"], ["new"] * 15))})
+    title, code, note = diff_blocks(report, findings, everything=False, most_lines=10)
+    assert title.lines == ["The only edit, for a, b:"]
+    assert (len(code.text.splitlines()), note.lines) == (10, ["--all shows 8 more lines."])
+    _, code, note = diff_blocks(report, findings, everything=True, most_lines=10)
+    assert (len(code.text.splitlines()), note.lines) == (18, [])
 
 
 @pytest.mark.parametrize("seed", range(5))

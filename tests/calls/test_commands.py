@@ -24,7 +24,7 @@ def slowed(tmp_path_factory):
 
 
 def test_a_finding_shows_the_edit_once_and_its_one_field_is_the_cause(slowed):
-    assert slowed("report").out.count("+    time.sleep") == 1
+    assert slowed("report", "--all").out.count("+    time.sleep") == 1
     [finding] = slowed("report", "--json").findings
     assert (finding["cause"], finding["cause_measured"], finding["picked_after"]) == (["source"], True, [])
     assert "+    time.sleep" in finding["source_diff"]
