@@ -56,7 +56,8 @@ def test_an_acceptance_for_one_device_leaves_the_others_open(lab, monkeypatch):
     ("arguments", "message"),
     [
         (["HEAD"], "needs a reason"),
-        (["HEAD~", "--why", "x"], "no open finding"),
+        (["HEAD~", "--why", "x"], "no open finding on record"),
+        (["HEAD~2", "--why", "x"], "no parent to measure against"),
         (["HEAD", "--why", "x", "--layer", "c"], "match no finding"),
         (["HEAD", "--undo"], "is accepted"),
         (["HEAD", "--reword", "--why", "x"], "is accepted"),
@@ -64,6 +65,7 @@ def test_an_acceptance_for_one_device_leaves_the_others_open(lab, monkeypatch):
     ],
 )
 def test_bad_usage_writes_nothing(lab, arguments, message):
+    lab.commit()
     lab.choose(a=SLOW)
     lab("run")
     result = lab("accept", *arguments)

@@ -124,6 +124,9 @@ def reopen_commit(project: Project, selection: Selection) -> Decided:
 def _measure(project: Project, store: Store, selection: Selection, progress: Progress) -> None:
     """Puts on record what the commit loses against its parent. Raises if there is nothing to accept."""
     commit = selection.commit
+    if not project.repository.has(f"{commit}^"):
+        fix = "`git fetch --unshallow` brings it" if project.repository.shallow else "Name a later commit"
+        raise TilewatchError(f"{short(commit)} has no open finding, and no parent to measure against. {fix}.")
     gate = f"tilewatch compare '{commit[:12]}^!'"
     timelines = (timeline for device in store.devices for timeline in device.history.timelines)
     judged = any(commit in each.covered and not each.snapshots[commit].unread for each in timelines)
