@@ -161,10 +161,10 @@ def test_layers_share_a_diff_and_a_cut_one_says_what_is_missing():
         for name in "ab"
     ]
     report = SimpleNamespace(patches={"end": patch(rule=(["old"], ["new"] * 15))})
-    title, code, note = diff_blocks(report, findings, everything=False, most_lines=10)
+    title, code, note = diff_blocks(report, findings, 10)
     assert title.lines == ["The only edit, for a, b:"]
     assert (len(code.text.splitlines()), note.lines) == (10, ["--all shows 8 more lines."])
-    _, code, note = diff_blocks(report, findings, everything=True, most_lines=10)
+    _, code, note = diff_blocks(report, findings, None)
     assert (len(code.text.splitlines()), note.lines) == (18, [])
 
 
