@@ -24,7 +24,7 @@ def show_headroom(view: View) -> None:
         tag("h1", "Headroom"),
         note(
             "The time that a pass through each network would save with each layer's best known program. "
-            "Only what was measured with the tip's kernel source, runner and driver counts."
+            "Only what was measured with the tip's code, on today's driver, counts."
         ),
     )
     for at, device in enumerate(sorted(view.devices, key=lambda d: (bool(d.retired), not d.headroom))):
