@@ -30,37 +30,23 @@ def fields_table(programs: Mapping[str, Program], finding: Finding | None = None
     changed = finding.cause if finding else []
     fields = dict.fromkeys([*changed, *(f for flat in flats for f in flat if f in stated)])
     guilty = finding.guilty_fields if finding else ()
+    remarks = cause_wording.field_remarks(finding) if finding else {}
 
     def row(field: str) -> Html:
         values = [field_wording.value_in(program, field) for program in programs.values()]
         if field in (SOURCE, LAUNCH, CANDIDATES) and not any(field in flat for flat in flats):
             values = [*[""] * (len(flats) - 1), "changed"]
         same = len(values) > 1 and len(set(values)) == 1
-        remark = [tag("b.slower", "◀ most to blame  ") if field in guilty else None, _share(finding, field)]
+        remark = [
+            tag("b.slower", "◀ most to blame  ") if field in guilty else None,
+            tag("span.note", remarks[field]) if field in remarks else None,
+        ]
         cells = [*(tag("td", tag("code", text)) for text in [field, *values]), tag("td.remark", remark)]
         return tag("tr.guilty" if field in guilty else "tr.same" if same else "tr", cells)
 
     heading = max(program.words.fields for program in programs.values())  # "Param", if kinds are mixed
     header = tag("tr", (tag("th", title) for title in [heading, *programs, ""]))
     return tag("table.fields", header, map(row, fields), style=f"--sides:{len(flats)}") if fields else Html()
-
-
-def _share(finding: Finding | None, field: str) -> Content:
-    """Groups of fields may overlap. Each one's share stands at the first field that is new in it."""
-    told: set[str] = set()
-    for blame in finding.blames if finding else ():
-        if field in blame.fields:
-            first = next(each for each in blame.fields if each not in told)
-            if field != first:
-                return tag("span.note", f"with {first}")
-            others = len(blame.fields) - 1
-            together = f" with {wording.counted(others, 'other')}" if others else ""
-            return tag(
-                "span.note", f"putting it back{together} wins {cause_wording.share(blame)} of the loss"
-            )
-        told.update(blame.fields)
-    unmeasured = finding and finding.blames and any(each.field == field for each in finding.unmeasured)
-    return tag("span.note", "not measured") if unmeasured else None
 
 
 def what_runs(outline: Outline, others: Sequence[Outline] = ()) -> Content:

@@ -9,7 +9,8 @@ from tests.runners.team import CHOOSE, RunnerLab
 from tilewatch.model.hardware import STOCK_TARGETS
 from tilewatch.programs import changed_fields
 from tilewatch.programs.choices import Choice, Chooser
-from tilewatch.tracking.refusals import refusals, without_stale_grids
+from tilewatch.tracking.cause_search import CauseSearch
+from tilewatch.tracking.refusals import without_stale_grids
 
 
 @pytest.mark.parametrize(("follows", "refused"), [(False, ["BM"]), (True, [])])
@@ -36,9 +37,15 @@ def test_each_field_that_cannot_be_put_back_has_its_reason():
     before = call(BM=128, num_warps=4)
     after = call(source="edited", libraries={"triton": "3.7.0"}, BM=64, num_warps=8, SPLIT=2)
     assert after.values_in(before, changed_fields(before, after)) == {"BM": 128, "num_warps": 4}
-    wrong = Choice(unsupported="y is wrong")
-    found = refusals(before, after, [wrong, wrong, Choice.of(call(), None)], [("num_warps",)])
-    assert {each.field: each.reason for each in found} == {
+
+    def ask(wanted):
+        wrong = Choice(unsupported="y is wrong")
+        return [wrong if p["BM"] == 128 else Choice.of(call(source="edited", **p), None) for p in wanted]
+
+    search = CauseSearch(before, after, Chooser(LAYERS[0], STOCK_TARGETS["gpu"], ask))
+    for programs in search.rounds():
+        search.shares |= {program.key: 0.1 for program in programs}
+    assert {each.field: each.reason for each in search.refusals()} == {
         "BM": "y is wrong",
         "SPLIT": "it has no earlier value to put back",
         "triton": "a library's version cannot be put back",

@@ -5,14 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from dashboard.markup import plain_text
-from dashboard.program_view import _share
 from scripts.synthetic_records import synthetic_testbed
 from tests.dashboard.pages import Page
 from tests.lab import costing
 from tilewatch import api
 from tilewatch.kernels.config import Config
-from tilewatch.model.measurements import Blame, PairedRun
+from tilewatch.model.measurements import PairedRun
 from tilewatch.store.evidence_files import write_records
 from tilewatch.store.schema import Records
 from tilewatch.store.store import Store
@@ -122,17 +120,6 @@ def test_a_layer_that_shares_its_shape_keeps_its_name(lab, fake, monkeypatch):
     assert marker["Note"].startswith("two.a")
 
 
-def test_a_card_says_when_its_cause_explains_little(lab, fake, monkeypatch):
-    changes = {"workgroup": [2, 1, 1], "thread_tile": {"m": 125, "n": 4}}
-    fake.bias = lambda config: (
-        (1.25 if config.workgroup[0] == 2 else 1) * (1.25 if config.tile("n") == 4 else 1)
-    )
-    lab.choose(a=changes)
-    lab("run")
-    monkeypatch.chdir(lab.root)
-    assert "That explains only " in Page().text
-
-
 def test_a_fix_says_what_it_fixed(story):
     words = f"Fixes 2 regressed (bert.down) of {story.slip[:8]}"
     assert words in Page("commit", commit=story.fix).text
@@ -148,17 +135,6 @@ def test_a_change_that_nobody_timed_is_not_called_fixed(records):
     row = Page().row("Widen")
     assert "1 not timed" in row[1]
     assert "fixed by" not in row[1]
-
-
-def test_groups_of_fields_that_overlap_each_have_their_share(story, records):
-    finding = next(f for f in Store.open(records.folders).findings if f.failing)
-    blames = (Blame(("a", "b"), 0.9), Blame(("a", "b", "c"), 0.8))
-    shares = [plain_text(_share(replace(finding, blames=blames), field)) for field in "abc"]
-    assert shares == [
-        "putting it back with 1 other wins 90% of the loss",
-        "with a",
-        "putting it back with 2 others wins 80% of the loss",
-    ]
 
 
 def test_a_regression_is_new_in_the_run_that_confirms_it(lab, fake, monkeypatch):

@@ -23,7 +23,7 @@ from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import Target
 from tilewatch.programs import ConfigProgram
 from tilewatch.programs.choices import Chooser
-from tilewatch.tracking.causes import variants
+from tilewatch.tracking.cause_search import CauseSearch
 from tilewatch.workloads.dense.layer import DenseLayer
 
 AMPERE = replace(DEVICES["nvidia"][0], tensor_cores="mma")
@@ -171,9 +171,11 @@ def test_the_search_offers_a_target_only_the_intrinsics_that_it_has():
 
 def test_a_cause_can_be_the_intrinsic_or_the_subgroup_tile():
     after = config_with(intrinsic="mma", subgroup_tile={"m": 16, "n": 32})
-    put_back = after.values_in(config_with(), after.changes_from(config_with()))
-    found = variants(after, put_back, Chooser(MATMUL, HOPPER.limits, ask=None))
-    assert found.keys() == {("intrinsic",), ("subgroup_tile.n",)}
+    search = CauseSearch(config_with(), after, Chooser(MATMUL, HOPPER.limits, ask=None))
+    assert [after.changes_from(each) for each in next(search.rounds())] == [
+        ["intrinsic"],
+        ["subgroup_tile.n"],
+    ]
 
 
 def test_the_picture_shows_a_subgroups_share():

@@ -4,41 +4,57 @@ from collections import defaultdict
 
 from tilewatch.analysis.field_wording import choice_change, field_changes
 from tilewatch.analysis.finding import Finding
-from tilewatch.model.measurements import Blame
+from tilewatch.analysis.shares import Part
 from tilewatch.model.text import in_brief
 
-_NO_CAUSE = "the cause was not measured"
 
-
-def share(blame: Blame) -> str:
-    """Noise can put a measured share below nothing or above all."""
-    return f"{min(max(blame.share, 0), 1):z.0%}"
+def cause_in_brief(finding: Finding) -> str:
+    """One line: the guilty fields with their share, or else what changed and why that is all."""
+    if not finding.programs:
+        return ""
+    if guilty := finding.guilty_fields:
+        changes = field_changes(*finding.programs, guilty)
+        told = " with ".join(changes) if len(changes) <= 3 else in_brief(changes, 2)
+    else:
+        told = in_brief(change_lines(finding), 2)
+    return f"{told} ({result})" if (result := _result(finding)) else told
 
 
 def cause_lines(finding: Finding) -> list[str]:
-    """Most to blame first, with the share of the slowdown that putting it back wins."""
-    if not finding.programs:
+    """Every changed field once, with what putting it back wins. The guilty ones are the first line."""
+    if not (programs := finding.programs):
         return []
-    if not finding.blames or (len(finding.blames) == 1 and not finding.unmeasured):
-        return field_changes(*finding.programs, finding.cause)
-    shares = [
-        f"{' with '.join(field_changes(*finding.programs, blame.fields))} ({share(blame)})"
-        for blame in finding.blames
+    if not finding.cause_parts:
+        return change_lines(finding)
+    measured = [
+        f"{' with '.join(field_changes(*programs, part.fields))} ({_won(part, finding)})"
+        for part in finding.cause_parts
     ]
-    others = field_changes(*finding.programs, [each.field for each in finding.unmeasured])
-    return [*shares, *others] if finding.guilty_fields else [*others, *shares]
+    unknown = [each.field for each in finding.unmeasured]
+    unmeasured = [f"{change} (not measured)" for change in field_changes(*programs, unknown)]
+    return [*measured, *unmeasured] if finding.guilty_fields else [*unmeasured, *measured]
+
+
+def field_remarks(finding: Finding) -> dict[str, str]:
+    """What `cause_lines` says, by field. The share of several fields stands at the first of them."""
+    remarks = {each.field: "not measured" for each in finding.unmeasured if finding.cause_parts}
+    for part in finding.cause_parts:
+        first, *others = part.fields
+        remarks[first] = _won(part, finding) + (f", with {in_brief(others, 2)}" if others else "")
+        remarks |= dict.fromkeys(others, f"with {first}")
+    return remarks
 
 
 def cause_doubt(finding: Finding) -> str:
-    """Empty unless the part of some field in a regression is not known."""
-    if not (unmeasured := finding.unmeasured):
-        return ""
+    """Why no field is blamed, and why some have no share. Empty if there is nothing to add."""
     fields_by_reason: dict[str, list[str]] = defaultdict(list)
-    for each in unmeasured:
+    for each in finding.unmeasured:
         fields_by_reason[each.reason.rstrip(".")].append(each.field)
     reasons = [f"{in_brief(fields, 4)}: {reason}" for reason, fields in fields_by_reason.items() if reason]
-    start = "not every field's share was measured" if finding.guilty_fields else _NO_CAUSE
-    return f"{start} ({'; '.join(reasons)})" if reasons else start
+    if not reasons:
+        return "" if finding.guilty_fields else _result(finding)
+    start = "not every field's share was measured" if finding.guilty_fields else _result(finding)
+    return f"{start} ({'; '.join(reasons)})"
 
 
 def change_lines(finding: Finding) -> list[str]:
@@ -57,21 +73,24 @@ def main_change_lines(finding: Finding) -> list[str]:
 
 
 def explained(finding: Finding) -> str:
-    """The share of the loss that the guiltiest fields account for, unless nothing else changed."""
-    if finding.unmeasured and not finding.guilty_fields:
-        return "The cause was not measured."
-    if not finding.blames or len(finding.blames[0].fields) == len(finding.cause):
+    """A sentence to follow `main_change_lines`. Empty if only one field changed."""
+    if not (result := _result(finding)):
         return ""
-    blame = finding.blames[0]
-    return f"That explains {'only ' if blame.share < 0.5 else ''}{share(blame)} of the loss."
+    return f"That explains {result}." if finding.guilty_fields else f"{result.capitalize()}."
 
 
-def cause_in_brief(finding: Finding) -> str:
-    """One line: the guilty fields with their share, or else what changed."""
-    if not finding.programs:
-        return ""
-    changes = field_changes(*finding.programs, finding.guilty_fields or finding.cause)
-    if not finding.guilty_fields:
-        return in_brief(changes, 2) + (f" ({_NO_CAUSE})" if finding.unmeasured else "")
-    part = f" ({share(finding.blames[0])} of the loss)" if len(changes) < len(finding.changed) else ""
-    return " with ".join(changes) + part
+def _result(finding: Finding) -> str:
+    if finding.guilty_fields:
+        return _won(finding.cause_parts[0], finding) if finding.cause_parts else ""
+    if finding.unmeasured:
+        return "the cause was not measured"
+    return "nothing that was tried wins back half of the loss" if finding.cause_parts else ""
+
+
+def _won(part: Part, finding: Finding) -> str:
+    share = f"{min(max(part.share, 0), 1):z.0%}"  # noise can put it below nothing or above all
+    if part.fields == finding.guilty_fields:
+        return f"{share} of the loss"
+    if part.others:
+        return f"{share} {'on top of' if part.added else 'along with'} {in_brief(part.others, 2)}"
+    return f"{share} {'alone' if len(part.fields) == 1 else 'together'}"

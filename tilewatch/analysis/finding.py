@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
+from tilewatch.analysis.shares import Part, guilty, parts
 from tilewatch.model.acceptance import Acceptance
 from tilewatch.model.acceptance import ChangeKey as ChangeKey
 from tilewatch.model.commit import WORKING_TREE
@@ -22,7 +23,6 @@ Leniency = Literal["threshold", "least_loss"]
 FAILING: tuple[Verdict, ...] = ("regressed", "broken")
 UNDECIDED: tuple[Verdict, ...] = ("suspected", "inconclusive", "unmeasured")
 HARMLESS: tuple[Verdict, ...] = ("improved", "equivalent")
-_MOST_OF_A_LOSS = 0.5
 _WORST_FIRST = ("broken", "regressed", *UNDECIDED, *HARMLESS)
 
 
@@ -135,23 +135,28 @@ class Finding:
     def cause(self) -> list[str]:
         """The changed fields, most to blame first where that was measured."""
         likeliest = self.guilty_fields or [each.field for each in self.unmeasured]
-        blamed = (field for blame in self.blames for field in blame.fields)
-        return list(dict.fromkeys([*likeliest, *blamed, *self.changed]))
+        measured = (field for part in self.cause_parts for field in part.fields)
+        return list(dict.fromkeys([*likeliest, *measured, *self.changed]))
+
+    @property
+    def cause_parts(self) -> list[Part]:
+        """Empty if only one field changed, as it then has the whole loss."""
+        return parts(self.blames) if len(self.changed) > 1 else []
 
     @property
     def unmeasured(self) -> list[Refusal]:
         """The fields whose part in a regression is not known. A reason may be empty."""
-        if self.blames or self.verdict != "regressed":
-            return [*self.refusals] if self.verdict == "regressed" else []
-        reasons, changed = {each.field: each.reason for each in self.refusals}, self.changed
-        return [Refusal(field, reasons.get(field, "")) for field in changed] if len(changed) > 1 else []
+        if self.verdict != "regressed" or len(changed := self.changed) < 2:
+            return []
+        measured = {field for part in self.cause_parts for field in part.fields}
+        reasons = {each.field: each.reason for each in self.refusals}
+        return [Refusal(field, reasons.get(field, "")) for field in changed if field not in measured]
 
     @property
     def guilty_fields(self) -> tuple[str, ...]:
-        """Those measured to be most to blame, or the only one that changed. Empty if that is not known."""
-        if self.blames:
-            worst = self.blames[0]
-            return worst.fields if worst.share >= _MOST_OF_A_LOSS or not self.refusals else ()
+        """The fewest that win back most of the loss, or the only one that changed. Empty if not known."""
+        if worst := guilty(self.blames):
+            return worst.fields
         return tuple(self.changed) if self.verdict == "regressed" and len(self.changed) == 1 else ()
 
     @property

@@ -9,8 +9,9 @@ from tilewatch.analysis.changes import Change
 from tilewatch.analysis.finding import FAILING, Finding
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.lineage import first_parents
+from tilewatch.analysis.shares import ranked
 from tilewatch.analysis.statistics import COMMIT_ALPHA, FEWEST_PROCESSES, Judgement, Threshold
-from tilewatch.model.measurements import Blame
+from tilewatch.model.measurements import Blame, Cause
 from tilewatch.programs.choices import Choice, Series
 from tilewatch.workloads.layer import Layer
 
@@ -85,11 +86,11 @@ def compare_with_last_that_worked(history: DeviceHistory, change: Change) -> Bas
     return None if series in history.edits else failing_base
 
 
-def _telling(blames: tuple[Blame, ...], finding: Finding) -> tuple[Blame, ...]:
-    """That a team's changed fields are to blame all together says nothing of any of them."""
-    if not (finding.after and finding.after.team_program) or len(fields := finding.changed) < 2:
-        return blames
-    return tuple(blame for blame in blames if not {*fields} <= {*blame.fields})
+def _telling(cause: Cause, finding: Finding) -> tuple[Blame, ...]:
+    """That all changed fields are to blame together says nothing, unless fewer were searched for."""
+    fields = {*finding.changed}
+    divided = cause.searched or len(fields) < 2
+    return ranked(blame for blame in cause.blames if divided or not fields <= {*blame.fields})
 
 
 def judged(history: DeviceHistory, finding: Finding, judgement: Judgement) -> Finding:
@@ -102,7 +103,7 @@ def judged(history: DeviceHistory, finding: Finding, judgement: Judgement) -> Fi
         interval=judgement.estimate.interval,
         before_seconds=judgement.before_seconds,
         reason="" if judgement.decided else _why_undecided(judgement, finding),
-        blames=_telling(cause.blames, finding) if cause else (),
+        blames=_telling(cause, finding) if cause else (),
         refusals=cause.refusals if cause else (),
         loss_ruled_out=judgement.rules_out_loss,
         let_through_by=history.leniency(finding.series, judgement),

@@ -138,7 +138,7 @@ class Blame:
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
-    """Why a changed field has no share."""
+    """Why a changed field has no share of its own."""
 
     field: str
     reason: str
@@ -154,6 +154,7 @@ class Cause:
     blames: tuple[Blame, ...]  # most to blame first
     variant: str | None = None  # as in `Timing`
     refusals: tuple[Refusal, ...] = ()
+    searched: bool = False  # for the fewest guilty fields, to the end; or else each field was only tried once
 
 
 @dataclass(frozen=True, slots=True)

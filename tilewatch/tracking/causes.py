@@ -1,151 +1,124 @@
-"""Finds which changed field costs the time, by putting the fields back one at a time."""
+"""Finds which changed fields cost the time, by timing programs in which some of them are put back."""
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import combinations
+from dataclasses import dataclass, field
 from math import log
-from typing import NamedTuple
 
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.statistics import COMMIT_ALPHA, Estimate, Judgement, estimate
 from tilewatch.analysis.verdicts import Question
-from tilewatch.model.measurements import Blame, Cause, PairedRun
-from tilewatch.programs import Program, changed_fields
-from tilewatch.programs.choices import Choice, Chooser
-from tilewatch.programs.program import Values
-from tilewatch.tracking.pairing import Sampling, sides_of
-from tilewatch.tracking.refusals import refusals, without_stale_grids
+from tilewatch.device.faults import KernelFault
+from tilewatch.model.hardware import Limits
+from tilewatch.model.measurements import Cause, PairedRun
+from tilewatch.programs import Program
+from tilewatch.programs.choices import Chooser
+from tilewatch.tracking.cause_search import CauseSearch, first_changes
+from tilewatch.tracking.pairing import Pairs, Sampling, sides_of
 from tilewatch.tracking.session import Session
-from tilewatch.tracking.variations import Variations, ask_expected, legal_programs
+from tilewatch.tracking.variations import Variations, ask_expected
 from tilewatch.workloads.layer import Layer
 
 _MOST_PROCESSES = 4
 # Sampling stops once a share is known to within this part of the slowdown.
 _SHARE_PRECISION = 0.3
-_LARGEST_GROUP = 4
-# Of a team's command, for groups of params.
-_MOST_ASKS = 16
-
-Variants = dict[tuple[str, ...], Program]
-Pairs = dict[tuple[str, ...], tuple[Program, Program]]
-_Loss = tuple[str, str, str]  # the keys of a layer and of two programs
 
 
-def variants(after: Program, put_back: Values, chooser: Chooser) -> Variants:
-    """`after` with each field put back; with the fewest others, where one alone is illegal."""
-    found: Variants = {}
-    for field in put_back:
-        others = [other for other in put_back if other != field]
-        for extra in (extra for size in range(_LARGEST_GROUP) for extra in combinations(others, size)):
-            group = {name: value for name, value in put_back.items() if name == field or name in extra}
-            if legal := legal_programs(after.varied([group], chooser)):
-                # Some fields mean nothing alone, such as `thread_tile.oh` where `pixels` took its place.
-                if legal[0].key != after.key:
-                    found[tuple(group)] = legal[0]
-                break
-    return found
-
-
-class _Suspects(NamedTuple):
-    """For each group of fields, two programs that differ in just those: the earlier and the later."""
-
-    layer: Layer
+@dataclass(eq=False)
+class _Loss:
+    before: Program
+    after: Program
     ratio: float
-    pairs: Pairs
-    answers: Sequence[Choice] = ()  # of `_first_variants`
+    variations: Variations
+    limits: Limits
+
+    @property
+    def layer(self) -> Layer:
+        return self.variations.layer
 
 
-def _put_back(before: Program, after: Program) -> Values:
-    """Nothing if only one field has changed, since that is then the cause."""
-    fields = changed_fields(before, after)
-    return after.values_in(before, fields) if len(fields) > 1 else {}
+@dataclass
+class _Trials(Sampling):
+    """Keeps why a variant failed, which is no fault of any commit."""
 
+    faults: dict[tuple[str, ...], str] = field(default_factory=dict)
 
-def _first_variants(after: Program, put_back: Values, chooser: Chooser) -> Sequence[Choice]:
-    """With all fields put back, and then with each. In one batch, since the command may be costly."""
-    return after.varied([put_back, *({name: value} for name, value in put_back.items())], chooser)
-
-
-def _suspects(session: Session, loss: _Loss, ratio: float, variations: Variations) -> _Suspects:
-    layer, (before, after) = variations.layer, map(session.program, loss[1:])
-    undivided = _Suspects(layer, ratio, {tuple(changed_fields(before, after)): (before, after)})
-    if not (put_back := _put_back(before, after)):
-        return undivided
-
-    def ask(wanted: Sequence[Values]) -> list[Choice]:
-        if len(variations) > _MOST_ASKS + len(put_back):
-            return [Choice(unsupported="the command has been asked enough")] * len(wanted)
-        return variations.ask(wanted)
-
-    chooser = Chooser(layer, variations.target.limits(session.testbed.device), ask)
-    chooser = without_stale_grids(before, after, _first_variants(after, put_back, chooser), chooser)
-    first = _first_variants(after, put_back, chooser)
-    undivided = undivided._replace(answers=first)
-    if not legal_programs(first):
-        return undivided
-    pairs: Pairs = {group: (variant, after) for group, variant in variants(after, put_back, chooser).items()}
-    # What is still lost with every field put back is the doing of the code, or of the launch.
-    for remainder in legal_programs(first[:1]):
-        if remainder.key != before.key:
-            pairs[tuple(changed_fields(before, remainder))] = before, remainder
-    return _Suspects(layer, ratio, pairs, first) if pairs else undivided
+    def pairs(self, question: Question, count: int) -> Pairs:
+        try:
+            return super().pairs(question, count)
+        except KernelFault as fault:
+            self.faults[question.key] = str(fault).partition("\n")[0]
+            raise
 
 
 def measure_causes(session: Session, evidence: Evidence, findings: Iterable[Finding]) -> None:
     """For the regressions that have no cause yet, open ones first."""
-    losses: dict[_Loss, tuple[float, Variations]] = {}
+    losses: dict[tuple[str, str, str], _Loss] = {}
     project, device = session.project, session.testbed.device
     for finding in sorted(findings, key=lambda finding: not finding.failing):
         layer, programs, ratio = finding.layer, finding.program_keys, finding.time_ratio
         regressed = finding.verdict == "regressed" and finding.status != "obsolete"
         if regressed and layer and programs and ratio and not session.budget.spent:
-            key = (layer.key, *programs)
+            key, target = (layer.key, *programs), finding.scope.target
             known = evidence.cause(*key)
             # Another timer or driver may give other fields the blame.
-            outdated = known and finding.failing and known.testbed != session.testbed.id
+            is_current = known and known.searched and known.testbed == session.testbed.id
+            outdated = finding.failing and not is_current
             if key not in losses and (not known or outdated) and session.can_pose(evidence, layer):
-                losses[key] = ratio, Variations(project, finding.commit, finding.scope.target, device, layer)
-    for batch in session.batches([*losses], lambda loss: loss[1:]):
+                before, after = map(session.program, programs)
+                variations = Variations(project, finding.commit, target, device, layer)
+                losses[key] = _Loss(before, after, ratio, variations, target.limits(device))
+    for batch in session.batches([*losses], lambda key: key[1:]):
         if not session.budget.spent:
-            _measure(session, evidence, {loss: losses[loss] for loss in batch})
+            _measure(session, evidence, [losses[key] for key in batch])
 
 
-def _measure(session: Session, evidence: Evidence, losses: Mapping[_Loss, tuple[float, Variations]]) -> None:
+def _measure(session: Session, evidence: Evidence, losses: Sequence[_Loss]) -> None:
+    """All searches take their rounds together, so that they share processes."""
+    for loss in losses:
+        expecting = Chooser(loss.layer, loss.limits, loss.variations.expect)
+        loss.after.varied(first_changes(loss.before, loss.after), expecting)
     device = session.testbed.device
-    for loss, (_, variations) in losses.items():
-        before, after = map(session.program, loss[1:])
-        if put_back := _put_back(before, after):
-            limits = variations.target.limits(device)
-            _first_variants(after, put_back, Chooser(variations.layer, limits, variations.expect))
-    ask_expected(session.project, device, (variations for _, variations in losses.values()), session.progress)
-    pending = {
-        loss: _suspects(session, loss, *each) for loss, each in losses.items() if not session.budget.spent
+    ask_expected(session.project, device, (loss.variations for loss in losses), session.progress)
+    searches = {
+        loss: CauseSearch(loss.before, loss.after, Chooser(loss.layer, loss.limits, loss.variations.ask))
+        for loss in losses
+        if not session.budget.spent
     }
-    session.compile([(s.layer, side) for s in pending.values() for pair in s.pairs.values() for side in pair])
-    shares = _shares(session, pending)
-    for key, suspects in pending.items():
-        # What the budget cut short is left to the next run.
-        if not session.budget.spent or len(shares[key]) == len(suspects.pairs):
-            blames = sorted((Blame(*each) for each in shares[key].items()), key=lambda blame: -blame.share)
-            before, after = map(session.program, key[1:])
-            untold = refusals(before, after, suspects.answers, shares[key])
-            cause = Cause(session.testbed.id, time.time(), *key, tuple(blames), refusals=untold)
-            session.record(evidence, suspects.layer, cause)
+    rounds = {loss: filter(None, search.rounds()) for loss, search in searches.items()}
+    causes: dict[_Loss, Cause] = {}
+    testbed = session.testbed.id
+
+    def note(loss: _Loss, searched: bool) -> None:
+        search, key = searches[loss], (loss.layer.key, loss.before.key, loss.after.key)
+        blames, refusals = search.blames(), search.refusals()
+        causes[loss] = Cause(testbed, time.time(), *key, blames, refusals=refusals, searched=searched)
+
+    while rounds and not session.budget.spent:
+        coming = {loss: next(each, []) for loss, each in rounds.items()}
+        _time(session, {loss: (searches[loss], programs) for loss, programs in coming.items()})
+        for loss, programs in coming.items():
+            if not programs:
+                note(loss, searched=True)
+                del rounds[loss]
+            elif loss not in causes and not searches[loss].untimed(programs):
+                # It stands if the budget ends. A set that is halfway shrunk would blame innocent fields.
+                note(loss, searched=False)
+    for loss, cause in causes.items():
+        session.record(evidence, loss.layer, cause)
 
 
-def _shares(
-    session: Session, pending: Mapping[_Loss, _Suspects]
-) -> dict[_Loss, dict[tuple[str, ...], float]]:
-    """The part of each slowdown, in log time, that each group of fields accounts for, if its variant runs."""
-    trials = Evidence(session.project.threshold)
-    questions = {
-        (loss, fields): Question(suspects.layer, earlier.key, later.key, COMMIT_ALPHA)
-        for loss, suspects in pending.items()
-        for fields, (earlier, later) in suspects.pairs.items()
-        if (earlier.key, later.key) != loss[1:]
-    }
-    slowdowns = {question.key: pending[loss].ratio for (loss, _), question in questions.items()}
+def _time(session: Session, variants: Mapping[_Loss, tuple[CauseSearch, Sequence[Program]]]) -> None:
+    """Gives each search the part of its slowdown, in log time, that each variant wins back."""
+    asked = [
+        (Question(loss.layer, variant.key, loss.after.key, COMMIT_ALPHA), loss.ratio, search)
+        for loss, (search, programs) in variants.items()
+        for variant in programs
+    ]
+    if not (questions := [*{question.key: question for question, _, _ in asked}.values()]):
+        return
+    slowdowns = {question.key: ratio for question, ratio, _ in asked}
 
     def pooled(paired_runs: Sequence[PairedRun]) -> Estimate:
         return estimate([pair for taken in paired_runs for pair in taken.pairs], COMMIT_ALPHA)
@@ -156,14 +129,14 @@ def _shares(
         precise = shown.high <= shown.low * slowdown**_SHARE_PRECISION
         return precise or len(judgement.paired_runs) >= _MOST_PROCESSES
 
+    pairs = Evidence(session.project.threshold)
+    trials = _Trials(session, pairs, is_precise, stores=False, likely_ends=(1, _MOST_PROCESSES))
+    session.compile([kernel for question in questions for kernel in trials.kernels(question)])
     session.progress.stage("Finding causes", len(questions))
-    for batch in session.batches([*questions.values()], sides_of):
-        Sampling(session, trials, is_precise, stores=False, likely_ends=(1, _MOST_PROCESSES)).run(batch)
-    shares: dict[_Loss, dict[tuple[str, ...], float]] = {loss: {} for loss in pending}
-    for loss, suspects in pending.items():
-        for fields, (earlier, later) in suspects.pairs.items():
-            if (loss, fields) not in questions:
-                shares[loss][fields] = 1.0
-            elif taken := trials.paired_runs(suspects.layer.key, earlier.key, later.key):
-                shares[loss][fields] = round(log(pooled(taken).ratio) / log(suspects.ratio), 3)
-    return shares
+    for batch in session.batches(questions, sides_of):
+        trials.run(batch)
+    for question, ratio, search in asked:
+        if taken := pairs.paired_runs(question.layer.key, *sides_of(question)):
+            search.shares[question.before] = round(log(pooled(taken).ratio) / log(ratio), 3)
+        elif not session.budget.spent:
+            search.faults[question.before] = trials.faults.get(question.key, "it is known not to run")

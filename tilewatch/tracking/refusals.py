@@ -1,14 +1,13 @@
 """Why the part that a changed field has in a slowdown could not be measured."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from tilewatch.model.measurements import Refusal
-from tilewatch.programs import CallProgram, Program, TeamProgram, changed_fields
+from tilewatch.programs import CallProgram, Program
 from tilewatch.programs.choices import Choice, Chooser
+from tilewatch.programs.program import Values
 from tilewatch.tracking.variations import legal_programs
 
-_DID_NOT_RUN = "the variant that would show it was not timed, as it failed or the budget ended"
 _STALE_GRID = "the grid seems to be computed from it before the launch, and so would not follow it"
 
 
@@ -35,12 +34,14 @@ def without_stale_grids(
         if any(_cover_alike(was, before.params.get(name), now, tile) for was, now in stuck)
     ]
 
-    def fair(choice: Choice) -> Choice:
-        params = choice.program.flat() if choice.program else after.params
-        is_stale = any(params.get(name) != after.params[name] for name in tiles)
-        return Choice(unsupported=_STALE_GRID) if is_stale else choice
+    def is_fair(params: Values) -> bool:
+        return all(params.get(name) == after.params[name] for name in tiles)
 
-    return replace(chooser, ask=lambda wanted: [*map(fair, chooser.ask(wanted))])
+    def ask(wanted: Sequence[Values]) -> list[Choice]:
+        answered = iter(chooser.ask([*filter(is_fair, wanted)]))
+        return [next(answered) if is_fair(params) else Choice(unsupported=_STALE_GRID) for params in wanted]
+
+    return replace(chooser, ask=ask)
 
 
 def _cover_alike(old_count: int, old_tile: object, new_count: int, new_tile: object) -> bool:
@@ -52,31 +53,8 @@ def _cover_alike(old_count: int, old_tile: object, new_count: int, new_tile: obj
     ) * new_tile < old_count * old_tile
 
 
-def refusals(
-    before: Program,
-    after: Program,
-    answers: Sequence[Choice],
-    measured: Iterable[Collection[str]],
-) -> tuple[Refusal, ...]:
-    """For a team's programs. `answers` are those with all params put back, and then with each alone."""
-    fields = changed_fields(before, after)
-    groups = [group for group in measured if not {*fields} <= {*group}]
-    if not isinstance(after, TeamProgram) or len(fields) < 2:
-        return ()
-    remainder = next(iter(legal_programs(answers[:1])), None)
-    put_back = dict(zip(after.values_in(before, fields), answers[1:], strict=True))
-
-    def reason(field: str) -> str | None:
-        if choice := put_back.get(field):
-            if choice.runnable == after.key:
-                return None  # it changes nothing that runs
-            return choice.problem or choice.unsupported or _DID_NOT_RUN
-        if remainder:
-            return _DID_NOT_RUN if field in changed_fields(before, remainder) else None
-        if any(isinstance(each, CallProgram) and field in each.libraries for each in (before, after)):
-            return "a library's version cannot be put back"
-        is_param = field in after.flat()
-        return "it has no earlier value to put back" if is_param else "only params can be put back"
-
-    untold = (field for field in fields if not any(field in group for group in groups))
-    return tuple(Refusal(field, why) for field in untold if (why := reason(field)))
+def why_not_put_back(before: Program, after: Program, field: str) -> str:
+    """For a changed field that `Program.values_in` has no value for."""
+    if any(isinstance(each, CallProgram) and field in each.libraries for each in (before, after)):
+        return "a library's version cannot be put back"
+    return "it has no earlier value to put back" if field in after.flat() else "only params can be put back"
