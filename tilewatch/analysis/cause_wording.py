@@ -49,7 +49,7 @@ def cause_doubt(finding: Finding) -> str:
     """Why no field is blamed, and why some have no share. Empty if there is nothing to add."""
     fields_by_reason: dict[str, list[str]] = defaultdict(list)
     for each in finding.unmeasured:
-        fields_by_reason[each.reason.rstrip(".")].append(each.field)
+        fields_by_reason[each.reason.removeprefix(f"{each.field}: ").rstrip(".")].append(each.field)
     reasons = [f"{in_brief(fields, 4)}: {reason}" for reason, fields in fields_by_reason.items() if reason]
     if not reasons:
         return "" if finding.guilty_fields else _result(finding)
