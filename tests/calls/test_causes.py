@@ -76,7 +76,7 @@ def test_fields_that_cannot_be_put_back_get_no_share(tmp_path, worker_here, monk
     assert (finding["shares"], finding["cause_measured"]) == ([], False)
     assert [each["field"] for each in finding["unmeasured_fields"]] == ["cost", "spare"]
     doubt = "cause was not measured (cost, spare: the command does not answer for the params in a request)"
-    assert doubt in lab("report").out
+    assert doubt in lab("report", finding["commit"]).out
     monkeypatch.chdir(lab.root)
     page = Page("commit", commit=finding["commit"])
     assert doubt in page.text and "most to blame" not in page.text and "of the loss" not in page.text
