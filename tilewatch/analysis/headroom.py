@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import reduce
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any, Literal
 
 from tilewatch.analysis.changes import mainline_readings
@@ -19,8 +19,8 @@ from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Testbed
 from tilewatch.programs import CallProgram, Program, TeamProgram, changed_fields, problem_with
 from tilewatch.programs.choices import Scope, Series
-from tilewatch.programs.team import SOURCE
-from tilewatch.workloads.layer import Layer, former_names
+from tilewatch.programs.team import SOURCE, renamed_params
+from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.work import Work
 
 BestFrom = Literal["tune", "commit", "comparison"]
@@ -213,15 +213,13 @@ def _renamed(best: Program, chosen: Program, history: DeviceHistory, series: Ser
 
 
 def _renames(history: DeviceHistory, series: Series) -> Iterator[dict[str, str]]:
-    """Oldest first, from old name to new: a param that is new and has the value of one that is gone."""
+    """Oldest first."""
     timeline = history.owners[series]
     column = timeline.scope.columns[series.layer]
     replies = (
         each.choices[column].team_program for *_, each in mainline_readings([timeline], history.lineage)
     )
-    for old, new in pairwise(reply.flat() for reply in replies if reply):
-        gone, added = ([(n, repr(a[n])) for n in a if n not in b] for a, b in ((old, new), (new, old)))
-        yield {was: name for (name, _), was in former_names(gone, added).items()}
+    return starmap(renamed_params, pairwise(reply.flat() for reply in replies if reply))
 
 
 def lead_of(rival: str, judgement: Judgement, *, of_calls: bool) -> float | None:

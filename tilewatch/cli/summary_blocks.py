@@ -3,6 +3,7 @@
 import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from tilewatch.analysis import wording
@@ -95,12 +96,10 @@ def _open_commits(commits: Sequence[_Commit], room: Room) -> Iterator[Block]:
 
 
 def _card(report: Report, findings: Sequence[Finding], most: int | None) -> Card:
-    lines, shown, last_why = [report.origin] * bool(report.origin), findings[:most], ""
-    for finding in shown:
-        lines.append(_layer_line(report, finding, in_range=not report.own_commit(findings)))
-        if (why := _why(finding)) and why != last_why:
-            lines.append(f"  {why}")
-        last_why = why
+    lines, shown = [report.origin] * bool(report.origin), findings[:most]
+    for why, alike in groupby(shown, _why):
+        lines += (_layer_line(report, each, in_range=not report.own_commit(findings)) for each in alike)
+        lines += [f"  {why}"] * bool(why)
     if rest := findings[len(shown) :]:
         lines.append(f"and {wording.tally(rest)} more")
     command = shlex.join(["tilewatch", "report", short(findings[0].commit), *report.options])

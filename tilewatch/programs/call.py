@@ -105,11 +105,11 @@ class CallProgram(TeamProgram):
         narrowed = {self._full_name(k, each) for k, settings in self._candidates for each in settings}
         left_out = {SOURCE, LAUNCH, *narrowed.intersection(before.autotuned)}
         fields = [name for name in super().changes_from(before) if name not in left_out]
-        fields += [name for name in before.libraries if name not in self.libraries]
         fixed = self.params.keys() & before.params.keys()
         fields += [CANDIDATES] * (self.candidates(fixed) != before.candidates(fixed))
         is_edited = self.source_digest != before.source_digest
-        launch = not fields and (self.launches != before.launches or not is_edited)
+        removed = before.params.keys() - self.params.keys()
+        launch = removed.issuperset(fields) and (self.launches != before.launches or not is_edited)
         return [*fields, *[SOURCE] * is_edited, *[LAUNCH] * launch]
 
     def values_in(self, before: Program, fields: Sequence[str]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from tilewatch.model.files import canonical_json, digest
 from tilewatch.model.hardware import DeviceInfo, Limits
 from tilewatch.programs.program import Outline, Program, Values, Words
 from tilewatch.programs.tree import Runtime, TreeFiles, differing_names, listing_of
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.layer import Layer, former_names
 from tilewatch.workloads.plan import Plan
 
 if TYPE_CHECKING:
@@ -128,14 +128,13 @@ class TeamProgram:
         if before == self:
             return []
         old, new = before.flat(), self.flat()
-        # A new name with the value of one that is gone is a renamed param.
-        gone = [value for name, value in old.items() if name not in new]
-        params = [
-            name for name, value in new.items() if (old[name] != value if name in old else value not in gone)
-        ]
+        renamed = renamed_params(old, new)
+        same = {*renamed, *renamed.values()}
+        params = [name for name in new if name not in same and (name not in old or old[name] != new[name])]
+        removed = [name for name in old if name not in same and name not in new]
         source = [SOURCE] if before.source_digest != self.source_digest else []
         launch = [LAUNCH] if before.launch_digest != self.launch_digest and not params else []
-        return [*params, *source, *launch]
+        return [*params, *removed, *source, *launch]
 
     def diff_from(self, before: Program) -> str:
         if not isinstance(before, TeamProgram) or before.source_digest == self.source_digest:
@@ -147,7 +146,7 @@ class TeamProgram:
 
     def values_in(self, before: Program, fields: Sequence[str]) -> dict[str, Any]:
         old = before.flat()
-        return {name: old[name] for name in fields if name in old}
+        return {name: old[name] for name in fields if name in old.keys() & self.flat().keys()}
 
     def varied(self, changes: Sequence[Values], chooser: "Chooser") -> Sequence["Choice"]:
         return chooser.ask([{**self.flat(), **values} for values in changes])
@@ -184,6 +183,12 @@ def _unified_diff(before: Mapping[str, list[str]], after: Mapping[str, list[str]
         for old, new in [*pairs, *zip(gone, gone, strict=True)]
         for line in difflib.unified_diff(before.get(old, []), after.get(new, []), old, new, lineterm="")
     )
+
+
+def renamed_params(old: Values, new: Values) -> dict[str, str]:
+    """From old name to new: a param that is new and has the value of one that is gone."""
+    gone, added = ([(n, repr(a[n])) for n in a if n not in b] for a, b in ((old, new), (new, old)))
+    return {was: name for (name, _), was in former_names(gone, added).items()}
 
 
 def has_params(program: Program, params: Values) -> bool:

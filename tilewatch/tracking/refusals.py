@@ -57,4 +57,6 @@ def why_not_put_back(before: Program, after: Program, field: str) -> str:
     """For a changed field that `Program.values_in` has no value for."""
     if any(isinstance(each, CallProgram) and field in each.libraries for each in (before, after)):
         return "a library's version cannot be put back"
-    return "it has no earlier value to put back" if field in after.flat() else "only params can be put back"
+    if field in after.flat():
+        return "it has no earlier value to put back"
+    return "the program no longer has it" if field in before.flat() else "only params can be put back"
