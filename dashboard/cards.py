@@ -105,7 +105,7 @@ def _worst_layer(finding: Finding) -> Content:
 
 
 def _at_its_commit(finding: Finding) -> str:
-    if finding.time_ratio and parts.change_now(finding):
+    if finding.time_ratio and wording.change_now(finding):
         return f"It was {wording.slowdown(finding.time_ratio)} at first."
     return wording.throughput_change(finding) if finding.failing else wording.measured_change(finding)
 

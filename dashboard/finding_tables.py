@@ -95,7 +95,7 @@ def commits_table(view: View, name: str, groups: Sequence[Findings], rows: int =
     def time(findings: Findings) -> Content:
         losses = [finding for finding in findings if finding.baseline]
         now = wording.time_change(max((loss.ratio_now or 1 for loss in losses), default=1))
-        repaired = any(map(parts.change_now, losses))
+        repaired = any(map(wording.change_now, losses))
         return [
             " to ".join(dict.fromkeys(map(wording.time_change, extremes(findings)))),
             note(f"now {now} at worst" if repaired else ""),

@@ -202,14 +202,8 @@ def labels(finding: Finding) -> dict[str, str]:
     return {label: meaning for label, (applies, meaning) in known.items() if applies}
 
 
-def change_now(finding: Finding) -> str:
-    """Empty unless an open loss costs more or less at the tip than it did at its commit."""
-    then, now = (wording.time_change(ratio or 1) for ratio in (finding.time_ratio, finding.ratio_now))
-    return now if now != then else ""
-
-
 def measured_change(finding: Finding) -> str:
-    then, now = wording.measured_change(finding), change_now(finding)
+    then, now = wording.measured_change(finding), wording.change_now(finding)
     return f"{now} now; {then} at first" if now and then else then
 
 

@@ -166,6 +166,10 @@ def test_layers_share_a_diff_and_a_cut_one_says_what_is_missing():
     assert (len(code.text.splitlines()), note.lines) == (10, ["--all shows 8 more lines."])
     _, code, note = diff_blocks(report, findings, None)
     assert (len(code.text.splitlines()), note.lines) == (18, [])
+    old = [f"line {n}" for n in range(60)]
+    new = [f"guilty {n}" if n % 25 == 5 else line for n, line in enumerate(old)]
+    _, code, _ = diff_blocks(SimpleNamespace(patches={"end": patch(rule=(old, new))}), findings, 10)
+    assert code.text.count("+guilty") == 3
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -65,7 +65,7 @@ def test_what_does_not_change_what_runs_is_no_change(program, edit):
         ({"options": ["-DA=2"], "params": {"BM": 8}}, ["BM"]),
         ({"options": ["-DA=2"], "params": {"block_m": 4}}, ["launch"]),
         ({"options": ["-DA=2"], "params": {"block_m": 4, "block_n": 4}}, ["block_n"]),
-        ({"options": ["-DA=2"], "params": {}}, ["BM", "launch"]),
+        ({"options": ["-DA=2"], "params": {"BN": 8}}, ["BN", "BM"]),
         ({"files": {"cl/size.h": "#define SIZE 8\n"}, "params": {"BM": 8}}, ["BM", "source"]),
     ],
 )

@@ -17,6 +17,7 @@ from tilewatch.workloads.work import Scale, Work
 PROXY_NOTE = "proxy: a rule written for other hardware, measured on this device"
 
 _COMMITS_LISTED = 12
+_MUCH_THE_SAME = 1.05
 _CSV_COLUMNS = (
     *("commit", "subject", "author", "version", "tags", "layer", "shape", "target", "device", "proxy"),
     *("verdict", "status", "time_ratio", "interval_low", "interval_high", "before_seconds", "after_seconds"),
@@ -120,6 +121,12 @@ def culprit(findings: Sequence[Finding], commit: Commit) -> tuple[str, str]:
     else:
         size, unknown = len(widest.suspects) + 1, f"{len(widest.suspects):,} did not run"
     return blamed(widest), f"Somewhere in {size:,} commits, of which {unknown}"
+
+
+def change_now(finding: Finding) -> str:
+    """What an open loss costs at the tip. Empty if that is much the same as at its commit."""
+    then, now = finding.time_ratio, finding.ratio_now
+    return time_change(now) if then and now and max(then / now, now / then) > _MUCH_THE_SAME else ""
 
 
 def slowdown(ratio: float) -> str:

@@ -23,8 +23,8 @@ class Depth(NamedTuple):
     diff_lines: int | None = None
 
 
-# The largest first.
-DEPTHS = (Depth(15, 8, 3, 40), Depth(10, 4, 2, 20), Depth(8, 3, 1, 12), Depth(4, 2, 1, 6))
+# The largest first. Even the last has room for the changed lines of a small commit.
+DEPTHS = (Depth(15, 8, 3, 40), Depth(10, 4, 2, 30), Depth(8, 3, 1, 24), Depth(4, 2, 1, 24))
 
 
 def commit_blocks(report: Report, findings: Sequence[Finding], depth: Depth) -> Iterator[Block]:
@@ -58,7 +58,7 @@ def _layers(report: Report, findings: Sequence[Finding], most: int | None) -> It
             finding.verdict,
             time_change(finding.time_ratio) if finding.time_ratio else "",
             " to ".join(map(time_change, finding.interval or ())),
-            time_change(now) if (now := finding.ratio_now) and now != finding.time_ratio else "",
+            wording.change_now(finding),
             *wording.throughput_changes(finding),
             _other_cache(report, finding),
             wording.status_remark(finding),

@@ -27,6 +27,8 @@ def diff_blocks(report: Report, findings: Sequence[Finding], most_lines: int | N
     room, cut = most_lines or sys.maxsize, 0
     for excerpt, names in layers.items():
         lines = as_diff(excerpt.hunks).split("\n")
+        if len(lines) > room:  # context gives way before any changed line
+            lines = [line for line in lines if not line.startswith(" ")]
         shown = lines if len(lines) <= room else lines[:room] if room >= _FEWEST_LINES else []
         room, cut = room - len(shown), cut + len(lines) - len(shown)
         if shown:

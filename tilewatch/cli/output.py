@@ -43,7 +43,8 @@ def print_report(
 def _print_document(report: Report, form: Format, closing: Sequence[Block], *, everything: bool) -> None:
     versions: Iterator[Iterable[Block]]
     if report.commit:
-        depths = [Depth()] if everything else DEPTHS
+        # A gate's result should fit the screen. Whoever names a commit to `report` has asked for more.
+        depths = [Depth()] if everything else DEPTHS[:1] if report.coverage or report.raised else DEPTHS
         versions = (_about_one_commit(report, depth) for depth in depths)
     elif everything:
         # On a page the first lines are the ones on screen; in a terminal, the last.

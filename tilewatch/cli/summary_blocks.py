@@ -17,7 +17,6 @@ from tilewatch.commands.report import Report
 from tilewatch.model.commit import short
 
 _LONGEST_REASON = 160
-_LEAST_REPAIR = 1.1  # less than this between a loss then and now is not worth two figures
 
 
 class Room(NamedTuple):
@@ -109,7 +108,7 @@ def _card(report: Report, findings: Sequence[Finding], most: int | None) -> Card
 def _layer_line(report: Report, finding: Finding, *, in_range: bool) -> str:
     then, now = finding.time_ratio, finding.ratio_now
     remarks = [
-        f"at first {time_change(then)}" if then and now and then > now * _LEAST_REPAIR else "",
+        f"at first {time_change(then)}" if then and wording.change_now(finding) else "",
         f"in {wording.blamed(finding)}" if wording.is_range(finding) and not in_range else "",
         f"over {len(finding.commits)} commits" if finding.commits[1:] and not finding.unread else "",
     ]
