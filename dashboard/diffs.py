@@ -5,10 +5,10 @@ import streamlit as st
 from dashboard.markup import note, section, show, tag
 from dashboard.program_view import show_code
 from dashboard.view import View
+from tilewatch.analysis.diffs.excerpts import excerpts_for, rest_label
+from tilewatch.analysis.diffs.hunks import as_diff
+from tilewatch.analysis.diffs.stored import read_patch
 from tilewatch.analysis.finding import Finding
-from tilewatch.analysis.hunks import excerpts_for, rest_label
-from tilewatch.analysis.patches import as_diff
-from tilewatch.analysis.stored_patches import read_patch
 from tilewatch.analysis.wording import is_range
 from tilewatch.model.commit import short
 

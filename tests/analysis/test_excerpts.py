@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from tilewatch.analysis.diffs.excerpts import excerpts_for
+from tilewatch.analysis.diffs.hunks import as_diff, hunks_in
+from tilewatch.analysis.diffs.stored import worth_storing
 from tilewatch.analysis.finding import Finding
-from tilewatch.analysis.hunks import excerpts_for
-from tilewatch.analysis.patches import as_diff, hunks_in
-from tilewatch.analysis.stored_patches import worth_storing
-from tilewatch.cli.diff_blocks import diff_blocks
+from tilewatch.cli.report.diffs import diff_blocks
 from tilewatch.model.hardware import Target
 from tilewatch.programs import RunnerProgram
 from tilewatch.programs.choices import Choice, Scope

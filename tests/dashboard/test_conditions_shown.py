@@ -10,7 +10,7 @@ from tests.dashboard.pages import Page
 from tests.lab import costing
 from tilewatch import api
 from tilewatch.cli.options import Format
-from tilewatch.cli.output import print_report
+from tilewatch.cli.report.formats import print_report
 from tilewatch.model.measurements import Loading, Setup
 from tilewatch.store import served
 from tilewatch.store.evidence_files import write_records

@@ -31,8 +31,8 @@ def demo(
     ] = False,
 ) -> None:
     """Build a scratch repository with a history, run on it, and open the dashboard."""
-    from tilewatch.cli.output import print_report
     from tilewatch.cli.progress import print_note, show_progress
+    from tilewatch.cli.report.formats import print_report
     from tilewatch.commands.dashboard import serve_dashboard
     from tilewatch.commands.demo.show import run_demo
 

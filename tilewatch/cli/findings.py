@@ -92,7 +92,7 @@ def bisect(
 
 
 def _finish(result: "Report", output: Output, status: int | None = None) -> NoReturn:
-    from tilewatch.cli.output import print_report
+    from tilewatch.cli.report.formats import print_report
 
     print_report(result, output.form, as_json=output.as_json, everything=output.everything)
     raise typer.Exit(status or result.exit_status)

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, with_config
 
+from tilewatch.analysis.diffs.stored import together
 from tilewatch.analysis.edits import EarlierFinding
 from tilewatch.analysis.evidence import Measurement
 from tilewatch.analysis.finding import ChangeKey
-from tilewatch.analysis.stored_patches import together
 from tilewatch.model.commit import Commit
 from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Best, Cause, Fault, Loading, PairedRun, Testbed, Timing, Trial

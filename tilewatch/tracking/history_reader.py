@@ -6,7 +6,7 @@ from functools import partial
 from itertools import count, repeat
 
 from tilewatch.analysis.changes import changed_choices, edges_of
-from tilewatch.analysis.stored_patches import worth_storing
+from tilewatch.analysis.diffs.stored import worth_storing
 from tilewatch.history.export import TrackedPaths
 from tilewatch.history.reader import ChoiceReader, Snapshots
 from tilewatch.history.repository import patch_ids

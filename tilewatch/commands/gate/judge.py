@@ -8,13 +8,13 @@ from typing import Literal
 
 from tilewatch.analysis.blame import unread_commits
 from tilewatch.analysis.changes import Change, changes_a_choice
+from tilewatch.analysis.diffs.excerpts import commits_behind
+from tilewatch.analysis.diffs.stored import not_among
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.history import DeviceHistory
-from tilewatch.analysis.hunks import commits_behind
 from tilewatch.analysis.networks import NetworkEffects, network_of
 from tilewatch.analysis.outcome import Case, Outcome, outcome_of
-from tilewatch.analysis.stored_patches import not_among
 from tilewatch.analysis.verdicts import compare_with_last_that_worked
 from tilewatch.analysis.wording import counted, in_brief, out_of_scope_notes, unread_note
 from tilewatch.commands.gate.request import Request

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from tilewatch.analysis.changes import changes_a_choice, differing_columns
-from tilewatch.analysis.stored_patches import not_among
+from tilewatch.analysis.diffs.stored import not_among
 from tilewatch.analysis.wording import counted
 from tilewatch.commands.nightly.handover import Succession
 from tilewatch.commands.nightly.window import Window

@@ -5,8 +5,8 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from tilewatch.analysis.clues import Clues
-from tilewatch.analysis.patches import Hunk, as_diff, hunks_in, united
+from tilewatch.analysis.diffs.clues import Clues
+from tilewatch.analysis.diffs.hunks import Hunk, as_diff, hunks_in, united
 from tilewatch.programs.choices import Choice
 
 _MOST_CHARACTERS = 20_000

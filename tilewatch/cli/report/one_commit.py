@@ -8,8 +8,8 @@ from tilewatch.analysis.conditions import PairReading
 from tilewatch.analysis.finding import FAILING, Finding
 from tilewatch.analysis.picks import pick_lines
 from tilewatch.analysis.wording import counted, duration, target_label, time_change
-from tilewatch.cli.diff_blocks import diff_blocks
 from tilewatch.cli.document import Block, Code, Heading, Lines, Table
+from tilewatch.cli.report.diffs import diff_blocks
 from tilewatch.commands.report import Report
 from tilewatch.model.commit import WORKING_TREE, short
 

@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Iterator, Sequence
 
+from tilewatch.analysis.diffs.excerpts import Excerpt, excerpts_for, rest_label
+from tilewatch.analysis.diffs.hunks import as_diff
 from tilewatch.analysis.finding import Finding
-from tilewatch.analysis.hunks import Excerpt, excerpts_for, rest_label
-from tilewatch.analysis.patches import as_diff
 from tilewatch.analysis.wording import counted, layer_label
 from tilewatch.cli.document import Block, Code, Lines
 from tilewatch.commands.report import Report

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from tilewatch.analysis.diffs.hunks import Hunk, hunks_in, united
+from tilewatch.analysis.diffs.stored import MOST_PLACES, Patch, read_patch
 from tilewatch.analysis.finding import Finding
-from tilewatch.analysis.patches import Hunk, hunks_in, united
-from tilewatch.analysis.stored_patches import MOST_PLACES, Patch, read_patch
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.programs.choices import Choice
 from tilewatch.programs.team import SOURCE

@@ -9,13 +9,13 @@ from xml.etree import ElementTree
 
 from tilewatch.analysis import wording
 from tilewatch.analysis.finding import Finding, by_commit
-from tilewatch.cli.commit_blocks import DEPTHS, Depth, commit_blocks
 from tilewatch.cli.document import Block, Code, Lines, as_markdown, print_one_screen
-from tilewatch.cli.measurement_blocks import headroom_blocks, let_through_blocks, throughput_blocks
 from tilewatch.cli.options import Format
-from tilewatch.cli.outcome_blocks import notes, verdict
 from tilewatch.cli.progress import print_note
-from tilewatch.cli.summary_blocks import ALL, ROOMS, summary
+from tilewatch.cli.report.measurements import headroom_blocks, let_through_blocks, throughput_blocks
+from tilewatch.cli.report.one_commit import DEPTHS, Depth, commit_blocks
+from tilewatch.cli.report.outcome import notes, verdict
+from tilewatch.cli.report.summary import ALL, ROOMS, summary
 from tilewatch.commands.report import Report
 from tilewatch.model.text import terminal_text
 from tilewatch.workloads.suites import BUILT_IN_SUITES

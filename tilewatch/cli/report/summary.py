@@ -11,8 +11,8 @@ from tilewatch.analysis.cause_wording import cause_in_brief
 from tilewatch.analysis.finding import Finding, by_commit, severity
 from tilewatch.analysis.wording import counted, time_change
 from tilewatch.cli.document import Block, Card, Heading, Lines, Table
-from tilewatch.cli.measurement_blocks import event_blocks, let_through_blocks
-from tilewatch.cli.outcome_blocks import notes, verdict
+from tilewatch.cli.report.measurements import event_blocks, let_through_blocks
+from tilewatch.cli.report.outcome import notes, verdict
 from tilewatch.commands.report import Report
 from tilewatch.model.commit import short
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tilewatch.analysis.patches import Hunk
+from tilewatch.analysis.diffs.hunks import Hunk
 from tilewatch.programs import runner_edits
 from tilewatch.programs.choices import Choice
 

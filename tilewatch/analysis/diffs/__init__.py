@@ -1,0 +1,1 @@
+"""From a commit's patch to the lines that changed one layer's program."""

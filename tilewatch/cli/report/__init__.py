@@ -1,0 +1,1 @@
+"""What `run`, `report`, `compare` and `bisect` print."""
