@@ -15,7 +15,7 @@ def test_run_compare_and_both_bisects_name_the_same_commit(lab):
         assert (result.status, result.rows("commit", "layer", "verdict", "status")) == (1, expected), (
             result.err
         )
-    assert "GFLOP/s" in lab.spawn("report").out
+    assert "GFLOP/s" in lab.spawn("report", bad).out
 
     lab.git("bisect", "start", "HEAD", lab.first)
     log = lab.git(

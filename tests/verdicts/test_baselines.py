@@ -210,16 +210,18 @@ def test_every_format_names_the_baseline_and_the_tip_s_distance(lab, fake, form)
     fake.noise = 0
     best = lab.choose(a=costing(50))
     lab.choose(a=costing(51)), lab.choose(a=costing(200)), lab.choose(a=costing(150))
-    out = lab("run", f"--format={form}").out
+    out = lab("run", "--all", f"--format={form}").out
     assert re.search(rf"3\.0x.*{best[:8]}|{best},3\.0", out)
 
 
-def test_distances_that_the_table_shows_are_not_repeated(lab):
-    lab.choose(a=costing(200), b=costing(300))
-    out = lab("run").out
-    assert out.count(f"baseline {lab.first[:8]}") == 1 and "3.0x" in out
-    lab.choose(b=costing(150))
-    assert lab("run").out.count(f"baseline {lab.first[:8]}") == 2
+def test_the_tip_s_distance_is_told_apart_only_where_the_table_does_not_show_it(lab):
+    bad = lab.choose(a=costing(200), b=costing(300))
+    lab("run")
+    assert "the tip takes" not in lab("report", bad).out
+    lab.choose(b=costing(600))
+    lab("run")
+    [line] = [line for line in lab("report", bad).out.splitlines() if "the tip takes" in line]
+    assert re.fullmatch(rf"b on cpu: the tip takes [56]\.\dx time against its baseline {lab.first[:8]}", line)
 
 
 def test_a_machine_too_noisy_for_the_threshold_says_what_it_can_resolve(lab, fake):

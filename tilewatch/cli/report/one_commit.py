@@ -59,6 +59,7 @@ def _layers(report: Report, findings: Sequence[Finding], most: int | None) -> It
             time_change(finding.time_ratio) if finding.time_ratio else "",
             " to ".join(map(time_change, finding.interval or ())),
             wording.change_now(finding),
+            short(finding.baseline.commit) if finding.baseline and report.coverage else "",
             *wording.throughput_changes(finding),
             _other_cache(report, finding),
             wording.status_remark(finding),
@@ -66,7 +67,10 @@ def _layers(report: Report, findings: Sequence[Finding], most: int | None) -> It
         for finding in findings
         if not (apart and finding.only_read)
     ]
-    where, figures = ("Layer", "Target", "Device"), ("Time", "Interval", "Now", "Throughput", "Or")
+    where, figures = (
+        ("Layer", "Target", "Device"),
+        ("Time", "Interval", "Now", "Baseline", "Throughput", "Or"),
+    )
     headers = (*where, "Verdict", *figures, "Weights", "Status")
     yield Table(headers, rows, ("Time", "Now"), ("Or", "Interval", "Throughput"), most)
     if apart:

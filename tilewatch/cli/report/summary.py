@@ -15,6 +15,7 @@ from tilewatch.cli.report.measurements import event_blocks, let_through_blocks
 from tilewatch.cli.report.outcome import notes, verdict
 from tilewatch.commands.report import Report
 from tilewatch.model.commit import short
+from tilewatch.model.text import in_brief
 
 _LONGEST_REASON = 160
 
@@ -100,7 +101,9 @@ def _card(report: Report, findings: Sequence[Finding], most: int | None) -> Card
         lines += (_layer_line(report, each, in_range=not report.own_commit(findings)) for each in alike)
         lines += [f"  {why}"] * bool(why)
     if rest := findings[len(shown) :]:
-        lines.append(f"and {wording.tally(rest)} more")
+        unseen = sorted({each.device for each in rest} - {each.device for each in shown})
+        where = f", including on {in_brief([*map(report.device_name, unseen)], 3)}" if unseen else ""
+        lines.append(f"also {wording.tally(rest)}{where}")
     command = shlex.join(["tilewatch", "report", short(findings[0].commit), *report.options])
     return Card(report.title(findings), lines, command, "red" if findings[0].failing else "yellow")
 
