@@ -20,6 +20,13 @@ def file(tmp_path):
     return file
 
 
+def test_a_file_that_can_be_read_can_be_edited_whatever_ends_its_lines(file):
+    file.write_bytes(file.read_bytes().replace(b"\n", b"\r"))
+    first, *others = read_decisions(file).accepted
+    revise(file, {first: None})
+    assert read_decisions(file).accepted == others
+
+
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 @pytest.mark.parametrize(("index", "own"), [(0, ONE), (1, TWO), (2, THREE)], ids=["first", "middle", "last"])
 def test_an_entry_takes_only_its_own_comments_along_and_comes_back_exactly(file, index, own, ending):

@@ -1,5 +1,6 @@
 """The reviewable file of what was accepted and retired. An edit keeps people's comments and layout."""
 
+import io
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -40,7 +41,7 @@ def parse_decisions(text: str) -> Decisions:
 
 def read_decisions(path: Path) -> Decisions:
     try:
-        return parse_decisions(path.read_text(encoding="utf-8-sig"))
+        return parse_decisions(_decoded(path.read_bytes()))
     except FileNotFoundError:
         return Decisions([], [])
     except ValidationError as error:
@@ -134,7 +135,7 @@ def _content(path: Path) -> bytes:
 
 
 def _decoded(content: bytes) -> str:
-    return content.decode("utf-8-sig").replace("\r\n", "\n")
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
 
 
 def _write(path: Path, content: bytes) -> None:
