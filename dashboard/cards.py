@@ -131,7 +131,7 @@ def _networks(view: View, worst: Finding, most: int) -> Content:
         target = wording.target_label(effect.scope.target, effect.proxy)
         where = [
             target if len(targets) > 1 else "proxy" if effect.proxy else "",
-            parts.device_name(effect.device) if len(view.catalog.devices) > 1 else "",
+            wording.device_name(effect.device) if len(view.catalog.devices) > 1 else "",
         ]
         name = [effect.network, tag("span.note", "  ", separated(where, ", "))]
         title = f"{target} on {effect.device}"

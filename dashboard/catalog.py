@@ -89,8 +89,10 @@ class Catalog:
     def culprit(self, *findings: Finding) -> Commit:
         """The commit that these findings share, or else the range that holds their changes."""
         commit = self.commits[findings[0].commit]
+        if not wording.is_range(*findings):
+            return commit
         ends, subject = wording.culprit(findings, commit)
-        return Range(commit.hash, subject=subject, ends=ends) if ".." in ends else commit
+        return Range(commit.hash, subject=subject, ends=ends)
 
     def culprit_at(self, commit: str) -> Commit:
         """Of whatever changed there."""
@@ -134,7 +136,7 @@ class Catalog:
         return self._raised_by_commit.get(commit, [])
 
     def raised_by(self, finding: Finding) -> ComparisonRecord | None:
-        origin = self.store.raised_by.get((finding.commit, finding.device, finding.series))
+        origin = self.store.raised_by.get(finding.place)
         return origin[1] if origin and origin[0].id == finding.id else None
 
     def findings_at(self, commit: str) -> list[Finding]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import streamlit as st
 
-from dashboard import parts
+from tilewatch.analysis import wording
 from tilewatch.analysis.between import timed_snapshots
 from tilewatch.analysis.lineage import ancestors
 from tilewatch.programs.choices import Scope
@@ -16,7 +16,7 @@ def command(device: DeviceRecord, scope: Scope, *words: str) -> str:
     settings = next((run.timelines for run in reversed(device.runs) if not run.overridden), ())
     configured = any(t.timed and (t.target, t.suite) == (scope.target, scope.suite) for t in settings)
     overrides = [] if configured else [f"--suite={scope.suite}", f"--target={scope.target.name}"]
-    return shlex.join(["tilewatch", *words, *overrides, f"--device={parts.device_name(device.label)}"])
+    return shlex.join(["tilewatch", *words, *overrides, f"--device={wording.device_name(device.label)}"])
 
 
 def to_record(device: DeviceRecord, commit: str) -> list[str]:

@@ -67,8 +67,8 @@ def fixes(findings: Sequence[Finding]) -> Html:
 def fix_link(view: View, finding: Finding) -> Html:
     """To the change that fixed it, among all that its commit made."""
     commit, fix = finding.fixed_by or "", view.catalog.fix_of(finding)
-    name = f"{short(finding.fixed_since)}..{short(commit)}" if finding.fixed_since else short(commit)
-    return tag("a", tag("code", name), href=detail_href(fix) if fix else commit_href(commit))
+    href = detail_href(fix) if fix else commit_href(commit)
+    return tag("a", tag("code", wording.fixer(finding)), href=href)
 
 
 def _layers_in_brief(findings: Sequence[Finding]) -> str:
@@ -172,11 +172,6 @@ def rule_reason(choice: Choice | None) -> str:
 
 def device_label(device: DeviceRecord) -> str:
     return f"{device.label} (retired)" if device.retired else device.label
-
-
-def device_name(label: str) -> str:
-    """Without its machine."""
-    return label.rpartition(" @ ")[0]
 
 
 def where(finding: Finding) -> str:

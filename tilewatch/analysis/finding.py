@@ -19,6 +19,7 @@ Verdict = Literal["regressed", "broken", "suspected", "inconclusive", "unmeasure
 Status = Literal["open", "fixed", "accepted", "retired", "obsolete"]
 # What can keep a loss from counting: the `threshold` column of a suite, or that setting.
 Leniency = Literal["threshold", "least_loss"]
+Place = tuple[str, str, Series]  # a commit, a device and a series
 
 FAILING: tuple[Verdict, ...] = ("regressed", "broken")
 UNDECIDED: tuple[Verdict, ...] = ("suspected", "inconclusive", "unmeasured")
@@ -97,6 +98,11 @@ class Finding:
     @property
     def series(self) -> Series:
         return Series(self.scope.target.key, self.layer.key) if self.layer else THE_COMMAND
+
+    @property
+    def place(self) -> Place:
+        """Shared by what a nightly and a comparison found about the same thing."""
+        return self.commit, self.device, self.series
 
     @property
     def change_key(self) -> ChangeKey:

@@ -251,8 +251,7 @@ def _finished(history: DeviceHistory, finding: Finding, baseline: Baseline | Non
     finding = widened_over_unread(
         history, confirm_blame(history, finding) if in_history and not left else finding
     )
-    only_read = finding.verdict == "unmeasured" and not finding.scope.timed
-    acceptances = () if finding.harmless or only_read else finding.acceptances
+    acceptances = () if finding.harmless or finding.only_read else finding.acceptances
     retired_why = history.retired_why(finding.scope.target if finding.layer else None)
     status: Status = "open"
     if not in_history:

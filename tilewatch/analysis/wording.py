@@ -64,6 +64,11 @@ def target_label(target: Target, proxy: bool) -> str:
     return f"{target.key} (proxy)" if proxy else target.key
 
 
+def device_name(label: str) -> str:
+    """Without its machine."""
+    return label.rpartition(" @ ")[0]
+
+
 def layer_label(finding: Finding) -> str:
     return finding.layer.name if finding.layer else "(the heuristics command)"
 
@@ -101,9 +106,9 @@ def throughput_change(finding: Finding) -> str:
     return f"{leading} ({other})" if other else leading
 
 
-def is_range(finding: Finding) -> bool:
-    """Whether commits before its own, which were not read or did not run, may have made the change."""
-    return bool(finding.base and (finding.unread or (finding.suspects and finding.verdict == "regressed")))
+def is_range(*findings: Finding) -> bool:
+    """Whether earlier commits, which were not read or did not run, may have made each of these changes."""
+    return all(f.base and (f.unread or (f.suspects and f.verdict == "regressed")) for f in findings)
 
 
 def blamed(finding: Finding) -> str:
@@ -113,7 +118,7 @@ def blamed(finding: Finding) -> str:
 
 def culprit(findings: Sequence[Finding], commit: Commit) -> tuple[str, str]:
     """For findings of one commit: its hash and subject, or else their widest range and why it is one."""
-    if not all(map(is_range, findings)):
+    if not is_range(*findings):
         return short(commit.hash), commit.subject
     widest = max(findings, key=lambda finding: len(finding.unread or finding.suspects))
     if widest.unread:
@@ -134,11 +139,14 @@ def slowdown(ratio: float) -> str:
     return f"{time_change(ratio).lstrip('+')} slower"
 
 
+def fixer(finding: Finding) -> str:
+    """The commit that fixed it, or the range that holds the fix."""
+    return "..".join(map(short, filter(None, [finding.fixed_since, finding.fixed_by])))
+
+
 def status_label(finding: Finding) -> str:
-    if finding.fixed_by and finding.fixed_since:
-        return f"fixed in {short(finding.fixed_since)}..{short(finding.fixed_by)}"
     if finding.fixed_by:
-        return f"fixed by {short(finding.fixed_by)}"
+        return f"fixed {'in' if finding.fixed_since else 'by'} {fixer(finding)}"
     if finding.status == "retired":
         return f"retired: {finding.retired_why}"
     if finding.left_open:

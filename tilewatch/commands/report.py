@@ -19,6 +19,7 @@ from tilewatch.analysis.outcome import Outcome, everything
 from tilewatch.analysis.tip import TipLayer
 from tilewatch.analysis.wording import (
     culprit,
+    device_name,
     edited_notes,
     is_range,
     left_open_notes,
@@ -85,7 +86,7 @@ class Report:
 
     def own_commit(self, findings: Sequence[Finding]) -> Commit | None:
         """None for a range, whose last commit has no more to do with the change than the others."""
-        return None if self.span or all(map(is_range, findings)) else self.commits[findings[0].commit]
+        return None if self.span or is_range(*findings) else self.commits[findings[0].commit]
 
     def title(self, findings: Sequence[Finding]) -> str:
         if not (commit := self.own_commit(findings)):
@@ -101,8 +102,8 @@ class Report:
 
     def device_name(self, label: str) -> str:
         """As little as tells it from the others, which is nothing if there are none."""
-        name = label.rpartition(" @ ")[0]
-        others = [each.rpartition(" @ ")[0] for each in self.conditions if each != label]
+        name = device_name(label)
+        others = [device_name(each) for each in self.conditions if each != label]
         return "" if not others else label if name in others else name
 
     def pair_of(self, finding: Finding) -> PairReading | None:

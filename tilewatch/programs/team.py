@@ -145,8 +145,8 @@ class TeamProgram:
         return {name: text.splitlines() for name, text in self.sources.items()}
 
     def values_in(self, before: Program, fields: Sequence[str]) -> dict[str, Any]:
-        old = before.flat()
-        return {name: old[name] for name in fields if name in old.keys() & self.flat().keys()}
+        old, new = before.flat(), self.flat()
+        return {name: old[name] for name in fields if name in old and name in new}
 
     def varied(self, changes: Sequence[Values], chooser: "Chooser") -> Sequence["Choice"]:
         return chooser.ask([{**self.flat(), **values} for values in changes])

@@ -3,9 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from tilewatch.analysis.finding import Finding
+from tilewatch.analysis.finding import Finding, Place
 from tilewatch.model.acceptance import Acceptance
-from tilewatch.programs.choices import Series
 from tilewatch.store.acceptances import Revision, accept, editing, reason, revise
 from tilewatch.store.store import Store
 
@@ -32,8 +31,8 @@ def reopen_findings(
 
     If it covers no other finding on record, it is removed too, unless `keep` saves it for other devices.
     """
-    going = {place(finding) for finding in findings}
-    staying = [finding for finding in accepted_findings(store) if place(finding) not in going]
+    going = {finding.place for finding in findings}
+    staying = [finding for finding in accepted_findings(store) if finding.place not in going]
     changes: dict[Acceptance, Acceptance | None] = dict.fromkeys(whole)
     for finding in findings:
         for entry in finding.acceptances:
@@ -44,17 +43,12 @@ def reopen_findings(
     return revise(store.folders.acceptances, changes)
 
 
-def place(finding: Finding) -> tuple[str, str, Series]:
-    """Shared by what a nightly and a comparison found about the same thing."""
-    return finding.commit, finding.device, finding.series
-
-
 def distinct(findings: Iterable[Finding], without: Iterable[Finding] = ()) -> list[Finding]:
     """The first for each place, unless one of `without` has that place."""
-    found, taken = dict[object, Finding](), set(map(place, without))
+    found, taken = dict[Place, Finding](), {finding.place for finding in without}
     for finding in findings:
-        if place(finding) not in taken:
-            found.setdefault(place(finding), finding)
+        if finding.place not in taken:
+            found.setdefault(finding.place, finding)
     return list(found.values())
 
 

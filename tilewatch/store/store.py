@@ -7,12 +7,12 @@ from operator import attrgetter
 
 from tilewatch.analysis.environment import EnvironmentEvent, RunInfo, new_device_event
 from tilewatch.analysis.evidence import Evidence, Measurement
-from tilewatch.analysis.finding import Finding
+from tilewatch.analysis.finding import Finding, Place
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.outcome import Case, FailedRun, Outcome, everything, outcome_of
 from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Testbed, Timing
-from tilewatch.programs.choices import Series, Timeline
+from tilewatch.programs.choices import Timeline
 from tilewatch.store.acceptances import read_decisions
 from tilewatch.store.asv.names import AsvEnvironment, case_name
 from tilewatch.store.asv.nearby_git import NearbyGit
@@ -155,16 +155,16 @@ class Store:
         return list(found.values())
 
     @cached_property
-    def raised_by(self) -> dict[tuple[str, str, Series], tuple[Finding, ComparisonRecord]]:
+    def raised_by(self) -> dict[Place, tuple[Finding, ComparisonRecord]]:
         """What the latest comparisons found wrong or doubtful, and no nightly has judged.
 
-        By commit, device and series. Where several speak of the same, the newest does.
+        Where several speak of one place, the newest does.
         """
-        found: dict[tuple[str, str, Series], tuple[Finding, ComparisonRecord]] = {}
+        found: dict[Place, tuple[Finding, ComparisonRecord]] = {}
         for record in self.comparisons[:_RECENT_COMPARISONS]:
             for finding in record.findings:
                 if finding.notable and not any(device.has_judged(finding) for device in self.devices):
-                    found.setdefault((finding.commit, finding.device, finding.series), (finding, record))
+                    found.setdefault(finding.place, (finding, record))
         return found
 
     @property

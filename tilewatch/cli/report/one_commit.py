@@ -67,11 +67,8 @@ def _layers(report: Report, findings: Sequence[Finding], most: int | None) -> It
         for finding in findings
         if not (apart and finding.only_read)
     ]
-    where, figures = (
-        ("Layer", "Target", "Device"),
-        ("Time", "Interval", "Now", "Baseline", "Throughput", "Or"),
-    )
-    headers = (*where, "Verdict", *figures, "Weights", "Status")
+    figures = ("Time", "Interval", "Now", "Baseline", "Throughput", "Or")
+    headers = ("Layer", "Target", "Device", "Verdict", *figures, "Weights", "Status")
     yield Table(headers, rows, ("Time", "Now"), ("Or", "Interval", "Throughput"), most)
     if apart:
         targets = ", ".join(sorted({finding.scope.target.key for finding in apart}))
