@@ -5,6 +5,7 @@ import random
 import pytest
 
 from tests.analysis.histories import LAYERS, WRONG, accepting, history_of, key_of, measure, settled
+from tilewatch.analysis.between import as_of
 from tilewatch.analysis.review import review
 from tilewatch.model.acceptance import Retirement
 from tilewatch.programs.choices import Recheck
@@ -64,3 +65,16 @@ def test_a_review_that_goes_on_from_an_earlier_one_equals_a_fresh_one(seed):
             history = history.with_decisions(history.acceptances, retirements)
         done = review(history, done)
         assert done == review(history)
+
+
+def test_a_loss_has_the_same_reason_before_its_fix_as_it_had_then():
+    def loss_of(*costs):
+        history = history_of(*costs)
+        history = accepting(history, next(f for f in settled(history).findings if f.commit == "1"))
+        [first] = history.acceptances
+        history = history.with_decisions([first, first.model_copy(update={"why": "later"})], ())
+        return next(finding for finding in settled(history).findings if finding.commit == "1")
+
+    fixed = loss_of(100, 200, 100)
+    assert fixed.status == "fixed"
+    assert as_of(fixed, {"0", "1"}).accepted_why == loss_of(100, 200).accepted_why == "intended"

@@ -48,7 +48,7 @@ def as_of(finding: Finding, commits: Set[str]) -> Finding:
     if finding.status != "fixed" or finding.commit not in commits or finding.fixed_by in commits:
         return finding
     if finding.acceptances:
-        return replace(finding, status="accepted", accepted_why=finding.acceptances[-1].why)
+        return replace(finding, status="accepted", accepted_why=finding.acceptances[0].why)
     return replace(finding, status="open")
 
 
