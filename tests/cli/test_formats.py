@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from xml.etree import ElementTree
 
@@ -71,8 +72,34 @@ def test_csv(hostile):
         ("b", "accepted"),
         ("c", "open"),
     }
-    assert {row["subject"] for row in rows} == {f"'{HOSTILE}{ESCAPE}"}
+    assert {row["subject"] for row in rows} == {rf"'{HOSTILE}\x1b[2J"}
     assert not any(cell.startswith(("=", "@")) for row in rows for cell in row.values())
+
+
+def test_no_format_passes_on_a_control_character(lab):
+    name = "a\x00\x1b[2J\x9b\u202e\rb"
+    layer = {"name": name, "network": name, "op": "matmul", "dtype": "f32", "m": 128, "n": 128, "k": 64}
+    lab.write("layers.json", json.dumps([layer]))
+    lab.write("tilewatch.toml", 'suite = "layers.json"')
+    lab.write("heuristics/__main__.py", HEURISTICS.replace('"listed"', repr(name + "\udc80")))
+    lab.choose(ESCAPE, a=SLOW)
+    lab("run")
+    commands = [["report", "--all", f"--format={form}"] for form in ("table", "md", "csv", "junit")]
+    commands += [["sweep", name, "--vary=m=64,128", f"--format={form}"] for form in ("table", "md", "csv")]
+    for command in (*commands, ["report", "--json"], ["layers"], ["diff", "HEAD^!"], ["explain", name]):
+        result = lab(*command)
+        assert result.status < 2 and result.out, (command, result.err)
+        assert re.sub("\r?\n|\N{WORD JOINER}", "", result.out + result.err).isprintable(), command
+    refused = lab("layers", "--output=copy.csv")
+    assert refused.status == 2 and "control character" in refused.err and ".json" in refused.err
+    assert not (lab.root / "copy.csv").exists()
+
+
+def test_a_table_s_headers_stay_text(capsys):
+    table = document.Table([f"[/b]|{ESCAPE}"], [["1"]])
+    document.print_blocks([table])
+    assert capsys.readouterr().out.startswith(r"[/b]|\x1b[2J")
+    assert document.as_markdown([table]).startswith(r"| \[/b\]\|\\x1b\[2J |")
 
 
 def test_junit(hostile):

@@ -49,8 +49,14 @@ def test_csv_neutralises_formulas_and_keeps_numbers():
     assert list(csv.reader(io.StringIO(csv_text([row])))) == [expected]
 
 
+def test_csv_spells_out_controls_but_for_tabs_and_line_ends():
+    assert (
+        csv_text([["\0=1", "a\x1b[2J\rb\udc80", "a\tb\nc"]]) == '\\x00=1,a\\x1b[2J\\rb\\udc80,"a\tb\nc"\r\n'
+    )
+
+
 def test_csv_cells_read_back_exactly():
-    texts = random_texts([*"='\"+-@, \t\r\na1"])
+    texts = random_texts([*"='\"+-@, \t\na1", "\r\n"])
     [cells] = csv.reader(io.StringIO(csv_text([texts]), newline=""))
     assert [csv_cell_text(cell) for cell in cells] == texts
     assert not [cell for cell in cells if re.match(r"\s|[=@]", cell)]

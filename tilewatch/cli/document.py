@@ -90,8 +90,8 @@ def _markdown(block: Block) -> str:
         case Table():
             table = block.without_empty_columns()
             rule = ["---:" if header in table.numeric else "---" for header in table.headers]
-            cells = ([markdown_text(cell) for cell in row] for row in table.rows[: table.most])
-            grid = "\n".join(f"| {' | '.join(row)} |" for row in (table.headers, rule, *cells))
+            head, *cells = (map(markdown_text, row) for row in (table.headers, *table.rows[: table.most]))
+            grid = "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *cells))
             return "\n\n".join([grid, *table.rest]) if table.rows else ""
 
 
@@ -169,7 +169,9 @@ def _grid(table: Table, screen: "Console") -> "RenderableType":
     from rich.table import Table as Grid
     from rich.text import Text
 
-    grid = Grid(*table.headers, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
+    for header in table.headers:
+        grid.add_column(Text(terminal_text(header)), justify="right" if header in table.numeric else "left")
     for row in table.rows[: table.most]:
         grid.add_row(*(Text(terminal_text(cell), _STYLES.get(cell, "")) for cell in row))
     needed = screen.measure(grid, options=screen.options.update_width(sys.maxsize))
@@ -177,7 +179,6 @@ def _grid(table: Table, screen: "Console") -> "RenderableType":
     if spare and needed.maximum > screen.width:
         return _grid(table.without(spare[0]), screen)
     for column in grid.columns:
-        column.justify = "right" if column.header in table.numeric else "left"
         column.overflow = "fold"
         column.no_wrap = needed.minimum <= screen.width and " " not in max(map(str, column.cells), key=len)
     return grid

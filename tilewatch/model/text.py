@@ -36,6 +36,11 @@ def terminal_text(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def printable_lines(text: str) -> str:
+    """As `terminal_text`, but tabs and the ends of lines stay."""
+    return re.sub(r"[^\t\r\n]+|\r(?!\n)", lambda found: terminal_text(found[0]), text)
+
+
 def markdown_text(text: str) -> str:
     """One line that GitHub and Streamlit show as it is, in a table cell too. Not for code spans."""
     line = terminal_text(" ".join(text.split())).translate(_ENTITIES)
@@ -47,7 +52,7 @@ def csv_text(rows: Iterable[Iterable[object]], separator: str = ",") -> str:
     """CSV in which an apostrophe precedes any text that a spreadsheet would run or a reader would trim."""
     table = io.StringIO()
     csv.writer(table, delimiter=separator).writerows(
-        [f"'{cell}" if isinstance(cell, str) and _needs_guard(cell) else cell for cell in row] for row in rows
+        [_guarded(printable_lines(cell)) if isinstance(cell, str) else cell for cell in row] for row in rows
     )
     return table.getvalue()
 
@@ -55,6 +60,10 @@ def csv_text(rows: Iterable[Iterable[object]], separator: str = ",") -> str:
 def csv_cell_text(cell: str) -> str:
     """The text of a cell: exactly what `csv_text` guarded, or else trimmed."""
     return cell[1:] if cell.startswith("'") and _needs_guard(cell[1:]) else cell.strip()
+
+
+def _guarded(text: str) -> str:
+    return f"'{text}" if _needs_guard(text) else text
 
 
 def _needs_guard(text: str) -> bool:

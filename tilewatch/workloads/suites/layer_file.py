@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.files import write_atomically
-from tilewatch.model.text import csv_text
+from tilewatch.model.text import csv_text, printable_lines
 from tilewatch.workloads.fields import FIELDS, is_field, shape_name
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import ModelLayers
@@ -44,6 +44,12 @@ def read_list(path: Path, options: ListOptions, ops: Signatures) -> ModelLayers:
 def write_layer_file(path: Path, layers: Sequence[Layer]) -> None:
     """Writes CSV or JSON, as the name ends, that reads back as the same layers."""
     if path.suffix.lower() == ".csv":
+        for cell in (str(cell) for layer in layers for cell in layer.to_row().values()):
+            if cell != printable_lines(cell):
+                raise TilewatchError(
+                    f"{cell[:40]!r} holds a control character, which would not be read back from CSV; "
+                    "remove it, or end the file's name in .json"
+                )
         text = _as_csv(layers)
     elif path.suffix.lower() == ".json":
         text = "[\n" + ",\n".join(f"  {json.dumps(layer.to_row())}" for layer in layers) + "\n]\n"
