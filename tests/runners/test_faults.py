@@ -25,6 +25,7 @@ BAD_REPLIES = [
     ("time", "reply = {'seconds': -1e-3}", "gave -0.001 as `seconds`"),
     ("time", "reply = {'seconds': float('nan')}", "gave nan as `seconds`"),
     ("time", "reply = {'seconds': float('inf')}", "gave inf as `seconds`"),
+    ("time", "reply = {'seconds': 10**400}", "it has a number of more than 100 digits"),
 ]
 BEYOND = ("load", "reply = {'beyond': 'needs 2 GB'}", "needs 2 GB")
 

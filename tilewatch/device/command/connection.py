@@ -16,6 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, cast
 
 from tilewatch.device.child import Failure
+from tilewatch.model.json_limits import ExcessiveJSON, count_values
 from tilewatch.model.processes import Child, ending, tail, watchdog
 
 _MAX_REPLY_BYTES = 1 << 20
@@ -97,7 +98,7 @@ class Connection:
             self._requests.write(json.dumps({name: body}).encode() + b"\n")
             self._requests.flush()
         line = self._read_line(name)
-        with suppress(ValueError, RecursionError):
+        with suppress(ValueError):
             if isinstance(reply := json.loads(line), dict):
                 return reply
         raise self.failure(
@@ -120,6 +121,10 @@ class Connection:
                 raise self.failure(name, "closed its output" if status is None else ending(status))
             self._unread += chunk
         line, _, self._unread = unread.partition(b"\n")
+        try:
+            count_values(line)
+        except ExcessiveJSON as excess:
+            raise self.failure(name, f"printed a reply that passes a limit: it has {excess}") from None
         return line.decode(errors="replace")
 
     def last_words(self) -> str:
