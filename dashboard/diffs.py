@@ -7,7 +7,7 @@ from dashboard.program_view import show_code
 from dashboard.view import View
 from tilewatch.analysis.diffs.excerpts import excerpts_for, rest_label
 from tilewatch.analysis.diffs.hunks import as_diff
-from tilewatch.analysis.diffs.stored import read_patch
+from tilewatch.analysis.diffs.stored import read_patch, without_secrets
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.wording import is_range
 from tilewatch.model.commit import short
@@ -32,4 +32,4 @@ def show_edits(view: View, finding: Finding) -> None:
     patch = "" if is_range(finding) else patches.get(finding.commit, "")
     if patch and read_patch(patch).is_whole:
         with st.expander("The whole patch, with the lines that may have no part in this"):
-            show_code(patch, "diff")
+            show_code(without_secrets(patch), "diff")

@@ -14,6 +14,7 @@ from tilewatch.device.child import Exhausted, Failure
 from tilewatch.device.faults import DeviceError
 from tilewatch.model.files import cache_folder
 from tilewatch.model.processes import Child, tail
+from tilewatch.model.secrecy import child_environment
 
 STARTUP_SECONDS = 120.0
 _LAST_WORDS_BYTES = 600
@@ -117,7 +118,7 @@ def _environment(cache: Path) -> dict[str, str]:
         # After a reference, OpenBLAS threads would spin on the cores that are being timed.
         "OPENBLAS_THREAD_TIMEOUT": "4",
     }
-    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    inherited = child_environment("PYTHONPATH")
     # The home folder may not be writable.
     folders = {
         "POCL_CACHE_DIR": cache,

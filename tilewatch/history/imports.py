@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterable, Set
 from pathlib import Path
 
-# The webhook's address is a secret, which the repository's code has no use for.
-_WITHHELD = ("PYTHONSAFEPATH", "TILEWATCH_WEBHOOK")
+from tilewatch.model.secrecy import child_environment
+
 _MISSING = "this commit has no module {!r} in its `paths`, and a copy elsewhere may not answer for it"
 
 
@@ -66,8 +66,7 @@ class ImportGuard:
                     f"__path__ = {folders!a}" if folders else missing, "utf-8"
                 )
         search_path = dict.fromkeys([*(tree / home for home in self._homes), stubs, *libraries, *self._given])
-        inherited = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
-        return inherited | {"PYTHONPATH": os.pathsep.join(map(str, search_path))}
+        return child_environment("PYTHONSAFEPATH") | {"PYTHONPATH": os.pathsep.join(map(str, search_path))}
 
 
 def _top_package(folder: Path, packages: Set[Path]) -> Path | None:

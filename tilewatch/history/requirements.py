@@ -20,6 +20,7 @@ from tilewatch.history.command import CommandFailure
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.files import cache_folder, digest, file_digest
 from tilewatch.model.processes import Child, ending, tail, watchdog
+from tilewatch.model.secrecy import child_environment
 
 # Like `Child.status_within`. A caller's own can end pip from another thread.
 Wait = Callable[[Child, float], int | None]
@@ -172,9 +173,8 @@ def _pip(
     pip = [sys.executable, "-P", "-m", "pip", "--python", interpreter, "install", "--target", str(packages)]
     pip += ["--requirement", str(pins), "--constraint", str(constraints)]
     pip += ["--no-user", "--no-input", "--no-color", "--no-warn-conflicts", "--disable-pip-version-check"]
-    # A package's own build may run, and has no use for the working tree or for the webhook's secret.
-    withheld = ("PYTHONPATH", "TILEWATCH_WEBHOOK")
-    environment = {name: value for name, value in os.environ.items() if name not in withheld}
+    # A package's own build may run, and has no use for the working tree.
+    environment = child_environment("PYTHONPATH")
     # pip unpacks everything in TMPDIR first, which is often too small for PyTorch.
     environment["TMPDIR"] = str(packages.parent)
     options = {"stdin": subprocess.DEVNULL, "cwd": root, "env": environment}

@@ -32,13 +32,14 @@ from tomlkit.exceptions import TOMLKitError
 from tilewatch.model.errors import TilewatchError, describe_invalid
 from tilewatch.model.hardware import Target
 from tilewatch.model.measurements import Cache
+from tilewatch.model.secrecy import WEBHOOK_VARIABLE, without_addresses
 
 SETTINGS_FILE = "tilewatch.toml"
 # Stands for `cpu` or `gpu`, whichever fits the measuring device.
 AUTO_TARGET = "auto"
 
 MACHINE_VARIABLE = "TILEWATCH_MACHINE"
-_ENVIRONMENT = {"machine": MACHINE_VARIABLE, "webhook": "TILEWATCH_WEBHOOK"}
+_ENVIRONMENT = {"machine": MACHINE_VARIABLE, "webhook": WEBHOOK_VARIABLE}
 _TARGET_LIMITS = (
     "compute_units",
     "max_workgroup_threads",
@@ -164,12 +165,14 @@ def _requirements_file(path: object) -> str:
     return _tracked_paths((path.strip(),))[0]
 
 
-def _webhook(address: str) -> str:
-    parts = urlsplit(address)
-    # The address is a secret, so the message leaves it out.
-    if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"[^!-~]", address):
-        raise ValueError("needs an http:// or https:// address, in ASCII and without spaces")
-    return address
+def _webhook(value: object) -> str:
+    """The address is a secret, and the messages of pydantic and urlsplit would quote it."""
+    with suppress(ValueError):
+        if isinstance(value, str) and re.fullmatch("[!-~]+", address := value.strip()):
+            parts = urlsplit(address)
+            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+                return address
+    raise ValueError("needs one http:// or https:// address, as a string in ASCII and without spaces")
 
 
 def _target_entry(value: object) -> TargetEntry:
@@ -187,7 +190,7 @@ def _target_entry(value: object) -> TargetEntry:
 
 
 def _check_override(key: str, value: object) -> None:
-    if key in Settings.model_fields:
+    if key in Settings.model_fields or "webhook" in key.lower():
         raise ValueError(f"{key} is not a property of one target; move it to the top of the file")
     if key in _TARGET_LIMITS:
         if type(value) is not int or value < 1:
@@ -274,12 +277,19 @@ class Settings(_Table):
     cache: Annotated[Cache, BeforeValidator(_cache)] = "cold"
     machine: _Text | None = None  # None is the host name
     device: _Text | None = None
-    webhook: Annotated[_Text, AfterValidator(_webhook)] | None = Field(default=None, repr=False)
+    webhook: Annotated[str, BeforeValidator(_webhook)] | None = Field(default=None, repr=False)
     heuristics: HeuristicsSettings = Field(default_factory=HeuristicsSettings)
     runner: RunnerSettings | None = None
     python: PythonSettings | None = None
     # By param of a team's programs, the values that `tune` may try.
     tune: dict[str, Annotated[tuple[Any, ...], BeforeValidator(_param_values)]] = {}
+
+    @field_validator("tune")
+    @classmethod
+    def _holds_no_secret(cls, params: dict[str, object]) -> object:
+        if "webhook" in params:
+            raise ValueError("webhook is not a param; move it above the line [tune]")
+        return params
 
     @model_validator(mode="after")
     def _has_one_way_in(self) -> Self:
@@ -330,15 +340,14 @@ def load_settings(root: Path) -> Settings:
     except UnicodeDecodeError:
         raise TilewatchError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (OSError, ValueError) as error:
-        raise TilewatchError(f"cannot read {path} as TOML: {error}") from None
+        raise TilewatchError(f"cannot read {path} as TOML: {without_addresses(str(error))}") from None
     environment = {key: value for key, name in _ENVIRONMENT.items() if (value := os.environ.get(name))}
     try:
         settings = Settings.model_validate(table | environment)
     except ValidationError as error:
         key = "".join(map(str, error.errors()[0]["loc"][:1]))
-        raise TilewatchError(
-            f"{_ENVIRONMENT[key] if key in environment else path}: {_describe(error, table)}"
-        ) from None
+        source = _ENVIRONMENT[key] if key in environment else path
+        raise TilewatchError(f"{source}: {without_addresses(_describe(error, table))}") from None
     if settings.ops and not table.keys() & _TABLES and _has_only_calls(root, settings.ops):
         raise TilewatchError(
             f"{path}: {settings.ops} gives calls, which need the table [python]; add that line"

@@ -1,6 +1,5 @@
 """A project's op functions. Each problem is made once for a command, and saved for all of its processes."""
 
-import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cached_property
@@ -13,6 +12,7 @@ from tilewatch.device.op_reads import Reads
 from tilewatch.device.process import STARTUP_SECONDS, DriverProcess
 from tilewatch.history.trees import scratch_folder
 from tilewatch.model.errors import OpError, StaleProblem
+from tilewatch.model.secrecy import child_environment
 from tilewatch.model.settings import SETTINGS_FILE
 from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.layer import Layer
@@ -137,7 +137,7 @@ class Ops:
             raise OpError(f"there is no file {self.file}; correct `ops` in {SETTINGS_FILE}")
         with ExitStack() as unless_started:
             host = unless_started.enter_context(DriverProcess())
-            start = self.root, self.file, dict(os.environ), limit, self._original
+            start = self.root, self.file, child_environment(), limit, self._original
             host.call("tilewatch.device.op_host:OpHost", *start, limit=limit + STARTUP_SECONDS)
             unless_started.pop_all()
         return host

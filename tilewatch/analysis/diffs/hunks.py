@@ -8,7 +8,7 @@ from itertools import groupby
 _CONTEXT = 2
 _LONGEST_LINE = 400
 _PROSE = (".md", ".rst")
-_FILE = re.compile(r"(?m)^--- (.*)\n\+\+\+ (.*)\n(?=@@ )")
+FILE_HEADER = re.compile(r"(?m)^--- (.*)\n\+\+\+ (.*)\n(?=@@ )")
 _HUNK = re.compile(r"(?m)^@@ -(\d+)(,0)?\S* \+(\d+)(,0)?\S* @@ ?(.*)\n((?:[-+ \\].*\n)*)")
 
 
@@ -41,7 +41,7 @@ class Hunk:
 
 
 def hunks_in(diff: str) -> list[Hunk]:
-    _, *parts = _FILE.split(f"{diff}\n")
+    _, *parts = FILE_HEADER.split(f"{diff}\n")
     return [
         hunk
         for old, new, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True)

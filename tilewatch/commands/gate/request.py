@@ -14,6 +14,7 @@ from tilewatch.history.trees import scratch_folder
 from tilewatch.model.acceptance import Retirement
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.errors import TilewatchError
+from tilewatch.model.secrecy import without_addresses
 from tilewatch.model.settings import SETTINGS_FILE, Settings, parse_toml
 from tilewatch.store.acceptances import Decisions, parse_decisions
 from tilewatch.tracking.project import Project
@@ -85,12 +86,7 @@ class Request:
 
     def notes(self) -> Iterator[str]:
         old, new = _flat(self._old.table), _flat(self._new.table)
-        # The webhook's address is a secret.
-        edits = [
-            key if key == "webhook" else f"{key} {field_value(old.get(key))} → {field_value(new.get(key))}"
-            for key in old | new
-            if old.get(key) != new.get(key)
-        ]
+        edits = [_edit(key, old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)]
         before, after = map(set, self._layers or [{}, {}])
         for (name, shape), former in self._project.former_names.items():
             edits.append(f"renames {former} to {name}")
@@ -204,6 +200,13 @@ def _flat(table: Mapping[str, Any]) -> dict[str, object]:
             else {key: value}
         )
     return flat
+
+
+def _edit(key: str, old: object, new: object) -> str:
+    """Of a value that may hold the webhook's address, only the key is told."""
+    whole = f"{key} {old} {new}"
+    is_secret = "webhook" in key.lower() or whole != without_addresses(whole)
+    return without_addresses(key) if is_secret else f"{key} {field_value(old)} → {field_value(new)}"
 
 
 def _retired(entries: Sequence[Retirement]) -> list[str]:
