@@ -43,11 +43,13 @@ class TrackedPaths:
         self._paths = [
             next((each for each in repository.submodules if is_within(path, each)), path) for path in paths
         ]
+        above = {up for path in self._paths for up in PurePosixPath(path).parents}
+        self._attribute_files = sorted(str(folder / ".gitattributes") for folder in above)
 
     def object_ids(self, commits: Sequence[str]) -> dict[str, list[str]]:
         """Per commit, a name for the content of each path; empty where it does not exist."""
         committed = [commit for commit in commits if commit != WORKING_TREE]
-        ids = self._object_ids(committed, ["" if path == "." else path for path in self._paths])
+        ids = self._object_ids(committed, self._paths)
         # Git does not resolve a submodule's path as it does a folder's.
         for column, path in enumerate(self._paths):
             for commit in committed if path in self._repository.submodules else ():
@@ -76,6 +78,10 @@ class TrackedPaths:
             for blob in found[::-1]
             if blob in declared
         }
+
+    def fetch(self, commits: Sequence[str]) -> None:
+        """All that a partial clone lacks for their exports, at once."""
+        self._repository.fetch_files(commits, [*self._paths, *self._attribute_files])
 
     def export(self, commit: str, folder: Path, whole: Sequence[str] = ()) -> None:
         """As a checkout has them. `git archive` would drop and rewrite files as `.gitattributes` says.
@@ -121,13 +127,15 @@ class TrackedPaths:
 
     def _check_out(self, commit: str, folder: Path) -> None:
         """Through an index of its own, so that the commit's attributes choose the filters, such as LFS."""
-        above = {str(up / ".gitattributes") for path in self._paths for up in PurePosixPath(path).parents}
+        self.fetch([commit])
         files = self._entries(commit, self._paths)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             apart = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_WORK_TREE": str(folder)}
             git = partial(self._repository.run_git, env=apart, config=_EXPORT_CONFIG)
             try:
-                git("update-index", "--index-info", lines=files + self._entries(commit, sorted(above)))
+                git(
+                    "update-index", "--index-info", lines=files + self._entries(commit, self._attribute_files)
+                )
                 git("checkout-index", "--stdin", lines=[entry.partition("\t")[2] for entry in files])
             except TilewatchError as error:
                 raise TilewatchError(
@@ -156,7 +164,8 @@ class TrackedPaths:
 
     def _object_ids(self, commits: Sequence[str], paths: Sequence[str]) -> dict[str, list[str]]:
         """Per commit, the object at each path; empty where there is none."""
-        names = (f"{commit}:{path}" for commit in commits for path in paths)
+        self._repository.fetch_files(commits, paths, within=False)
+        names = (f"{commit}:{'' if path == '.' else path}" for commit in commits for path in paths)
         lines = iter(
             self._repository.run_git("cat-file", "--batch-check=%(objectname)", lines=names).splitlines()
         )

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from tilewatch.history.command import CommandFailure
 from tilewatch.history.protocol import Replier, ReplyParser, ask_where_known, requests_for
+from tilewatch.history.repository import Unreachable
 from tilewatch.history.trees import Tree, Trees
 from tilewatch.history.versions import Version
 from tilewatch.model.commit import WORKING_TREE
@@ -107,6 +108,7 @@ class ChoiceReader:
         self._look_up(commits)
         contents = {commit: self._what_decides(commit) for commit in commits}
         examples = {content: commit for commit, content in contents.items()}
+        self._trees.versions.fetch([self._versions[commit][0] for commit in examples.values()])
         sharing = Counter(contents.values())
         jobs = [partial(self._read, commit, scopes, on_asking, afresh) for commit in examples.values()]
         found = {}
@@ -232,7 +234,7 @@ class ChoiceReader:
         except TilewatchError as error:
             # What only an old commit's own settings ask for, the user cannot mend.
             old_paths = version.recipe.heuristics.paths != self._trees.settings.paths
-            if not isinstance(error, CommandFailure) and not old_paths:
+            if isinstance(error, Unreachable) or not (isinstance(error, CommandFailure) or old_paths):
                 raise
             found |= {scope: Snapshot(failure=str(error)) for scope in scopes}
 

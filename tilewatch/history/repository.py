@@ -22,6 +22,16 @@ except ImportError:  # GitPython looks for the program as it loads
 _LAST_DATE = 2**32
 # A single-branch clone fetches no other unless they are named.
 _EVERY_BRANCH = "--tags origin '+refs/heads/*:refs/remotes/origin/*'"
+_ONLY_THESE_OBJECTS = (
+    "--stdin",
+    "--filter=blob:none",
+    "--no-tags",
+    "--no-write-fetch-head",
+    "--no-recurse-submodules",
+    "--no-auto-gc",
+)
+# A remote that is told which commits the clone has takes it to have their files too.
+_NO_NEGOTIATION = ("fetch.negotiationAlgorithm=noop",)
 
 _PATH = r"(?P<path>[\w./-]+?)(?:\.git)?/?"
 _HOST = r"(?:[^/]+@)?(?P<host>\w[\w.-]*)"
@@ -36,6 +46,16 @@ _SSH_OVER_PORT_443 = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitl
 Ancestry = dict[str, tuple[str, ...]]
 
 
+class Unreachable(TilewatchError):
+    """A partial clone lacks files, and cannot fetch them. That says nothing about any commit."""
+
+    def __init__(self, root: Path, cause: str) -> None:
+        super().__init__(
+            f"{root} is a partial clone, and cannot fetch the files of other commits. Make `git fetch` work "
+            f"there without a prompt, or clone without --filter.\n{cause}"
+        )
+
+
 class Repository:
     def __init__(self, folder: Path) -> None:
         try:
@@ -48,15 +68,24 @@ class Repository:
         if self._repo.working_tree_dir is None:
             raise TilewatchError(f"{folder} is a bare repository. Run tilewatch in a clone of it.")
         self.root = Path(self._repo.working_tree_dir)
-        self._repo.git.update_environment(GIT_OPTIONAL_LOCKS="0", GIT_LITERAL_PATHSPECS="1")
+        self._repo.git.update_environment(
+            GIT_OPTIONAL_LOCKS="0", GIT_LITERAL_PATHSPECS="1", GIT_TERMINAL_PROMPT="0"
+        )
 
     def has_edited(self, files: Sequence[str], tip: str, start: str | None = None) -> bool:
         """Whether the working tree, or a commit after `start` and up to `tip`, modifies one of the files."""
         only, commits = ("--diff-filter=M", "--", *files), [tip, *([f"^{start}"] if start else [])]
-        return bool(files) and bool(
+        if not files:
+            return False
+        self.fetch_folders([tip])
+        return bool(
             self.run_git("diff", "--name-only", tip, *only)
             or self.run_git("log", "-1", "--format=%H", *commits, *only)
         )
+
+    def ever_had(self, path: str) -> bool:
+        self.fetch_folders([], "--all")
+        return bool(self.run_git("rev-list", "--all", "--max-count=1", "--", path))
 
     def run_git(
         self,
@@ -79,12 +108,55 @@ class Repository:
                 stdout_as_string=False,
                 strip_newline_in_stdout=False,
             )
+        if status and "from promisor remote" in errors:
+            raise Unreachable(self.root, errors)
         if status:
             raise TilewatchError(f"git {arguments[0]} failed: {errors or f'exit status {status}'}")
         return bytes(output)
 
     def _text(self, *arguments: str, lines: Iterable[str] = ()) -> str:
         return self.run_git(*arguments, lines=lines).decode(errors="replace")
+
+    def fetch_files(self, commits: Iterable[str], paths: Sequence[str], *, within: bool = True) -> None:
+        """What a partial clone lacks at `paths`, and `within` them. Git would ask for each file alone."""
+        committed = [commit for commit in commits if commit != WORKING_TREE]
+        if not (committed and paths and self._promisors):
+            return
+        self.fetch_folders(committed, "--no-walk")
+        depth = () if within else [f"--filter=tree:{max(path.count('/') for path in paths) + 1}"]
+        self._fetch_missing([f"{commit}^{{tree}}" for commit in committed], *depth, "--", *paths)
+
+    def fetch_folders(self, commits: Sequence[str], *options: str) -> None:
+        """Of these commits and their ancestors, for a clone with `--filter=tree:0`."""
+        if any(not each.startswith("blob:") for each in self._promisors.values()):
+            self._fetch_missing(commits, "--filter=blob:none", *options, "--")
+
+    def _fetch_missing(self, starts: Sequence[str], *options: str) -> None:
+        walk = ("rev-list", "--objects", "--quiet", "--missing=print", "--ignore-missing", "--stdin")
+        missing = [line.removeprefix("?") for line in self._text(*walk, *options, lines=starts).split()]
+        failures = []
+        for remote in self._promisors if missing else ():
+            try:
+                self.run_git(
+                    "fetch", *_ONLY_THESE_OBJECTS, "--", remote, lines=missing, config=_NO_NEGOTIATION
+                )
+                return
+            except TilewatchError as error:
+                failures.append(str(error))
+        if failures:
+            raise Unreachable(self.root, failures[0])
+
+    @cached_property
+    def _promisors(self) -> dict[str, str]:
+        """The remotes that a partial clone fetches from, with the filter of each."""
+        settings = self._text("config", "--list")
+        return dict(re.findall(r"(?m)^remote\.(.+?)\.partialclonefilter=(.*)", settings))
+
+    def file_at(self, commit: str, path: str) -> bytes | None:
+        self.fetch_files([commit], [path], within=False)
+        found = self.run_git("cat-file", "--batch=%(objecttype)", lines=[f"{commit}:{path}"])
+        kind, _, content = found.partition(b"\n")
+        return content[:-1] if kind == b"blob" else None
 
     @property
     def shallow(self) -> bool:
@@ -182,6 +254,7 @@ class Repository:
 
     def patch(self, base: str, commit: str, paths: Sequence[str]) -> str:
         """The diff hunks in `paths`."""
+        self.fetch_files([base, commit], paths)
         command = ("diff-index", base) if commit == WORKING_TREE else ("diff-tree", base, commit)
         arguments = (*command, "--patch", "--find-renames", "--", *paths)
         return self.run_git(*arguments, config=["core.quotePath=false"]).decode(errors="replace")
@@ -233,6 +306,7 @@ def patch_ids(
     """
     if not spans:
         return []
+    repository.fetch_files({commit for span in spans for commit in span}, paths)
     options = ("--stdin", "--always", "--patch", "--unified=0", "--full-index", "--no-renames")
     lines = [f"{commit} {base}" for base, commit in spans]
     diffs = repository.run_git("diff-tree", *options, "--", *paths, lines=lines)

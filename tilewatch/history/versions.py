@@ -113,6 +113,12 @@ class Versions:
             for commit, each in recipes.items()
         }
 
+    def fetch(self, versions: Sequence[Version]) -> None:
+        """Ahead of their exports, each of which would ask a partial clone's remote again."""
+        for recipe in {version.recipe for version in versions}:
+            commits = [version.commit for version in versions if version.recipe == recipe]
+            TrackedPaths(self._repository, recipe.exported).fetch(commits)
+
     def content_ids(self, commits: Sequence[str]) -> dict[str, str | None]:
         """Equal for commits that give the same replies. None where there are no heuristics."""
         found = {commit: [version.content for version in each] for commit, each in self.of(commits).items()}

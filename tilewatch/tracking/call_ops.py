@@ -133,15 +133,10 @@ class CallOps(Ops):
     def _commits(self) -> Iterator[str]:
         yield self._commit
         paths, changing = self.python.settings.tracked, []
+        tip = "HEAD" if self._commit == WORKING_TREE else self._commit
+        self.python.repository.fetch_folders([tip])
         with suppress(TilewatchError):  # there is no commit yet
-            command = (
-                "rev-list",
-                "--first-parent",
-                f"--max-count={_STEPS_BACK[-1] + 1}",
-                "HEAD" if self._commit == WORKING_TREE else self._commit,
-                "--",
-                *paths,
-            )
+            command = ("rev-list", "--first-parent", f"--max-count={_STEPS_BACK[-1] + 1}", tip, "--", *paths)
             changing = self.python.repository.run_git(*command).decode().split()
         yield from (changing[min(steps, len(changing) - 1)] for steps in _STEPS_BACK if changing)
 

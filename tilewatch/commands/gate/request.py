@@ -10,6 +10,7 @@ from tilewatch.analysis.wording import in_brief
 from tilewatch.commands.gate.op_edits import OpEdits
 from tilewatch.commands.gate.side_ops import SideOps
 from tilewatch.history.export import TrackedPaths
+from tilewatch.history.repository import Unreachable
 from tilewatch.history.trees import scratch_folder
 from tilewatch.model.acceptance import Retirement
 from tilewatch.model.commit import WORKING_TREE, short
@@ -154,13 +155,12 @@ class Request:
         return _Side(table, settings, {name: self._content(commit, name) for name in names}, decisions, ops)
 
     def _text(self, commit: str, name: str) -> str | None:
-        with suppress(TilewatchError, OSError):
-            if commit == WORKING_TREE:
+        if commit == WORKING_TREE:
+            with suppress(OSError):
                 return (self._project.root / name).read_text("utf-8-sig")
-            return self._project.repository.run_git("show", f"{commit}:{self._in_git(name)}").decode(
-                "utf-8-sig"
-            )
-        return None
+            return None
+        content = self._project.repository.file_at(commit, path) if (path := self._in_git(name)) else None
+        return None if content is None else content.decode("utf-8-sig")
 
     def _in_git(self, name: str) -> str | None:
         """The path from the root, with the working tree's links followed."""
@@ -185,10 +185,13 @@ class Request:
             if commit != WORKING_TREE and content and path:
                 (folder := scratch / "tree").mkdir()
                 TrackedPaths(project.repository, [name := path]).export(commit, folder)
-            # A suite that cannot be read has watched nothing, and the request may be what mends it.
-            with suppress(TilewatchError):
+            try:
                 return load_suite(name, folder, side.ops.signatures)
-        return ()
+            except Unreachable:
+                raise
+            except TilewatchError:
+                # A suite that cannot be read has watched nothing, and the request may be what mends it.
+                return ()
 
 
 def _flat(table: Mapping[str, Any]) -> dict[str, object]:

@@ -60,8 +60,8 @@ class Span:
         if not waiting:
             return ()
         landed = set(self._repository.ancestry(self.base))
-        with suppress(TilewatchError, ValueError):  # the base has no such file, or a damaged one
-            text = self._repository.run_git("show", f"{self.base}:{self._project.folders.acceptances.name}")
+        text = self._repository.file_at(self.base, self._project.folders.acceptances.name) or b""
+        with suppress(ValueError):  # the base's file is damaged
             landed.update(entry.commit for entry in parse_decisions(text.decode("utf-8-sig")).accepted)
         return tuple(sorted({entry.commit for entry in waiting} & landed))
 

@@ -184,7 +184,7 @@ def _check_tracked(repository: Repository, settings: PythonSettings) -> None:
             if path in names and (repository.root / path).is_file():
                 continue
             fault = f"there is no file {path}, or git ignores it"
-        elif names or repository.run_git("rev-list", "--all", "--max-count=1", "--", path):
+        elif names or repository.ever_had(path):
             continue
         elif "*" in path:
             fault = f"{path} is a pattern, where only a file or folder will do"

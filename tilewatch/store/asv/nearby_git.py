@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence, Set
 from pathlib import Path
 
 _SECONDS = 30
+# A partial clone would ask its remote for each commit that it lacks.
+_OFFLINE = {"GIT_ALLOW_PROTOCOL": ""}
 _REPO_SETTING = re.compile(r'^(?!\s*//).*"repo"\s*:\s*"([^"]+)"', re.MULTILINE)
 
 
@@ -53,7 +55,7 @@ def _git(folder: Path, *arguments: str) -> list[str]:
         # With -C, as GitPython would take the current folder for one that is missing.
         command = ["git", "-C", str(folder), *arguments]
         with contextlib.suppress(git.GitError):
-            return str(git.Git().execute(command, kill_after_timeout=_SECONDS)).split()
+            return str(git.Git().execute(command, env=_OFFLINE, kill_after_timeout=_SECONDS)).split()
     return []
 
 
