@@ -61,7 +61,7 @@ def server(monkeypatch):
             server.now += seconds
 
         clock = SimpleNamespace(sleep=sleep, time=lambda: server.now)
-        monkeypatch.setattr("tilewatch.commands.nightly.webhook.time", clock)
+        monkeypatch.setattr("tilewatch.commands.nightly.delivery.time", clock)
         monkeypatch.setattr("urllib3.util.retry.time", clock)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         monkeypatch.setenv("TILEWATCH_WEBHOOK", f"http://127.0.0.1:{server.server_port}/{SECRET}")
@@ -88,17 +88,30 @@ def test_each_new_regression_is_announced_once(lab, server):
     assert len(server.messages) == 2 and second[:8] in server.messages[1] and "broken" in server.messages[1]
 
 
-def test_a_failure_loses_nothing_and_never_shows_the_address(lab, server, monkeypatch):
+def test_a_failure_loses_nothing_and_never_shows_the_address(lab, server, monkeypatch, caplog):
+    caplog.set_level("DEBUG")
     commits = [lab.choose(a=SLOW), lab.choose(b=SLOW)]
     for failure in (500, 503, 404, 302, 307, "junk", "silence"):
-        server.replies = [failure]
+        server.replies = [failure] * 2
         with monkeypatch.context() as impatient:
             if failure == "silence":
-                impatient.setattr("tilewatch.commands.nightly.webhook._TIMEOUT_SECONDS", 0.5)
+                impatient.setattr("tilewatch.commands.nightly.delivery._TIMEOUT_SECONDS", 0.25)
             result = lab("run", "--json")
         assert (result.status, len(result.findings)) == (1, 2), failure
-        assert "The webhook failed" in result.err and SECRET not in result.out + result.err, failure
+        assert "The webhook failed" in result.err and SECRET not in result.out + result.err + caplog.text, (
+            failure
+        )
     lab("run")
+    assert [sum(commit[:8] in message[:60] for message in server.messages) for commit in commits] == [1, 1]
+
+
+@pytest.mark.parametrize("refusal", [400, "junk"])
+def test_a_refused_message_holds_back_no_other_and_is_sent_again(lab, server, refusal):
+    commits = [lab.choose(a=SLOW), lab.choose(b=SLOW)]
+    server.replies = [refusal, 200, refusal]
+    assert "1 of 2 messages will be sent again" in " ".join(lab("run").out.split())
+    assert "1 of 1 message will" in lab("run", "--json").err and len(server.messages) == 1
+    assert "webhook" not in lab("run", "--json").err
     assert [sum(commit[:8] in message[:60] for message in server.messages) for commit in commits] == [1, 1]
 
 
@@ -120,6 +133,7 @@ def test_a_busy_service_is_tried_again_when_it_says(lab, server, as_date):
 
 def test_a_service_that_stays_busy_is_left_for_the_next_run(lab, server):
     lab.choose(a=SLOW)
+    lab.choose(b=SLOW)
     for retry_after, tries in {"3600": 1, "soon": 5, "-1": 5, "nan": 5}.items():
         server.free_at, server.retry_after, server.statuses = server.now + 3600, retry_after, []
         assert "HTTP status 429" in lab("run", "--json").err, retry_after

@@ -66,7 +66,7 @@ def test_no_command_shows_or_stores_a_bad_setting(lab, fake):
     assert "webhook: needs" in stored(lab) and SECRET not in stored(lab)
 
 
-@pytest.mark.parametrize("line", ['webhook = "URL"', '[webhook]\nurl = "URL"', 'hook = ["URL"]'])
+@pytest.mark.parametrize("line", ['webhook = "URL"', '[hook]\nurl = "URL"'])
 def test_a_commit_s_edit_to_the_settings_is_told_without_the_address(lab, fake, line):
     lab.write("tilewatch.toml", 'suite = "layers.csv"\n' + line.replace("URL", ADDRESS))
     lab.commit()

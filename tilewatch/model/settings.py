@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, NoReturn, Self, get_args
+from typing import Annotated, Any, Literal, NoReturn, Self, get_args
 from urllib.parse import urlsplit
 
 import tomlkit
@@ -39,7 +39,11 @@ SETTINGS_FILE = "tilewatch.toml"
 AUTO_TARGET = "auto"
 
 MACHINE_VARIABLE = "TILEWATCH_MACHINE"
-_ENVIRONMENT = {"machine": MACHINE_VARIABLE, "webhook": WEBHOOK_VARIABLE}
+_ENVIRONMENT = {
+    "machine": MACHINE_VARIABLE,
+    "webhook": WEBHOOK_VARIABLE,
+    "webhook_service": f"{WEBHOOK_VARIABLE}_SERVICE",
+}
 _TARGET_LIMITS = (
     "compute_units",
     "max_workgroup_threads",
@@ -278,6 +282,8 @@ class Settings(_Table):
     machine: _Text | None = None  # None is the host name
     device: _Text | None = None
     webhook: Annotated[str, BeforeValidator(_webhook)] | None = Field(default=None, repr=False)
+    # None goes by the address.
+    webhook_service: Literal["slack", "mattermost", "discord", "google-chat", "teams"] | None = None
     heuristics: HeuristicsSettings = Field(default_factory=HeuristicsSettings)
     runner: RunnerSettings | None = None
     python: PythonSettings | None = None

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilewatch.analysis.wording import counted
 from tilewatch.commands.adoption.checks import Check, Status, by_kind, size_of
+from tilewatch.commands.nightly.chat_services import service_at
 from tilewatch.device.faults import BeyondDevice
 from tilewatch.device.runner import Runner
 from tilewatch.device.selection import install_pocl, opencl_runner
@@ -130,6 +131,12 @@ def _check_devices(runner: Runner, selector: str | None, *, own: bool = False) -
 def _check_repository(project: "Project") -> Iterator[Check]:
     present = (project.root / SETTINGS_FILE).exists()
     yield Check("settings", "ok", SETTINGS_FILE if present else f"the defaults; there is no {SETTINGS_FILE}")
+    if address := project.settings.webhook:
+        service = service_at(address, project.settings.webhook_service)
+        if service.warning:
+            yield Check("webhook", "warning", service.warning)
+        else:
+            yield Check("webhook", "ok", f"messages will be written for {service.name}; none was sent")
     yield from _check_history(project)
     yield from _check_records(project)
     yield from _check_asv_suite(project.root)

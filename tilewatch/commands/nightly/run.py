@@ -46,8 +46,7 @@ def run(
     except Exception as error:
         if isinstance(error, MissingGPU):
             journal.measures_on(error.testbed)
-        if project.settings.webhook:
-            announce_failure(project.settings.webhook, describe(error), progress)
+        announce_failure(project.settings, describe(error), progress)
         raise
 
 
@@ -115,8 +114,7 @@ def _conclude(session: Session, journal: Journal, record: DeviceRecord) -> Repor
     earlier = [each for each in store.failed_runs() if each.device == label and each.id != session.run_id]
     writer.write(journal.ending(error, earlier))
     report = report_on(store, [record])
-    if session.project.settings.webhook:
-        announce(session.project.settings.webhook, report, store, record, writer)
+    announce(session.project.settings, report, store, record, writer)
     return report
 
 
