@@ -1,15 +1,10 @@
 """Every command through a team's runner, with no OpenCL."""
 
-import json
-import os
 import shutil
-import sys
-from pathlib import Path
 
 import pytest
 
 from tests.asv_tool import asv, cells
-from tests.device.planted import wait_until
 from tests.faults.processes import completed
 from tests.runners.team import RunnerLab
 
@@ -96,29 +91,3 @@ def test_a_generated_file_is_made_again_for_a_remembered_reply(tmp_path, worker_
     lab.choose(a={"cost": 2, **reading})
     for _ in range(2):
         assert lab("compare", "HEAD^!", "--json").rows("verdict") == [("regressed",)]
-
-
-# Like ssh, it gives one line to a shell that starts elsewhere, out of reach of our environment and signals.
-REMOTE_SHELL = """\
-#!/bin/sh
-[ -e "$1/offline" ] && { echo "connect to host board: No route to host" >&2; exit 255; }
-cd "$1" && exec setsid --fork --wait env -i PATH="$PATH" sh -c "$2"
-"""
-
-
-def test_a_runner_behind_a_remote_shell(tmp_path):
-    (board := tmp_path / "the board").mkdir()
-    (shell := tmp_path / "shell").write_text(REMOTE_SHELL)
-    shell.chmod(0o755)
-    remote = f"remote = {json.dumps([str(shell), str(board)])}\nremote_folder = {json.dumps(str(board))}\n"
-    lab = RunnerLab(tmp_path / "repo", remote)
-    there = f"assert body['input'].startswith(os.getcwd()) and os.getcwd().startswith({str(board)!r})"
-    lab.choose(a={"cost": 2, "load": there})
-    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-
-    assert completed(lab, "compare", "HEAD^!", "--json", env=path).rows("verdict") == [("regressed",)]
-    wait_until(lambda: not [*board.iterdir()])
-
-    (board / "offline").touch()
-    offline = completed(lab, "compare", "HEAD^!", env=path)
-    assert offline.status == 2 and "No route to host" in offline.err

@@ -4,18 +4,16 @@ import json
 import os
 import re
 import select
-import shlex
 import subprocess
-import tarfile
 import tempfile
 import time
-import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any, cast
 
 from tilewatch.device.child import Failure
+from tilewatch.device.command.remote import RemoteFolder, carrying_no_other
 from tilewatch.model.json_limits import ExcessiveJSON, count_values
 from tilewatch.model.processes import Child, ending, tail, watchdog
 
@@ -53,18 +51,19 @@ class Connection:
         self._launcher, self.time_limit = launcher, time_limit
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `close`)
         self._unread = b""
-        self._sent: set[Path] = set()
-        command = list(launcher.command)
-        self._remote_home = PurePosixPath(launcher.remote_folder, f"tilewatch-{uuid.uuid4().hex}")
+        self._remote: RemoteFolder | None = None
+        command = carrying_no_other(launcher.command)
         if launcher.remote:
-            home = shlex.quote(str(self._remote_home))
+            self._remote = RemoteFolder(
+                launcher.remote,
+                launcher.remote_folder,
+                launcher.environment,
+                self._log,
+                self._with_last_words,
+            )
+            self._remote.log_in(time_limit)
             self.send_tree()
-            # The runner ends with its input, also when tilewatch is killed, and its copy goes with it.
-            tidy = shlex.quote(f"rm -rf {home}")
-            command = [
-                *launcher.remote,
-                f"trap {tidy} EXIT; trap exit HUP TERM PIPE; cd {home} && {shlex.join(command)}",
-            ]
+            command = self._remote.starting(launcher.command)
         # Whatever the runner starts ends with it, and all of that with the worker.
         self._leader = watchdog("kill -9 0")
         try:
@@ -127,57 +126,32 @@ class Connection:
             raise self.failure(name, f"printed a reply that passes a limit: it has {excess}") from None
         return line.decode(errors="replace")
 
-    def last_words(self) -> str:
+    def _with_last_words(self, complaint: str) -> Failure:
         last_lines = " ".join(tail(self._log, _LAST_WORDS_BYTES).strip().splitlines()[-_LAST_LINES:])
-        return " ".join(last_lines.replace(f"{self._launcher.tree}/", "").split())
+        words = " ".join(last_lines.replace(f"{self._launcher.tree}/", "").split())
+        return Failure(complaint + (f". Its last words: {words}" if words else ""))
 
     def failure(self, request: str, what: str) -> Failure:
-        words = self.last_words()
-        told = f"at `{request}`, the runner {what}" + (f". Its last words: {words}" if words else "")
+        told = str(self._with_last_words(f"at `{request}`, the runner {what}"))
         return Failure(f"{told.rstrip('.')}. {_ONLY_WHAT_COUNTS}" if _LACKS_A_FILE.search(told) else told)
 
     def path_for(self, file: Path) -> str:
         """Where the runner finds or writes this file."""
-        return str(self._remote_home / f".tilewatch-{file.name}" if self._launcher.remote else file)
+        return self._remote.path_for(file) if self._remote else str(file)
 
     def send_tree(self) -> None:
-        """What the other machine lacks of it. The tree gains each program's files as that is first used."""
-        tree, home = self._launcher.tree, shlex.quote(str(self._remote_home))
-        if self._launcher.remote and (new := sorted({tree, *tree.rglob("*")} - self._sent)):
-            with tempfile.TemporaryFile() as packed:
-                with tarfile.open(fileobj=packed, mode="w") as archive:
-                    for path in new:
-                        archive.add(path, path.relative_to(tree), recursive=False)
-                packed.seek(0)
-                self._on_remote(f"mkdir -p {home} && tar -xf - -C {home}", stdin=packed)
-            self._sent.update(new)
+        """The tree gains each program's files as that is first used."""
+        if self._remote:
+            self._remote.send_tree(self._launcher.tree, self.time_limit)
 
     def send(self, file: Path) -> None:
-        if self._launcher.remote:
-            with file.open("rb") as content:
-                self._on_remote(f"cat > {shlex.quote(self.path_for(file))}", stdin=content)
+        if self._remote:
+            self._remote.send(file, self.time_limit)
 
     def fetch(self, file: Path) -> None:
         """Leaves an empty file if the runner wrote none."""
-        if self._launcher.remote:
-            there = shlex.quote(self.path_for(file))
-            with file.open("wb") as content:
-                self._on_remote(f"if [ -f {there} ]; then cat {there} && rm {there}; fi", stdout=content)
-
-    def _on_remote(self, line: str, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> None:
-        command = [*(self._launcher.remote or ()), line]
-        try:
-            subprocess.run(
-                command,
-                stdin=stdin or subprocess.DEVNULL,
-                stdout=stdout or self._log,
-                stderr=self._log,
-                env=self._launcher.environment,
-                timeout=self.time_limit,
-                check=True,
-            )
-        except (OSError, subprocess.SubprocessError) as error:
-            raise self.failure("copying files", f"could not be reached ({type(error).__name__})") from None
+        if self._remote:
+            self._remote.fetch(file, self.time_limit)
 
     def close(self) -> None:
         with suppress(OSError):

@@ -12,6 +12,7 @@ from typing import Any
 from tilewatch.device.child import Failure
 from tilewatch.device.command.backend import Description, RunnerPlan
 from tilewatch.device.command.connection import Launcher
+from tilewatch.device.command.remote import starts_elsewhere
 from tilewatch.device.faults import BeyondDevice, DeviceError
 from tilewatch.device.jobs import Job, Saved, with_problem
 from tilewatch.device.process import STARTUP_SECONDS, DriverProcess
@@ -30,7 +31,8 @@ _MOST_CONTROLS = 4
 # A job is several requests, each with a time limit of its own, which should be the first to end.
 _REQUESTS_PER_JOB = 10
 _AMPLE = 1 << 50
-# Each may hold a context on the device. Nothing is known of another machine's memory.
+# Each may hold a context on the device. Nothing is known of another machine's memory, and sshd
+# allows 10 sessions on a connection, and 10 logins at once.
 _MOST_PROCESSES, _MOST_REMOTE_PROCESSES = 24, 6
 
 
@@ -81,7 +83,8 @@ class CommandRunner:
         """By what the working tree's runner took to describe itself."""
         starts = usable_cores() / min(max(self._description.cores_to_start, 1 / _MOST_PROCESSES), 1)
         room = min(_MOST_PROCESSES, free_memory() // bytes_per_process())
-        most = _MOST_REMOTE_PROCESSES if self._settings.remote else room
+        is_remote = self._settings.remote or starts_elsewhere(self._settings.command)
+        most = _MOST_REMOTE_PROCESSES if is_remote else room
         return Capacity(max(most, 2), int(starts))
 
     @cached_property

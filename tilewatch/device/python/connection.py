@@ -39,8 +39,7 @@ class CallConnection(Connection):
             what = (
                 f"still ran after {self.time_limit:g} s. If it is only slow, raise `timeout` under [python]"
             )
-        words = self.last_words()
-        return Failure(f"Python {what}" + (f". Its last words: {words}" if words else ""))
+        return self._with_last_words(f"Python {what}")
 
     def kill(self) -> None:
         """Makes a request in another thread fail at once."""
