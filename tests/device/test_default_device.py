@@ -69,3 +69,14 @@ def test_records_stay_on_their_driver_while_it_works(lab, drivers):
 def test_the_devices_of_released_records_are_found():
     folder = Path(__file__).parents[1] / "fixtures/format-1/evidence"
     assert {device.name for device in devices_on_record(folder)} == {"pthread-AMD EPYC"}
+
+
+@pytest.mark.parametrize("selector", ["0", "Portable"])
+def test_the_cpu_never_passes_for_a_gpu_that_has_vanished(lab, drivers, selector):
+    card, chosen = replace(CARD, platform=POCL.platform), ["--device", selector]
+    drivers |= {card: True, NEW: True}
+    assert lab("run", *chosen).status == 0
+    assert lab("run", "--device", "1").status == 0
+    del drivers[card]
+    assert lab("run", *chosen).status == 2
+    assert lab("report").status == 2

@@ -121,10 +121,14 @@ def on_this_machine(testbeds: Sequence[Testbed], machine: str | None, host: str 
 
 
 def matching(testbeds: Sequence[Testbed], selector: str | None) -> list[Testbed]:
-    """Those whose device has that kind, or that text in its name. An index matches none."""
+    """Those that the selector may mean. An index may mean any, since it moves when a device goes."""
     wanted = (selector or "").strip().casefold()
     if wanted.isdecimal() and len(wanted) < 3:
-        return []
+        return [*testbeds]
     if wanted in ("cpu", "gpu", "accelerator"):
         return [testbed for testbed in testbeds if testbed.device.listed_kind == wanted]
-    return [testbed for testbed in testbeds if wanted in testbed.device.label.casefold()]
+    return [
+        each
+        for each in testbeds
+        if wanted in f"{each.device.label}\n{each.device.platform}\n{each.device.driver}".casefold()
+    ]

@@ -297,8 +297,11 @@ def refuse_substitute_for_gpu(session: Session) -> None:
     gpus = [each for each in matching(own, project.device_selector) if each.device.listed_kind == "gpu"]
     if all(each.device.label == chosen.label for each in gpus):
         return
-    usable = {device.label for device in project.runner.devices()} if chosen.listed_kind == "gpu" else set()
+    selector = (project.device_selector or "").strip().casefold()
+    # Unless an index asked for another kind, a GPU that is listed but was passed over does not work.
+    listed = project.runner.devices() if chosen.listed_kind == "gpu" or selector.isdecimal() else []
+    usable = {device.label for device in listed}
     # Text that names the chosen device in full names no other, even if it is part of another's name.
-    named = (project.device_selector or "").strip().casefold() == chosen.label.casefold()
+    named = selector == chosen.label.casefold()
     if not named and (gone := next((each for each in gpus if each.device.label not in usable), None)):
         raise MissingGPU(gone, chosen.label)
