@@ -29,7 +29,7 @@ jobs:
     outputs:
       packed: ${{ steps.upload.outcome }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0
           persist-credentials: false
@@ -64,7 +64,7 @@ jobs:
         if: always() && steps.restore.outcome == 'success'
         run: tar -czf "$RUNNER_TEMP/$TILEWATCH_MACHINE.tgz" -C .asv results evidence
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         id: upload
         if: always() && steps.pack.outcome == 'success'
         with:
@@ -85,9 +85,9 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
 
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: tilewatch-${{ inputs.device }}
           path: ${{ runner.temp }}

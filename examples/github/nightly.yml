@@ -1,8 +1,8 @@
 # Copy to .github/workflows/, together with nightly-device.yml. It needs:
 # - the repository variable TILEWATCH_GIT_URL, such as https://HOST/OWNER/tilewatch.git@TAG;
 # - the repository variable TILEWATCH_DEVICES, a list of runner labels such as ["mali-g78", "rtx-4090"];
-# - a self-hosted runner for each label, with Python 3.11 or later, and an OpenCL driver unless the settings
-#   have [python] or [runner];
+# - a self-hosted runner of version 2.327.1 or later for each label, with Python 3.11 or later, and an OpenCL
+#   driver unless the settings have [python] or [runner];
 # - optionally the secret TILEWATCH_WEBHOOK.
 #
 # Results live on the branch tilewatch-results, since caches and artifacts expire: each device's own in
