@@ -1,4 +1,4 @@
-"""`tilewatch accept` and `tilewatch retire`."""
+"""`tilewatch accept`, `retire` and `switch`: the commands that edit the acceptances."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -116,3 +116,13 @@ def retire(
     rows = [(entry.device, entry.target, entry.why) for entry in entries]
     summary = Heading(f"{done.capitalize()}. Commit {folders.acceptances.name} to share that.")
     print_blocks([Table(("Device", "Target", "Why"), rows), summary])
+
+
+def switch(revision: Annotated[str, typer.Argument(metavar="REVISION")]) -> None:
+    """Check out a commit in a nightly's clone, and keep the acceptances that were made there."""
+    from tilewatch.commands.nightly.switch import switch_to
+
+    switched = switch_to(Path.cwd(), revision)
+    print(f"HEAD is now at {short(switched.commit)}.")
+    if file := switched.unshared:
+        print(f"{file} has edits that only this clone knows. Commit a copy to share them.")

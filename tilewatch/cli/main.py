@@ -36,6 +36,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     tune.tune,
     accept.accept,
     accept.retire,
+    accept.switch,
     dashboard.dashboard,
     layers.layers,
     adopt.doctor,

@@ -68,6 +68,7 @@ class Repository:
         if self._repo.working_tree_dir is None:
             raise TilewatchError(f"{folder} is a bare repository. Run tilewatch in a clone of it.")
         self.root = Path(self._repo.working_tree_dir)
+        self.git_folder = Path(self._repo.git_dir)
         self._repo.git.update_environment(
             GIT_OPTIONAL_LOCKS="0", GIT_LITERAL_PATHSPECS="1", GIT_TERMINAL_PROMPT="0"
         )

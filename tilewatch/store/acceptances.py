@@ -3,6 +3,7 @@
 import io
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -111,6 +112,29 @@ def unretire(path: Path, selected: Callable[[Retirement], bool]) -> list[Retirem
         gone = [entry for entry in read_decisions(path).retired if selected(entry)]
         _edit(path, "retired", dict.fromkeys(gone), [])
     return gone
+
+
+def carry_over(edited: Path, base: bytes, path: Path) -> None:
+    """Repeats in `path` the edits that made `edited` of `base`. Where both changed an entry, `path` wins."""
+    if _content(path) == base or (not path.exists() and not base):
+        _write(path, edited.read_bytes())
+        return
+    before = Decisions([], [])
+    with suppress(ValueError):  # it was damaged, so no entry can have been removed from it
+        before = parse_decisions(_decoded(base))
+    versions = before, read_decisions(edited), read_decisions(path)
+    for name in Decisions._fields:
+        old, ours, theirs = (getattr(version, name) for version in versions)
+        settled = {_subject(entry) for entry in {*old} ^ {*theirs}}
+        removed = [entry for entry in old if entry not in ours and _subject(entry) not in settled]
+        texts = zip(ours, table_texts(_decoded(edited.read_bytes()), name), strict=True)
+        added = [text for entry, text in texts if entry not in old and _subject(entry) not in settled]
+        _edit(path, name, dict.fromkeys(removed), added)
+
+
+def _subject(entry: BaseModel) -> str:
+    """What stays the same when an entry is reworded or reopened in part."""
+    return entry.model_dump_json(exclude={"why", "layer", "reopened"})
 
 
 def _edit(path: Path, name: str, changes: Mapping[_Entry, _Entry | None], new: Sequence[str]) -> None:
