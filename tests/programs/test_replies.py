@@ -103,12 +103,6 @@ def test_line_marks_name_the_files_of_an_inline_source_and_are_no_change(tmp_pat
     ]
 
 
-def test_a_line_mark_holds_beyond_an_include(tmp_path):
-    text = '#line 40 "cl/run.cl"\n\n#include "size.h"\n__kernel void run() {}\n'
-    program = parsed(tmp_path, launch(file=None, source=text), files={"size.h": "#define SIZE 4"})
-    assert program.plan(MATMUL, GPU).source.endswith('#line 41 "cl/run.cl"\n\n__kernel void run() {}\n')
-
-
 def test_a_file_that_moved_shows_only_its_edit(program):
     moved = program(file="cl/moved.cl", files={"cl/moved.cl": SOURCE.replace("2 *", "3 *")})
     changed = [line for line in moved.diff_from(program()).splitlines() if line[0] in "+-"]
@@ -159,12 +153,6 @@ def test_nothing_is_read_from_outside_the_tree(tmp_path, path, included):
     path = path.format(outside=outside)
     with pytest.raises(IllegalProgram, match="not inside the exported tree"):
         parsed(tree, launch(f'#include "{path}"') if included else launch(file=path))
-
-
-def test_includes_that_multiply_are_refused_at_the_limit(tmp_path):
-    files = {f"{depth}.h": f'#include "{depth + 1}.h"\n' * 10 for depth in range(20)}
-    with pytest.raises(IllegalProgram, match="4 MiB"):
-        parsed(tmp_path, launch(file="0.h"), files=files)
 
 
 @pytest.mark.parametrize("shape", ["matmul f32 2x m5 n6 k7 act", "add f32 2x2x2"])

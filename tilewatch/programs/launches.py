@@ -3,6 +3,7 @@
 import posixpath
 import re
 from dataclasses import replace
+from functools import cache, partial
 from math import prod
 from typing import Annotated, Any, Self, cast
 
@@ -12,8 +13,9 @@ from tilewatch.model.errors import IllegalProgram, suggestion
 from tilewatch.model.files import digest
 from tilewatch.model.hardware import DeviceInfo, Limits
 from tilewatch.programs.arguments import argument, fault_in, spelled, typed
+from tilewatch.programs.includes import Tree, build_digest, build_of
 from tilewatch.programs.program import Outline
-from tilewatch.programs.sources import Reader, by_marked_file, code_digest, with_includes
+from tilewatch.programs.sources import by_marked_file, line_mark
 from tilewatch.programs.team import STRICT, Params, TeamProgram, validated
 from tilewatch.programs.tree import TreeFiles
 from tilewatch.workloads.dense.layer import DenseLayer
@@ -118,10 +120,10 @@ class OpenCLProgram(TeamProgram):
                     f"program: file {launch['file'][:200]!r} is not in the exported tree; give its path from "
                     "the repository's root, and list it in `paths`"
                 )
-        plan = _plan(definition, read, layer)
+        plan = _plan(definition, Tree(read, files.names), layer)
         _check_buffers(_with_image_types(plan, layer), layer)
         builds = map(plan.build_of, (*plan.prepare, *plan.launches))
-        code = [*dict.fromkeys(code_digest(build.source) for build in builds)]
+        code = [*dict.fromkeys(map(build_digest, builds))]
         return cls(definition, sources, digest(code), _launch_digest(plan, code, definition["layouts"]))
 
     def lines_by_file(self) -> dict[str, list[str]]:
@@ -161,7 +163,7 @@ class OpenCLProgram(TeamProgram):
 
     def _plan_on(self, layer: Layer) -> Plan:
         """An activation is new at every use, so each use has to prepare it."""
-        plan = _with_image_types(_plan(self.definition, self.sources.get, layer), layer)
+        plan = _with_image_types(_plan(self.definition, Tree.of(self.sources), layer), layer)
         if not {each.name for each in layer.arrays.inputs} & {*buffers_of(plan.prepare)}:
             return plan
         return replace(plan, prepare=(), launches=(*plan.prepare, *plan.launches))
@@ -235,9 +237,8 @@ def _other_layouts(layouts: dict[str, str], layer: Layer) -> dict[str, str]:
     }
 
 
-def _plan(definition: dict[str, Any], read: Reader, layer: Layer) -> Plan:
-    files = dict.fromkeys(launch["file"] for launch in _all_launches(definition))
-    whole = {file: with_includes(file, read(file) or "", read) for file in files}
+def _plan(definition: dict[str, Any], tree: Tree, layer: Layer) -> Plan:
+    built = cache(partial(build_of, tree=tree))
 
     def launches(stage: str) -> tuple[Launch, ...]:
         return tuple(
@@ -246,7 +247,7 @@ def _plan(definition: dict[str, Any], read: Reader, layer: Layer) -> Plan:
                 tuple(launch["global"]),
                 tuple(launch.get("local", ())),
                 tuple(map(argument, launch["args"])),
-                Build(whole[launch["file"]], tuple(launch.get("options", ()))),
+                built(launch["file"], tuple(launch.get("options", ()))),
             )
             for launch in definition.get(stage, ())
         )
@@ -256,14 +257,19 @@ def _plan(definition: dict[str, Any], read: Reader, layer: Layer) -> Plan:
     prepare, timed = launches("prepare"), launches("launches")
     only_read = {each.name for each in layer.arrays.operands} - {*layer.arrays.in_place}
     used = buffers_of((*prepare, *timed))
+    texts = (text for launch in (*prepare, *timed) for text in _marked_texts(cast(Build, launch.build)))
     return Plan(
-        "\n".join(dict.fromkeys(whole.values())),
+        "\n".join(dict.fromkeys(texts)),
         timed,
         prepare=prepare,
         buffers={name: InOrder(name, axes.get(name, ())) for name in used if name in only_read},
         scratch_bytes=definition.get("scratch", {}),
         output_axes={"output": axes["output"]} if "output" in axes else {},
     )
+
+
+def _marked_texts(build: Build) -> list[str]:
+    return [line_mark(name) + text for name, text in reversed(build.files)] or [build.source]
 
 
 def _launch_digest(plan: Plan, code: list[str], layouts: dict[str, str]) -> str:
@@ -279,7 +285,7 @@ def _launch_digest(plan: Plan, code: list[str], layouts: dict[str, str]) -> str:
     stages = [
         [
             (
-                code.index(code_digest(plan.build_of(launch).source)),
+                code.index(build_digest(plan.build_of(launch))),
                 launch.kernel,
                 " ".join(plan.build_of(launch).options).split(),
                 launch.global_size,

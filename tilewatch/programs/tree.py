@@ -34,6 +34,13 @@ class TreeFiles:
         """Of a file, or of a folder with all that is in it."""
         return self._look_up("fingerprint", path)
 
+    def names(self) -> list[str]:
+        """Of all files, from the root."""
+        if self._folder and "names" not in self.seen:
+            files = (path for path in entries_under(self._folder, ["."]) if path.is_file())
+            self.seen["names"] = "\0".join(str(path.relative_to(self._folder)) for path in files)
+        return [*filter(None, (self.seen["names"] or "").split("\0"))]
+
     def _look_up(self, what: str, path: str) -> str | None:
         name, refusal = f"{what} {path}", f"refused {what} {path}"
         if self._folder and name not in self.seen and refusal not in self.seen:
@@ -55,7 +62,11 @@ def _inside(folder: Path, path: str) -> Path:
     usable = path.isprintable() and len(path) < 1000 and not posixpath.isabs(path)
     if usable and (found := Path(os.path.realpath(folder / path))).is_relative_to(folder):
         return found
-    raise IllegalProgram(
+    raise outside_the_tree(path)
+
+
+def outside_the_tree(path: str) -> IllegalProgram:
+    return IllegalProgram(
         f"{path[:200]!r} is not inside the exported tree; give a path from the repository's root, "
         "and list it in `paths`"
     )

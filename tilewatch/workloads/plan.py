@@ -27,9 +27,14 @@ class InOrder:
         return operands[self.operand].transpose(self.axes) if self.axes else operands[self.operand]
 
 
+Files = tuple[tuple[str, str], ...]
+
+
 class Build(NamedTuple):
     source: str
     options: tuple[str, ...]
+    # If the source has includes: the name and text of its own file, and then of all that it can reach.
+    files: Files = ()
 
 
 class Scalar(NamedTuple):
@@ -109,7 +114,7 @@ def buffers_of(launches: Iterable[Launch]) -> list[str]:
 
 @dataclass(frozen=True)
 class Plan:
-    source: str  # of every launch
+    source: str  # of every launch, after the files that they include
     launches: tuple[Launch, ...]
     build_options: tuple[str, ...] = ()
     prepare: tuple[Launch, ...] = ()  # run once, untimed

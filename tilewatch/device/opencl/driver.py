@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +15,12 @@ import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
 from tilewatch.device.child import Exhausted, Failure
+from tilewatch.device.opencl.includes import built_in_folder, built_on_request
 from tilewatch.device.opencl.platforms import Platforms
 from tilewatch.device.process import kernel_cache
 from tilewatch.model.files import digest, write_atomically
 from tilewatch.model.hardware import DeviceInfo
+from tilewatch.workloads.plan import Build, Files
 from tilewatch.workloads.problem import Array
 from tilewatch.workloads.reference import as_bytes
 
@@ -78,24 +80,29 @@ class Driver:
         if device.is_remote:
             threading.Thread(target=_end_with_connection, args=(self.queue.device,), daemon=True).start()
 
-    def build(self, source: str, options: tuple[str, ...] = (), *, few_built_ins: bool = True) -> cl.Program:
+    def build(
+        self, source: str, options: tuple[str, ...] = (), files: Files = (), *, few_built_ins: bool = True
+    ) -> cl.Program:
         """With `few_built_ins`, the source is known to call only those in pocl_3_0.cl."""
         if few_built_ins and self.device.is_pocl and self.device.driver.startswith("3.0"):
             # A kernel that needs more, or has a fault, is built again in the usual way.
             with suppress(cl.Error):
-                return self._build(_POCL_3_0_BUILT_INS + source, (*options, _SKIP_CLANG_HEADER))
+                return self._build(Build(_POCL_3_0_BUILT_INS + source, (*options, _SKIP_CLANG_HEADER)))
         try:
-            return self._build(source, options)
+            return self._build(Build(source, options, files))
         except cl.Error as error:
-            lines = str(error).splitlines()
+            lines = re.sub(r"(?<!\S)\./", "", str(error)).splitlines()  # the folder of a build's files
             log = " ".join([line for line in lines if "error" in line.lower()] or lines)[:_LOG_CHARACTERS]
             # NVIDIA's assembler: "uses too much shared data".
             fault = Exhausted if "uses too much" in log else Failure
             raise fault(f"build failed: {log}") from None
 
-    def _build_afresh(self, source: str, options: tuple[str, ...]) -> cl.Program:
+    def _build_afresh(self, build: Build) -> cl.Program:
+        compiler = partial(build_program, self.context)
+        with_files = built_on_request if self.device.is_remote else built_in_folder
         with claiming_resources():
-            return _reassembled(build_program(self.context, source, options), options)
+            program = with_files(build, compiler) if build.files else compiler(build.source, build.options)
+            return _reassembled(program, build.options)
 
     def start_compiler(self) -> None:
         """A process's first compilation takes a second longer. No cache can spare it one that fails."""
