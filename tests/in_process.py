@@ -36,7 +36,7 @@ def answer_heuristics_here(monkeypatch, trusts):
 
     monkeypatch.setattr(HeuristicsCommand, "ask", ask)
     # Otherwise a busy machine would change how often they are asked.
-    monkeypatch.setattr("tilewatch.history.reader._SLOW_SECONDS", 600)
+    monkeypatch.setattr("tilewatch.history.interview._SLOW_SECONDS", 600)
 
 
 class WorkerHere:

@@ -12,7 +12,7 @@ from tests.runners.team import CHOOSE, RunnerLab
 from tilewatch.cli.progress import show_progress
 from tilewatch.device.command.runner import CommandRunner
 from tilewatch.device.runner import Capacity
-from tilewatch.history import crowd, reader, trees
+from tilewatch.history import crowd, interview, trees
 from tilewatch.history.command import CommandFailure
 
 GIB = 1 << 30
@@ -48,7 +48,7 @@ def lab(tmp_path, worker_here, monkeypatch):
     monkeypatch.setenv("EVENTS", str(log := tmp_path / "events"))
     monkeypatch.setattr(trees, "usable_cores", lambda: 2)
     monkeypatch.setattr(crowd, "free_memory", lambda: 1 << 50)
-    monkeypatch.setattr(reader, "_SLOW_SECONDS", 600)
+    monkeypatch.setattr(interview, "_SLOW_SECONDS", 600)
     lab.events = lambda: [json.loads(line) for line in log.read_text().splitlines()]
     return lab
 
@@ -56,8 +56,8 @@ def lab(tmp_path, worker_here, monkeypatch):
 @pytest.fixture
 def slow(monkeypatch):
     """Every command counts as slow."""
-    monkeypatch.setattr(reader, "_SLOW_SECONDS", 0)
-    monkeypatch.setattr(reader, "_SECONDS_FOR_REPEATS", 0)
+    monkeypatch.setattr(interview, "_SLOW_SECONDS", 0)
+    monkeypatch.setattr(interview, "_SECONDS_FOR_REPEATS", 0)
     monkeypatch.setattr(trees, "_SLOW_SECONDS", 600)
 
 

@@ -23,7 +23,7 @@ MISBEHAVIOURS = {
     "prints junk": (f"print('Loading...')\n{HEURISTICS}", "line 1 of the output is not a JSON object"),
     "prints bytes": (EACH + r"os.write(1, b'\xff\x00\x1b[2J\n')", "not a JSON object"),
     "prints Python": (EACH + "print({'config': 1})", "is not valid JSON"),
-    "nests deeply": (EACH + "print('{\"config\":' + '[' * 99_999)", "is not valid JSON"),
+    "nests deeply": (EACH + "print('{\"config\":' + '[' * 99_999)", "nested more than 100 deep"),
     "is silent": ("", "gave 0 replies"),
     "replies once": (f"print({REPLY!r})", "gave 1 replies"),
     "replies twice": (EACH + f"print({REPLY!r}); print({REPLY!r})", "exactly one line for each"),

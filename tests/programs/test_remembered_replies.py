@@ -1,6 +1,5 @@
-import json
-
 from tests.programs.team import KernelLab
+from tilewatch.history.transcript import Transcript
 
 
 def test_a_commit_is_asked_again_for_files_that_an_earlier_release_did_not_read(tmp_path, monkeypatch):
@@ -16,5 +15,11 @@ def test_a_commit_is_asked_again_for_files_that_an_earlier_release_did_not_read(
     remembered = [*tmp_path.glob("cache/replies/*/*")]
     assert remembered
     for file in remembered:
-        file.write_text(json.dumps(json.loads(file.read_text()) | {"files": {}}))
+        replies, heading = Transcript.load(file)
+        replies.save(file, heading | {"files": {}})
     assert lab(*command).json == first
+
+    for damage in (lambda data: data[:-30], lambda _: b'{"replies": "as earlier releases kept them"}'):
+        for file in remembered:
+            file.write_bytes(damage(file.read_bytes()))
+        assert lab(*command).json == first

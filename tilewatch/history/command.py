@@ -1,25 +1,38 @@
 """Runs the heuristics' build and protocol commands in an exported tree."""
 
 import os
+import re
 import resource
 import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
+from itertools import islice
 from pathlib import Path
 
 from tilewatch.history.imports import ImportGuard
 from tilewatch.model.errors import TilewatchError
+from tilewatch.model.json_limits import MAX_VALUES, ExcessiveJSON, count_values
 from tilewatch.model.processes import Child, ending, tail, watchdog
 from tilewatch.model.settings import HeuristicsSettings
 
-_MAX_OUTPUT_BYTES = 64 << 20
+MAX_OUTPUT_BYTES = 64 << 20
 _LAST_WORDS_BYTES = 4000
+# The replies of one run may hold this many keys and values for each request, beyond what one reply may.
+_VALUES_PER_REQUEST = 1000
+_MOST_SURPLUS_LINES = 10_000  # that are counted
+_LINE = re.compile(rb"\S[^\n]*")
 
 
 class CommandFailure(TilewatchError):
     """The heuristics could not answer at this commit."""
+
+
+class TooMuchOutput(CommandFailure):
+    def __init__(self, lines: int) -> None:
+        super().__init__(f"the command printed more than {MAX_OUTPUT_BYTES >> 20} MiB of output.")
+        self.lines = lines  # how many it had finished by then
 
 
 class HeuristicsCommand:
@@ -36,20 +49,22 @@ class HeuristicsCommand:
             self._execute(tree, None)
 
     def ask(self, tree: Path, requests: Sequence[str]) -> list[str]:
-        """One reply line per request."""
-        replies = [line for line in self._execute(tree, requests).split("\n") if line.strip()]
-        junk = next((line for line in replies if not line.lstrip().startswith("{")), None)
-        if junk is not None:
-            raise CommandFailure(
-                f"line {replies.index(junk) + 1} of the output is not a JSON object: {junk[:80]!r}. "
-                "Print only replies on standard output, and the rest on standard error."
-            )
+        """One reply line per request, from one run."""
+        most = len(requests) + _MOST_SURPLUS_LINES
+        replies = [line[0] for line in islice(_LINE.finditer(self._execute(tree, requests)), most)]
+        for number, line in enumerate(replies, 1):
+            if not line.startswith(b"{"):
+                raise CommandFailure(
+                    f"line {number} of the output is not a JSON object: {_start_of(line)}. "
+                    "Print only replies on standard output, and the rest on standard error."
+                )
         if len(replies) != len(requests):
             raise CommandFailure(
-                f"the command gave {len(replies)} replies to {len(requests)} requests. "
-                "It must print exactly one line for each."
+                f"the command gave {'at least ' * (len(replies) == most)}{len(replies)} replies to "
+                f"{len(requests)} requests. It must print exactly one line for each."
             )
-        return replies
+        _refuse_excess(replies)
+        return [line.decode(errors="replace") for line in replies]
 
     def stop(self) -> None:
         """Ends the commands that other threads are waiting for, and starts no more."""
@@ -57,7 +72,7 @@ class HeuristicsCommand:
         for child in list(self._running):
             child.kill()
 
-    def _execute(self, tree: Path, requests: Sequence[str] | None) -> str:
+    def _execute(self, tree: Path, requests: Sequence[str] | None) -> bytes:
         """The protocol command's output for `requests`; with None, the build's."""
         if self._stopped:
             raise CancelledError
@@ -65,7 +80,7 @@ class HeuristicsCommand:
         if requests is None:
             name, words, limit_key, output_limit = "build", settings.build or (), "build_timeout", 0
         else:
-            name, words, limit_key, output_limit = "command", settings.command, "timeout", _MAX_OUTPUT_BYTES
+            name, words, limit_key, output_limit = "command", settings.command, "timeout", MAX_OUTPUT_BYTES
         time_limit = getattr(settings, limit_key)
         command = [word.replace("{python}", self._python) for word in words]
         # Files, not pipes: the system bounds their size, and a stray grandchild cannot hold them open.
@@ -95,14 +110,15 @@ class HeuristicsCommand:
                     f"If it is only slow, raise {limit_key} under [{self._table}] in tilewatch.toml."
                 )
             if output_limit and max(file.seek(0, os.SEEK_END) for file in (stdout, log)) >= output_limit:
-                raise CommandFailure(f"the command printed more than {output_limit >> 20} MiB of output.")
+                stdout.seek(0)
+                raise TooMuchOutput(stdout.read(output_limit).count(b"\n"))
             # Raises on a full disk, which is no fault of the commit.
             os.pwrite(stdout.fileno(), b"\n", stdout.seek(0, os.SEEK_END))
             if status:
                 complaint = _last_words(tail(log, _LAST_WORDS_BYTES).replace(f"{tree}{os.sep}", ""))
                 raise CommandFailure(f"the {name} {ending(status, 'was killed')}{complaint}")
             stdout.seek(0)
-            return stdout.read().decode(errors="replace")
+            return stdout.read()
 
     def _environment(self, tree: Path) -> dict[str, str]:
         return self._imports.environment(tree)
@@ -116,6 +132,27 @@ class HeuristicsCommand:
             return child.status_within(time_limit)
         finally:
             self._running.remove(child)
+
+
+def _refuse_excess(replies: Sequence[bytes]) -> None:
+    advice = "Put bulk data in a file, and name that in the reply."
+    values, most = 0, MAX_VALUES + _VALUES_PER_REQUEST * len(replies)
+    for number, line in enumerate(replies, 1):
+        try:
+            values += count_values(line)
+        except ExcessiveJSON as excess:
+            raise CommandFailure(
+                f"reply {number} passes a limit: it has {excess}. It begins {_start_of(line)}. {advice}"
+            ) from None
+        if values > most:
+            raise CommandFailure(
+                f"the {len(replies)} replies pass a limit: together they have more than {most:,} keys and "
+                f"values. {advice}"
+            )
+
+
+def _start_of(line: bytes) -> str:
+    return repr(line[:80].decode(errors="replace"))
 
 
 def _limiting_files(command: list[str], most_bytes: int) -> list[str]:

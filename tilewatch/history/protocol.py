@@ -1,15 +1,24 @@
 """Requests and replies of the heuristics protocol."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tilewatch.history.command import CommandFailure
 from tilewatch.model.errors import IllegalProgram
-from tilewatch.model.files import canonical_json
+from tilewatch.model.files import canonical_json, digest
 from tilewatch.model.hardware import DeviceInfo, Limits, Target
 from tilewatch.model.settings import RunnerSettings
-from tilewatch.programs import CallProgram, ConfigProgram, OpenCLProgram, Program, RunnerProgram, problem_with
+from tilewatch.programs import (
+    CallProgram,
+    ConfigProgram,
+    OpenCLProgram,
+    Program,
+    RunnerProgram,
+    TeamProgram,
+    problem_with,
+)
 from tilewatch.programs.choices import UNRECORDED, Choice, Scope
 from tilewatch.programs.config import dense
 from tilewatch.programs.team import Origin
@@ -18,6 +27,7 @@ from tilewatch.workloads.dense.layer import FEATURE_FIELDS, DenseLayer
 from tilewatch.workloads.layer import Layer
 
 MAX_TEXT_CHARACTERS = 500
+_LONGEST_KEY = 2000
 
 
 def requests_for(scope: Scope, device: DeviceInfo | None) -> list[str]:
@@ -47,17 +57,18 @@ class ReplyParser:
         self._check, self._runner, self._calls = check, runner, calls
         self._choices: dict[tuple[str, Limits, str], Choice] = {}
         self._configs: dict[tuple[str, str], Program] = {}
+        self._sources: dict[str, str] = {}  # so that equal sources share one text
 
     def parse(
         self, line: str, layer: Layer, limits: Limits, replier: Replier | None = None, request: str = ""
     ) -> Choice:
         """A bad program becomes a choice with a problem; a line that is no reply raises `CommandFailure`."""
-        key = (layer.key, limits, line)
+        key = (layer.key, limits, line if len(line) < _LONGEST_KEY else digest(line))
         if key in self._choices:
             return self._choices[key]
         try:
             reply = json.loads(line)
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             raise CommandFailure(
                 f"the reply for {layer.name!r} is not valid JSON ({error}): {line[:80]!r}"
             ) from None
@@ -102,10 +113,12 @@ class ReplyParser:
         if reply.get("config") is not None:
             raise IllegalProgram('the reply has both "config" and "program"; give one')
         if not self._runner:
-            return OpenCLProgram.parse(reply["program"], layer, replier.files)
-        return RunnerProgram.parse(
-            reply["program"], replier.files, replier.runtime, Origin(replier.commit, replier.content, request)
-        )
+            program: TeamProgram = OpenCLProgram.parse(reply["program"], layer, replier.files)
+        else:
+            origin = Origin(replier.commit, replier.content, request)
+            program = RunnerProgram.parse(reply["program"], replier.files, replier.runtime, origin)
+        shared = {name: self._sources.setdefault(text, text) for name, text in program.sources.items()}
+        return replace(program, sources=shared)
 
 
 def _call(reply: dict[str, Any], origin: Origin) -> Choice:
@@ -124,22 +137,22 @@ def _text(value: object) -> str:
 
 
 # Request lines in, as many reply lines out.
-Ask = Callable[[list[str]], Sequence[str]]
+Ask = Callable[[Sequence[str]], Iterable[str]]
 
 
-def ask_where_known(ask: Ask, layers: Sequence[Layer], requests: Sequence[str]) -> list[str]:
+def ask_where_known(ask: Ask, layers: Sequence[Layer], requests: Sequence[str]) -> Iterator[str]:
     """The reply to each layer's request. One with a feature that the command does not name is not sent.
 
     A command ignores keys that it does not know, so it would take a grouped convolution for a plain one. So
     it is first asked which features it knows, in a request that is also an ordinary one.
     """
     if not any(layer.features for layer in layers):
-        return [*ask([*requests])]
+        return iter(ask(requests))
     known = _known_features(ask, layers, requests)
     unknown = [[name for name in layer.features if name not in known] for layer in layers]
     sent = [request for request, names in zip(requests, unknown, strict=True) if not names]
     replies = iter(ask(sent) if sent else ())
-    return [_unsupported(names) if names else next(replies) for names in unknown]
+    return (_unsupported(names) if names else next(replies) for names in unknown)
 
 
 def _known_features(ask: Ask, layers: Sequence[Layer], requests: Sequence[str]) -> list[object]:
@@ -148,10 +161,10 @@ def _known_features(ask: Ask, layers: Sequence[Layer], requests: Sequence[str]) 
     try:
         (line,) = ask([json.dumps(ordinary | {"ask": "features"})])
         reply = json.loads(line)
-    except (CommandFailure, ValueError, RecursionError):
+    except (CommandFailure, ValueError):
         # It may only object to the new key. If no other request will show whether it works, this one must.
         if layers[index].features:
-            ask([json.dumps(ordinary)])
+            list(ask([json.dumps(ordinary)]))
         return []
     named = reply.get("features") if isinstance(reply, dict) else None
     return named if isinstance(named, list) else []

@@ -1,49 +1,27 @@
-"""Commit -> choices: asks the heuristics once for each distinct content of the tracked paths."""
+"""Commit -> choices: has each distinct content of the tracked paths asked once, and remembers its replies."""
 
 import contextlib
-import json
-import math
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from threading import Event, Lock
-from typing import Any, NamedTuple
+from threading import Lock
 
 from tilewatch.history.command import CommandFailure
-from tilewatch.history.protocol import Replier, ReplyParser, ask_where_known, requests_for
+from tilewatch.history.interview import Interviewer, Snapshots
+from tilewatch.history.protocol import Replier
 from tilewatch.history.repository import Unreachable
+from tilewatch.history.transcript import UNREADABLE, Transcript
 from tilewatch.history.trees import Tree, Trees
 from tilewatch.history.versions import Version
-from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import TilewatchError
-from tilewatch.model.files import cache_folder, digest, write_atomically
+from tilewatch.model.files import cache_folder
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.programs import TeamProgram
 from tilewatch.programs.choices import Scope, Snapshot
 from tilewatch.programs.tree import Runtime, TreeFiles
-from tilewatch.workloads.layer import Layer
-
-# Starts the failure of a command whose replies are unstable.
-UNSTABLE = "the command gave different answers to the same request"
-# A small suite is asked several times over, or a random choice could repeat by luck.
-_FEWEST_REPEATS = 32
-# That is, unless those requests would take longer than this, as a compiler's may.
-_SECONDS_FOR_REPEATS = 10
-# A command that takes longer than this is worth asking several times at once.
-_SLOW_SECONDS = 0.5
-
-Snapshots = dict[Scope, Snapshot]
-
-
-class _Repeat(NamedTuple):
-    scope: Scope
-    layer: Layer
-    request: str
 
 
 class ChoiceReader:
@@ -63,12 +41,11 @@ class ChoiceReader:
         former_names: Mapping[tuple[str, str], str],
     ) -> None:
         self._former_names, self._formerly = former_names, dict[Scope, Scope]()
-        self._trees, self._device, self._programs, self._ends = trees, device, programs, ends
-        self._parser = ReplyParser(check, trees.runner, trees.has_calls)
+        self._trees, self._programs, self._ends = trees, programs, ends
+        self._interviewer = Interviewer(trees, device, check)
         self._absent = Snapshot(
             failure=f"{', '.join(trees.settings.paths)} does not exist at this commit", absent=True
         )
-        self._requests: dict[Scope, tuple[list[str], str]] = {}
         self._versions: dict[str, list[Version]] = {}  # by commit
         self._answered: dict[str, Version] = {}  # by commit, the version that its snapshots are of
         self._locks: dict[str, Lock] = defaultdict(Lock)
@@ -80,17 +57,10 @@ class ChoiceReader:
         self._first_asked_in: dict[tuple[str, Scope], Path] = {}
         self._asked_again_in: dict[str, Path] = {}
         self._trusts_cache = True
-        self._slowest_ask = 0.0  # in seconds
-        self._snapshots_by_replies: dict[tuple[Scope, str], Snapshot] = {}
         self._ruled_out_stand_in = False
 
     def is_costly(self, snapshots: Iterable[Snapshot] = ()) -> bool:
-        """Whether the command is taken to be a compiler, which is asked no more than is needed."""
-        settings = self._trees.settings
-        generates = any(snapshot.team_programs for snapshot in snapshots)
-        return bool(
-            settings.search or settings.adapter or self._trees.runner or self._trees.has_calls or generates
-        )
+        return self._interviewer.is_costly(snapshots)
 
     def read(
         self,
@@ -170,13 +140,6 @@ class ChoiceReader:
             self._versions |= self._trees.versions.of(new, self._ends)
         return {commit: self._versions[commit] for commit in commits}
 
-    def _requests_of(self, scope: Scope) -> tuple[list[str], str]:
-        """With a digest of them, and of all else but a commit's content that the replies depend on."""
-        if scope not in self._requests:
-            requests = requests_for(scope, self._device)
-            self._requests[scope] = requests, digest(str(self._trees.root), self._trees.adapter_id, requests)
-        return self._requests[scope]
-
     def _read(
         self, commit: str, scopes: Sequence[Scope], on_asking: Callable[[str], None] | None, afresh: bool
     ) -> tuple[Version, Snapshots]:
@@ -252,23 +215,11 @@ class ChoiceReader:
 
     def _ask_and_remember(self, tree: Tree, version: Version, scopes: Sequence[Scope]) -> Snapshots:
         """A failure is not remembered: its cause may be this machine, such as a missing compiler."""
-        started, answered = time.monotonic(), Event()
-        is_newest = version.commit == WORKING_TREE or version.content in self._contents_of_head
-        with ThreadPoolExecutor(1) as thread:
-            overlaps = is_newest and self.is_costly() and not tree.is_slow_to_make()
-            meanwhile = thread.submit(self._repeat_if_slow, version, scopes, answered) if overlaps else None
-            try:
-                replier, replies = _replier(tree, version), self._replies(tree, scopes)
-            finally:
-                answered.set()
-            self._slowest_ask = max(self._slowest_ask, time.monotonic() - started)
-        snapshots = {scope: self._snapshot(scope, text, replier) for scope, text in replies.items()}
-        if is_newest or not self.is_costly(snapshot for scope, snapshot in snapshots.items() if scope.timed):
-            self._check_repeatable(tree, version, snapshots, meanwhile.result() if meanwhile else None)
-        for scope, text in replies.items():
-            remembered = {"replies": text, "files": replier.files.seen, "runner": replier.runtime}
+        snapshots, replies, replier = self._interviewer.ask(tree, version, scopes)
+        for scope, transcript in replies.items():
+            path = self._cache_path(version, scope)
             with contextlib.suppress(OSError):
-                write_atomically(path := self._cache_path(version, scope), json.dumps(remembered).encode())
+                transcript.save(path, {"files": replier.files.seen, "runner": replier.runtime})
                 self._written.add(path)
         return snapshots
 
@@ -279,87 +230,12 @@ class ChoiceReader:
         if not (content := version.content):
             yield dict.fromkeys(scopes, self._absent)
             return
-
-        def ask() -> Snapshots:
-            replier, replies = _replier(tree, version), self._replies(tree, scopes)
-            found = {scope: self._snapshot(scope, text, replier) for scope, text in replies.items()}
-            if twice:
-                self._check_repeatable(tree, version, found)
-            return found
-
         self._trees.meet(version)
         with self._failing(version, scopes) as failure, self._trees.built(version) as tree:
             self._asked_again_in[content] = tree.folder
-            with tree.turn:
-                readings = _side_by_side(tree, ask, times) if self._slowest_ask > _SLOW_SECONDS else []
-            yield from readings
-            for _ in range(times - len(readings)):
-                with tree.turn:
-                    tree.remove_leftovers()
-                    reading = ask()
-                yield reading
+            yield from self._interviewer.ask_repeatedly(tree, version, scopes, times, twice)
         if failure:
             yield failure
-
-    def _replies(self, tree: Tree, scopes: Sequence[Scope]) -> dict[Scope, str]:
-        requests = [line for scope in scopes for line in self._requests_of(scope)[0]]
-        lines = iter(
-            ask_where_known(tree.ask, [layer for scope in scopes for layer in scope.asked], requests)
-        )
-        return {scope: "\n".join(islice(lines, len(scope.asked))) for scope in scopes}
-
-    @cached_property
-    def _contents_of_head(self) -> list[str | None]:
-        return [version.content for version in self._trees.versions.of(["HEAD"])["HEAD"]]
-
-    def _check_repeatable(
-        self, tree: Tree, version: Version, snapshots: Snapshots, meanwhile: Sequence[str] | None = None
-    ) -> None:
-        """A second process, asked in reverse, exposes randomness and leftover state.
-
-        `meanwhile` is what one in another tree has chosen. That may clear the command, but not convict it.
-        """
-        if not (asked := self._in_reverse(snapshots)):
-            return
-        first = [snapshots[scope].choices[scope.columns[layer.key]].identity for scope, layer, _ in asked]
-        repeats = math.ceil(_FEWEST_REPEATS / len(asked))
-        seconds = min(_SECONDS_FOR_REPEATS, self._trees.settings.timeout / 2)
-        quick = 0 < repeats * self._slowest_ask < seconds
-        if not quick and self.is_costly(snapshot for scope, snapshot in snapshots.items() if scope.timed):
-            repeats = 1
-        if repeats == 1 and meanwhile == first:
-            return
-        second = self._identities(tree, version, asked * repeats)
-        for (scope, layer, _), old, new in zip(asked * repeats, first * repeats, second, strict=True):
-            if old != new:
-                raise CommandFailure(
-                    f"{UNSTABLE} ({layer.name!r} on {scope.target.key}), so its replies are unstable. "
-                    "Choices must be deterministic, and depend on the request alone."
-                )
-
-    def _repeat_if_slow(self, version: Version, scopes: Sequence[Scope], answered: Event) -> list[str] | None:
-        """In a tree of its own, since the command may write there."""
-        if (asked := self._in_reverse(scopes)) and not answered.wait(_SLOW_SECONDS):
-            with contextlib.suppress(CommandFailure), self._trees.built_apart(version) as tree:
-                return self._identities(tree, version, asked)
-        return None
-
-    def _in_reverse(self, scopes: Iterable[Scope]) -> list[_Repeat]:
-        return [
-            _Repeat(scope, layer, request)
-            for scope in scopes
-            for layer, request in zip(scope.asked, self._requests_of(scope)[0], strict=True)
-            if scope.timed and layer.name == scope.shape(layer.key).name
-        ][::-1]
-
-    def _identities(self, tree: Tree, version: Version, asked: Sequence[_Repeat]) -> list[str]:
-        replies = ask_where_known(tree.ask, [each.layer for each in asked], [each.request for each in asked])
-        limits = {scope: scope.target.limits(self._device) for scope in {each.scope for each in asked}}
-        replier = _replier(tree, version)
-        return [
-            self._parser.parse(reply, layer, limits[scope], replier).identity
-            for (scope, layer, _), reply in zip(asked, replies, strict=True)
-        ]
 
     def _rule_out_stand_in(self, scopes: Sequence[Scope]) -> None:
         """Where different contents all answer alike, the command must at least need the tracked paths."""
@@ -370,9 +246,8 @@ class ChoiceReader:
         if len(read) < 2 or any(snapshot.identities != read[0].identities for snapshot in read):
             return
         self._ruled_out_stand_in = True
-        with contextlib.suppress(CommandFailure), self._trees.exported(None) as tree:
-            replier = Replier(TreeFiles(tree.folder), "", "", Runtime())
-            without = self._snapshot(scope, self._replies(tree, [scope])[scope], replier)
+        with contextlib.suppress(CommandFailure):
+            without = self._interviewer.ask_without_tracked_paths(scope)
             if without.identities == read[0].identities and any(c.program_key for c in without.choices):
                 paths = ", ".join(self._trees.settings.paths)
                 if self._trees.has_calls:
@@ -392,66 +267,17 @@ class ChoiceReader:
             return may_recall or key not in self._recalled
         path = self._cache_path(version, scope)
         if may_recall or path in self._written:
-            with contextlib.suppress(OSError, ValueError, KeyError, CommandFailure):
-                kept: Mapping[str, Any] = json.loads(path.read_bytes())
+            with contextlib.suppress(*UNREADABLE, KeyError, CommandFailure):
+                replies, kept = Transcript.load(path)
                 files, runtime = TreeFiles(None, kept["files"]), Runtime(*kept["runner"])
                 replier = Replier(files, version.commit, key[0], runtime)
-                self._snapshots[key] = self._snapshot(scope, kept["replies"], replier)
+                self._snapshots[key] = self._interviewer.snapshot(scope, replies, replier)
                 self._recalled |= set() if path in self._written else {key}
         return key in self._snapshots
 
     def _cache_path(self, version: Version, scope: Scope) -> Path:
-        return (
-            cache_folder()
-            / "replies"
-            / f"{self._requests_of(scope)[1]}-{int(scope.timed)}"
-            / str(version.content)
-        )
-
-    def _snapshot(self, scope: Scope, replies: str, replier: Replier) -> Snapshot:
-        """Equal choices give one object, so that most commits compare by identity."""
-        key = (scope, digest(replies))
-        if key in self._snapshots_by_replies:
-            return self._snapshots_by_replies[key]
-        limits = scope.target.limits(self._device)
-        asked = zip(replies.split("\n"), scope.asked, self._requests_of(scope)[0], strict=True)
-        choices = {
-            layer.json_text: self._parser.parse(line, layer, limits, replier, request)
-            for line, layer, request in asked
-        }
-        groups = [[choices[layer.json_text] for layer in layers] for layers in scope.layers_by_shape.values()]
-        disputed = {
-            column: identities
-            for column, group in enumerate(groups)
-            if len(group) > 1 and len({*(identities := tuple(choice.identity for choice in group))}) > 1
-        }
-        snapshot = Snapshot(tuple(group[0] for group in groups), disputed=disputed)
-        # The text of the replies does not tell what is in the files that they name.
-        depends_on_tree = snapshot.team_programs or replier.files.seen or replier.runtime.digest
-        return self._snapshots_by_replies.setdefault(
-            (scope, digest(snapshot.id, disputed)) if depends_on_tree else key, snapshot
-        )
-
-
-def _replier(tree: Tree, version: Version) -> Replier:
-    return Replier(TreeFiles(tree.folder), version.commit, version.content or "", tree.runtime)
-
-
-def _side_by_side(tree: Tree, ask: Callable[[], Snapshots], times: int) -> list[Snapshots]:
-    """Nothing if the processes may have got in each other's way."""
-    if times < 2 or tree.leftovers():
-        return []
-    before = tree.last_changes()
-    with contextlib.suppress(CommandFailure), ThreadPoolExecutor(times) as threads:
-        readings = [*threads.map(lambda _: ask(), range(times))]
-        agree = all(
-            each[scope].identities == first.identities
-            for each in readings
-            for scope, first in readings[0].items()
-        )
-        if not tree.leftovers() and (agree or tree.last_changes() == before):
-            return readings
-    return []
+        _, asked = self._interviewer.requests_of(scope)
+        return cache_folder() / "replies" / f"{asked}-{int(scope.timed)}" / str(version.content)
 
 
 def _first_that_answers(readings: Iterable[tuple[Version, Snapshots]]) -> tuple[Version, Snapshots]:

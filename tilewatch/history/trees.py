@@ -15,6 +15,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Protocol, TypeVar
 
+from tilewatch.history.batches import in_batches
 from tilewatch.history.command import CommandFailure, HeuristicsCommand
 from tilewatch.history.crowd import Crowd
 from tilewatch.history.export import TrackedPaths, is_within
@@ -83,8 +84,11 @@ class Tree:
             listing = listing_of([*chain(*parts), (SETTINGS_FILE, commands)])
             self.runtime = Runtime(digest(reduce(digest, map(digest, parts)), *commands), listing)
 
-    def ask(self, requests: Sequence[str]) -> list[str]:
-        """One reply line per request."""
+    def ask(self, requests: Sequence[str]) -> Iterator[str]:
+        """One reply line per request. The command runs as they are needed."""
+        return in_batches(self._run, requests)
+
+    def _run(self, requests: Sequence[str]) -> list[str]:
         started = time.monotonic()
         replies = self._crowd.run(partial(self._command.ask, self.folder, requests))
         self.seconds_of_asks += time.monotonic() - started
@@ -243,7 +247,7 @@ class Trees:
         first = next(iter(origins))
         tree = self.kept(self.version_of(first.commit, first.content))
         if lacking := [origin.request for origin, files in origins.items() if not all(map(tree.has, files))]:
-            tree.ask(lacking)
+            list(tree.ask(lacking))
         return tree
 
     def keep_only(self, programs: Iterable[Program], on_building: Callable[[int], None]) -> None:

@@ -8,7 +8,8 @@ from itertools import count, repeat
 from tilewatch.analysis.changes import changed_choices, edges_of
 from tilewatch.analysis.diffs.stored import worth_storing
 from tilewatch.history.export import TrackedPaths
-from tilewatch.history.reader import ChoiceReader, Snapshots
+from tilewatch.history.interview import Snapshots
+from tilewatch.history.reader import ChoiceReader
 from tilewatch.history.repository import patch_ids
 from tilewatch.model.commit import WORKING_TREE, Commit, short
 from tilewatch.model.hardware import OWN_TARGETS, DeviceInfo, Target

@@ -10,7 +10,8 @@ from functools import partial
 from typing import NamedTuple
 
 from tilewatch.analysis.history import DeviceHistory
-from tilewatch.history.reader import UNSTABLE, ChoiceReader
+from tilewatch.history.interview import UNSTABLE
+from tilewatch.history.reader import ChoiceReader
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.programs.choices import THE_COMMAND, Choice, Recheck, Scope, Series, Snapshot
 from tilewatch.store.timelines import store_rechecks

@@ -9,7 +9,7 @@ from tilewatch.analysis.history import threshold_of
 from tilewatch.analysis.lineage import first_parents
 from tilewatch.analysis.statistics import COMMIT_ALPHA, Judgement, Threshold
 from tilewatch.analysis.verdicts import Question, merged
-from tilewatch.history.reader import Snapshots
+from tilewatch.history.interview import Snapshots
 from tilewatch.model.commit import Commit
 from tilewatch.programs.choices import Scope
 from tilewatch.tracking.history_reader import HistoryReader
