@@ -29,7 +29,7 @@ def port(listener):
 
 
 class Server:
-    def __init__(self, program, cache):
+    def __init__(self, program, cache, **variables):
         # pocld would open its third port, for other servers, on every interface. Holding it prevents that.
         commands, data, self._peers = listeners(3)
         self.port = port(commands)
@@ -38,7 +38,7 @@ class Server:
         drivers = {"OCL_ICD_VENDORS": str(program.parents[1] / "lib/libpocl.so.2"), "POCL_DEVICES": "cpu"}
         self.process = subprocess.Popen(
             [program, "--address", LOOPBACK, "--port", str(self.port)],
-            env=inherited | drivers | {"POCL_CACHE_DIR": str(cache)},
+            env=inherited | drivers | {"POCL_CACHE_DIR": str(cache)} | variables,
         )
         wait_until(self._is_listening)
 

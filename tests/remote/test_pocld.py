@@ -2,6 +2,7 @@
 
 import shutil
 import statistics
+import subprocess
 import time
 from contextlib import closing
 from pathlib import Path
@@ -10,17 +11,30 @@ import pytest
 
 from tests.device.planted import CONFIGS, LAYER, planner
 from tests.faults.processes import finished, started
+from tests.kernels.test_tensor import MATMUL, config_with
 from tests.lab import SLOW
-from tests.programs.test_arrays import IN_PLACE, launch, layer_of, parsed, times
+from tests.programs.test_arrays import IN_PLACE, SCALE, launch, layer_of, parsed, times
 from tests.remote.network import LOOPBACK, Relay, Server
-from tilewatch.device.faults import BrokenKernel, DeviceError
-from tilewatch.device.opencl.discovery import select_device
+from tests.tools import need
+from tilewatch.device.child import Exhausted, Failure, Refused
+from tilewatch.device.faults import BrokenKernel, DeviceError, Disconnected, reconnecting
+from tilewatch.device.opencl.discovery import check_device_works, select_device
 from tilewatch.device.opencl.pocl_install import pocl_folder
 from tilewatch.device.selection import opencl_runner
-from tilewatch.device.worker import Worker
+from tilewatch.device.worker import Worker, open_bench
+from tilewatch.kernels.legality import check_device
+from tilewatch.model.errors import IllegalProgram
 from tilewatch.workloads.problem_files import save
 
 OVERRUN = "row >= m || column >= n) return; c[m * n] = 0"
+REFUSED_SOURCE = """
+#define ARRAYS global float4 *x, global float4 *gain, global float4 *y
+#define MULTIPLY int i = get_global_id(0); y[i] = x[i] * gain[i]
+typedef float real;
+kernel void narrow(ARRAYS) { MULTIPLY; }
+kernel void hungry(ARRAYS) { MULTIPLY; }
+kernel __attribute__((reqd_work_group_size(2 * 4, 1, 1))) void scaled(ARRAYS, real by) { MULTIPLY * by; }
+"""
 
 
 @pytest.fixture
@@ -30,8 +44,8 @@ def start_server(tmp_path_factory):
         pytest.skip("pocld is not installed; `tilewatch doctor --install-pocl` brings it")
     servers = []
 
-    def start():
-        servers.append(Server(Path(program), tmp_path_factory.getbasetemp() / "pocld"))
+    def start(**variables):
+        servers.append(Server(Path(program), tmp_path_factory.getbasetemp() / "pocld", **variables))
         return servers[-1]
 
     yield start
@@ -48,6 +62,20 @@ def network(start_server, monkeypatch, tmp_path):
         monkeypatch.setenv("POCL_REMOTE0_PARAMETERS", f"{LOOPBACK}:{relay.port}/0")
         monkeypatch.setenv("TILEWATCH_CACHE", str(tmp_path / "cache"))
         yield relay
+
+
+@pytest.fixture
+def serve_as(network, start_server, tmp_path):
+    """Puts a GPU behind the relay that has some traits of this maker's: see other_driver.c."""
+    library = tmp_path / "other_driver.so"
+    source = Path(__file__).with_name("other_driver.c")
+    subprocess.run([need("cc"), "-shared", "-fPIC", "-o", library, source], check=True)
+
+    def serve(driver):
+        network.server = start_server(LD_PRELOAD=str(library), OTHER_DRIVER=driver)
+        return select_device(None)
+
+    return serve
 
 
 def test_doctor_selects_it_beside_the_same_model_in_this_host(network, lab, monkeypatch):
@@ -69,17 +97,72 @@ def test_the_kernel_starter_runs_and_is_guarded(network, lab):
     assert "1 or more elements past the end" in " ".join(lab("doctor").out.split())
 
 
-def test_scratch_images_and_an_update_in_place(network, tmp_path):
+def test_cold_weights_scratch_images_and_an_update_in_place(network, tmp_path):
     layer = layer_of(IN_PLACE)
     save(IN_PLACE, tmp_path / "problem")
-    launches = (
-        launch("ones", "ones"),
-        times("222", "x", "gain", "between"),
-        times("222", "between", "ones", "x"),
+    program = parsed(
+        layer,
+        times("b2b", "x", "packed", "between"),
+        times("bb2", "between", "ones", "x"),
+        prepare=[launch("ones", "ones"), times("222", "gain", "ones", "packed")],
+        scratch=dict.fromkeys(["ones", "between", "packed"], 512),
     )
-    program = parsed(layer, *launches, scratch={"ones": 512, "between": 512})
     with Worker(select_device(None), opencl_runner(saved=lambda _: tmp_path / "problem")) as worker:
         assert min(worker.time(layer, program, 1)) > 0
+
+
+def test_a_launch_that_the_server_refuses_gets_the_verdict_of_a_local_device(serve_as, tmp_path):
+    device, layer = serve_as("any"), layer_of(SCALE)
+    save(SCALE, tmp_path / "problem")
+    runner = opencl_runner(saved=lambda _: tmp_path / "problem")
+
+    def call(kernel, *more, **keys):
+        return launch(kernel, "x", "gain", "y", *more, source=REFUSED_SOURCE, **keys)
+
+    sound = call("scaled", {"f32": 1}, local=[8])
+    cases = [
+        ([call("narrow", local=[16])], Exhausted, "refused to launch narrow, as it does when it lacks"),
+        ([call("narrow")], Exhausted, "PoCL chose its workgroup, so give it a `local`"),
+        # The output is right all the same, and the time would be too short.
+        ([sound, call("narrow", local=[16]), sound], Exhausted, "refused to launch narrow"),
+        ([call("hungry", local=[8])], Exhausted, "refused to launch hungry"),
+        ([sound | {"local": [4]}], Failure, "scaled requires the workgroup [8, 1, 1]"),
+        ([call("scaled", local=[8])], Failure, "scaled takes 4 arguments, but args has 3"),
+        ([call("scaled", {"f16": 1}, local=[8])], Failure, "not take args.3 in that type: its real has 4"),
+        ([call("scaled", "x", local=[8])], Failure, "not take args.3 in that type"),
+        ([times("b1b", "x", "gain", "y")], Refused, "pocld makes no 1D images"),
+    ]
+
+    def faults():
+        with runner.new_process() as process:
+            open_bench(process, runner, device)
+            for launches, *_ in cases:
+                job = runner.job(layer, parsed(layer, *launches), device)
+                with pytest.raises(Failure) as raised:
+                    process.call("select", layer, [job.program.key], "warm", job.problem, limit=None)
+                    process.call("load", job, False, limit=job.limit)
+                    process.call("sample", [job.program.key], 3, limit=job.limit)
+                if "crashed" in str(raised.value):
+                    raise Disconnected(str(raised.value))
+                yield raised.value
+
+    for fault, (_, kind, words) in zip(reconnecting(lambda: [*faults()]), cases, strict=True):
+        assert type(fault) is kind and words in str(fault)
+
+
+def test_a_driver_that_describes_no_arguments_is_told_to_use_a_runner(serve_as):
+    device = serve_as("mali")
+    assert device.subgroup_size == device.max_workgroup_threads // 256
+    with pytest.raises(DeviceError, match=r"does not answer clGetKernelArgInfo\. Use a runner"):
+        check_device_works(device)
+
+
+def test_an_nvidia_card_has_all_but_what_takes_edited_ptx(serve_as):
+    device = serve_as("hopper")
+    assert (device.tensor_cores, device.int8_dot, device.subgroup_size) == ("mma", "nvidia", 32)
+    assert device.native_half and not device.tensor_shared_bytes
+    with pytest.raises(IllegalProgram, match="wgmma needs edited PTX, which PoCL's remote driver"):
+        check_device(MATMUL, config_with(), device)
 
 
 def test_the_network_s_delay_is_in_no_time(network):

@@ -119,10 +119,11 @@ def _channels_per_word(config: Config) -> int:
 
 def _type_defines(layer: DenseLayer, config: Config, device: DeviceInfo) -> Defines:
     native_half = config.native_half and device.native_half
+    compiler = device.vendor if device.is_remote else device.platform
     return {
         **_one_of("", layer.dtype, Dtype),
         "EMULATED_HALF": layer.dtype == "f16" and not native_half,
-        "PTX_HALF": native_half and "nvidia" in device.platform.lower(),
+        "PTX_HALF": native_half and "nvidia" in compiler.lower(),
         "INT8_DOT": config.int8_dot,
         "X86_DOT": config.x86_dot,
         "HAS_VNNI": device.vnni,

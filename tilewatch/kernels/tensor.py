@@ -151,6 +151,11 @@ def check_intrinsic(layer: DenseLayer, config: Config) -> None:
 
 
 def check_intrinsic_runs(config: Config, device: DeviceInfo) -> None:
+    if config.intrinsic == "wgmma" and device.is_remote and device.tensor_cores != "none":
+        raise IllegalProgram(
+            "intrinsic: wgmma needs edited PTX, which PoCL's remote driver does not load; "
+            "use mma, or run tilewatch on the GPU's machine"
+        )
     if config.intrinsic == "wgmma" and device.tensor_cores != "wgmma":
         raise IllegalProgram("intrinsic: wgmma needs an NVIDIA Hopper GPU, with driver 580 or later")
     if config.intrinsic and device.tensor_cores == "none":

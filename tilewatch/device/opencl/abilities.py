@@ -15,12 +15,15 @@ _LANGUAGE = re.compile(r"(?<!\S)-cl-std=(?:CL1\.[12]|CL[23]\.0|CLC\+\+(?:1\.0|20
 
 def require_abilities(driver: Driver, launch: Launch) -> None:
     device = driver.queue.device
+    lacking = "pocld" if driver.device.is_remote else "the device"
     if not launch.is_uniform and not _has_non_uniform_workgroups(device):
         raise Refused(
             f"{launch.kernel}: local {list(launch.local_size)} does not divide global "
-            f"{list(launch.global_size)}, and the device has no non-uniform workgroups"
+            f"{list(launch.global_size)}, and {lacking} has no non-uniform workgroups"
         )
     for image in launch.images:
+        if not image.height and driver.device.is_remote:
+            raise Refused(f"pocld makes no 1D images, such as the {image}; give it a `height`")
         kind = cl.mem_object_type.IMAGE2D if image.height else cl.mem_object_type.IMAGE1D_BUFFER
         if format_of(image) not in cl.get_supported_image_formats(
             driver.context, cl.mem_flags.READ_ONLY, kind

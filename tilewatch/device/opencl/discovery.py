@@ -164,6 +164,11 @@ def _run_test_kernel(device: DeviceInfo) -> None:
             raise unusable_cache(f"the disk that holds {kernel_cache()} is full")
         try:
             process.call("tilewatch.device.opencl.driver:Driver", device, limit=STARTUP_SECONDS)
+            if device.is_remote and not process.call("describes_arguments", limit=STARTUP_SECONDS):
+                raise DeviceError(
+                    f"{device.name} cannot run kernels through pocld, since its driver does not answer "
+                    "clGetKernelArgInfo. Use a runner there instead, with `remote` under [runner]."
+                )
             process.call("run_test_kernel", limit=STARTUP_SECONDS)
             fault = process.call("timer_fault", limit=STARTUP_SECONDS)
         except Failure as failure:

@@ -24,6 +24,8 @@ from tilewatch.workloads.plan import Build, Files
 from tilewatch.workloads.problem import Array
 from tilewatch.workloads.reference import as_bytes
 
+ARGUMENT_INFO = "-cl-kernel-arg-info"
+
 _LOG_CHARACTERS = 600
 # A program is loaded twice in a row, on real and on exact values.
 _KEPT_BUILDS = 4
@@ -152,6 +154,11 @@ class Driver:
         cl.Kernel(self.build(_TEST_KERNEL), "square")(self.queue, numbers.shape, None, buffer)
         if not np.array_equal(self.download(buffer).view(np.int32), numbers**2):
             raise Failure("its output is wrong")
+
+    def describes_arguments(self) -> bool:
+        """Where a driver does not, pocld makes up a description with an empty type."""
+        kernel = cl.Kernel(self.build(_TEST_KERNEL, (ARGUMENT_INFO,)), "square")
+        return bool(kernel.get_arg_info(0, cl.kernel_arg_info.TYPE_NAME))
 
     def timer_fault(self) -> str | None:
         return timer_fault(self._time_busy_kernel)

@@ -3,17 +3,21 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self, cast
 
 import numpy as np
 import pyopencl as cl
 
 from tilewatch.device.child import Exhausted, Failure, Refused
+from tilewatch.device.opencl import pocld
 from tilewatch.device.opencl.abilities import require_abilities, require_language
 from tilewatch.device.opencl.driver import Driver, claiming_resources
 from tilewatch.device.opencl.memory import Memory
 from tilewatch.model.errors import suggestion
 from tilewatch.workloads.plan import Build, Image, Launch, Plan, Scalar
+
+_HANDLE_BYTES = np.dtype(np.intp).itemsize  # of a buffer, as an argument
 
 
 class _Launcher:
@@ -147,6 +151,8 @@ def _kernel_for(driver: Driver, launch: Launch, program: cl.Program) -> cl.Kerne
         )
     asked = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
     required = cast(list[int], kernel.get_work_group_info(asked, driver.queue.device))
+    if driver.device.is_remote:
+        required = pocld.required_workgroup(kernel)
     if any(required) and list(required) != [*launch.local_size, 1, 1, 1][:3]:
         raise Failure(f"{launch.kernel} requires the workgroup {list(required)}; give that as `local`")
     return kernel
@@ -172,4 +178,25 @@ def run(driver: Driver, uses: Sequence[BoundKernel]) -> list[float]:
         if gate:
             gate.set_status(cl.command_execution_status.COMPLETE)
     events[-1][-1].wait()
+    if driver.device.is_remote:
+        for use, of_use in zip(uses, events, strict=True):
+            for launch, event in zip(use.plan.launches, of_use, strict=True):
+                if pocld.was_refused(event):
+                    raise _refusal(driver, use.plan.build_of(launch), launch)
     return [sum(event.profile.end - event.profile.start for event in use) / 1e9 for use in events]
+
+
+def _refusal(driver: Driver, build: Build, launch: Launch) -> Failure:
+    """pocld gives no reason. An argument's size is the one slip that has not been ruled out before."""
+    with suppress(Failure):
+        for index, (wanted, size) in pocld.value_parameters(driver, build, launch.kernel).items():
+            given = launch.arguments[index]
+            if size != (len(_value(given)) if isinstance(given, Scalar) else _HANDLE_BYTES):
+                return Failure(
+                    f"{launch.kernel} does not take args.{index} in that type: its {wanted} has {size} bytes"
+                )
+    advice = "" if launch.local_size else ". PoCL chose its workgroup, so give it a `local`"
+    return Exhausted(
+        f"the device refused to launch {launch.kernel}, as it does when it lacks the threads, registers or "
+        f"memory. pocld does not pass on the reason{advice}"
+    )

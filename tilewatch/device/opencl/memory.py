@@ -113,8 +113,8 @@ class Guarded(Memory):
     def __init__(self, driver: Driver, size: int, element_bytes: int = 1, *, viewed: bool) -> None:
         self._element_bytes = element_bytes
         self._guard = min(max(size // _LEAST_GUARD_BYTES, 1) * _LEAST_GUARD_BYTES, _MOST_GUARD_BYTES)
-        # A guard in front takes a sub-buffer, over which PoCL 7.1 makes no image, and on which its remote
-        # client crashes.
+        # A guard in front takes a sub-buffer, over which PoCL 7.1 makes no image. Its remote client crashes
+        # on one that is first used after its parent, and never frees any on the server.
         start = 0 if viewed or driver.device.is_remote else self._guard
         whole = driver.allocate(start + size + self._guard)
         super().__init__(driver, whole.get_sub_region(start, size) if start else whole, size, written=True)

@@ -16,6 +16,7 @@ from tilewatch.device.opencl.pocl_install import installed_pocl, linker_folder
 from tilewatch.model.hardware import DeviceInfo, Int8Dot, TensorCores
 
 _HOPPER_SHARED_BYTES = 227 * 1024
+_USUAL_SUBGROUP_SIZE = 32
 
 
 class Platforms:
@@ -69,10 +70,14 @@ def _describe(device: cl.Device) -> DeviceInfo:
     is_cpu = bool(device.type & cl.device_type.CPU)
     is_remote = "pocl-remote" in device.version
     extensions = device.extensions.split()
-    nvidia = (0, 0)
-    if "cl_nv_device_attribute_query" in extensions:
-        nvidia = (device.compute_capability_major_nv, device.compute_capability_minor_nv)
-    tensor_cores = _tensor_cores(nvidia, device.driver_version)
+    # pocld hides the extension, but passes its queries on.
+    nvidia, warp_size = (0, 0), 0
+    if is_remote or "cl_nv_device_attribute_query" in extensions:
+        with suppress(cl.Error):
+            nvidia = (device.compute_capability_major_nv, device.compute_capability_minor_nv)
+            warp_size = device.warp_size_nv
+    tensor_cores = _tensor_cores(nvidia, device.driver_version, takes_ptx=not is_remote)
+    ask_subgroup_size = _remote_subgroup_size if is_remote else _subgroup_size
     return DeviceInfo(
         # So that it is neither taken for this host's own device of that model, nor joins its series.
         name=device.name.strip() + " (remote)" * is_remote,
@@ -84,7 +89,7 @@ def _describe(device: cl.Device) -> DeviceInfo:
         is_accelerator=not device.type & (cl.device_type.CPU | cl.device_type.GPU),
         compute_units=device.max_compute_units,
         vector_width=max(1, device.native_vector_width_float),
-        subgroup_size=1 if is_cpu else _subgroup_size(device, extensions),
+        subgroup_size=1 if is_cpu else warp_size or ask_subgroup_size(device),
         max_workgroup_threads=device.max_work_group_size,
         shared_memory_bytes=device.local_mem_size,
         max_allocation_bytes=device.max_mem_alloc_size,
@@ -101,9 +106,9 @@ def _describe(device: cl.Device) -> DeviceInfo:
     )
 
 
-def _tensor_cores(capability: tuple[int, int], driver: str) -> TensorCores:
+def _tensor_cores(capability: tuple[int, int], driver: str, *, takes_ptx: bool) -> TensorCores:
     """Only Hopper has wgmma, and the way to it and to its local memory is known to work from driver 580."""
-    if capability == (9, 0) and int(driver.partition(".")[0]) >= 580:
+    if capability == (9, 0) and takes_ptx and int(driver.partition(".")[0]) >= 580:
         return "wgmma"
     return "mma" if capability >= (8, 0) else "none"
 
@@ -123,10 +128,16 @@ def _int8_dot_extension(extensions: list[str]) -> Int8Dot:
     return "arm" if "cl_arm_integer_dot_product_int8" in extensions else "none"
 
 
-def _subgroup_size(device: cl.Device, extensions: list[str]) -> int:
-    if "cl_nv_device_attribute_query" in extensions:
-        return int(device.warp_size_nv)
-    # OpenCL 1.2 tells it only of a built kernel.
+def _remote_subgroup_size(device: cl.Device) -> int:
+    """pocld gives 0 as the multiple that a kernel prefers."""
+    with suppress(cl.Error):
+        return device.wavefront_width_amd
+    most = device.max_num_sub_groups
+    return device.max_work_group_size // most if most else _USUAL_SUBGROUP_SIZE
+
+
+def _subgroup_size(device: cl.Device) -> int:
+    """OpenCL 1.2 tells it only of a built kernel."""
     try:
         program = cl.Program(cl.Context([device]), "kernel void probe(global int *x) { *x = 0; }").build()
     except cl.Error:  # still listed, so that `doctor` can say what is wrong with it
