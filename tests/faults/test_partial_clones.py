@@ -3,7 +3,7 @@
 import pytest
 
 from tests.faults.clones import clone
-from tests.lab import SLOW
+from tests.lab import SLOW, Lab
 from tilewatch.history.export import TrackedPaths
 from tilewatch.history.repository import Repository
 from tilewatch.store.asv.nearby_git import NearbyGit
@@ -49,16 +49,34 @@ def test_an_export_takes_one_request(lab, tmp_path, paths):
     assert requests() == 1
 
 
+def move_the_heuristics(lab):
+    """Older commits are then read by their own settings, where a failure to export counts as theirs."""
+    lab.git("mv", "heuristics", "moved")
+    moved = '[heuristics]\npaths = ["moved"]\ncommand = ["{python}", "-m", "moved"]\n'
+    lab.write("tilewatch.toml", f'suite = "layers.csv"\n{moved}')
+    lab.commit()
+
+
+def test_a_submodule_that_cannot_fetch_blames_no_commit(lab, fake, tmp_path):
+    inner = Lab(tmp_path / "inner")
+    inner.choose(a=SLOW)
+    partial, _ = partial_clone(inner, "blob:none", answered=0)
+    partial.root.rename(lab.root / "library")
+    lab.git("update-index", "--add", "--cacheinfo", f"160000,{inner.first},library")
+    lab.write("tilewatch.toml", 'suite = "layers.csv"\n[heuristics]\npaths = ["heuristics", "library"]\n')
+    lab.git("commit", "--message=Pin", "tilewatch.toml", "--include")
+    move_the_heuristics(lab)
+    result = lab("run")
+    assert result.status == 2 and "library is a partial clone" in result.err
+
+
 @pytest.mark.parametrize("command", [["run"], ["compare", "HEAD~2", "HEAD"]])
 def test_a_remote_that_fails_at_any_point_blames_no_commit(lab, fake, command):
     lab.write("tilewatch-accepted.toml", "# none yet\n")
     lab.commit()
-    lab.git("mv", "heuristics", "moved")
-    lab.write("moved/table.json", (lab.root / "moved/table.json").read_text() + "\n")
     lab.write("tilewatch-accepted.toml", "# still none\n")
-    moved = '[heuristics]\npaths = ["moved"]\ncommand = ["{python}", "-m", "moved"]\n'
-    lab.write("tilewatch.toml", f'suite = "layers.csv"\n{moved}')
-    lab.commit()
+    lab.write("heuristics/__init__.py", "")
+    move_the_heuristics(lab)
     lab.commit()
     for answered in range(9):
         partial, requests = partial_clone(lab, "blob:none", answered)

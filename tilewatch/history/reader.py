@@ -78,7 +78,7 @@ class ChoiceReader:
         self._look_up(commits)
         contents = {commit: self._what_decides(commit) for commit in commits}
         examples = {content: commit for commit, content in contents.items()}
-        self._trees.versions.fetch([self._versions[commit][0] for commit in examples.values()])
+        self._trees.versions.fetch([each for commit in examples.values() for each in self._versions[commit]])
         sharing = Counter(contents.values())
         jobs = [partial(self._read, commit, scopes, on_asking, afresh) for commit in examples.values()]
         found = {}
