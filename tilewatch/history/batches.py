@@ -20,7 +20,7 @@ def in_batches(run: Callable[[Sequence[str]], list[str]], requests: Sequence[str
             # With a reply to each request and still more to print, smaller batches will not help.
             if len(batch) == 1 or failure.lines > len(batch):
                 raise
-            size = max(1, min(failure.lines * 3 // 4, len(batch) // 2))
+            size = max(1, min(failure.lines * 3 // 4, (len(batch) + 1) // 2))
             continue
         done, printed = done + len(batch), sum(map(len, replies))
         if (total := total + printed) > _MAX_TOTAL_BYTES:

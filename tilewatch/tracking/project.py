@@ -140,7 +140,7 @@ class Project:
         device: DeviceInfo | None,
         wanted: Sequence[tuple[Target, Layer, Mapping[str, Any]]],
     ) -> list[Choice]:
-        """Like `ask_with_params`, for any layers in one process. Raises `LostTree` or `CommandFailure`."""
+        """Like `ask_with_params`, for any layers at once. Raises `LostTree` or `CommandFailure`."""
         requests = [request_with_params(layer, target, device, params) for target, layer, params in wanted]
         parser = ReplyParser(True, self.settings.runner, self.trees.has_calls)
         version = self.trees.version_of(commit)
