@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.progress import Progress
+from tilewatch.model.system import require_posix
 from tilewatch.model.version import __version__
 from tilewatch.workloads.problem import Problem
 
@@ -33,6 +34,7 @@ def __getattr__(name: str) -> object:
     """The commands are imported on demand: an ops file may run in a Python that lacks what they need."""
     if name not in __all__:
         raise AttributeError(f"module 'tilewatch' has no attribute {name!r}")
+    require_posix()
     return getattr(importlib.import_module("tilewatch.api"), name)
 
 

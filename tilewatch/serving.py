@@ -51,8 +51,10 @@ def _junk() -> Any:
     """Several times the largest cache. Linux does not list them all, such as the last one of a phone."""
     listed = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
     largest = max((int(each.read_text().strip("K\n")) << 10 for each in listed), default=0)
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return np.ones(min(max(3 * largest, _LEAST_JUNK_BYTES), memory // 16), np.uint8)
+    size = max(3 * largest, _LEAST_JUNK_BYTES)
+    if hasattr(os, "sysconf"):  # Windows lacks it
+        size = min(size, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 16)
+    return np.ones(size, np.uint8)
 
 
 def _read(array: Any) -> None:

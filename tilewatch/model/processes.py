@@ -21,6 +21,7 @@ class Child(subprocess.Popen[bytes]):
         streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
         super().__init__(command, process_group=process_group, **streams | options)
         self._group = self.pid if process_group == 0 else process_group
+        self._is_out_of_reach = False  # it has become another user's, as through sudo
 
     def status_within(self, seconds: float) -> int | None:
         """None if it still runs."""
@@ -33,13 +34,17 @@ class Child(subprocess.Popen[bytes]):
     def kill(self) -> None:
         # Once a group's leader has been waited for, another process may get its number.
         if self._group and (self._group != self.pid or self.returncode is None):
-            with suppress(ProcessLookupError, PermissionError):
+            with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
                 os.killpg(self._group, signal.SIGKILL)
-        super().kill()  # it may have left the group
+        try:
+            super().kill()  # it may have left the group
+        except PermissionError:
+            self._is_out_of_reach = True
 
     def __exit__(self, *error: Any) -> None:
         self.kill()
-        super().__exit__(*error)
+        if not self._is_out_of_reach:  # or the wait might never end
+            super().__exit__(*error)
 
 
 def watchdog(script: str, *arguments: str) -> subprocess.Popen[bytes]:

@@ -129,6 +129,8 @@ class TeamPython:
         self, folder: Path, libraries: Path | None, tree: Path, environment: dict[str, str]
     ) -> str | None:
         """Its address. It takes connections at once, and answers them when it has imported its libraries."""
+        if sys.platform == "darwin":  # its system libraries crash in a fork of a process that has used them
+            return None
         if not (preloaded := [name for name in _SLOW_TO_IMPORT if name in self._mentioned]):
             return None
         imported = sorted({name for code in self.ops.whole for name in code.modules})
