@@ -27,8 +27,8 @@ from tilewatch.store.acceptances import Revision, editing, undo
 from tilewatch.store.accepting import accept_findings, distinct, reopen_findings
 
 READ_ONLY = (
-    "Read-only, because this dashboard listens beyond loopback. Use `tilewatch accept`, "
-    "or start it with `--allow-edits`."
+    "Read-only, because others may reach this dashboard. Use `tilewatch accept`, "
+    "or start it with `tilewatch dashboard --allow-edits`."
 )
 _LISTED = 4
 

@@ -48,7 +48,10 @@ class Source:
 def edits_allowed() -> bool:
     # There is no address only when no server runs, as under AppTest.
     address = st.get_option("server.address")
-    return address is None or served.is_loopback(address) or bool(os.environ.get(served.EDITS_VARIABLE))
+    if address is None or os.environ.get(served.EDITS_VARIABLE):
+        return True
+    # Without a list of host names, as under a plain `streamlit run`, any web page could reach loopback.
+    return served.is_loopback(address) and bool(st.get_option("server.allowedHosts"))
 
 
 @st.cache_resource(max_entries=1, show_spinner="Reading the records")

@@ -24,10 +24,15 @@ def _own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def listen_on():
-    """Only sets the option that the pages read; nothing listens."""
-    before = config.get_option("server.address")
-    yield lambda address: config.set_option("server.address", address)
-    config.set_option("server.address", before)
+    """Only sets the options that the pages read; nothing listens."""
+
+    def listen_on(address, hosts=("localhost",)):
+        config.set_option("server.address", address)
+        config.set_option("server.allowedHosts", list(hosts))
+
+    before = config.get_option("server.address"), config.get_option("server.allowedHosts")
+    yield listen_on
+    listen_on(*before)
 
 
 @pytest.fixture
