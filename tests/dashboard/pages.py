@@ -17,8 +17,7 @@ from tilewatch.model.files import bundled
 PAGES = ("overview", "commit", "layer", "compare", "headroom", "triage")
 
 # Each AppTest would read the metadata of every installed package, for components that no page uses.
-if manager := getattr(app_test, "BidiComponentManager", None):
-    manager.discover_and_register_components = lambda *_, **__: None
+app_test.BidiComponentManager.discover_and_register_components = lambda *_, **__: None
 
 
 class Page(HTMLParser):

@@ -18,7 +18,7 @@ from tilewatch.model.text import terminal_text
 # The last two are the shell's own for SIGINT and SIGPIPE.
 _CANNOT_TELL, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
-# Newer Typers bring their own Click, and export only this subclass.
+# Typer exports only this subclass.
 UsageError: Any = typer.BadParameter.__base__
 
 
