@@ -11,10 +11,18 @@ ENSURE_DEVICE = cd / && "$(abspath $(BIN))/tilewatch" doctor --install-pocl --if
 # The tests of logic, which need no device.
 QUICK = analysis fixtures heuristics ops records settings suites verdicts programs/test_replies.py
 
+# Between them, these use every dependency.
+DEPENDENCIES = cli fixtures records settings suites ops/test_against_onnx_runtime.py op_functions/test_making.py \
+	commands/test_real_device.py commands/test_experiments.py device/test_install_pocl.py demo/test_command.py \
+	dashboard/test_hosts.py dashboard/test_pages.py dashboard/test_triage.py faults/test_webhook.py \
+	faults/test_git.py::test_the_same_commit_is_blamed_with \
+	calls/test_requirements.py::test_an_interpreter_without_pip_gets_the_pins_and_what_they_need
+LOWEST := $(VENV)/lowest
+
 # Whole files go to each worker, in the order that tests/conftest.py gives, so that they share their fixtures.
 PARALLEL = --numprocesses=logical --maxprocesses=8 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-examples quick lint
+.PHONY: demo test test-examples test-lowest quick lint
 
 demo: $(VENV)/.installed
 	$(ENSURE_DEVICE)
@@ -30,6 +38,15 @@ test: $(VENV)/.installed-dev
 test-examples: $(VENV)/.installed-dev
 	$(ENSURE_DEVICE) --device pocl
 	$(BIN)/python -m pytest tests/examples tests/calls -m installs_projects $(ARGS)
+
+# The lowest versions that pyproject.toml allows, Python's too, with the newest of what they need in turn.
+# uv downloads that Python if the machine has none.
+test-lowest: $(VENV)/.installed-dev
+	$(ENSURE_DEVICE) --device pocl
+	$(BIN)/uv venv --clear --python 3.11 $(LOWEST)
+	$(BIN)/python scripts/lowest_versions.py > $(LOWEST)/pins.txt
+	$(BIN)/uv pip install --python $(LOWEST) --requirement $(LOWEST)/pins.txt --editable . pytest pytest-xdist
+	PYTHONDONTWRITEBYTECODE= $(LOWEST)/bin/python -m pytest $(PARALLEL) $(addprefix tests/,$(DEPENDENCIES)) $(ARGS)
 
 quick: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest $(PARALLEL) $(addprefix tests/,$(QUICK)) $(ARGS)
