@@ -15,7 +15,7 @@ QUICK = analysis fixtures heuristics ops records settings suites verdicts progra
 DEPENDENCIES = cli fixtures records settings suites ops/test_against_onnx_runtime.py op_functions/test_making.py \
 	commands/test_real_device.py commands/test_experiments.py device/test_install_pocl.py demo/test_command.py \
 	dashboard/test_hosts.py dashboard/test_pages.py dashboard/test_triage.py faults/test_webhook.py \
-	faults/test_git.py::test_the_same_commit_is_blamed_with \
+	analysis/test_statistics.py faults/test_git.py::test_the_same_commit_is_blamed_with \
 	calls/test_requirements.py::test_an_interpreter_without_pip_gets_the_pins_and_what_they_need
 LOWEST := $(VENV)/lowest
 

@@ -62,6 +62,12 @@ def test_json_on_bad_usage(lab, words, status):
     assert only_object(result)["error"] in result.err
 
 
+@pytest.mark.parametrize("command", ["bisect", "compare", "explain"])
+def test_a_missing_argument_is_named(lab, command):
+    result = lab(command)
+    assert (result.status, "Missing argument" in result.err) == (2, True), result.err
+
+
 @pytest.mark.parametrize("form", ["--json", "--format=table"])
 def test_output_that_cannot_be_written_is_no_regression(lab, form):
     def status(output):
