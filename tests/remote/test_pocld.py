@@ -12,7 +12,7 @@ import pytest
 from tests.device.planted import CONFIGS, LAYER, planner
 from tests.faults.processes import finished, started
 from tests.kernels.test_tensor import MATMUL, config_with
-from tests.lab import SLOW
+from tests.lab import SLOW, tile
 from tests.programs.test_arrays import IN_PLACE, SCALE, launch, layer_of, parsed, times
 from tests.remote.network import LOOPBACK, Relay, Server
 from tests.tools import need
@@ -24,6 +24,7 @@ from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker, open_bench
 from tilewatch.kernels.legality import check_device
 from tilewatch.model.errors import IllegalProgram
+from tilewatch.programs import ConfigProgram
 from tilewatch.workloads.problem_files import save
 
 OVERRUN = "row >= m || column >= n) return; c[m * n] = 0"
@@ -160,7 +161,10 @@ def test_a_driver_that_describes_no_arguments_is_told_to_use_a_runner(serve_as):
 def test_an_nvidia_card_has_all_but_what_takes_edited_ptx(serve_as):
     device = serve_as("hopper")
     assert (device.tensor_cores, device.int8_dot, device.subgroup_size) == ("mma", "nvidia", 32)
-    assert device.native_half and not device.tensor_shared_bytes
+    assert not device.tensor_shared_bytes
+    layer = MATMUL.changed(dtype="f16")
+    half = ConfigProgram.parse(tile(4, native_half=True), layer)
+    assert "#define PTX_HALF 1" in half.plan(layer, device).source
     with pytest.raises(IllegalProgram, match="wgmma needs edited PTX, which PoCL's remote driver"):
         check_device(MATMUL, config_with(), device)
 

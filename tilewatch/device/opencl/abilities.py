@@ -23,7 +23,7 @@ def require_abilities(driver: Driver, launch: Launch) -> None:
         )
     for image in launch.images:
         if not image.height and driver.device.is_remote:
-            raise Refused(f"pocld makes no 1D images, such as the {image}; give it a `height`")
+            raise Refused(f"pocld makes no 1D images, such as the {image}; use a buffer or a 2D image")
         kind = cl.mem_object_type.IMAGE2D if image.height else cl.mem_object_type.IMAGE1D_BUFFER
         if format_of(image) not in cl.get_supported_image_formats(
             driver.context, cl.mem_flags.READ_ONLY, kind
