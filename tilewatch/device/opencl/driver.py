@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import sys
 import threading
 import time
@@ -30,6 +31,7 @@ _LOG_CHARACTERS = 600
 # A program is loaded twice in a row, on real and on exact values.
 _KEPT_BUILDS = 4
 _CONNECTION_POLL_SECONDS = 0.2
+_MOST_SECONDS_WITHOUT_POLL = 20
 _POCL_3_0_BUILT_INS = Path(__file__).with_name("pocl_3_0.cl").read_text("utf-8")
 _SKIP_CLANG_HEADER = "-D_OPENCL_H_"  # its include guard
 _OUT_OF_RESOURCES = (
@@ -67,6 +69,8 @@ def claiming_resources() -> Iterator[None]:
 def _end_with_connection(device: cl.Device) -> None:
     """PoCL would wait for ever to resume a session that the server has forgotten."""
     while device.available:
+        # If it waits in freeing a buffer, PyOpenCL holds the GIL, and only a signal can end this process.
+        signal.alarm(_MOST_SECONDS_WITHOUT_POLL)
         time.sleep(_CONNECTION_POLL_SECONDS)
     print("the connection to pocld was lost", file=sys.stderr, flush=True)
     os._exit(1)
