@@ -13,12 +13,15 @@ from tests.device.planted import CONFIGS, LAYER, planner
 from tests.faults.processes import finished, started
 from tests.kernels.test_tensor import MATMUL, config_with
 from tests.lab import SLOW, tile
+from tests.programs import team
 from tests.programs.test_arrays import IN_PLACE, SCALE, launch, layer_of, parsed, times
+from tests.programs.test_includes import TUNED
+from tests.programs.test_kernels import STRIDED, arguments
 from tests.remote.network import LOOPBACK, Relay, Server
 from tests.tools import need
 from tilewatch.device.child import Exhausted, Failure, Refused
 from tilewatch.device.faults import BrokenKernel, DeviceError, Disconnected, reconnecting
-from tilewatch.device.opencl.discovery import check_device_works, select_device
+from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.opencl.pocl_install import pocl_folder
 from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker, open_bench
@@ -112,6 +115,19 @@ def test_cold_weights_scratch_images_and_an_update_in_place(network, tmp_path):
         assert min(worker.time(layer, program, 1)) > 0
 
 
+def test_includes_reach_a_server_that_has_no_files(network, tmp_path):
+    start = f'{TUNED}#define FACTOR_FILE "factor.h"\n#include FACTOR_FILE\n'
+    files = {
+        "cl/run.cl": start + STRIDED.replace("= sum;", "= sum * FACTOR;"),
+        "cl/tuned.h": "#pragma once\n#define VALUE 2",
+        "factor.h": '#include "cl/tuned.h"\n#define FACTOR (VALUE - 1)',
+    }
+    program = team.parsed(tmp_path / "export", team.launch(file="cl/run.cl", args=arguments()), files=files)
+    shutil.rmtree(tmp_path / "export")
+    with Worker(select_device(None)) as worker:
+        assert min(worker.time(team.MATMUL, program, 1)) > 0
+
+
 def test_a_launch_that_the_server_refuses_gets_the_verdict_of_a_local_device(serve_as, tmp_path):
     device, layer = serve_as("any"), layer_of(SCALE)
     save(SCALE, tmp_path / "problem")
@@ -151,11 +167,13 @@ def test_a_launch_that_the_server_refuses_gets_the_verdict_of_a_local_device(ser
         assert type(fault) is kind and words in str(fault)
 
 
-def test_a_driver_that_describes_no_arguments_is_told_to_use_a_runner(serve_as):
+def test_a_driver_that_describes_no_arguments_is_told_to_use_a_runner(serve_as, lab):
     device = serve_as("mali")
     assert device.subgroup_size == device.max_workgroup_threads // 256
-    with pytest.raises(DeviceError, match=r"does not answer clGetKernelArgInfo\. Use a runner"):
-        check_device_works(device)
+    lab.git("rm", "-r", ".")
+    lab("init", "--kernels")
+    (problem,) = [each for each in lab("doctor", "--json").json["checks"] if each["status"] == "problem"]
+    assert "does not answer clGetKernelArgInfo. Use a runner" in " ".join(problem.values())
 
 
 def test_an_nvidia_card_has_all_but_what_takes_edited_ptx(serve_as):

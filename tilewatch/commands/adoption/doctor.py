@@ -77,11 +77,11 @@ def diagnose(folder: Path, selector: str | None) -> Diagnosis:
 
 def _diagnose_heuristics(project: "Project") -> Diagnosis:
     diagnosis = _check_devices(project.runner, project.device_selector, own=not project.settings.uses_opencl)
-    device = diagnosis.selected
+    device, device_works = diagnosis.selected, diagnosis.ok
     diagnosis.checks += _check_repository(project)
     if scopes := _check_layers(project, diagnosis):
         scopes = _check_ops(project, scopes, diagnosis)
-        diagnosis.checks += _check_replies(project, scopes, device)
+        diagnosis.checks += _check_replies(project, scopes, device, runs=device_works)
     return diagnosis
 
 
@@ -257,7 +257,9 @@ def _replies(
     ]
 
 
-def _check_replies(project: "Project", scopes: Sequence[Scope], device: DeviceInfo | None) -> Iterator[Check]:
+def _check_replies(
+    project: "Project", scopes: Sequence[Scope], device: DeviceInfo | None, *, runs: bool
+) -> Iterator[Check]:
     try:
         replies = _replies(project, scopes, device)
     except TilewatchError as error:
@@ -282,7 +284,7 @@ def _check_replies(project: "Project", scopes: Sequence[Scope], device: DeviceIn
         yield from (Check("heuristics", status, text) for text in texts[:_MOST_REPLIES_SHOWN])
         if rest := texts[_MOST_REPLIES_SHOWN:]:
             yield Check("heuristics", status, f"and {len(rest)} more")
-    if device:
+    if device and runs:
         own = {layer: c.team_program for _, layer, c in reversed(replies) if c.team_program and c.runnable}
         yield from _check_programs(project, own, device)
 
