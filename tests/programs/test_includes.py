@@ -137,6 +137,13 @@ def test_a_header_in_the_current_folder_is_not_the_commit_s(either_way, tmp_path
     assert value_on(either_way, program_of(tmp_path / "export", TUNED, {})) == 1
 
 
+def test_a_temporary_folder_that_cannot_be_written_is_no_fault_of_the_program(tmp_path, monkeypatch):
+    build = build_in(program_of(tmp_path, TUNED, {}))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "cl/run.cl"))
+    with pytest.raises(Refused, match="temporary folder"):
+        built_in_folder(build, None)
+
+
 def test_guarded_headers_count_once(driver, tmp_path):
     start = "".join(f'#include "{n}.h"\n' for n in range(10)) + "#define VALUE h9\n"
     assert value_on(driver, program_of(tmp_path, start, guarded(10, 51_000))) == 9

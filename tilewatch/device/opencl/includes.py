@@ -36,15 +36,18 @@ class _Question(NamedTuple):
 
 def built_in_folder(build: Build, compiler: Compiler) -> cl.Program:
     """From within it, since drivers also search the current folder, and some split a path at its spaces."""
-    with tempfile.TemporaryDirectory() as temporary:
-        root = Path(temporary, "tree")
-        for name, text in build.files:
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_text(text, "utf-8")
-        # A driver's cache may go by this text alone.
-        source = f'#define TILEWATCH_FILES_{digest(build.files)}\n#include "{build.files[0][0]}"\n'
-        with chdir(root):
-            return compiler(source, (*build.options, "-I", "."))
+    # A driver's cache may go by this text alone.
+    source = f'#define TILEWATCH_FILES_{digest(build.files)}\n#include "{build.files[0][0]}"\n'
+    try:
+        with tempfile.TemporaryDirectory() as temporary:
+            root = Path(temporary, "tree")  # so that ".." holds nothing else
+            for name, text in build.files:
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                (root / name).write_text(text, "utf-8")
+            with chdir(root):
+                return compiler(source, (*build.options, "-I", "."))
+    except OSError as error:  # such as a full disk, for which no commit is to blame
+        raise Refused(f"cannot write its includes to a temporary folder: {error}") from None
 
 
 def built_on_request(build: Build, compiler: Compiler) -> cl.Program:
