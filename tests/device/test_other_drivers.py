@@ -16,8 +16,9 @@ from tests.tools import need
 from tilewatch.device import process
 from tilewatch.device.child import Exhausted, Failure
 from tilewatch.device.opencl import platforms
+from tilewatch.device.opencl.checkup import timer_fault
 from tilewatch.device.opencl.discovery import select_device
-from tilewatch.device.opencl.driver import Driver, timer_fault
+from tilewatch.device.opencl.driver import Driver
 from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker
 from tilewatch.model.errors import TilewatchError

@@ -11,7 +11,8 @@ import pytest
 from tests.programs.team import MATMUL, launch, parsed
 from tilewatch.device.child import Failure, Refused
 from tilewatch.device.opencl import driver as driver_module
-from tilewatch.device.opencl.includes import built_in_folder, built_on_request
+from tilewatch.device.opencl.driver import build_program
+from tilewatch.device.opencl.includes import BuildError, built_in_folder, built_on_request
 from tilewatch.device.opencl.launching import built
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.programs.launches import OpenCLProgram
@@ -131,6 +132,23 @@ def test_an_error_has_its_own_file_and_line(either_way, tmp_path, start, words):
     assert words in str(fault.value) and "./" not in str(fault.value)
 
 
+@pytest.mark.parametrize("start", ["\n\nunknown;\n", '#include "long.h"\n\nunknown;\n'])
+def test_an_error_is_placed_where_a_compiler_ignores_line_marks(driver, tmp_path, monkeypatch, start):
+    def as_on_nvidia(context, source, options):
+        try:
+            return build_program(context, source, options)
+        except cl.Error as error:
+            if "file not found" in str(error):
+                raise
+        log = f"<kernel>:{source.splitlines().index('unknown;') + 1}:1: error: unknown"
+        raise cl.RuntimeError(cl._cl._ErrorRecord(msg=log, code=-11, routine="clBuildProgram"))
+
+    monkeypatch.setattr(driver_module, "build_program", as_on_nvidia)
+    monkeypatch.setattr(driver_module, "built_in_folder", built_on_request)
+    with pytest.raises(Failure, match=r"cl/run\.cl:3:1: error"):
+        value_on(driver, program_of(tmp_path, start, LONG))
+
+
 def test_a_header_in_the_current_folder_is_not_the_commit_s(either_way, tmp_path, monkeypatch):
     (tmp_path / "tuned.h").write_text("#define VALUE 9")
     monkeypatch.chdir(tmp_path)
@@ -239,7 +257,7 @@ def preprocessed(source, options):
         ["clang", "-E", "-P", "-w", "-x", "c", *options, "-"], input=source, capture_output=True, text=True
     )
     if done.returncode:
-        raise cl.RuntimeError(done.stderr)
+        raise BuildError(done.stderr)
     return done.stdout.split()
 
 

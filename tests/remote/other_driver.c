@@ -56,6 +56,7 @@ int clEnqueueNDRangeKernel(void *queue, void *kernel, unsigned axes, const size_
     static int hungry_launches;
     char name[256] = "";
     clGetKernelInfo(kernel, KERNEL_FUNCTION_NAME, sizeof name, name, NULL);
+    if (is("timerless") && !strcmp(name, "empty")) return OUT_OF_RESOURCES;
     if (!strcmp(name, "narrow") && local[0] > 8) return INVALID_WORK_GROUP_SIZE;
     if (!strcmp(name, "hungry") && ++hungry_launches % 3 == 0) return OUT_OF_RESOURCES;
     return REAL(clEnqueueNDRangeKernel)(queue, kernel, axes, offset, global, local, waits, waited_for, event);

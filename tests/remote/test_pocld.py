@@ -21,7 +21,7 @@ from tests.remote.network import LOOPBACK, Relay, Server
 from tests.tools import need
 from tilewatch.device.child import Exhausted, Failure, Refused
 from tilewatch.device.faults import BrokenKernel, DeviceError, Disconnected, reconnecting
-from tilewatch.device.opencl.discovery import select_device
+from tilewatch.device.opencl.discovery import check_device_works, select_device
 from tilewatch.device.opencl.pocl_install import pocl_folder
 from tilewatch.device.selection import opencl_runner
 from tilewatch.device.worker import Worker, open_bench
@@ -174,6 +174,11 @@ def test_a_driver_that_describes_no_arguments_is_told_to_use_a_runner(serve_as, 
     lab("init", "--kernels")
     (problem,) = [each for each in lab("doctor", "--json").json["checks"] if each["status"] == "problem"]
     assert "does not answer clGetKernelArgInfo. Use a runner" in " ".join(problem.values())
+
+
+def test_a_device_that_cannot_run_the_timer_s_kernels_fails_its_check(serve_as):
+    with pytest.raises(DeviceError, match="refused to launch empty"):
+        check_device_works(serve_as("timerless"))
 
 
 def test_an_nvidia_card_has_all_but_what_takes_edited_ptx(serve_as):

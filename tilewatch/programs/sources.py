@@ -24,6 +24,15 @@ def line_mark(name: str, number: int = 1) -> str:
     return f'#line {number} "{quotable}"\n'
 
 
+def marked_place(source: str, line: int) -> str | None:
+    """The "file:line" that the `#line` marks give a line of the text. None if none before it names a file."""
+    before = "".join(f"{each}\n" for each in source.split("\n")[: line - 1])
+    name = None
+    for mark in _LINE.finditer(before):
+        name, line = mark[2] or name, int(mark[1]) + before.count("\n", mark.end())
+    return name and f"{name}:{line}"
+
+
 def by_marked_file(sources: Mapping[str, str]) -> dict[str, list[str]]:
     """The lines of each file. A `#line` with a name moves the text after it to that file and line."""
     files: dict[str, list[str]] = defaultdict(list)

@@ -163,13 +163,14 @@ def _run_test_kernel(device: DeviceInfo) -> None:
         if shutil.disk_usage(cache).free < _MIN_FREE_BYTES:
             raise unusable_cache(f"the disk that holds {kernel_cache()} is full")
         try:
-            process.call("tilewatch.device.opencl.driver:Driver", device, limit=STARTUP_SECONDS)
+            process.call("tilewatch.device.opencl.checkup:Checkup", device, limit=STARTUP_SECONDS)
             if device.is_remote and not process.call("describes_arguments", limit=STARTUP_SECONDS):
                 raise DeviceError(
                     f"{device.name} cannot run kernels through pocld, since its driver does not answer "
                     "clGetKernelArgInfo. Use a runner there instead, with `remote` under [runner]."
                 )
             process.call("run_test_kernel", limit=STARTUP_SECONDS)
+            process.call("run_timer_kernel", limit=STARTUP_SECONDS)
             fault = process.call("timer_fault", limit=STARTUP_SECONDS)
         except Failure as failure:
             raise unusable_device(device, failure) from None

@@ -6,9 +6,9 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +16,12 @@ import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
 from tilewatch.device.child import Exhausted, Failure
-from tilewatch.device.opencl.includes import built_in_folder, built_on_request
+from tilewatch.device.opencl.includes import BuildError, built_in_folder, built_on_request
 from tilewatch.device.opencl.platforms import Platforms
 from tilewatch.device.process import kernel_cache
 from tilewatch.model.files import digest, write_atomically
 from tilewatch.model.hardware import DeviceInfo
+from tilewatch.programs.sources import marked_place
 from tilewatch.workloads.plan import Build, Files
 from tilewatch.workloads.problem import Array
 from tilewatch.workloads.reference import as_bytes
@@ -44,7 +45,7 @@ _OUT_OF_RESOURCES = (
     cl.status_code.INVALID_WORK_GROUP_SIZE,
     cl.status_code.INVALID_WORK_ITEM_SIZE,
 )
-_TEST_KERNEL = "kernel void square(global int *x) { int i = get_global_id(0); x[i] *= x[i]; }"
+TEST_KERNEL = "kernel void square(global int *x) { int i = get_global_id(0); x[i] *= x[i]; }"
 _UNLINKABLE_KERNEL = "int missing(void); kernel void start(global int *x) { *x = missing(); }"
 _BUSY_KERNEL = """kernel void busy(global float *x, int steps) {
     float value = *x;
@@ -92,11 +93,11 @@ class Driver:
         """With `few_built_ins`, the source is known to call only those in pocl_3_0.cl."""
         if few_built_ins and self.device.is_pocl and self.device.driver.startswith("3.0"):
             # A kernel that needs more, or has a fault, is built again in the usual way.
-            with suppress(cl.Error):
+            with suppress(BuildError):
                 return self._build(Build(_POCL_3_0_BUILT_INS + source, (*options, _SKIP_CLANG_HEADER)))
         try:
             return self._build(Build(source, options, files))
-        except cl.Error as error:
+        except (BuildError, cl.Error) as error:
             lines = re.sub(r"(?<!\S)\./", "", str(error)).splitlines()  # the folder of a build's files
             log = " ".join([line for line in lines if "error" in line.lower()] or lines)[:_LOG_CHARACTERS]
             # NVIDIA's assembler: "uses too much shared data".
@@ -104,11 +105,21 @@ class Driver:
             raise fault(f"build failed: {log}") from None
 
     def _build_afresh(self, build: Build) -> cl.Program:
-        compiler = partial(build_program, self.context)
         with_files = built_on_request if self.device.is_remote else built_in_folder
+        program = (
+            with_files(build, self._compile) if build.files else self._compile(build.source, build.options)
+        )
         with claiming_resources():
-            program = with_files(build, compiler) if build.files else compiler(build.source, build.options)
-            return _reassembled(program, build.options)
+            return _reassembled(program, options)
+
+    def _compile(self, source: str, options: tuple[str, ...]) -> cl.Program:
+        try:
+            with claiming_resources():
+                return build_program(self.context, source, options)
+        except cl.Error as error:
+            # NVIDIA's compiler gives the line of the text that it was sent, whatever `#line` says.
+            log = re.sub(r"<kernel>:(\d+)", lambda at: marked_place(source, int(at[1])) or at[0], str(error))
+            raise BuildError(log) from None
 
     def start_compiler(self) -> None:
         """A process's first compilation takes a second longer. No cache can spare it one that fails."""
@@ -155,24 +166,9 @@ class Driver:
     def run_test_kernel(self) -> None:
         numbers = np.arange(64, dtype=np.int32)
         buffer = self.upload(numbers)
-        cl.Kernel(self.build(_TEST_KERNEL), "square")(self.queue, numbers.shape, None, buffer)
+        cl.Kernel(self.build(TEST_KERNEL), "square")(self.queue, numbers.shape, None, buffer)
         if not np.array_equal(self.download(buffer).view(np.int32), numbers**2):
             raise Failure("its output is wrong")
-
-    def describes_arguments(self) -> bool:
-        """Where a driver does not, pocld makes up a description with an empty type."""
-        kernel = cl.Kernel(self.build(_TEST_KERNEL, (ARGUMENT_INFO,)), "square")
-        return bool(kernel.get_arg_info(0, cl.kernel_arg_info.TYPE_NAME))
-
-    def timer_fault(self) -> str | None:
-        return timer_fault(self._time_busy_kernel)
-
-    def _time_busy_kernel(self, steps: int) -> tuple[float, float]:
-        kernel, value = self._busy
-        started = time.perf_counter()
-        event = kernel(self.queue, (1,), (1,), value, np.int32(steps))
-        event.wait()
-        return time.perf_counter() - started, (event.profile.end - event.profile.start) / 1e9
 
 
 def build_program(context: cl.Context, source: str, options: tuple[str, ...]) -> cl.Program:
@@ -227,28 +223,3 @@ def _with_min_groups(ptx: str, count: str) -> str:
 
 
 _PTX_EDITS = {"-DPTX_TARGET": with_target, "-DPTX_MIN_GROUPS": _with_min_groups}
-
-_TIMER_STEPS = [1 << power for power in range(10, 31)]
-_LONG_ENOUGH_SECONDS = 0.02
-# A busy machine or a slow network only adds to the wall clock. Neither adds this much twice.
-_CONCLUSIVE_SECONDS = 0.4
-_TOLERATED_FACTOR = 2
-
-
-def timer_fault(launch: Callable[[int], tuple[float, float]]) -> str | None:
-    """Checks event times against the wall clock. Apple's drivers have given 1/42 of them, and zero.
-
-    `launch` runs a kernel of so many steps, and gives its seconds by the wall clock and by its event.
-    """
-    overhead = min(launch(1)[0] for _ in range(2))  # the first launch may compile
-    conclusive = 0
-    for steps in _TIMER_STEPS:
-        wall, reported = launch(steps)
-        waited = wall - overhead
-        agrees = waited / _TOLERATED_FACTOR <= reported <= wall * _TOLERATED_FACTOR
-        if agrees and waited >= _LONG_ENOUGH_SECONDS:
-            return None
-        conclusive += waited >= _CONCLUSIVE_SECONDS
-        if conclusive == 2:
-            break
-    return f"a kernel took {waited * 1e3:.4g} ms by the wall clock, but {reported * 1e3:.4g} ms by its event"

@@ -28,6 +28,10 @@ _REQUEST = re.compile(r'tilewatch_asks (\d+) (\d+) "([^"\n]*)" ?("[^"\n]*"|<[^>\
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.M)
 
 
+class BuildError(Exception):
+    """What a `Compiler` raises, with its whole log."""
+
+
 class _Question(NamedTuple):
     directive: str
     name: str | None
@@ -81,7 +85,7 @@ def built_on_request(build: Build, compiler: Compiler) -> cl.Program:
     for _ in range(_MOST_REQUESTS):
         try:
             return compiler(source, build.options)
-        except cl.Error as error:
+        except BuildError as error:
             if not (request := _REQUEST.search(str(error).replace("\\", ""))):
                 raise
         number, line, marked_name, expanded = request.groups()

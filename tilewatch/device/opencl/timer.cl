@@ -1,6 +1,7 @@
 // The timer's own kernels. None of them is part of a time.
 
-kernel void empty() {}
+// Asked to describe arguments, as pocld asks it, NVIDIA's compiler fails on a kernel that has none.
+kernel void empty(int unused) {}
 
 // Fills the caches with junk. It only reads: a dirty line would be written back during the next kernel.
 kernel void sweep(global char *junk, long bytes_per_thread) {

@@ -114,7 +114,7 @@ class Timer:
 
     @cached_property
     def empty(self) -> BoundKernel:
-        return self._own_kernel(Launch("empty", (1,), (1,), ()), {})
+        return self._own_kernel(Launch("empty", (1,), (1,), (Scalar("i32", 0),)), {})
 
     @cached_property
     def empty_launch_seconds(self) -> float:
