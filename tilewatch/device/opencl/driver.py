@@ -106,9 +106,8 @@ class Driver:
 
     def _build_afresh(self, build: Build) -> cl.Program:
         with_files = built_on_request if self.device.is_remote else built_in_folder
-        program = (
-            with_files(build, self._compile) if build.files else self._compile(build.source, build.options)
-        )
+        source, options, files = build
+        program = with_files(build, self._compile) if files else self._compile(source, options)
         with claiming_resources():
             return _reassembled(program, options)
 
