@@ -114,7 +114,8 @@ class Timer:
 
     @cached_property
     def empty(self) -> BoundKernel:
-        return self._own_kernel(Launch("empty", (1,), (1,), (Scalar("i32", 0),)), {})
+        """PoCL's remote client sends no arguments if all are zero."""
+        return self._own_kernel(Launch("empty", (1,), (1,), (Scalar("i32", 1),)), {})
 
     @cached_property
     def empty_launch_seconds(self) -> float:
