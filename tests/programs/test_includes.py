@@ -180,10 +180,15 @@ def test_a_macro_cannot_name_a_file_outside_the_tree(tmp_path):
         program_of(tmp_path, f'#define HEADER "{tmp_path}/a.h"\n#include HEADER\n', {})
 
 
-def test_what_cannot_be_sent_as_one_text_is_beyond_that_device(tmp_path):
-    program = program_of(tmp_path, '#define H "tile_32.h"\n#if __has_include(H)\n#endif\n', TILES)
+@pytest.mark.parametrize(
+    "start", ['#define H "tile_32.h"\n#if __has_include(H)\n', '#include "has.h"\n#if HAS\n']
+)
+def test_what_cannot_be_sent_as_one_text_is_beyond_that_device(driver, tmp_path, start):
+    files = {**TILES, "has.h": '#define HAS __has_include("tile_32.h")'}
+    program = program_of(tmp_path, f"{start}#define VALUE 7\n#endif\n", files)
+    assert value_on(driver, program) == 7
     with pytest.raises(Refused, match="through pocld"):
-        built_on_request(build_in(program), None)
+        built_on_request(build_in(program), driver._compile)
 
 
 @pytest.mark.parametrize(

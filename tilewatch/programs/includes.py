@@ -19,7 +19,8 @@ _MENTION = re.compile(
     rf"|(?<!define[ \t])\b__has_include(?:_next)?[ \t]*\([ \t]*(?:({_NAME})[ \t]*\))?",
     re.M,
 )
-_DEFINITION = re.compile(r"^[ \t]*#[ \t]*(?:define|include|import|if|elif).*", re.M)
+_MACRO = re.compile(r"[ \t]*#[ \t]*define\b")
+_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(?:define|include|import|if|elif).*", re.M)
 _QUOTED_PATH = re.compile(r'["<]([\w./-]+\.\w+)\\?[">]')
 
 
@@ -48,6 +49,7 @@ class Mention(NamedTuple):
     end: int
     code: str
     name: str | None  # with its quotes or angle brackets; None if a macro gives it
+    in_macro: bool  # then the name is looked for beside each file that uses the macro
 
     @property
     def is_directive(self) -> bool:
@@ -56,8 +58,15 @@ class Mention(NamedTuple):
 
 @lru_cache(maxsize=256)
 def mentions(text: str) -> list[Mention]:
-    found = _MENTION.finditer(blanked(text))
-    return [Mention(*each.span(), each[0].strip(), each[1] or each[2]) for each in found]
+    code = blanked(text)
+
+    def in_macro(start: int) -> bool:
+        return bool(_MACRO.match(code, code.rfind("\n", 0, start) + 1))
+
+    return [
+        Mention(*each.span(), each[0].strip(), each[1] or each[2], in_macro(each.start()))
+        for each in _MENTION.finditer(code)
+    ]
 
 
 def rewritten(text: str, code_for: Callable[[Mention], str]) -> str:
@@ -100,7 +109,7 @@ def _named_by(path: str, text: str, tree: Tree) -> list[str | None]:
 
 
 def _has_macro_names(files: Mapping[str, str]) -> bool:
-    return any(not each.name for text in files.values() for each in mentions(text))
+    return any(each.in_macro or not each.name for text in files.values() for each in mentions(text))
 
 
 def _spelled_by_macros(files: Mapping[str, str], options: Sequence[str], tree: Tree) -> list[str]:
@@ -119,7 +128,7 @@ def _spelled_by_macros(files: Mapping[str, str], options: Sequence[str], tree: T
 
 @lru_cache(maxsize=256)
 def _directives(text: str) -> str:
-    return "\n".join(_DEFINITION.findall(blanked(text)))
+    return "\n".join(_DIRECTIVE.findall(blanked(text)))
 
 
 def _is_joined(word: str, parts: Collection[str]) -> bool:

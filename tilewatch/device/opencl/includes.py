@@ -69,9 +69,11 @@ def built_on_request(build: Build, compiler: Compiler) -> cl.Program:
             macro = '""' if mention.name else re.sub(r"#\s*\w+", "", mention.code, count=1)
             asking.append(_Question(f"#include TILEWATCH_ASK({len(asking)}, {macro})", mention.name, path))
             return asking[-1].directive
-        if not mention.name:
-            raise Refused(f"{path}: through pocld, __has_include needs a file's name, and not a macro")
-        return f"({tree.find(mention.name, path) is not None:d})"
+        askers = files if mention.in_macro else [path]
+        answers = {tree.find(mention.name, each) is not None for each in askers} if mention.name else set()
+        if len(answers) != 1:
+            raise Refused(f"{path}: through pocld, put __has_include in the #if, with a file's name")
+        return f"({answers.pop():d})"
 
     def contents(path: str) -> str:
         if path in read_once:
