@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.programs.arrays import GAIN, IN_PLACE, SCALE, X, launch, layer_of, parsed, times
 from tests.tools import DOES_NOT_APPLY, need
 from tilewatch.device.bench import Workload
 from tilewatch.device.child import Failure, Refused, WrongOutput
@@ -22,73 +23,9 @@ from tilewatch.device.opencl.launching import run
 from tilewatch.device.opencl.runner import plan_job
 from tilewatch.device.opencl.timer import Timed
 from tilewatch.device.process import kernel_cache
-from tilewatch.model.errors import IllegalProgram
-from tilewatch.programs import OpenCLProgram
-from tilewatch.programs.tree import TreeFiles
-from tilewatch.workloads.op_layer import Made, OpLayer
 from tilewatch.workloads.plan import Launch
-from tilewatch.workloads.problem import Bound, Problem
-from tilewatch.workloads.problem_files import arrays_of
+from tilewatch.workloads.problem import Problem
 from tilewatch.workloads.reference import Reference
-
-X, GAIN = np.random.default_rng(0).standard_normal((2, 8, 4, 4), np.float32)
-SCALE = Problem(inputs={"x": X}, weights={"gain": GAIN}, outputs={"y": X * GAIN})
-IN_PLACE = replace(SCALE, outputs={"x": X * GAIN})
-
-# Each kernel multiplies 32 texels. Its name has a letter for each argument: a buffer, a 1D or a 2D image.
-_READS = {
-    "b": ("global float4 *{}", "{}[i]"),
-    "1": ("read_only image1d_buffer_t {}", "read_imagef({}, i)"),
-    "2": ("read_only image2d_t {}", "read_imagef({}, (int2)(i % 4, i / 4))"),
-}
-_WRITES = {
-    "b": ("global float4 *c", "c[i] = product"),
-    "1": ("write_only image1d_buffer_t c", "write_imagef(c, i, product)"),
-    "2": ("write_only image2d_t c", "write_imagef(c, (int2)(i % 4, i / 4), product)"),
-}
-_STATEFUL = {
-    "past_output": "c[i] = product; c[32 + i] = 0;",
-    "past_scratch": "c[i] = product; if (!i) state[33].y = 0;",
-    "before_scratch": "c[i] = product; if (!i) state[-1].w = 0;",
-    "past_scratch_later": "c[i] = product; if (state[i].x) state[32 + i] = 0; state[i] = 1;",
-    "remember": "if (!state[i].x) state[i] = product; c[i] = state[i];",
-    "if_poisoned": "if (isnan(c[i].x)) c[i] = product;",
-    "pack_lazily": "if (!state[i].x) state[i] = b[i]; c[i] = a[i] * state[i];",
-    "optional": "c[i] = state ? 0 : product;",
-}
-SOURCE = "".join(
-    f"kernel void times_{a}{b}{c}({_READS[a][0].format('a')}, {_READS[b][0].format('b')}, {_WRITES[c][0]}) "
-    f"{{ int i = get_global_id(0); float4 product = {_READS[a][1].format('a')} * {_READS[b][1].format('b')}; "
-    f"{_WRITES[c][1]}; }}\n"
-    for a, b, c in ("bbb", "111", "222", "b1b", "b2b", "2bb", "bb2")
-) + "".join(
-    f"kernel void {name}(global float4 *a, global float4 *b, global float4 *c, global float4 *state) "
-    f"{{ int i = get_global_id(0); float4 product = a[i] * b[i]; {body} }}\n"
-    for name, body in _STATEFUL.items()
-)
-SOURCE += "kernel void ones(global float4 *c) { c[get_global_id(0)] = 1; }\n"
-
-
-def launch(kernel, *args, source=SOURCE, **keys):
-    return {"source": source, "kernel": kernel, "global": [32], "args": [*args], **keys}
-
-
-def times(forms, *names):
-    shapes = {"1": {"width": 32}, "2": {"width": 4, "height": 8}}
-    args = (
-        {"image": name, **shapes[form]} if form in shapes else name
-        for form, name in zip(forms, names, strict=True)
-    )
-    return launch(f"times_{forms}", *args)
-
-
-def layer_of(problem):
-    bounds = tuple(Bound(name, None, None) for name in problem.outputs)
-    return OpLayer(name="layer", op="op", fields=(), stated=(), made=Made(arrays_of(problem), "", bounds, 0))
-
-
-def parsed(layer, *launches, **keys):
-    return OpenCLProgram.parse({"launches": [*launches], **keys}, layer, TreeFiles(Path(__file__).parent))
 
 
 @pytest.fixture(scope="module")
@@ -269,69 +206,6 @@ def test_a_table_is_prepared_untimed_for_an_op_without_weights(backend):
 
 
 @pytest.mark.parametrize(
-    ("argument", "words"),
-    [
-        ({"i8": 128}, "i8 takes a whole number from -128 to 127"),
-        ({"u16": [1, -1]}, "u16 takes a whole number from 0 to 65535"),
-        ({"u64": 2**64}, "u64 takes a whole number"),
-        ({"f16": 1e5}, "f16 takes a number from -65504"),
-        ({"i32": [1, True]}, "i32 takes a whole number"),
-        ({"i32": [1] * 5}, "2, 3, 4, 8 or 16 elements, not 5"),
-        ({"local": [4, 4]}, "local takes a whole number"),
-        ({"image": "x"}, "`width` counts texels"),
-        ({"image": "x", "width": 1, "height": 0}, "`height` counts texels"),
-        ({"image": "x", "width": 1, "hight": 1}, "did you mean 'height'"),
-        ({"image": ["x"], "width": 1}, "takes the name of an array"),
-        ({"image": "gian", "width": 1}, "did you mean 'gain'"),
-        ({"image": "x", "width": 1, "channels": 3}, "1, 2 or 4 `channels`"),
-        ({"image": "x", "width": 1, "type": ["i64"]}, "`type` is one of f32, f16"),
-        ({"image": "x", "width": 33}, "takes 528 bytes, but 'x' has only 512"),
-        ({"image": "state", "width": 2, "height": 2, "type": "f16"}, "32 bytes, but 'state' has only 16"),
-        ({"image": "state", "width": 1}, "give the image over 'state' a `type`"),
-        ({"image": "ids", "width": 1}, "give the image over 'ids' a `type`"),
-        ({"image": "y", "width": 1, "height": 1}, "may write 'y' can have it in only one form"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_bad_argument_is_told_its_place_and_the_fix(argument, words):
-    layer = layer_of(replace(SCALE, inputs={"x": X, "ids": np.arange(4, dtype=np.int64)}))
-    with pytest.raises(IllegalProgram, match=r"launches\.0\.args") as refusal:
-        parsed(layer, launch("run", "y", argument), scratch={"state": 16})
-    assert words in str(refusal.value)
-
-
-def test_prepare_gets_no_input_even_as_an_image():
-    with pytest.raises(IllegalProgram, match=r"prepare\.0\.args: no buffer 'x' here"):
-        parsed(layer_of(SCALE), launch("run"), prepare=[launch("run", {"image": "x", "width": 1})])
-
-
-def test_what_counts_of_the_new_arguments():
-    made = layer_of(SCALE)
-
-    def key(*args, layer=made, scratch="state"):
-        return parsed(layer, launch("run", *args), scratch={scratch: 64}).key
-
-    image = {"image": "state", "width": 2}
-    assert key(image) == key(image | {"channels": 4}) == key(image, layer=made.changed(made=None))
-    assert key(image) == key(image | {"image": "renamed"}, scratch="renamed")
-    edits = [{"width": 1}, {"height": 1}, {"channels": 1}, {"type": "u8"}, {"image": "x"}]
-    others = [image, *(image | edit for edit in edits), "state", None, {"i32": [1, 2]}, {"i32": [2, 1]}]
-    assert len({*map(key, others)}) == len(others)
-
-
-def test_the_new_arguments_are_shown():
-    layer, image = layer_of(SCALE), {"image": "x", "width": 4, "height": 8}
-    [shown] = parsed(layer, launch("run", image, {"i32": [4, 8]}, None, "y")).outline(layer).launches
-    assert shown.call == "run(image of 4 by 8 texels (4 f32) over x, i32 [4, 8], null, y)"
-    assert shown.to_json()["arguments"] == (
-        image | {"channels": 4, "type": "f32"},
-        ("i32", (4, 8)),
-        None,
-        "y",
-    )
-
-
-@pytest.mark.parametrize(
     ("forms", "largest", "words"), [("111", 0, "has no images"), ("222", 4, "device's largest, 4 by 4")]
 )
 def test_an_image_may_be_beyond_the_device(backend, forms, largest, words):
@@ -347,12 +221,6 @@ def test_a_format_may_be_beyond_the_device(backend, monkeypatch):
     monkeypatch.setattr("pyopencl.get_supported_image_formats", lambda *_: [])
     with pytest.raises(Refused, match="no format for the image of 32 texels"):
         timed(backend, SCALE, times("111", "x", "gain", "y"))
-
-
-@pytest.mark.parametrize("options", [[], ["-cl-std=CL1.2"], ["-cl-std=CL2.0 -cl-uniform-work-group-size"]])
-def test_a_grid_that_no_device_would_take_is_illegal(options):
-    with pytest.raises(IllegalProgram, match=r"Non-uniform workgroups take the option -cl-std=CL2\.0"):
-        parsed(layer_of(SCALE), launch("run", local=[5], options=options))
 
 
 def test_a_non_uniform_grid_is_right_or_else_beyond_the_device(backend):

@@ -36,6 +36,8 @@ class Server:
         commands.close(), data.close()
         inherited = {name: text for name, text in os.environ.items() if not name.startswith(("POCL", "OCL"))}
         drivers = {"OCL_ICD_VENDORS": str(program.parents[1] / "lib/libpocl.so.2"), "POCL_DEVICES": "cpu"}
+        # It takes 3 seconds to end a session, and the next client would wait for that.
+        variables.setdefault("POCLD_ALLOW_CLIENT_RECONNECT", "1")
         self.process = subprocess.Popen(
             [program, "--address", LOOPBACK, "--port", str(self.port)],
             env=inherited | drivers | {"POCL_CACHE_DIR": str(cache)} | variables,
@@ -54,15 +56,11 @@ class Server:
 
 
 class Relay:
-    """`delay` is added each way. A client that sends the text `cut_at` loses its connections.
-
-    The server is not told of a client that merely ends: it would keep the next one waiting for 3 seconds.
-    """
+    """`delay` is added each way. A client that sends the text `cut_at` loses its connections."""
 
     def __init__(self, server):
         self.server, self.delay, self.cut_at, self.cuts = server, 0.002, None, 0
-        self._listeners, self._open = listeners(2), {}  # by client, the connection to the server
-        self._abandoned = []
+        self._listeners, self._open = listeners(2), []
         self.port = port(self._listeners[0])
         for offset, listener in enumerate(self._listeners):
             in_background(self._accept, listener, offset)
@@ -75,7 +73,7 @@ class Relay:
             except OSError:
                 client.close()
                 continue
-            self._open[client] = server
+            self._open += [client, server]
             for source, sink in ((client, server), (server, client)):
                 sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 on_the_way = queue.SimpleQueue()
@@ -89,25 +87,22 @@ class Relay:
                     self.cut()
                 on_the_way.put((time.monotonic() + self.delay, data))
         finally:
-            if server := self._open.pop(source, None):
-                self._abandoned += [source, server]
             on_the_way.put(None)
 
     def _deliver(self, sink, on_the_way):
         for due, data in iter(on_the_way.get, None):
             time.sleep(max(0, due - time.monotonic()))
             sink.sendall(data)
-        if sink not in self._abandoned:
-            sink.shutdown(socket.SHUT_RDWR)
+        sink.shutdown(socket.SHUT_RDWR)
 
     def cut(self):
         self.cuts += 1
-        connections, self._open = self._open, {}
-        hang_up([*connections, *connections.values()])
+        connections, self._open = self._open, []
+        hang_up(connections)
 
     def close(self):
         self.cut()
-        hang_up(self._listeners + self._abandoned)
+        hang_up(self._listeners)
 
 
 def hang_up(sockets):

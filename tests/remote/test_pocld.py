@@ -1,7 +1,9 @@
 """A device behind PoCL's `remote` driver."""
 
 import shutil
+import socket
 import statistics
+import struct
 import subprocess
 import time
 from contextlib import closing
@@ -14,7 +16,7 @@ from tests.faults.processes import finished, started
 from tests.kernels.test_tensor import MATMUL, config_with
 from tests.lab import SLOW, tile
 from tests.programs import team
-from tests.programs.test_arrays import IN_PLACE, SCALE, launch, layer_of, parsed, times
+from tests.programs.arrays import IN_PLACE, SCALE, launch, layer_of, parsed, times
 from tests.programs.test_includes import TUNED
 from tests.programs.test_kernels import STRIDED, arguments
 from tests.remote.network import LOOPBACK, Relay, Server
@@ -201,7 +203,16 @@ def test_the_network_s_delay_is_in_no_time(network):
     assert 0 < seconds < network.delay / 2
 
 
-def test_a_kernel_is_blamed_only_while_the_connection_holds(network, monkeypatch):
+def test_a_client_that_dies_within_a_request_keeps_no_other_waiting(network):
+    """pocld has one reader for all clients, which waits for the rest until it is told of the end."""
+    with socket.create_connection((LOOPBACK, network.port)) as client:
+        client.sendall(struct.pack("I", 80))  # the length of a request
+        time.sleep(0.1)
+    assert select_device(None).is_remote
+
+
+def test_a_kernel_is_blamed_only_while_the_connection_holds(network, start_server, monkeypatch):
+    network.server = start_server(POCLD_ALLOW_CLIENT_RECONNECT="0")  # as by default
     with Worker(select_device(None), opencl_runner(planner)) as worker:
         with pytest.raises(BrokenKernel, match="wrong output"):
             worker.time(LAYER, CONFIGS["wrong"], 1)

@@ -81,7 +81,8 @@ class DriverProcess:
             self._connection.send((method, arguments))
         try:
             if not self._connection.poll(limit):
-                raise Failure(f"hung: no answer in {limit:.3g} s (TILEWATCH_KERNEL_TIMEOUT sets the limit)")
+                advice = "" if limit == STARTUP_SECONDS else " (TILEWATCH_KERNEL_TIMEOUT sets the limit)"
+                raise Failure(f"hung: no answer in {limit:.3g} s{advice}")
             reply = self._connection.recv()
         except (EOFError, OSError):
             raise self._death() from None

@@ -210,4 +210,7 @@ def _how_to_reach_remote() -> str:
     ]
     if not servers:
         return "Set POCL_REMOTE0_PARAMETERS=HOST:PORT/DEVICE to name the server, as in 127.0.0.1:10998/0."
-    return f"Check that pocld runs, and that its port and the next one can be reached: {', '.join(servers)}."
+    return (
+        f"Check that pocld runs, and that its port and the next one can be reached: {', '.join(servers)}. "
+        "If it hangs, restart it."
+    )
