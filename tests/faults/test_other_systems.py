@@ -53,7 +53,7 @@ start()
 """
 # What is imported first would look for Windows' own modules.
 ON_WINDOWS = """\
-import os, pathlib, runpy, sys, numpy
+import os, pathlib, runpy, sys, numpy, typer
 
 os.name, pathlib.WindowsPath = "nt", pathlib.PosixPath
 sys.modules.update(fcntl=None, resource=None)

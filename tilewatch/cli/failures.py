@@ -11,10 +11,11 @@ from typing import Any
 
 import typer
 
-from tilewatch.cli.findings import SKIP_STATUS
 from tilewatch.model.errors import TilewatchError, describe_system_error
 from tilewatch.model.text import terminal_text
 
+# `git bisect run` skips a commit on this status.
+SKIP_STATUS = 125
 # The last two are the shell's own for SIGINT and SIGPIPE.
 _CANNOT_TELL, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
@@ -45,10 +46,7 @@ def explaining_failures(command: Callable[..., None]) -> Callable[..., None]:
         except Exception as error:
             traceback.print_exc()
             message = f"this is a bug in tilewatch ({error!r}); please report it with the lines above."
-        with suppress(OSError):  # the output may be what failed
-            print("\n".join(map(terminal_text, f"tilewatch: {message}".split("\n"))), file=sys.stderr)
-            if arguments.get("as_json"):
-                print(json.dumps({"error": message}))
+        _tell(message, as_json=bool(arguments.get("as_json")))
         raise typer.Exit(status)
 
     return guarded
@@ -60,6 +58,19 @@ def explain_usage(error: Any, words: list[str]) -> int:
     if "--json" in words:
         print(json.dumps({"error": error.format_message()}))
     return _status(git_bisect="--git-bisect" in words)
+
+
+def explain_before_parsing(error: TilewatchError, words: list[str]) -> int:
+    """Returns the exit status."""
+    _tell(str(error), as_json="--json" in words)
+    return _status(git_bisect="--git-bisect" in words)
+
+
+def _tell(message: str, *, as_json: bool) -> None:
+    with suppress(OSError):  # the output may be what failed
+        print("\n".join(map(terminal_text, f"tilewatch: {message}".split("\n"))), file=sys.stderr)
+        if as_json:
+            print(json.dumps({"error": message}))
 
 
 def _status(*, git_bisect: bool) -> int:

@@ -6,14 +6,12 @@ import typer
 
 from tilewatch import api
 from tilewatch.cli import options
+from tilewatch.cli.failures import SKIP_STATUS
 from tilewatch.cli.options import Measuring, Output
 from tilewatch.cli.progress import show_progress
 
 if TYPE_CHECKING:
     from tilewatch.commands.report import Report
-
-# `git bisect run` skips a commit on this status.
-SKIP_STATUS = 125
 
 
 def run(

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 
-import numpy as np
 import pyopencl as cl
 
 from tilewatch.device.opencl.driver import ARGUMENT_INFO, TEST_KERNEL, Driver
@@ -30,9 +29,8 @@ class Checkup(Driver):
         return timer_fault(self._time_busy_kernel)
 
     def _time_busy_kernel(self, steps: int) -> tuple[float, float]:
-        kernel, value = self._busy
         started = time.perf_counter()
-        event = kernel(self.queue, (1,), (1,), value, np.int32(steps))
+        event = self.launch_busy_kernel(steps)
         event.wait()
         return time.perf_counter() - started, (event.profile.end - event.profile.start) / 1e9
 

@@ -155,8 +155,11 @@ class Driver:
         A GPU that has run out of work stamps a launch's start before the host has finished submitting it.
         On an H200 an empty kernel then reads 6 to 7 µs, and otherwise a steady 3.1.
         """
+        self.launch_busy_kernel((launches + 3) * _BUSY_STEPS_PER_LAUNCH)
+
+    def launch_busy_kernel(self, steps: int) -> cl.Event:
         kernel, value = self._busy
-        kernel(self.queue, (1,), (1,), value, np.int32((launches + 3) * _BUSY_STEPS_PER_LAUNCH))
+        return kernel(self.queue, (1,), (1,), value, np.int32(steps))
 
     @cached_property
     def _busy(self) -> tuple[cl.Kernel, cl.Buffer]:
