@@ -49,6 +49,11 @@ class Server:
         with socket.socket() as probe:
             return probe.connect_ex((LOOPBACK, self.port + 1)) == 0
 
+    def connect(self, offset):
+        if self.process.poll() is not None:  # a socket that keeps trying a free port ends up with itself
+            raise ConnectionRefusedError
+        return socket.create_connection((LOOPBACK, self.port + offset))
+
     def close(self):
         self.process.kill()
         self.process.wait()
@@ -61,6 +66,7 @@ class Relay:
     def __init__(self, server):
         self.server, self.delay, self.cut_at, self.cuts = server, 0.002, None, 0
         self._listeners, self._open = listeners(2), []
+        self._cutting = threading.Lock()
         self.port = port(self._listeners[0])
         for offset, listener in enumerate(self._listeners):
             in_background(self._accept, listener, offset)
@@ -68,12 +74,13 @@ class Relay:
     def _accept(self, listener, offset):
         while True:
             client, _ = listener.accept()
-            try:
-                server = socket.create_connection((LOOPBACK, self.server.port + offset))
-            except OSError:
-                client.close()
-                continue
-            self._open += [client, server]
+            with self._cutting:
+                try:
+                    server = self.server.connect(offset)
+                except OSError:
+                    client.close()
+                    continue
+                self._open += [client, server]
             for source, sink in ((client, server), (server, client)):
                 sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 on_the_way = queue.SimpleQueue()
@@ -96,9 +103,11 @@ class Relay:
         sink.shutdown(socket.SHUT_RDWR)
 
     def cut(self):
-        self.cuts += 1
-        connections, self._open = self._open, []
-        hang_up(connections)
+        """All at once. A client that came back in between would resume, and wait for the lost request."""
+        with self._cutting:
+            self.cuts += 1
+            hang_up(self._open)
+            self._open = []
 
     def close(self):
         self.cut()
