@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from tilewatch.model.errors import describe_invalid
 from tilewatch.model.settings import threshold_from
 from tilewatch.workloads.dense.layer import DenseLayer
-from tilewatch.workloads.layer import MAX_TEXT, PROBE_PREFIX, Layer
+from tilewatch.workloads.layer import IMPORT_FIELDS, MAX_TEXT, PROBE_PREFIX, Layer
 from tilewatch.workloads.model_layers import NoLayer
 from tilewatch.workloads.numbers import flag, is_blank, whole_number
 
@@ -21,6 +21,7 @@ FIELDS = (
     *_FIRST_FIELDS,
     *(name for name in DenseLayer.model_fields if name not in (*_FIRST_FIELDS, *Layer.model_fields)),
     "threshold",
+    *IMPORT_FIELDS,
 )
 _SHORTHANDS = {
     "padding": ("pad_top", "pad_bottom", "pad_left", "pad_right"),
@@ -220,7 +221,7 @@ def shape_name(layer: Layer) -> str:
 def _meant(field: str, value: object, separator: str) -> object:
     if value is None or value == "":
         return None
-    if field in ("name", "network"):
+    if field in ("name", "network", *IMPORT_FIELDS):
         if isinstance(value, str) and re.search(r"[\ud800-\udfff]", value):
             raise ValueError(f"{field} holds half of a UTF-16 surrogate pair; remove it")
         return value

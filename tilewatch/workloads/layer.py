@@ -15,6 +15,8 @@ from tilewatch.workloads.arrays import Arrays
 PROBE_PREFIX = "probe:"
 MAX_TEXT = 500
 MAX_EXTENT = 2**31 - 1
+# What an import says about a layer. Layer files and the records have them, and requests do not.
+IMPORT_FIELDS = ("differs", "stand_in")
 
 
 class Layer(BaseModel):
@@ -28,6 +30,12 @@ class Layer(BaseModel):
     threshold: Annotated[float, Field(gt=0)] | None = None
     # It has a series of its own: the heuristics tell it from others of its shape, or the timer does.
     apart: bool = False
+    # How it differs from the node or the call that it was imported for. Reports say so.
+    differs: Annotated[str, Field(max_length=MAX_TEXT)] = ""
+    # The shapes to time in its place if the heuristics lack its op or a feature. See `stand_ins.py`.
+    stand_in: Annotated[str, Field(max_length=MAX_TEXT)] = ""
+    # The same, as earlier releases imported them. They go on only where they have a series.
+    former_stand_in: str = ""
 
     if TYPE_CHECKING:  # fields of a dense layer, which pydantic would not let hide a property
 
@@ -86,15 +94,24 @@ class Layer(BaseModel):
     @cached_property
     def stored_text(self) -> str:
         """All that the records need of it, but for its threshold and whether it is kept apart."""
-        return self.json_text
+        return json.dumps(self.to_json() | self._import_fields())
+
+    def _import_fields(self) -> dict[str, str]:
+        return {name: text for name in IMPORT_FIELDS if (text := getattr(self, name))}
 
     def to_row(self) -> dict[str, Any]:
         """A suite's form. A threshold is a percentage, since a fraction of 1 or more would be ambiguous."""
-        return self.to_json() | ({"threshold": f"{100 * self.threshold:g}%"} if self.threshold else {})
+        threshold = {"threshold": f"{100 * self.threshold:g}%"} if self.threshold else {}
+        return self.to_json() | threshold | self._import_fields()
 
     def changed(self, **fields: Any) -> Self:
         """Not `model_copy`, which would carry the cached key along."""
         return type(self)(**{name: getattr(self, name) for name in self.model_fields_set} | fields)
+
+    def differing(self, *phrases: str) -> Self:
+        """With more to say in `differs`. A phrase reads like "its bias is left out"."""
+        every = (part for phrase in (self.differs, *phrases) for part in phrase.split("; ") if part)
+        return self.changed(differs="; ".join(dict.fromkeys(every))[:MAX_TEXT])
 
     def with_threshold(self, threshold: float | None) -> Self:
         return self if threshold == self.threshold else self.model_copy(update={"threshold": threshold})

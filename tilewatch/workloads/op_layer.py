@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from tilewatch.model.files import digest
 from tilewatch.workloads.arrays import SHORT_TYPES, Arrays
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.layer import IMPORT_FIELDS, Layer
 from tilewatch.workloads.problem import Bound
 from tilewatch.workloads.signature import Parameter, Signature, Value
 
@@ -69,7 +69,8 @@ class OpLayer(Layer):
 
     @cached_property
     def stored_text(self) -> str:
-        return self.model_dump_json(exclude={"threshold", "apart"})
+        blank = {*IMPORT_FIELDS} - self._import_fields().keys()
+        return self.model_dump_json(exclude={"threshold", "apart", "former_stand_in", *blank})
 
     @cached_property
     def shape(self) -> str:

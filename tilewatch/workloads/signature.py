@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 # The columns that every row of a suite may have, whatever its op.
-COMMON_FIELDS = ("name", "op", "network", "count", "threshold")
+COMMON_FIELDS = ("name", "op", "network", "count", "threshold", "differs", "stand_in")
 
 Value = bool | int | float | str | None
 

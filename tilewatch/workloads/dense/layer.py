@@ -54,7 +54,7 @@ OPTIONAL_FIELDS: dict[Op, tuple[str, ...]] = {
     "depthwise": _WINDOW,
     "add": (),
 }
-_COMMON_FIELDS = ("name", "op", "dtype", "batch", "network", "count", "threshold")
+_COMMON_FIELDS = ("name", "op", "dtype", "batch", "network", "count")
 # What heuristics must say that they know before they are asked about it, with the fields that it brings.
 FEATURE_FIELDS: dict[str, tuple[str, ...]] = {
     "groups": ("groups",),
@@ -111,7 +111,7 @@ class DenseLayer(Layer):
         for field in REQUIRED_FIELDS[self.op]:
             if not getattr(self, field):
                 raise ValueError(f"{self.op} needs {field}, a whole number of at least 1")
-        for field in sorted(self.model_fields_set.difference(self._fields(), ["apart"])):
+        for field in sorted(self.model_fields_set.difference(self._fields(), Layer.model_fields)):
             if getattr(self, field) != DenseLayer.model_fields[field].default:
                 raise ValueError(f"{self.op} has no {field}; leave it out")
         for name in _BY_AXIS:
@@ -153,9 +153,7 @@ class DenseLayer(Layer):
         }
         absent |= {name for name in _BY_AXIS if f"{name}_by_axis" in self.features}
         absent |= set() if self.activation_b else {"activation_b"}
-        return {
-            field: getattr(self, field) for field in self._fields() if field not in {*absent, "threshold"}
-        }
+        return {field: getattr(self, field) for field in self._fields() if field not in absent}
 
     @cached_property
     def features(self) -> tuple[str, ...]:
