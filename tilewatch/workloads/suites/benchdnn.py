@@ -5,18 +5,22 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import product
-from math import prod
 from pathlib import Path
 from typing import Any
 
 from tilewatch.workloads.fields import read_values
 from tilewatch.workloads.model_layers import ModelLayers, NoLayer, matmul_fields
-from tilewatch.workloads.suites.listing import Entry, ListOptions, Row, collect, padding_after
+from tilewatch.workloads.suites.listing import Entry, ListOptions, Row, collect
+from tilewatch.workloads.suites.logs.descriptors import (
+    SIZE,
+    convolution_fields,
+    inner_product_fields,
+    sizes_in,
+)
 from tilewatch.workloads.suites.published import NO_DTYPE
 
-_SIZE = r"(g|mb|[io]c|[ioksdp][dhw])(\d{1,10})"
 _NAME = r"""(?:_?n"?(?P<name>.*?)(?:\*(?P<count>\d{1,9}))?"?)?"""
-_CONVOLUTION = re.compile(rf"(?P<sizes>(?:{_SIZE}_*){{2,}}){_NAME}")
+_CONVOLUTION = re.compile(rf"(?P<sizes>(?:{SIZE}_*){{2,}}){_NAME}")
 _MATMUL = re.compile(rf"(?P<sizes>\d{{1,10}}(?:x\d{{1,10}})+(?::\d{{1,10}}(?:x\d{{1,10}})+){{1,2}}){_NAME}")
 _DRIVERS = ("conv", "deconv", "matmul", "ip")
 _READ_OPTIONS = ("dt", "cfg", "dir", "mb", "stag", "wtag")
@@ -128,7 +132,7 @@ def _row(word: str, state: Mapping[str, str], options: ListOptions) -> Row:
     if found.re is _MATMUL:
         row.values |= _matmul(found["sizes"], state)
         return row
-    sizes = {key: int(size) for key, size in re.findall(_SIZE, found["sizes"])}
+    sizes = sizes_in(found["sizes"])
     sizes = {key: size for key, size in sizes.items() if key != "mb" or not options.names(key)}
     if batch := read_values({"mb": state.get("mb")}).get("mb") or sizes.get("mb"):
         row.values["batch"] = batch
@@ -136,14 +140,16 @@ def _row(word: str, state: Mapping[str, str], options: ListOptions) -> Row:
     if "ic" not in sizes or "oc" not in sizes:
         raise ValueError(f"{word[:60]!r} needs both ic and oc")
     if set(sizes) <= {"mb", "ic", "oc", "id", "ih", "iw"} and state.get("driver", "ip") == "ip":
-        row.values |= _inner_product(sizes, row.get("batch")) | {"batch": 1}
+        row.values |= inner_product_fields(sizes, row.get("batch")) | {"batch": 1}
         row.notes.append("Descriptors without a kernel size are read as inner products.")
         return row
     if state.get("driver") == "deconv":
         row.assume(
             "The descriptors are read as deconvolutions. If not, add --set transposed=no.", transposed=True
         )
-    row.values |= _convolution(sizes, bool(row.get("transposed")), row.get("batch") * row.get("count", 1))
+    row.values |= convolution_fields(
+        sizes, bool(row.get("transposed")), row.get("batch") * row.get("count", 1)
+    )
     return row
 
 
@@ -168,68 +174,3 @@ def _matmul(sizes: str, state: Mapping[str, str]) -> dict[str, Any]:
     if others := [tag for tag in tags if tag not in ("any", "abx", usual, swapped)]:
         raise NoLayer(f"no kernel for the layout {others[0][:40]!r}")
     return matmul_fields(left, right, *(tag == swapped for tag in tags))
-
-
-def _inner_product(sizes: Mapping[str, int], batch: int) -> dict[str, Any]:
-    return {
-        "op": "matmul",
-        "m": batch,
-        "n": sizes["oc"],
-        "k": sizes["ic"] * prod(a.get("i", 1) for a in _axes(sizes)),
-    }
-
-
-def _axes(sizes: Mapping[str, int]) -> list[dict[str, int]]:
-    """The sizes along the depth, height and width. An axis that is left out repeats the one before it."""
-    axes: list[dict[str, int]] = []
-    for letter in "dhw":
-        given = {key[0]: size for key, size in sizes.items() if key[1:] == letter}
-        axes.append(given if "i" in given or "k" in given or not axes else axes[-1])
-    return axes
-
-
-def _convolution(sizes: Mapping[str, int], transposed: bool, uses: int) -> dict[str, Any]:
-    axes = [_completed(axis or {"i": 1, "k": 1}, transposed) for axis in _axes(sizes)]
-    groups = sizes.get("g") or 1
-    if axes[0]["i"] * axes[0]["k"] * axes[0]["o"] > 1:
-        pixels = prod(axis["i" if transposed else "o"] * axis["k"] for axis in axes)
-        raise NoLayer(
-            "no kernel for a convolution over 3 axes", uses * pixels * sizes["ic"] * sizes["oc"] // groups
-        )
-    fields = {"op": "conv2d", "channels": sizes["ic"], "filters": sizes["oc"], "groups": groups}
-    for axis, name, sides in zip(
-        axes[1:], ("height", "width"), (("top", "bottom"), ("left", "right")), strict=True
-    ):
-        if axis["p"] < 0:
-            raise NoLayer("no kernel for a convolution that reads only part of its input")
-        if transposed:
-            after = (axis["i"] - 1) * axis["s"] + axis["window"] - axis["p"] - axis["o"]
-            fields[f"output_pad_{name}"] = max(-after, 0)
-        else:
-            after = padding_after(axis["i"], axis["o"], axis["window"], axis["s"], axis["p"])
-        fields |= {name: axis["i"], f"filter_{name}": axis["k"], f"stride_{name}": axis["s"]}
-        fields |= {
-            f"dilation_{name}": axis["d"] + 1,
-            f"pad_{sides[0]}": axis["p"],
-            f"pad_{sides[1]}": max(after, 0),
-        }
-    return fields
-
-
-def _completed(given: Mapping[str, int], transposed: bool) -> dict[str, int]:
-    """With the output size or the padding that benchdnn would deduce. Its dilation counts from 0."""
-    axis = {"s": 1, "d": 0, **given}
-    if not all(axis.get(key) for key in "iks"):
-        raise ValueError(
-            "each axis needs an input size, a kernel size and a stride of at least 1, as in ih56kh3"
-        )
-    inputs, stride, window = axis["i"], axis["s"], (axis["k"] - 1) * (axis["d"] + 1) + 1
-    if not axis.get("o"):
-        padding = 2 * axis.setdefault("p", 0)
-        axis["o"] = (
-            (inputs - 1) * stride + window - padding
-            if transposed
-            else (inputs + padding - window) // stride + 1
-        )
-    narrow, wide = (inputs, axis["o"]) if transposed else (axis["o"], inputs)
-    return {"p": int(((narrow - 1) * stride + window - wide) / 2), **axis, "window": window}

@@ -1,0 +1,1 @@
+"""Logs in which a library writes one line for each call."""
