@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from tilewatch.model.errors import describe_invalid
 from tilewatch.model.settings import threshold_from
-from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.dense.layer import UNSIGNED_FLAGS, DenseLayer
 from tilewatch.workloads.layer import IMPORT_FIELDS, MAX_TEXT, PROBE_PREFIX, Layer
 from tilewatch.workloads.model_layers import NoLayer
 from tilewatch.workloads.numbers import flag, is_blank, whole_number
@@ -67,7 +67,7 @@ _SPELLINGS = {
         "i8": ("int8", "s8", "torch.int8"),
     },
 }
-_FLAGS = ("transposed", "transpose_a", "transpose_b", "activation_b")
+_FLAGS = ("transposed", "transpose_a", "transpose_b", "activation_b", *UNSIGNED_FLAGS)
 _SHAPE = re.compile(rf"(?:{PROBE_PREFIX})?(matmul|conv2d|depthwise|add)[ _](\w+?\d+)[ _]([\w .]+)")
 _SHAPE_WORDS = {
     r"(\d+)x": ("batch",),
@@ -77,6 +77,8 @@ _SHAPE_WORDS = {
     r"(t)a": ("transpose_a",),
     r"(t)b": ("transpose_b",),
     r"ac(t)": ("activation_b",),
+    r"u(a)": ("unsigned_a",),
+    r"u(b)": ("unsigned_b",),
     r"(?:(\d+)x)?(\d+)x(\d+)x(\d+)": ("batch", "height", "width", "channels"),
     r"f(\d+)x(\d+)(?:x(\d+))?": ("filter_height", "filter_width", "filters"),
     r"s(\d+)(?:x(\d+))?": ("stride", "stride_width"),
@@ -205,6 +207,7 @@ def layer_from_shape(text: str) -> DenseLayer:
                 f"{word[:40]!r} is no part of a shape such as 'conv2d f32 56x56x64 f3x3x64 s2 p1'"
             )
         for field, value in zip(_SHAPE_WORDS[pattern], found.groups(), strict=True):
+            value = "true" if value and field in _FLAGS else value
             if value and values.setdefault(field, value) != value:
                 raise ValueError(f"it gives {field} twice; keep one")
     return build_layer(values)

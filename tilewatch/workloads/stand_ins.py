@@ -5,6 +5,7 @@ their roles, as in `scores: matmul f32 m1 n4 k16 tb act + values: matmul f32 m1 
 """
 
 from collections.abc import Mapping
+from typing import TypeVar
 
 from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.fields import layer_from_shape
@@ -12,6 +13,7 @@ from tilewatch.workloads.layer import MAX_TEXT, Layer
 
 # For a layer that is only timed where the heuristics have its op.
 NOTHING = "nothing"
+_AnyLayer = TypeVar("_AnyLayer", bound=Layer)
 
 
 def stand_in_text(by_role: Mapping[str, DenseLayer]) -> str:
@@ -29,3 +31,10 @@ def stand_ins_in(text: str, layer: Layer) -> list[DenseLayer]:
         shared = {"network": layer.network, "count": layer.count, "threshold": layer.threshold}
         found.append(layer_from_shape(shape).changed(name=name, **shared))
     return found
+
+
+def with_signed_stand_in(layer: _AnyLayer) -> _AnyLayer:
+    """A dense layer with an unsigned operand gets its signed twin as its stand-in. Others are kept."""
+    if not isinstance(layer, DenseLayer) or not layer.has_unsigned:
+        return layer
+    return layer.changed(stand_in=stand_in_text({"": layer.changed(unsigned_a=False, unsigned_b=False)}))

@@ -42,6 +42,7 @@ _WINDOW = (
     "transposed",
     *_OUTPUT_PADS,
 )
+UNSIGNED_FLAGS = ("unsigned_a", "unsigned_b")
 REQUIRED_FIELDS: dict[Op, tuple[str, ...]] = {
     "matmul": ("m", "n", "k"),
     "conv2d": (*_IMAGE, "filters", *_FILTER),
@@ -49,10 +50,10 @@ REQUIRED_FIELDS: dict[Op, tuple[str, ...]] = {
     "add": _IMAGE,
 }
 OPTIONAL_FIELDS: dict[Op, tuple[str, ...]] = {
-    "matmul": ("transpose_a", "transpose_b", "activation_b"),
-    "conv2d": (*_WINDOW, "groups"),
-    "depthwise": _WINDOW,
-    "add": (),
+    "matmul": ("transpose_a", "transpose_b", "activation_b", *UNSIGNED_FLAGS),
+    "conv2d": (*_WINDOW, "groups", *UNSIGNED_FLAGS),
+    "depthwise": (*_WINDOW, *UNSIGNED_FLAGS),
+    "add": UNSIGNED_FLAGS,
 }
 _COMMON_FIELDS = ("name", "op", "dtype", "batch", "network", "count")
 # What heuristics must say that they know before they are asked about it, with the fields that it brings.
@@ -65,6 +66,8 @@ FEATURE_FIELDS: dict[str, tuple[str, ...]] = {
     "transpose_b": ("transpose_b",),
     "bf16": (),
     "tf32": (),
+    "unsigned_a": ("unsigned_a",),
+    "unsigned_b": ("unsigned_b",),
 }
 
 
@@ -105,6 +108,9 @@ class DenseLayer(Layer):
     transpose_b: bool = False
     # The second operand is no weight, but was just computed, as in attention. The key leaves this out.
     activation_b: bool = False
+    # The first or the second operand of an i8 layer holds 0 to 255. The output is signed either way.
+    unsigned_a: bool = False
+    unsigned_b: bool = False
 
     @model_validator(mode="after")
     def _fits_its_op(self) -> Self:
@@ -114,6 +120,8 @@ class DenseLayer(Layer):
         for field in sorted(self.model_fields_set.difference(self._fields(), Layer.model_fields)):
             if getattr(self, field) != DenseLayer.model_fields[field].default:
                 raise ValueError(f"{self.op} has no {field}; leave it out")
+        if self.has_unsigned and self.dtype != "i8":
+            raise ValueError(f"only i8 operands can be unsigned, and this is {self.dtype}; clear the flag")
         for name in _BY_AXIS:
             self._spell_once(name)
         if self.channels % self.groups or self.filters % self.groups:
@@ -167,8 +175,14 @@ class DenseLayer(Layer):
             "transpose_b": self.transpose_b,
             "bf16": self.dtype == "bf16",
             "tf32": self.dtype == "tf32",
+            "unsigned_a": self.unsigned_a,
+            "unsigned_b": self.unsigned_b,
         }
         return tuple(name for name in used if used[name])
+
+    @property
+    def has_unsigned(self) -> bool:
+        return self.unsigned_a or self.unsigned_b
 
     @property
     def reads_all_weights(self) -> bool:
@@ -182,8 +196,8 @@ class DenseLayer(Layer):
     def arrays(self) -> Arrays:
         """The second operand is called `weights` even where it is an activation."""
         (operand, size), (result, result_size) = _ELEMENTS[self.dtype], _OUTPUT_ELEMENTS[self.dtype]
-        first = ArraySpec("input", operand, self.input_shape, size)
-        second = ArraySpec("weights", operand, self.weights_shape, size)
+        first = ArraySpec("input", "uint8" if self.unsigned_a else operand, self.input_shape, size)
+        second = ArraySpec("weights", "uint8" if self.unsigned_b else operand, self.weights_shape, size)
         output = ArraySpec("output", result, tuple(self.output_loops.values()), result_size)
         if self.op == "add" or self.activation_b:
             return Arrays((first, second), (), (output,))
@@ -222,6 +236,9 @@ class DenseLayer(Layer):
 
     @cached_property
     def shape(self) -> str:
+        return self._signed_shape() + " ua" * self.unsigned_a + " ub" * self.unsigned_b
+
+    def _signed_shape(self) -> str:
         if self.op == "matmul":
             transposes = " ta" * self.transpose_a + " tb" * self.transpose_b
             return f"matmul {self.dtype} {self.batch}x m{self.m} n{self.n} k{self.k}{transposes}"
