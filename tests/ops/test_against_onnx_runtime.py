@@ -35,6 +35,26 @@ def test_attention(queries, past, spare, kv_heads, causal):
     assert_expects(problem, y)
 
 
+@pytest.mark.parametrize(
+    ("queries", "past", "spare", "window"), [(1, 40, 0, 7), (5, 9, 3, 4), (300, 0, 0, 33), (1, 5, 2, 64)]
+)
+def test_attention_in_a_window(queries, past, spare, window):
+    problem = ops.attention(queries, 6, 16, 2, past, spare, window=window)
+    q, k, v = arrays(problem).values()
+    keys = past + queries
+    by_token = {"q": q, "k": k[:, :, past:keys], "v": v[:, :, past:keys]}
+    heads = {"num_heads": 6, "kv_num_heads": 2, "local_window_size": window, "domain": "com.microsoft"}
+    y = run(
+        [node("GroupQueryAttention", "q k v past_k past_v last keys", "y all_k all_v", **heads)],
+        **{name: each.transpose(0, 2, 1, 3).reshape(1, queries, -1) for name, each in by_token.items()},
+        past_k=k,
+        past_v=v,
+        last=np.int32([keys - 1]),
+        keys=np.int32(keys),
+    )
+    assert_expects(problem, y.reshape(1, queries, 6, 16).transpose(0, 2, 1, 3))
+
+
 ACTIVATIONS = {
     "identity": [node("Identity", "sums")],
     "relu": [node("Relu", "sums")],

@@ -1,13 +1,14 @@
 """What the readers of models and of lists share: their result, what they skip, and a matmul's fields."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import zip_longest
 from math import prod
 from typing import Any
 
 from tilewatch.workloads.dense.layer import DenseLayer
-from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.layer import MAX_EXTENT, Layer
 
 ROW = "row"  # the `op` of what was skipped in a list
 
@@ -60,8 +61,31 @@ class ModelLayers:
 
 
 def macs_of(layer: Layer) -> int | None:
-    """None for an op function, which would have to run to tell of its work."""
-    return layer.macs if isinstance(layer, DenseLayer) else None
+    """None for an op function, which would have to run to tell of its work, unless an import chose it."""
+    if isinstance(layer, DenseLayer):
+        return layer.macs
+    # A row that a team wrote has no stand-in, and its op may be the team's own function of that name.
+    with suppress(LookupError, TypeError, ValueError):
+        return _shipped_macs(layer.op, layer.to_json()) if layer.stand_in else None
+    return None
+
+
+def _shipped_macs(op: str, fields: dict[str, Any]) -> int | None:
+    match op:
+        case "block_matmul" | "fused_matmul" | "int8_matmul":
+            return int(fields["m"] * fields["n"] * fields["k"])
+        case "fused_conv" | "int8_conv":
+            sizes = {name: value for name, value in fields.items() if name in DenseLayer.model_fields}
+            return DenseLayer(**sizes | {"op": "conv2d", "dtype": "i8"}).macs
+        case "attention":
+            # A causal mask saves nothing, as in the products that stand in for it. A window caps the keys.
+            keys = min(fields["past"] + fields["queries"], fields["window"] or MAX_EXTENT)
+            return int(2 * keys * prod(fields[name] for name in ("batch", "heads", "queries", "head_size")))
+        case "moe":
+            return int(3 * prod(fields[name] for name in ("tokens", "top_k", "width", "expert_width")))
+        case "rms_norm" | "softmax":
+            return 0
+    return None
 
 
 def matmul_fields(
