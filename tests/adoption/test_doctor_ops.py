@@ -34,7 +34,12 @@ def test_it_runs_only_the_smallest_problem_that_has_a_kernel(lab):
         ),
         ("ops.py", "default_rng(0)", "default_rng()", "ops.py, line 6: scale_rows gives another input x"),
         ("ops.py", "axis=1", "axis=2", "ops.py, line 10: scale_rows raised AxisError"),
-        ("layers.csv", "64,256", "64,wide", "layers.csv: line 2: scale_rows (ops.py, line 6)"),
+        (
+            "layers.csv",
+            "64,256",
+            "64,wide",
+            "layers.csv, read as a CSV sheet: line 2: scale_rows (ops.py, line 6)",
+        ),
         ("heuristics/__main__.py", '"gain"', '"weights"', "line 1 of the output (norm on cpu)"),
         ("heuristics/kernel.cl", "+ shift", "- shift", "y[0, 0]"),
     ],

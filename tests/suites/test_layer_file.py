@@ -6,8 +6,8 @@ import pytest
 from tilewatch.model.errors import TilewatchError
 from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.suites import load_suite, write_layer_file
-from tilewatch.workloads.suites.layer_file import MAX_FILE_BYTES
 from tilewatch.workloads.suites.listing import MAX_LAYERS
+from tilewatch.workloads.suites.source import MAX_FILE_BYTES
 
 UP = DenseLayer(name="up", op="matmul", dtype="f32", m=128, n=3072, k=768)
 HEADER = "name,op,dtype,m,n,k\n"
@@ -67,7 +67,7 @@ def test_ways_to_save_a_sheet(load, text):
     ],
 )
 def test_bad_sheets_come_with_the_place_and_the_fix(load, text, message):
-    with pytest.raises(TilewatchError, match=rf"layers\.csv: .*{re.escape(message)}"):
+    with pytest.raises(TilewatchError, match=rf"layers\.csv, read as a CSV sheet: .*{re.escape(message)}"):
         load(text)
 
 

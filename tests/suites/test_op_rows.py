@@ -147,7 +147,9 @@ def test_a_point_is_decimal_unless_semicolons_hint_at_thousands():
     ],
 )
 def test_a_bad_row_names_its_line_and_the_op(text, problem):
-    with pytest.raises(TilewatchError, match=r"^own\.csv: line 2: \w+ \(ops\.py, line 7\)") as caught:
+    with pytest.raises(
+        TilewatchError, match=r"^own\.csv, read as a CSV sheet: line 2: \w+ \(ops\.py, line 7\)"
+    ) as caught:
         read(text)
     assert problem in str(caught.value)
 
@@ -173,7 +175,7 @@ def test_json_values_of_another_type_are_refused(fields):
 def test_other_faults_of_a_mixed_file(row, problem):
     with pytest.raises(TilewatchError) as caught:
         read(MIXED + row)
-    assert f"own.csv: line 4: {problem}" in str(caught.value)
+    assert f"own.csv, read as a CSV sheet: line 4: {problem}" in str(caught.value)
 
 
 def test_an_ops_own_names_come_before_built_in_ones():

@@ -9,16 +9,17 @@ from tilewatch.model.errors import TilewatchError, suggestion
 from tilewatch.workloads.fields import is_built_in_shape, layer_from_shape
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import ModelLayers
-from tilewatch.workloads.onnx.model import read_onnx
 from tilewatch.workloads.op_layer import NO_OPS, Signatures
-from tilewatch.workloads.suites.layer_file import LAYER_FILE_SUFFIXES, read_list, write_layer_file
+from tilewatch.workloads.suites.layer_file import write_layer_file
 from tilewatch.workloads.suites.listing import ListOptions
 from tilewatch.workloads.suites.mixed import is_call, layer_from_call
+from tilewatch.workloads.suites.readers import Given, read_file
 
 __all__ = ["BUILT_IN_SUITES", "ListOptions", "load_suite", "read_suite", "write_layer_file"]
 
 DENSE_SUITES = ("smoke", "standard", "large")
 BUILT_IN_SUITES = (*DENSE_SUITES, "llm")
+_USUAL_SUFFIXES = (".csv", ".tsv", ".json", ".onnx")
 
 
 def may_call_ops(suite: str) -> bool:
@@ -39,7 +40,7 @@ def _file_of(built_in_suite: str) -> Path:
 
 
 def load_suite(name_or_path: str, root: Path = Path(), ops: Signatures = NO_OPS) -> tuple[Layer, ...]:
-    """The layers of a built-in suite, of a shape, or of a layer file or an ONNX model relative to `root`."""
+    """The layers of a built-in suite, of a shape, or of a file relative to `root`."""
     return read_suite(name_or_path, root, {}, ops=ops).layers
 
 
@@ -65,15 +66,8 @@ def read_suite(
         path = _file_of(name_or_path)
     else:
         path = root / os.path.expanduser(name_or_path)  # noqa: PTH111 (Path's raises for an unknown user)
-    suffix = path.suffix.lower()
-    if suffix == ".onnx":
-        if options:
-            raise TilewatchError("--set, --column and --ignore are for lists, not for models; leave them out")
-        return read_onnx(path, dimensions, inputs)
-    if suffix not in LAYER_FILE_SUFFIXES and not os.path.isfile(path):  # noqa: PTH113 (Path's may raise)
-        hint = "" if suffix else f" ({suggestion(name_or_path, BUILT_IN_SUITES)})"
+    # The reader of a file with a usual suffix says why it cannot be opened.
+    if path.suffix.lower() not in _USUAL_SUFFIXES and not os.path.isfile(path):  # noqa: PTH113 (Path's may raise)
+        hint = "" if path.suffix else f" ({suggestion(name_or_path, BUILT_IN_SUITES)})"
         raise TilewatchError(f"{name_or_path!r} is not a built-in suite{hint}, nor a file")
-    if dimensions or inputs:
-        option = "--dim" if dimensions else "--inputs"
-        raise TilewatchError(f"{option} is for ONNX models, and {name_or_path!r} is not one; leave it out")
-    return read_list(path, options or ListOptions(), ops)
+    return read_file(path, Given(options or ListOptions(), dimensions, inputs, ops))

@@ -33,15 +33,14 @@ _MAX_FILES = 500
 _MAX_FILE_BYTES = 4 * 2**20
 
 
-def is_benchdnn(text: str) -> bool:
-    """Whether a line near the start holds nothing but descriptors and options."""
-    lines = filter(None, map(_words, text[: 2**16].splitlines()))
-    return any(all(re.match("--[a-z]", word) or _descriptor(word) for word in words) for words in lines)
+def benchdnn_share(text: str) -> float:
+    """Of the lines near the start, those that hold nothing but descriptors and options."""
+    lines = list(filter(None, map(_words, text[: 2**16].splitlines())))
+    own = sum(all(re.match("--[a-z]", word) or _descriptor(word) for word in words) for words in lines)
+    return own / (len(lines) or 1)
 
 
 def read_benchdnn(text: str, path: Path, options: ListOptions) -> ModelLayers:
-    if options.columns:
-        raise ValueError("a benchdnn file has no columns; leave --column out")
     # The descriptors of a deconvolution look like any others. benchdnn keeps them in a folder of that name.
     is_deconv = "deconv" in path.name or path.resolve().parent.name == "deconv"
     state = {"driver": "deconv"} if is_deconv else {}

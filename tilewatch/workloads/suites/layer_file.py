@@ -1,4 +1,4 @@
-"""Layer files: a spreadsheet saved as CSV, a JSON list, or a list that another project publishes."""
+"""Writes layers as a layer file, or as one more row of a suite's."""
 
 import json
 import re
@@ -11,34 +11,9 @@ from tilewatch.model.files import write_atomically
 from tilewatch.model.text import csv_text, printable_lines
 from tilewatch.workloads.fields import FIELDS, is_field, shape_name
 from tilewatch.workloads.layer import Layer
-from tilewatch.workloads.model_layers import ModelLayers
 from tilewatch.workloads.op_layer import Signatures
-from tilewatch.workloads.suites.benchdnn import is_benchdnn, read_benchdnn
-from tilewatch.workloads.suites.listing import ListOptions
 from tilewatch.workloads.suites.mixed import fields_for
-from tilewatch.workloads.suites.table import find_header, read_json, read_sheet
-
-LAYER_FILE_SUFFIXES = (".csv", ".tsv", ".json")
-MAX_FILE_BYTES = 32 * 2**20
-
-
-def read_list(path: Path, options: ListOptions, ops: Signatures) -> ModelLayers:
-    """The layers, with the rows that were left out and what was assumed."""
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"the file passes the limit of {MAX_FILE_BYTES >> 20} MiB; split it")
-        text = path.read_bytes().decode("utf-8-sig")
-        if path.suffix.lower() == ".json":
-            return read_json(text, path.name, options, ops)
-        if is_benchdnn(text):
-            return read_benchdnn(text, path, options)
-        return read_sheet(text, path.name, options, ops)
-    except OSError as error:
-        raise TilewatchError(f"cannot read the layer file {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise TilewatchError(f"{path} is not UTF-8 text; save it as UTF-8 (in Excel, 'CSV UTF-8')") from None
-    except ValueError as error:
-        raise TilewatchError(f"{path}: {error}") from None
+from tilewatch.workloads.suites.table import find_header
 
 
 def write_layer_file(path: Path, layers: Sequence[Layer]) -> None:

@@ -2,12 +2,12 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -18,6 +18,7 @@ from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import ROW, ModelLayers, NoLayer, Skipped
 
 MAX_LAYERS = 50_000
+Call = TypeVar("Call", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,7 @@ class Row:
     values: dict[str, Any]
     supplied: Mapping[str, Any]  # by --set
     notes: list[str] = field(default_factory=list)
+    differs: list[str] = field(default_factory=list)  # phrases for the layer's own
     # Whether the file lists the layer once for each kernel that ran it, so that repeats are not uses.
     is_measurement: bool = False
     layer_of: Callable[[Mapping[str, Any]], Layer] = layer_of
@@ -133,6 +135,10 @@ class Row:
     def get(self, name: str, default: Any = None) -> Any:
         return self.values.get(name, self.supplied.get(name, default))
 
+    def layer(self) -> Layer:
+        layer = self.layer_of({**self.supplied, **self.values})
+        return layer.differing(*self.differs) if self.differs else layer
+
     def need(self, name: str) -> int:
         if not isinstance(value := self.get(name), int) or value < 1:
             raise ValueError(f"the row needs {name}, a whole number of at least 1")
@@ -141,6 +147,28 @@ class Row:
 
 # Where a row stands in its file, and how to read it once the file is known to be within the limit.
 Entry = tuple[str, Callable[[], Row]]
+
+
+def counted(calls: Iterable[tuple[str, Call]], read: Callable[[Call], Row]) -> list[Entry]:
+    """One entry for each distinct call of a log, at its first place, and with its repeats in its count."""
+    places: dict[Call, str] = {}
+    uses = Counter[Call]()
+    for place, call in calls:
+        places.setdefault(call, place)
+        uses[call] += 1
+        if len(uses) > MAX_LAYERS:
+            break  # `collect` refuses so many
+    return [(place, partial(repeated, partial(read, call), uses[call])) for call, place in places.items()]
+
+
+def repeated(read: Callable[[], Row], uses: int) -> Row:
+    """A row that stands for several uses. If it has no layer, the work of them all is left out."""
+    try:
+        row = read()
+    except NoLayer as error:
+        raise NoLayer(str(error), error.macs and error.macs * uses) from None
+    row.values["count"] = row.get("count", 1) * uses
+    return row
 
 
 def collect(
@@ -159,7 +187,7 @@ def collect(
     for place, read in listed:
         try:
             row = read()
-            rows.append((place, row, row.layer_of({**row.supplied, **row.values})))
+            rows.append((place, row, row.layer()))
         except ValueError as error:
             if not isinstance(error, NoLayer if published else skips):
                 raise ValueError(f"{place}: {error}") from None
@@ -191,13 +219,14 @@ def _check_names(names: Iterable[tuple[str, str]]) -> None:
 
 
 def _merged(rows: Iterable[tuple[Row, Layer]]) -> tuple[Layer, ...]:
-    """Repeats of a layer add to its count. Other layers of the same name get a number."""
+    """Repeats of a layer add to its count and its `differs`. Other layers of the same name get a number."""
     layers: dict[tuple[object, ...], Layer] = {}
     for row, layer in rows:
-        identity = (layer.name, layer.network, layer.key, layer.activation_b, layer.threshold)
-        first = layers.setdefault(identity, layer)
-        if first is not layer and not row.is_measurement:
-            layers[identity] = _changed(first, count=first.count + layer.count)
+        stand_ins = (layer.stand_in, layer.former_stand_in)
+        identity = (layer.name, layer.network, layer.key, layer.activation_b, layer.threshold, stand_ins)
+        if (first := layers.setdefault(identity, layer)) is not layer:
+            count = first.count + (0 if row.is_measurement else layer.count)
+            layers[identity] = _changed(first, count=count).differing(layer.differs)
     return _with_unique_names(layers.values())
 
 

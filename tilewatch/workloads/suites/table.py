@@ -21,6 +21,7 @@ from tilewatch.workloads.suites.published import Dialect, dialect_of, is_publish
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
 _LABELS_OF_A_HEADER = 3
+_ROWS_THAT_TELL = 1000
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,40 @@ def find_header(text: str, is_known: Callable[[str], bool]) -> Sheet:
     return sheets[first_data - 1]
 
 
+def has_header(text: str) -> bool:
+    return _sheet_in(text) is not None
+
+
+def is_table(text: str) -> bool:
+    """Whether it has a layer file's header, or any other that most of the rows below fit."""
+    if not (sheet := _sheet_in(text)):
+        return False
+    known = sum(map(_is_known, sheet.header))
+    if known >= _LABELS_OF_A_HEADER and any(map(is_op, sheet.header)):
+        return True
+    try:
+        rows = [cells for _, cells in islice(sheet.rows(), _ROWS_THAT_TELL)]
+    except ValueError:
+        return known >= _LABELS_OF_A_HEADER
+    fitting = sum(1 < len(cells) <= len(sheet.header) and any(map(_is_number, cells)) for cells in rows)
+    return 2 * fitting >= len(rows)
+
+
+def _sheet_in(text: str) -> Sheet | None:
+    try:
+        return find_header(text, _is_known)
+    except (ValueError, csv.Error):
+        return None
+
+
+def _is_known(label: str) -> bool:
+    return is_field(label) or is_published_label(label)
+
+
+def _is_number(cell: str) -> bool:
+    return re.fullmatch(r"\s*\d+(\.0)?\s*", cell) is not None
+
+
 def _is_comment(text: str) -> bool:
     """A spreadsheet's error, such as #REF!, is none: its row would vanish unnoticed."""
     return text.startswith("#") and not re.match(r"#(N/A|[A-Z/0]+[!?])", text)
@@ -133,9 +168,7 @@ class _Columns:
 
 
 def read_sheet(text: str, file_name: str, options: ListOptions, ops: Signatures) -> ModelLayers:
-    sheet = find_header(
-        text, lambda label: is_field(label) or is_published_label(label) or options.names(label)
-    )
+    sheet = find_header(text, lambda label: _is_known(label) or options.names(label))
     labels = list(sheet.header)
     # Many of SCALE-Sim's own files have this slip, which it never sees: it reads columns by position.
     if list(map(plain, labels[1:3])) == ["ifmapwidth", "ifmapwidth"]:

@@ -1,0 +1,118 @@
+"""The formats that layers are read from. Each is a row of `READERS`; the first to know a file reads it."""
+
+import re
+import zlib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilewatch.model.errors import TilewatchError
+from tilewatch.workloads.model_layers import ModelLayers
+from tilewatch.workloads.onnx.model import read_onnx
+from tilewatch.workloads.op_layer import Signatures
+from tilewatch.workloads.suites.benchdnn import benchdnn_share, read_benchdnn
+from tilewatch.workloads.suites.listing import ListOptions
+from tilewatch.workloads.suites.source import Source
+from tilewatch.workloads.suites.table import has_header, is_table, read_json, read_sheet
+
+_TABLE_OPTIONS = ("--set", "--column", "--ignore")
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the user gave besides the file."""
+
+    options: ListOptions
+    dimensions: Mapping[str, int]
+    inputs: Path | None
+    ops: Signatures
+
+    def flags(self) -> list[str]:
+        values = {
+            "--set": self.options.supplied,
+            "--column": self.options.headers,
+            "--ignore": self.options.ignored,
+            "--dim": self.dimensions,
+            "--inputs": self.inputs,
+        }
+        return [flag for flag, value in values.items() if value]
+
+
+@dataclass(frozen=True)
+class Reader:
+    name: str  # with its article, as it stands in a sentence
+    recognises: Callable[[Source], bool]
+    read: Callable[[Source, Given], ModelLayers]  # raises ValueError with the cause and the fix
+    flags: Collection[str] = ()  # the options that it has a use for
+
+
+def _log_with(mark: str) -> Callable[[Source], bool]:
+    """A line anywhere in the file tells a log, unless the file is a list, whose remarks may quote one."""
+    return lambda source: not _is_list(source) and source.holds(mark)
+
+
+def _is_list(source: Source) -> bool:
+    is_json = source.suffix == ".json" and re.match(r'\s*(\[\s*)?\{\s*"', source.head)
+    return bool(is_json) or is_table(source.head) or benchdnn_share(source.head) >= 0.5
+
+
+READERS = (
+    Reader(
+        "an ONNX model",
+        lambda source: source.path.suffix.lower() == ".onnx",
+        lambda source, given: read_onnx(source.path, given.dimensions, given.inputs),
+        ("--dim", "--inputs"),
+    ),
+    # Traces and logs go here, since the rows below take nearly anything.
+    Reader(
+        "a JSON list",
+        lambda source: source.suffix == ".json",
+        lambda source, given: read_json(source.text(), source.path.name, given.options, given.ops),
+        _TABLE_OPTIONS,
+    ),
+    Reader(
+        "a benchdnn file",
+        lambda source: benchdnn_share(source.head) > 0,
+        lambda source, given: read_benchdnn(source.text(), source.path, given.options),
+        ("--set", "--ignore"),
+    ),
+    Reader(
+        "a CSV sheet",
+        lambda source: source.suffix in (".csv", ".tsv") or has_header(source.head),
+        lambda source, given: read_sheet(source.text(), source.path.name, given.options, given.ops),
+        _TABLE_OPTIONS,
+    ),
+)
+
+
+def read_file(path: Path, given: Given) -> ModelLayers:
+    """The layers, with what was left out and what was assumed."""
+    source = Source(path)
+    try:
+        # A header may consist of nothing but the labels that the options name.
+        sheet = READERS[-1] if given.options.headers else None
+        reader = next((reader for reader in READERS if reader.recognises(source)), sheet)
+        if not reader:
+            raise TilewatchError(f"cannot tell what {path} holds; tilewatch reads {_either(READERS)}")
+        return _read(reader, source, given)
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or f"its gzip data is damaged ({error}); copy it again"
+        raise TilewatchError(f"cannot read the layer file {path}: {reason}") from None
+
+
+def _read(reader: Reader, source: Source, given: Given) -> ModelLayers:
+    for flag in (flag for flag in given.flags() if flag not in reader.flags):
+        takers = _either([other for other in READERS if flag in other.flags])
+        raise TilewatchError(f"{flag} is for {takers}, and {source.path} is {reader.name}; leave it out")
+    try:
+        return reader.read(source, given)
+    except UnicodeDecodeError:
+        reason = "it is not UTF-8 text; save it as UTF-8 (in Excel, 'CSV UTF-8')"
+    except ValueError as error:
+        reason = str(error)
+    raise TilewatchError(f"{source.path}, read as {reader.name}: {reason}")
+
+
+def _either(readers: Collection[Reader]) -> str:
+    *others, last = (reader.name for reader in readers)
+    return f"{', '.join(others)} or {last}" if others else last
