@@ -38,7 +38,7 @@ def test_it_runs_only_the_smallest_problem_that_has_a_kernel(lab):
             "layers.csv",
             "64,256",
             "64,wide",
-            "layers.csv, read as a CSV sheet: line 2: scale_rows (ops.py, line 6)",
+            "CSV sheet: line 2: scale_rows (ops.py, line 6)",
         ),
         ("heuristics/__main__.py", '"gain"', '"weights"', "line 1 of the output (norm on cpu)"),
         ("heuristics/kernel.cl", "+ shift", "- shift", "y[0, 0]"),

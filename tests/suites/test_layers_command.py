@@ -100,7 +100,7 @@ def test_any_table_loads_with_options():
         ("own.csv --set dtype=i8", "every row has its own dtype"),
         ("own.csv --column batch=b", "no column 'b'"),
         ("own.csv --ignore nam", "did you mean 'name'"),
-        ("net.onnx --set dtype=i8", "for lists"),
+        ("net.onnx --set dtype=i8", "is an ONNX model; leave it out"),
         ("smoke --output out.txt", "end its name in"),
         ("own.csv --output ./own.csv", "would replace"),
     ],
