@@ -93,7 +93,7 @@ def test_any_table_loads_with_options():
     ("arguments", "message"),
     [
         ("net.onnx --dim n", "not NAME=N"),
-        ("smoke --dim n=1", "for ONNX models"),
+        ("smoke --dim n=1", "--dim is for an ONNX model"),
         ("own.csv --set dtype", "not FIELD=VALUE"),
         ("own.csv --set dtipe=i8", "did you mean 'dtype'"),
         ("own.csv --set dtype=f64", "--set: unknown dtype"),

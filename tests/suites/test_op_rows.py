@@ -149,8 +149,6 @@ def test_a_point_is_decimal_unless_semicolons_hint_at_thousands():
 def test_a_bad_row_names_its_line_and_the_op(text, problem):
     place = r"^own\.csv, read as a CSV sheet: line 2: \w+ \(ops\.py, line 7\)"
     with pytest.raises(TilewatchError, match=place) as caught:
-        TilewatchError, match=r"^own\.csv, read as a CSV sheet: line 2: \w+ \(ops\.py, line 7\)"
-    ) as caught:
         read(text)
     assert problem in str(caught.value)
 
