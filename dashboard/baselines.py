@@ -32,7 +32,7 @@ def show_baselines(view: View, placements: Sequence[Placement]) -> None:
     def layer(row: _Row) -> Content:
         (device, scope, layer), retired = row[0], " · retired" if row[0].retired else ""
         target = parts.target_label(scope.target, row[0].proxy)
-        return [parts.layer_link(layer.name, scope.target, device.label), note(target, retired)]
+        return [parts.layer_link(layer.label, scope.target, device.label), note(target, retired)]
 
     def names(row: _Row) -> Record:
         device, scope, layer = row[0]

@@ -23,6 +23,7 @@ from tilewatch.workloads.work import Work
 
 def show_finding(view: View, finding: Finding) -> None:
     facts = [parts.where(finding), finding.series.layer, *wording.provenance(finding)]
+    facts += [f"unlike the model, {finding.layer.differs}"] if finding.layer and finding.layer.differs else []
     origin = view.catalog.raised_by(finding)
     show(
         tag("h3", parts.finding_layer(finding)),

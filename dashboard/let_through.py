@@ -11,7 +11,7 @@ from tilewatch.analysis.outcome import Outcome
 
 def show_let_through(view: View, outcome: Outcome) -> None:
     def layer(row: LetThrough) -> Content:
-        link = parts.layer_link(row.layer.name, row.scope.target, row.device)
+        link = parts.layer_link(row.layer.label, row.scope.target, row.device)
         return [link, note(separated([row.scope.target.key, row.device]))]
 
     def names(row: LetThrough) -> Record:

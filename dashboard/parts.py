@@ -139,7 +139,7 @@ def layer_link(name: str, target: Target, device: str) -> Html:
 def namesakes(finding: Finding) -> list[str]:
     """The other layers of its shape. They run the same kernel, so the finding is theirs too."""
     layers = finding.scope.layers_by_shape[finding.layer.key] if finding.layer else ()
-    return [layer.name for layer in layers if layer.name != wording.layer_label(finding)]
+    return [layer.label for layer in layers if layer.label != wording.layer_label(finding)]
 
 
 def _also(finding: Finding) -> str:
@@ -152,7 +152,7 @@ def layer_names(finding: Finding) -> str:
 
 def finding_layer(finding: Finding) -> Html:
     if finding.layer and finding.scope.timed and finding.status != "obsolete" and not finding.probe:
-        return join([layer_link(finding.layer.name, finding.scope.target, finding.device), _also(finding)])
+        return join([layer_link(finding.layer.label, finding.scope.target, finding.device), _also(finding)])
     return join(layer_names(finding))
 
 

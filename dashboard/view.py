@@ -97,7 +97,7 @@ class View:
         )
         if self.placements:
             device, scope, layer = next(hit, self.placements[0])
-            defaults["layer"] = {"layer": layer.name, "on": device.label, "rule": scope.target.key}
+            defaults["layer"] = {"layer": layer.label, "on": device.label, "rule": scope.target.key}
         return defaults
 
 

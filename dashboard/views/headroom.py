@@ -83,7 +83,7 @@ def _layer_columns(most: float) -> list[Column[Headroom]]:
     def layer(row: Headroom) -> Content:
         uses = f"{network_of(row.layer)}, {wording.counted(row.layer.count, 'use')}"
         return [
-            parts.layer_link(row.layer.name, row.scope.target, row.device),
+            parts.layer_link(row.layer.label, row.scope.target, row.device),
             note(separated([parts.target_label(row.scope.target, row.proxy), uses])),
         ]
 

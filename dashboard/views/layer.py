@@ -45,11 +45,12 @@ def show_layer(view: View) -> None:
         window = pick_window(device, findings)
     headroom = next((row for row in device.headroom if row.scope is scope and row.layer is layer), None)
     uses = f"{wording.counted(layer.count, 'use')} a pass in {network_of(layer)}"
-    others = [other.name for other in scope.layers_by_shape[layer.key] if other is not layer]
+    others = [other.label for other in scope.layers_by_shape[layer.key] if other is not layer]
     shared = f"the same shape and kernel as {wording.in_brief(others, 4)}" if others else ""
     show(
-        tag("h1", layer.name),
+        tag("h1", layer.label),
         note(separated([layer.key, uses, shared, wording.PROXY_NOTE if placement.proxy else ""])),
+        note(f"Unlike the model: {layer.differs}.") if layer.differs else None,
         note(parts.runner_note(device.history)),
         _conditions(placement),
         tag("div.alert", f"Retired: {placement.retired}") if placement.retired else None,
@@ -93,7 +94,7 @@ def _pick_placement(view: View, columns: Sequence[DeltaGenerator]) -> Placement:
     """Each picker narrows the next."""
     found, everything = view.placements, view.catalog.placements
     pickers: list[tuple[str, str, Callable[[Placement], str], list[str]]] = [
-        ("Layer", "layer", lambda placement: placement.layer.name, ["kernel"]),
+        ("Layer", "layer", lambda placement: placement.layer.label, ["kernel"]),
         ("Device", "on", lambda placement: placement.device.label, ["rule", "kernel"]),
         ("Target", "rule", lambda placement: placement.scope.target.key, ["kernel"]),
     ]

@@ -9,7 +9,7 @@ import heuristics
 from heuristics.protocol import reply_to
 from tests.heuristics.upstream import ROOT
 from tests.kernels.cases import with_features
-from tilewatch.history.protocol import ask_where_known
+from tilewatch.history.features import ask_where_known
 from tilewatch.kernels.config import Config
 from tilewatch.kernels.legality import check_config
 from tilewatch.model.hardware import OWN_TARGETS, STOCK_TARGETS, Target

@@ -241,6 +241,7 @@ class Finding:
             "status": self.status,
             "base": self.base,
             "shape": self.layer.shape if self.layer else None,
+            "differs": (self.layer and self.layer.differs) or None,
             "target_overrides": self.scope.target.overrides,
             "timed": self.scope.timed,
             "proxy": self.proxy,

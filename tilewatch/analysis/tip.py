@@ -30,6 +30,7 @@ class TipLayer:
         work, reading = Work.of(self.layer), self.reading
         return {
             "layer": self.layer.name,
+            "differs": self.layer.differs or None,
             "target": self.scope.target.name,
             "device": self.device,
             "proxy": self.proxy,

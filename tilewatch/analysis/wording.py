@@ -1,7 +1,7 @@
 """Findings in words, shared by every format and the dashboard. All of it is plain, unescaped text."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from tilewatch.analysis.cause_wording import cause_in_brief
@@ -12,10 +12,12 @@ from tilewatch.model.commit import Commit, short
 from tilewatch.model.hardware import Target
 from tilewatch.model.text import csv_text
 from tilewatch.model.text import in_brief as in_brief
+from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.work import Scale, Work
 
 PROXY_NOTE = "proxy: a rule written for other hardware, measured on this device"
 
+_WAYS_LISTED = 5
 _COMMITS_LISTED = 12
 _MUCH_THE_SAME = 1.05
 _CSV_COLUMNS = (
@@ -70,7 +72,7 @@ def device_name(label: str) -> str:
 
 
 def layer_label(finding: Finding) -> str:
-    return finding.layer.name if finding.layer else "(the heuristics command)"
+    return finding.layer.label if finding.layer else "(the heuristics command)"
 
 
 def measured_change(finding: Finding) -> str:
@@ -269,6 +271,16 @@ def out_of_scope_notes(unsupported: int, beyond_device: int) -> list[str]:
         *([f"{counted(beyond_device, 'layer')} that the device could never run"] if beyond_device else []),
     ]
     return [f"Out of scope: {' and '.join(parts)}."] if parts else []
+
+
+def differences_note(layers: Iterable[Layer]) -> list[str]:
+    """On imported layers that are not just what their nodes compute. The stand-ins come first."""
+    differing = sorted({(not x.role, x.label, x.differs) for x in layers if x.differs})
+    if not differing:
+        return []
+    ways = Counter(way for *_, differs in differing for way in differs.split("; "))
+    listed = in_brief([f"{way} ({number})" for way, number in ways.items()], _WAYS_LISTED)
+    return [f"Not exactly what the model runs, in {counted(len(differing), 'layer')}: {listed}."]
 
 
 def edited_notes(layers: Sequence[str]) -> list[str]:

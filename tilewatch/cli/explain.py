@@ -56,9 +56,11 @@ def _blocks(result: "Explanation") -> Iterator[Block]:
         yield Table(("Kernel", "Global", "Workgroup"), launches)
     yield Heading("Arrays")
     yield _arrays(result)
-    yield Heading(f"{result.layer.name} on {result.target.key}, at {short(result.commit)}")
+    yield Heading(f"{result.layer.label} on {result.target.key}, at {short(result.commit)}")
     facts = {
         "Shape": result.layer.shape,
+        "Unlike the model": result.layer.differs,
+        "Stand-in": result.layer.stand_in,
         "Work": _work(result),
         "Rule": choice.rule,
         "Call" if isinstance(program, CallProgram) else "Why": choice.why,

@@ -1,4 +1,4 @@
-"""`tilewatch layers`: list a suite, or turn a model into a layer file."""
+"""`tilewatch layers`: list a suite, or turn a model, a trace or a log into a layer file."""
 
 import json
 from collections import Counter, defaultdict
@@ -9,14 +9,16 @@ from typing import Annotated
 import typer
 
 from tilewatch import api
+from tilewatch.analysis.wording import counted
 from tilewatch.cli import options
 from tilewatch.cli.document import Block, Lines, Table, print_blocks
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.settings import load_settings, root_around
-from tilewatch.model.text import terminal_text
+from tilewatch.model.text import in_brief, terminal_text
 from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import ROW, ModelLayers, Skipped, macs_of
+from tilewatch.workloads.stand_ins import need_of, stand_ins_of
 from tilewatch.workloads.suites import BUILT_IN_SUITES, is_shape, write_layer_file
 
 # Rich lays out about a thousand rows a second.
@@ -28,7 +30,7 @@ def layers(
         str | None,
         typer.Argument(
             metavar="[SUITE|FILE]",
-            help="smoke, standard, large, llm, a layer list or an .onnx model. Default: the configured one.",
+            help="smoke, standard, large, llm, or a list, model, trace or log. Default: the configured one.",
         ),
     ] = None,
     dim: Annotated[
@@ -56,7 +58,7 @@ def layers(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """List the layers of a suite, a layer file or an ONNX model."""
+    """List the layers of a suite, a layer file, an ONNX model, a profiler trace or a log."""
     suite = suite or _configured_suite()
     found = api.layers(
         suite,
@@ -74,8 +76,9 @@ def layers(
     if as_json:
         typer.echo(json.dumps(found.to_json()))
         return
-    tables = [*_layer_table(found.layers), *_network_table(found.layers), *_skipped_table(found.skipped)]
-    print_blocks([*tables, Lines([*_left_out(found), *found.notes])])
+    tables = [*_layer_table(found.layers), *_network_table(found.layers), *_differences_table(found.layers)]
+    notes = [*_left_out(found), *_stand_in_note(found.layers), *found.notes]
+    print_blocks([*tables, *_skipped_table(found.skipped), Lines(notes)])
 
 
 def _pairs(texts: Sequence[str] | None, option: str, form: str, example: str) -> dict[str, str]:
@@ -164,6 +167,25 @@ def _network_table(listed: Sequence[Layer]) -> list[Block]:
 def _total_macs(members: Sequence[Layer]) -> str:
     macs = [layer.count * each for layer in members if (each := macs_of(layer)) is not None]
     return f"{sum(macs):,}" if len(macs) == len(members) else ""
+
+
+def _differences_table(listed: Sequence[Layer]) -> list[Block]:
+    by_way = defaultdict(list)
+    for layer in listed:
+        for way in filter(None, layer.differs.split("; ")):
+            by_way[way].append(layer.name)
+    rows = [(way, in_brief(names, 2), f"{len(names):,}") for way, names in by_way.items()]
+    return _table(("Unlike the model", "Where"), ("Layers",), rows)
+
+
+def _stand_in_note(listed: Sequence[Layer]) -> list[str]:
+    needs = Counter(need_of(layer) for layer in listed if layer.stand_in)
+    if not needs:
+        return []
+    named = ", ".join(f"{need} ({counted(number, 'layer')})" for need, number in needs.items())
+    alone = sum(not stand_ins_of(layer) for layer in listed if layer.stand_in)
+    rest = f" {counted(alone, 'layer')} would have none, and go untimed." if alone else ""
+    return [f"Dense stand-ins are timed wherever your heuristics lack {named}.{rest}"]
 
 
 def _skipped_table(skipped: Sequence[Skipped]) -> list[Block]:

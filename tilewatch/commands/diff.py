@@ -71,9 +71,12 @@ def diff(project: Project, first: str, second: str | None, probe_pool: int | Non
         notes.append("No OpenCL device was found: `cpu` and `gpu` are asked with stock properties.")
     # Checking every program takes longer than reading it, so only those that changed are checked.
     reader = HistoryReader(project, device, Progress(), project.reader(device, check=False, ends=ends))
-    configured = [_widened(project, scope) for scope in project.selected_scopes(device)]
+    reader.decide_stand_ins_at(ends)
+    configured = [_widened(project, scope, device) for scope in project.selected_scopes(device)]
     others = (
-        [] if project.overrides.targets else [_widened(project, s) for s in project.untimed_scopes(device)]
+        []
+        if project.overrides.targets
+        else [_widened(project, s, device) for s in project.untimed_scopes(device)]
     )
     scopes = reader.known_scopes(configured, others, ends)
     readings = reader.choices.read(ends, scopes)
@@ -129,9 +132,10 @@ def _device_if_any(project: Project) -> DeviceInfo | None:
         return None
 
 
-def _widened(project: Project, scope: Scope) -> Scope:
+def _widened(project: Project, scope: Scope, device: DeviceInfo | None) -> Scope:
     """Choosing is cheap, so a target that is timed on a small suite is asked about the main one too.
 
     It is asked once, not twice as for timing, which keeps the command quick.
     """
-    return replace(scope, layers=(*scope.layers, *project.layers(project.suite)), timed=False)
+    main = project.layers(project.suite, project.in_force(project.suite, scope.target, device))
+    return replace(scope, layers=(*scope.layers, *main), timed=False)

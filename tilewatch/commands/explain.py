@@ -10,7 +10,8 @@ from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.errors import IllegalProgram, TilewatchError
 from tilewatch.model.hardware import STOCK_TARGETS, DeviceInfo, Target
 from tilewatch.programs.choices import Choice
-from tilewatch.tracking.project import Project, scope_of
+from tilewatch.tracking.one_layer import scope_of
+from tilewatch.tracking.project import Project
 from tilewatch.workloads.arrays import ArraySpec
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.op_layer import OpLayer
@@ -98,7 +99,7 @@ def explain(project: Project, name: str, revision: str | None) -> Explanation:
     device = None
     with suppress(DeviceError):
         device = project.runner.select_device(project.device_selector)
-    scope = project.with_problems(scope_of(project, name, device))
+    scope = project.with_problems(scope_of(project, name, device, commit))
     [layer], snapshot = scope.layers, project.reader(device).read([commit], [scope])[commit][scope]
     if snapshot.failure:
         raise TilewatchError(f"the heuristics do not run at {short(commit)}: {snapshot.failure}")

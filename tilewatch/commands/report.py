@@ -20,6 +20,7 @@ from tilewatch.analysis.tip import TipLayer
 from tilewatch.analysis.wording import (
     culprit,
     device_name,
+    differences_note,
     edited_notes,
     is_range,
     left_open_notes,
@@ -42,6 +43,7 @@ from tilewatch.store.store import Store, asv_environment_of
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import ROW, ModelLayers
 from tilewatch.workloads.op_layer import Signatures
+from tilewatch.workloads.stand_ins import with_all_stand_ins
 from tilewatch.workloads.suites import read_suite
 
 if TYPE_CHECKING:  # it imports git, and `report` needs none
@@ -178,6 +180,7 @@ def report_on(
     if report.unread_commits:
         report.notes.append(unread_note(report.unread_commits))
     report.notes += out_of_scope_notes(*report.outcome.out_of_scope)
+    report.notes += differences_note(row.layer for row in report.tip_layers)
     report.notes += left_open_notes(report.findings)
     report.notes += edited_notes(sorted({name for device in devices for name in device.newly_edited}))
     for device in (device for device in devices if not device.retired):
@@ -214,7 +217,7 @@ def recorded_report(
     on_record |= {finding.scope.target for finding, _ in raised}
     chosen = {target for name in targets if on_record for target in _named(name, on_record)} or on_record
     listed = _suite_on_record(suite, folder, devices) if suite and devices else None
-    shapes = {layer.shape for layer in listed.layers} if listed else None
+    shapes = {layer.shape for layer in with_all_stand_ins(listed.layers)} if listed else None
 
     def selects(target: Target, layer: Layer) -> bool:
         return target in chosen and (shapes is None or layer.shape in shapes)

@@ -11,7 +11,8 @@ from threading import Event
 from typing import NamedTuple
 
 from tilewatch.history.command import CommandFailure
-from tilewatch.history.protocol import Replier, ReplyParser, ask_where_known, requests_for
+from tilewatch.history.features import ask_where_known
+from tilewatch.history.protocol import Replier, ReplyParser, requests_for
 from tilewatch.history.transcript import Transcript
 from tilewatch.history.trees import Tree, Trees
 from tilewatch.history.versions import Version
@@ -69,7 +70,9 @@ class Interviewer:
         """With a digest of them, and of all else but a commit's content that the replies depend on."""
         if scope not in self._requests:
             requests = requests_for(scope, self._device)
-            self._requests[scope] = requests, digest(str(self._trees.root), self._trees.adapter_id, requests)
+            features = [layer.features for layer in scope.asked]
+            asked = digest(str(self._trees.root), self._trees.adapter_id, requests, features)
+            self._requests[scope] = requests, asked
         return self._requests[scope]
 
     def ask(self, tree: Tree, version: Version, scopes: Sequence[Scope]) -> Answers:

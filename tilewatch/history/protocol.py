@@ -1,7 +1,7 @@
 """Requests and replies of the heuristics protocol."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -23,7 +23,6 @@ from tilewatch.programs.choices import UNRECORDED, Choice, Scope
 from tilewatch.programs.config import dense
 from tilewatch.programs.team import Origin
 from tilewatch.programs.tree import Runtime, TreeFiles
-from tilewatch.workloads.dense.layer import FEATURE_FIELDS, DenseLayer
 from tilewatch.workloads.layer import Layer
 
 MAX_TEXT_CHARACTERS = 500
@@ -134,53 +133,3 @@ def _call(reply: dict[str, Any], origin: Origin) -> Choice:
 def _text(value: object) -> str:
     """Bounded, and free of the lone surrogates that JSON allows and UTF-8 does not."""
     return "" if value is None else str(value)[:MAX_TEXT_CHARACTERS].encode(errors="replace").decode()
-
-
-# Request lines in, as many reply lines out.
-Ask = Callable[[Sequence[str]], Iterable[str]]
-
-
-def ask_where_known(ask: Ask, layers: Sequence[Layer], requests: Sequence[str]) -> Iterator[str]:
-    """The reply to each layer's request. One with a feature that the command does not name is not sent.
-
-    A command ignores keys that it does not know, so it would take a grouped convolution for a plain one. So
-    it is first asked which features it knows, in a request that is also an ordinary one.
-    """
-    if not any(layer.features for layer in layers):
-        return iter(ask(requests))
-    known = _known_features(ask, layers, requests)
-    unknown = [[name for name in layer.features if name not in known] for layer in layers]
-    sent = [request for request, names in zip(requests, unknown, strict=True) if not names]
-    replies = iter(ask(sent) if sent else ())
-    return (_unsupported(names) if names else next(replies) for names in unknown)
-
-
-def _known_features(ask: Ask, layers: Sequence[Layer], requests: Sequence[str]) -> list[object]:
-    index = min(range(len(layers)), key=lambda index: bool(layers[index].features))
-    ordinary = json.loads(requests[index]) | {"layer": _without_features(layers[index]).to_json()}
-    try:
-        (line,) = ask([json.dumps(ordinary | {"ask": "features"})])
-        reply = json.loads(line)
-    except (CommandFailure, ValueError):
-        # It may only object to the new key. If no other request will show whether it works, this one must.
-        if layers[index].features:
-            list(ask([json.dumps(ordinary)]))
-        return []
-    named = reply.get("features") if isinstance(reply, dict) else None
-    return named if isinstance(named, list) else []
-
-
-def _without_features(layer: Layer) -> Layer:
-    if not isinstance(layer, DenseLayer):
-        return layer
-    fields: dict[str, Any] = layer.piece.to_json()
-    if layer.dtype in FEATURE_FIELDS:
-        fields["dtype"] = "f32"
-    for name in (name for names in FEATURE_FIELDS.values() for name in names):
-        fields.pop(name, None)
-    return DenseLayer.model_construct(**fields)
-
-
-def _unsupported(features: list[str]) -> str:
-    names = " and ".join(f'"{name}"' for name in features)
-    return json.dumps({"unsupported": f'the command does not name {names} when asked for its "features"'})

@@ -38,6 +38,9 @@ class HistoryReader:
         self._progress = progress
         self.choices = reader or project.reader(device)
 
+    def decide_stand_ins_at(self, commits: Sequence[str]) -> None:
+        self._project.stand_ins.consult = partial(self.read, commits)
+
     def scopes(self, witnesses: Sequence[str], keep: Collection[str] = ()) -> list[Scope]:
         """The timed scopes, and the untimed ones that are worth following."""
         project, device = self._project, self._device

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -17,11 +16,12 @@ from tilewatch.device.python.team_python import TeamPython
 from tilewatch.device.runner import Runner
 from tilewatch.device.selection import opencl_runner
 from tilewatch.history.command import CommandFailure
-from tilewatch.history.protocol import Replier, ReplyParser, ask_where_known, request_with_params
+from tilewatch.history.features import ask_where_known
+from tilewatch.history.protocol import Replier, ReplyParser, request_with_params
 from tilewatch.history.reader import ChoiceReader
 from tilewatch.history.repository import Repository
 from tilewatch.history.trees import LostTree, Trees
-from tilewatch.model.commit import short
+from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.errors import TilewatchError, suggestion
 from tilewatch.model.hardware import STOCK_TARGETS, DeviceInfo, Target
 from tilewatch.model.settings import AUTO_TARGET, Settings, TargetEntry, load_settings
@@ -33,8 +33,10 @@ from tilewatch.store.evidence_files import devices_on_record
 from tilewatch.store.folders import Folders
 from tilewatch.tracking.call_ops import CallOps
 from tilewatch.tracking.ops import Ops
+from tilewatch.tracking.stand_ins import StandIns
 from tilewatch.workloads.layer import Layer, strictest
-from tilewatch.workloads.suites import BUILT_IN_SUITES, DENSE_SUITES, is_shape, load_suite, names_in
+from tilewatch.workloads.stand_ins import with_all_stand_ins
+from tilewatch.workloads.suites import BUILT_IN_SUITES, load_suite
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,7 @@ class Project:
         self.former_names: dict[tuple[str, str], str] = {}  # by name and shape, for the base of a gate
         self._other_targets: list[TargetEntry] = []
         self._suites: dict[str, tuple[Layer, ...]] = {}
+        self.stand_ins = StandIns()
 
     @property
     def overridden(self) -> bool:
@@ -169,20 +172,12 @@ class Project:
 
     def selected_scopes(self, device: DeviceInfo | None) -> list[Scope]:
         """The timed scopes, with no op run for them: their layers can be asked about, but not timed."""
-        entries = self._configured(device)
-        if self.overrides.targets:
-            names = [_resolved(name, device) for name in self.overrides.targets]
-            entries = [
-                entry
-                for name in dict.fromkeys(names)
-                for entry in [e for e in entries if name in (e.target.name, e.target.key)]
-                or [TargetEntry(Target(name))]
-            ]
-        scopes = self._scopes(entries, timed=True)
-        names = [layer.name for entry in entries for layer in self._suite(self._suite_of(entry))]
-        for pattern in self.overrides.layers:
-            if not any(matches(name, pattern) for name in names):
-                raise TilewatchError(f"no layer {pattern!r} in the suite; {suggestion(pattern, set(names))}")
+        listed = self.listed_layers(device)
+        if not (scopes := self._scopes(self._selected(device), device, timed=True)):
+            raise TilewatchError(
+                f"nothing can be timed: the heuristics lack {listed[0].op}, and {listed[0].name!r} has "
+                "no stand-in; choose other layers"
+            )
         return scopes
 
     def untimed_scopes(self, device: DeviceInfo | None) -> list[Scope]:
@@ -192,21 +187,59 @@ class Project:
         named = {target.name for target in [*timed, *(entry.target for entry in configured)]}
         built_in = [TargetEntry(Target(name)) for name in STOCK_TARGETS if name not in named]
         entries = [*(entry for entry in configured if entry.target not in timed), *built_in]
-        return self._scopes(entries, timed=False)
+        return self._scopes(entries, device, timed=False)
 
-    def layers(self, suite: str) -> tuple[Layer, ...]:
-        """The suite's layers that `--layer` selects. What both sides of a gate have is there once."""
-        patterns = self.overrides.layers
+    def listed_layers(self, device: DeviceInfo | None) -> list[Layer]:
+        """All that may be timed, found without asking the heuristics. Refuses a bad suite or layer name."""
+        suites = dict.fromkeys(map(self._suite_of, self._selected(device)))
+        names = {layer.name for suite in suites for layer in with_all_stand_ins(self._suite(suite))}
+        for pattern in self.overrides.layers:
+            if not any(matches(name, pattern) for name in names):
+                raise TilewatchError(f"no layer {pattern!r} in the suite; {suggestion(pattern, names)}")
+        return [layer for suite in suites for layer in self.layers(suite)]
+
+    def _selected(self, device: DeviceInfo | None) -> list[TargetEntry]:
+        entries = self._configured(device)
+        return [
+            entry
+            for name in dict.fromkeys(_resolved(name, device) for name in self.overrides.targets)
+            for entry in [e for e in entries if name in (e.target.name, e.target.key)]
+            or [TargetEntry(Target(name))]
+        ] or entries
+
+    def layers(self, suite: str, in_force: Sequence[Layer] | None = None) -> tuple[Layer, ...]:
+        """Those that `--layer` selects, of the layers `in_force`, or else of the suite's and their stand-ins.
+
+        What both sides of a gate have is there once.
+        """
+        layers = self._kept_apart(suite, in_force)
+        names = self._wanted_names(suite, layers)
         renamed = {(name, shape) for (_, shape), name in self.former_names.items()}
         selected: dict[tuple[str, str], Layer] = {}
-        for layer in self._kept_apart(suite):
-            if (layer.name, layer.shape) not in renamed and (
-                not patterns or any(matches(layer.name, pattern) for pattern in patterns)
-            ):
+        for layer in layers:
+            if (layer.name, layer.shape) not in renamed and (names is None or layer.name in names):
                 selected.setdefault((layer.name, layer.key), layer)
         return tuple(selected.values())
 
-    def _kept_apart(self, suite: str) -> list[Layer]:
+    def _wanted_names(self, suite: str, layers: Sequence[Layer]) -> set[str] | None:
+        """None for all. A layer that is not among `layers` means its stand-ins, and the reverse."""
+        if not (patterns := self.overrides.layers):
+            return None
+        present, wanted = {layer.name for layer in layers}, set()
+        for layer in self._suite(suite):
+            family = {each.name for each in with_all_stand_ins([layer])}
+            named = {name for name in family if any(matches(name, pattern) for pattern in patterns)}
+            wanted |= named if named <= present else family
+        return wanted
+
+    def in_force(self, suite: str, target: Target, device: DeviceInfo | None) -> tuple[Layer, ...]:
+        """The suite's layers, or their stand-ins where the heuristics lack what those need."""
+        # A target that nobody named is only followed to see whether it differs from one that was.
+        named = [entry.target for entry in (*self._selected(device), *self._configured(device))]
+        scope = Scope(target if target in named else named[0], suite, self._suite(suite), timed=False)
+        return self.stand_ins.in_force(scope, lambda scopes: self.reader(device).read([WORKING_TREE], scopes))
+
+    def _kept_apart(self, suite: str, in_force: Sequence[Layer] | None = None) -> list[Layer]:
         """Layers of one shape and different variants are timed differently, so they share no key.
 
         The plain key is for those of the settings' suites, and among equals for those with weights.
@@ -219,10 +252,11 @@ class Project:
             layers: list[Layer] = []
             for name in dict.fromkeys(names):
                 with suppress(TilewatchError):  # --suite does without the settings' suites
-                    layers += self._suite(name)
+                    layers += with_all_stand_ins(self._suite(name))
             for layer in sorted(layers, key=attrgetter("variant")):
                 plain.setdefault(layer.shape, layer.variant)
-        return [x if x.variant == plain[x.shape] else x.changed(apart=True) for x in self._suite(suite)]
+        own = with_all_stand_ins(self._suite(suite)) if in_force is None else in_force
+        return [x if x.variant == plain[x.shape] else x.changed(apart=True) for x in own]
 
     def _with_strictest(self, layers: Sequence[Layer], suites: Iterable[str]) -> tuple[Layer, ...]:
         """A series keeps the thresholds of its layers that are not among these, as on a gate's other side."""
@@ -245,12 +279,14 @@ class Project:
         own = {entry.target: entry for entry in map(resolved, self.settings.targets)}
         return [*dict.fromkeys([*own.values(), *map(resolved, self._other_targets)])]
 
-    def _scopes(self, entries: Sequence[TargetEntry], *, timed: bool) -> list[Scope]:
+    def _scopes(
+        self, entries: Sequence[TargetEntry], device: DeviceInfo | None, *, timed: bool
+    ) -> list[Scope]:
         suites = [(entry.target, self._suite_of(entry)) for entry in entries]
         return [
             Scope(target, suite, self._with_strictest(layers, {s for t, s in suites if t == target}), timed)
             for target, suite in suites
-            if (layers := self.layers(suite))
+            if (layers := self.layers(suite, self.in_force(suite, target, device)))
         ]
 
     def _suite_of(self, entry: TargetEntry) -> str:
@@ -275,26 +311,3 @@ class Project:
 
 def _resolved(name: str, device: DeviceInfo | None) -> str:
     return name if name != AUTO_TARGET else device.kind if device else "cpu"
-
-
-def scope_of(project: Project, name: str, device: DeviceInfo | None) -> Scope:
-    """The first target that is timed on the layer; else the first, with a layer of any suite, or a shape.
-
-    No op is run for it.
-    """
-    scopes = project.selected_scopes(device)
-    built_in = {suite: names_in(suite) for suite in BUILT_IN_SUITES}
-    suites = [project.suite, *(entry.suite for entry in project.settings.targets if entry.suite)]
-    # Op functions take a process to read, and a team's own of the same names may not fit the rows.
-    suites += [suite for suite in built_in if suite in DENSE_SUITES or name in built_in[suite]]
-    others = () if project.overrides.suite else suites
-    known = set[str]().union(*built_in.values()) if others else set()
-    timed = ((scope, layer) for scope in scopes for layer in scope.layers)
-    untimed = ((scopes[0], layer) for suite in others for layer in project.layers(suite))
-    for scope, layer in chain(timed, untimed):
-        if name in (layer.name, layer.key):
-            return replace(scope, layers=(layer,))
-        known.add(layer.name)
-    if is_shape(name, project.ops.signatures):
-        return replace(scopes[0], suite=name, layers=project.layers(name))
-    raise TilewatchError(f"no layer {name!r}; {suggestion(name, known)} (`tilewatch layers` lists them)")

@@ -30,6 +30,7 @@ from tilewatch.store.schema import Records
 from tilewatch.store.store import Store
 from tilewatch.tracking.batches import Work, batches
 from tilewatch.tracking.project import Project
+from tilewatch.tracking.stand_ins import OnRecord, on_record
 from tilewatch.workloads.layer import Layer
 
 SAMPLES_PER_TIMING = 11
@@ -58,6 +59,10 @@ class Session:
         project, writer = self.project, self.writer
         return Store(project.folders, writer.on_record, writer.warnings, project.threshold, self.run_id)
 
+    def shapes_on_record(self) -> dict[str, OnRecord]:
+        label = self.testbed.device_label
+        return on_record(self.store.device(label)) if self.store.runs(label) else {}
+
     def program(self, key: str) -> Program:
         """One that this command has read comes first, since a runner's needs a commit that still exists."""
         return self.project.programs.get(key) or self._stored_programs.get(key) or ConfigProgram.from_key(key)
@@ -75,7 +80,7 @@ class Session:
     def recall_controls(self) -> None:
         """Tells the runner which programs ran last time. If they fail too, no commit is to blame."""
         project = self.project
-        layers = [layer for scope in project.selected_scopes(self.testbed.device) for layer in scope.shapes]
+        layers = project.listed_layers(self.testbed.device)
         timings = [timing for timing in self.writer.on_record.timings if timing.testbed == self.testbed.id]
         for timing in () if project.settings.uses_opencl else timings[-_CONTROLS:]:
             alike = (self.as_recorded(layer) for layer in layers if timing.layer.startswith(layer.shape))
@@ -258,7 +263,7 @@ def open_session(
     progress.waiting("" if project.settings.uses_opencl else "Asking for the device")
     device = project.runner.select_device(project.device_selector)
     progress.waiting()
-    project.selected_scopes(device)  # a bad suite or layer name is refused before anything is written
+    project.listed_layers(device)  # a bad suite or layer name is refused before anything is written
     with (
         closing(project),
         device_lock(device),
@@ -275,6 +280,7 @@ def open_session(
         session = Session(
             project, testbed, writer, worker, budget, progress, nightly_id or new_run_id(), bool(nightly_id)
         )
+        project.stand_ins.on_record = session.shapes_on_record
         project.trees.crowd.end_bystanders = worker.end_spares
         session.recall_controls()
         yield session

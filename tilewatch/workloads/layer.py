@@ -4,7 +4,7 @@ import json
 from abc import abstractmethod
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -36,6 +36,8 @@ class Layer(BaseModel):
     stand_in: Annotated[str, Field(max_length=MAX_TEXT)] = ""
     # The same, as earlier releases imported them. They go on only where they have a series.
     former_stand_in: str = ""
+    # Of a layer that is timed in another's place. It has that one's name, as heuristics may answer by name.
+    role: Literal["", "stand-in", "former shape"] = ""
 
     if TYPE_CHECKING:  # fields of a dense layer, which pydantic would not let hide a property
 
@@ -94,15 +96,21 @@ class Layer(BaseModel):
     @cached_property
     def stored_text(self) -> str:
         """All that the records need of it, but for its threshold and whether it is kept apart."""
-        return json.dumps(self.to_json() | self._import_fields())
+        return json.dumps(self.to_json() | self._texts(*IMPORT_FIELDS, "role"))
 
-    def _import_fields(self) -> dict[str, str]:
-        return {name: text for name in IMPORT_FIELDS if (text := getattr(self, name))}
+    def _texts(self, *fields: str) -> dict[str, str]:
+        """Those that are not blank."""
+        return {name: text for name in fields if (text := getattr(self, name))}
+
+    @property
+    def label(self) -> str:
+        """What reports and pages call it."""
+        return f"{self.name} ({self.role})" if self.role else self.name
 
     def to_row(self) -> dict[str, Any]:
         """A suite's form. A threshold is a percentage, since a fraction of 1 or more would be ambiguous."""
         threshold = {"threshold": f"{100 * self.threshold:g}%"} if self.threshold else {}
-        return self.to_json() | threshold | self._import_fields()
+        return self.to_json() | threshold | self._texts(*IMPORT_FIELDS)
 
     def changed(self, **fields: Any) -> Self:
         """Not `model_copy`, which would carry the cached key along."""

@@ -38,6 +38,8 @@ class Signatures:
 
 
 NO_OPS = Signatures()
+# The feature of heuristics that reply `unsupported` to an op which they do not know.
+ANY_OP = "any_op"
 
 
 class Made(NamedTuple):
@@ -69,14 +71,19 @@ class OpLayer(Layer):
 
     @cached_property
     def stored_text(self) -> str:
-        blank = {*IMPORT_FIELDS} - self._import_fields().keys()
-        return self.model_dump_json(exclude={"threshold", "apart", "former_stand_in", *blank})
+        blank = {*IMPORT_FIELDS} - self._texts(*IMPORT_FIELDS).keys()
+        return self.model_dump_json(exclude={"threshold", "apart", "former_stand_in", "role", *blank})
 
     @cached_property
     def shape(self) -> str:
         """Defaults are left out, so that a new parameter renames nothing, even once it has a column."""
         stated = sorted((name, value) for name, value in self.fields if name in self.stated)
         return " ".join([self.op, *(f"{name}={_word(value)}" for name, value in stated)])
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        """Whoever writes a row of an op knows that the heuristics have it. An import does not."""
+        return (ANY_OP,) if self.stand_in else ()
 
     @property
     def call(self) -> str:

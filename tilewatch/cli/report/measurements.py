@@ -21,7 +21,7 @@ def throughput_blocks(report: Report) -> Iterator[Block]:
             scales = (scale._replace(unit=f"{scale.unit:7}") for scale in Work.of(row.layer).scales)
             speeds = (speed(scale, row.timing.seconds) for scale in scales)
             figures = [duration(row.timing.seconds), next(speeds, ""), next(speeds, "")]
-        where = row.layer.name, target_label(row.scope.target, row.proxy), report.device_name(row.device)
+        where = row.layer.label, target_label(row.scope.target, row.proxy), report.device_name(row.device)
         rows.append((*where, *figures, row.lack))
     if rows:
         numeric = ("Time", "Throughput", "Or")
@@ -41,7 +41,7 @@ def headroom_blocks(report: Report) -> Iterator[Block]:
     yield Heading("Headroom: chosen time over the best known")
     layers = [
         (
-            r.layer.name,
+            r.layer.label,
             target_label(r.scope.target, r.proxy),
             report.device_name(r.device),
             *cells(r),
@@ -66,7 +66,7 @@ def headroom_blocks(report: Report) -> Iterator[Block]:
 def let_through_blocks(report: Report, most: int | None = None) -> Iterator[Block]:
     rows = [
         (
-            row.layer.name,
+            row.layer.label,
             row.scope.target.key,
             report.device_name(row.device),
             short(row.baseline),

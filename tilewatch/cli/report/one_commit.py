@@ -114,6 +114,9 @@ def _where(report: Report, finding: Finding) -> str:
 
 def _explanation(finding: Finding, where: str, pair: PairReading | None) -> list[str]:
     lines = [": ".join(filter(None, [where, finding.reason]))]
+    lines += (
+        [f"  unlike the model: {finding.layer.differs}"] if finding.layer and finding.layer.differs else []
+    )
     lines += [f"  changed: {change}" for change in cause_wording.cause_lines(finding)]
     lines += [f"  {doubt}"] if (doubt := cause_wording.cause_doubt(finding)) else []
     for side, picked in pair.picked.items() if pair else ():

@@ -12,7 +12,8 @@ from tilewatch.model.errors import IllegalProgram, TilewatchError
 from tilewatch.model.measurements import Testbed
 from tilewatch.programs import ConfigProgram, Program
 from tilewatch.programs.choices import Choice, Chooser, Scope
-from tilewatch.tracking.project import Project, scope_of
+from tilewatch.tracking.one_layer import scope_of
+from tilewatch.tracking.project import Project
 from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.work import Work
@@ -62,7 +63,7 @@ class Experiment:
     def __init__(self, project: Project, name: str, revision: str | None, testbed: Testbed) -> None:
         self._project, self.testbed, self.device = project, testbed, testbed.device
         self.commit = project.repository.resolve(revision) if revision else WORKING_TREE
-        self._scope: Scope = scope_of(project, name, self.device)
+        self._scope: Scope = scope_of(project, name, self.device, self.commit)
         [self.layer], self.target = self._scope.layers, self._scope.target
         self._reader = project.reader(self.device)
         self.costly = self._reader.is_costly()

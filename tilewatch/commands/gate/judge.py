@@ -16,7 +16,7 @@ from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.networks import NetworkEffects, network_of
 from tilewatch.analysis.outcome import Case, Outcome, outcome_of
 from tilewatch.analysis.verdicts import compare_with_last_that_worked
-from tilewatch.analysis.wording import counted, in_brief, out_of_scope_notes, unread_note
+from tilewatch.analysis.wording import counted, differences_note, in_brief, out_of_scope_notes, unread_note
 from tilewatch.commands.gate.request import Request
 from tilewatch.commands.gate.span import Span
 from tilewatch.commands.probe import Probing, probe
@@ -71,6 +71,7 @@ def compare(
                 [], commits, {}, lambda _: [], Outcome(), notes=["Both revisions are the same commit."]
             )
         span = Span(project, reader, base, end)
+        reader.decide_stand_ins_at([base, end])
         scopes = reader.scopes([base, end])
         found = probe(session, reader.choices, scopes, [base, end], probing) if probing else None
         own_retirements = tuple((entry.device, entry.target) for entry in request.own_retirements)
@@ -104,6 +105,7 @@ def bisect(project: Project, good: str, bad: str, budget: Budget, progress: Prog
         refuse_substitute_for_gpu(session)
         device = session.testbed.device
         reader = HistoryReader(project, device, progress, project.reader(device, ends=(start, end)))
+        reader.decide_stand_ins_at([start, end])
         limited = project.overrides.targets
         scopes = project.timed_scopes(device) if limited else reader.scopes([start, end])
         evidence = session.store.evidence(session.testbed, project.threshold, variants_in(scopes))
@@ -182,6 +184,9 @@ class _Gate:
         case = Case(history, findings, done.baselines, unprobed=unprobed or self._stranded(history, findings))
         outcome = outcome_of([case], damaged=bool(session.writer.warnings))
         notes = [*session.writer.warnings, *out_of_scope_notes(*outcome.out_of_scope)]
+        notes += differences_note(
+            x for each in history.timelines if each.scope.timed for x in each.scope.layers
+        )
         if names := sorted({layer.name for layer, _ in _uncompared(history, findings)}):
             notes.append(f"New programs with nothing to be compared with: {in_brief(names, 10)}.")
         effects, unread = NetworkEffects(history).of_commit, len(unread_commits(history))

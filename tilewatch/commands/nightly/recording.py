@@ -51,6 +51,7 @@ def record_window(
     reader = HistoryReader(project, testbed.device, progress, choices)
     known = store.choices(testbed.device_label)
     if by == "run":
+        reader.decide_stand_ins_at([window.tip])
         witnesses = [window.tip, *window.commits[-1:], *window.ancestry[window.tip][:1]]
         scopes = reader.scopes(witnesses, keep={target for target, _ in known.timelines})
     else:

@@ -149,7 +149,7 @@ def _whole_suite(session: Session, scope: Scope) -> tuple[Layer, ...]:
     tuned = {layer.json_text: layer for layer in scope.layers}
     layers = (
         layer if layer.is_made else session.as_recorded(tuned.get(layer.json_text, layer))
-        for layer in session.project.load_suite(scope.suite)
+        for layer in session.project.in_force(scope.suite, scope.target, session.testbed.device)
     )
     return tuple(layer for layer in layers if layer.is_made)
 

@@ -22,6 +22,7 @@ from tilewatch.model.version import __version__
 from tilewatch.programs.tree import entries_under
 from tilewatch.workloads.dense.layer import FEATURE_FIELDS
 from tilewatch.workloads.layer import Layer
+from tilewatch.workloads.op_layer import ANY_OP
 
 Json = dict[str, Any]
 # For a request's layer of a built-in or shipped op: that layer, and the folder of its problem.
@@ -81,7 +82,8 @@ class _CallCommand(HeuristicsCommand):
         pins, installation = (distributions(libraries), libraries.name) if libraries else ({}, "")
         export = Export(tree, committed, self._settings.build, pins, installation)
         # Each function says for itself which layers it leaves out.
-        replies: dict[str, Json] = {c: {"features": [*FEATURE_FIELDS]} for c in calls if json.loads(c)["ask"]}
+        features = {"features": [*FEATURE_FIELDS, ANY_OP]}
+        replies: dict[str, Json] = {c: features for c in calls if json.loads(c)["ask"]}
         while waiting := [call for call in dict.fromkeys(calls) if call not in replies]:
             replies |= self._ask_one_process(export, waiting)
         return [json.dumps(replies[call]) for call in calls]

@@ -2,14 +2,16 @@
 
 import csv
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tilewatch.model.errors import TilewatchError, suggestion
 from tilewatch.workloads.fields import is_built_in_shape, layer_from_shape
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import ModelLayers
-from tilewatch.workloads.op_layer import NO_OPS, Signatures
+from tilewatch.workloads.op_fields import read_again
+from tilewatch.workloads.op_layer import NO_OPS, OpLayer, Signatures
+from tilewatch.workloads.stand_ins import stand_ins_of
 from tilewatch.workloads.suites.layer_file import write_layer_file
 from tilewatch.workloads.suites.listing import ListOptions
 from tilewatch.workloads.suites.mixed import is_call, layer_from_call
@@ -41,7 +43,18 @@ def _file_of(built_in_suite: str) -> Path:
 
 def load_suite(name_or_path: str, root: Path = Path(), ops: Signatures = NO_OPS) -> tuple[Layer, ...]:
     """The layers of a built-in suite, of a shape, or of a file relative to `root`."""
-    return read_suite(name_or_path, root, {}, ops=ops).layers
+    layers = read_suite(name_or_path, root, {}, ops=ops).layers
+    return tuple(each for layer in layers for each in _as_read_by(ops, layer)) if ops.may_shadow else layers
+
+
+def _as_read_by(ops: Signatures, layer: Layer) -> Sequence[Layer]:
+    """An import means a shipped op. A team's function of that name serves if it reads the row alike."""
+    if not isinstance(layer, OpLayer) or not layer.stand_in:
+        return [layer]
+    theirs = read_again(layer, ops)
+    if theirs and all(dict(layer.fields).get(name, value) == value for name, value in theirs.fields):
+        return [theirs.changed(former_stand_in=layer.former_stand_in)]
+    return stand_ins_of(layer)
 
 
 def read_suite(
