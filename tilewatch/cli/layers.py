@@ -197,9 +197,14 @@ def _skipped_table(skipped: Sequence[Skipped]) -> list[Block]:
 
 
 def _named(nodes: Sequence[Skipped]) -> str:
-    if nodes[0].op == ROW:
-        return f"rows ({len(nodes):,}), the first at {nodes[0].node}"
-    return ", ".join(f"{op} ({uses})" for op, uses in Counter(node.op for node in nodes).most_common())
+    uses = Counter[str]()
+    for node in nodes:
+        uses[node.op] += node.count
+    rows = [node.node for node in nodes if node.op == ROW]
+    return ", ".join(
+        f"rows ({count:,}), the first at {rows[0]}" if op == ROW else f"{op} ({count:,})"
+        for op, count in uses.most_common()
+    )
 
 
 def _work(nodes: Sequence[Skipped]) -> str:

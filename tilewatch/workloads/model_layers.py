@@ -21,10 +21,12 @@ class Skipped:
     op: str
     reason: str
     macs: int | None = 0
+    count: int = 1  # of the equal calls in a log that it stands for. `macs` is that of them all.
 
     def to_json(self) -> dict[str, Any]:
         work = {} if self.macs == 0 else {"macs": self.macs}
-        return {"node": self.node, "op": self.op, "reason": self.reason, **work}
+        count = {} if self.count == 1 else {"count": self.count}
+        return {"node": self.node, "op": self.op, "reason": self.reason, **work, **count}
 
 
 class NoLayer(ValueError):
