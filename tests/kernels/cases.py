@@ -14,6 +14,7 @@ from tilewatch.workloads.dense.layer import DenseLayer
 
 FIRST_SEED_WITH_FEATURES = 10_000
 SEEDS_WITH_FEATURES = range(FIRST_SEED_WITH_FEATURES, FIRST_SEED_WITH_FEATURES + 42)
+UNSIGNED = [{"unsigned_a": True}, {"unsigned_b": True}, {"unsigned_a": True, "unsigned_b": True}]
 KINDS = [
     (op, dtype)
     for op in ("matmul", "conv2d", "depthwise", "conv2d", "matmul", "add", "conv2d")
@@ -114,6 +115,8 @@ def random_case(seed):
     layer = random_layer(draw, *KINDS[seed % len(KINDS)])
     if seed >= FIRST_SEED_WITH_FEATURES:
         layer = with_features(draw, layer)
+    if seed >= FIRST_SEED_WITH_FEATURES and layer.dtype == "i8":
+        layer = layer.changed(**[*UNSIGNED, {}][seed // 3 % 4])
     return layer, random_config(draw, layer)
 
 

@@ -4,10 +4,11 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from tests.kernels.cases import SEEDS_WITH_FEATURES, random_case
+from tests.kernels.cases import SEEDS_WITH_FEATURES, UNSIGNED, random_case
 from tilewatch.workloads.dense.layer import DenseLayer, Dtype
 from tilewatch.workloads.dense.operands import from_floats, random_operands
 from tilewatch.workloads.dense.reference import DenseReference
+from tilewatch.workloads.fields import layer_from_shape
 from tilewatch.workloads.reference import poisoned
 
 
@@ -95,6 +96,54 @@ def test_int8_reaches_its_extremes_and_is_exact():
     assert reference.expected[0, 0, 0] == 128 * 128 * layer.k
     assert reference.expected[0, -1, 1] == 127 * 127 * layer.k
     assert reference.mismatch({"output": reference.expected + 1}, half_sums=False)
+
+
+@pytest.mark.parametrize("signs", UNSIGNED, ids="+".join)
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "matmul i8 m1 n1 k2",
+        "matmul i8 m5 n6 k64 ta tb act",
+        "conv2d i8 4x4x3 f3x3x2 s2 p1",
+        "depthwise i8 3x3x1 f3x3",
+        "add i8 1x1x2",
+    ],
+)
+def test_every_set_of_values_shows_an_operand_that_is_read_with_the_wrong_sign(shape, signs):
+    layer = layer_from_shape(shape).changed(**signs)
+    real = DenseReference.real(layer)
+    for reference in (real, real.with_other_inputs()):
+        operands = reference.operands
+        assert [each.dtype.name for each in operands.values()] == [x.type for x in layer.arrays.operands]
+        for types in itertools.product(("int8", "uint8"), repeat=2):
+            read = {
+                name: each.view(as_type)
+                for (name, each), as_type in zip(operands.items(), types, strict=True)
+            }
+            fault = reference.mismatch(
+                {"output": by_definition(layer, read).astype("int32")}, half_sums=False
+            )
+            assert (fault is None) == (types == tuple(each.type for each in layer.arrays.operands))
+            assert ("both operands as signed" in (fault or "")) == (types == ("int8", "int8"))
+
+
+@pytest.mark.parametrize("signs", UNSIGNED, ids="+".join)
+def test_long_unsigned_sums_are_exact_and_wrap(signs):
+    reference = DenseReference.real(layer_from_shape("matmul i8 m4 n4 k70001").changed(**signs))
+    for each in (reference, reference.with_other_inputs()):
+        left, right = (operand.astype("int64") for operand in each.operands.values())
+        assert (each.expected == (left @ right).astype("int32")).all()
+        assert abs(left @ right).max() > 2**31 or each is not reference
+
+
+def test_products_that_saturate_in_pairs_are_wrong():
+    reference = DenseReference.real(layer_from_shape("matmul i8 m1 n8 k64 ua"))
+    left, right = (operand[0].astype("int32") for operand in reference.operands.values())
+    pairs = (left.T * right).reshape(-1, 2, 8).sum(axis=1)
+    for limit, fault in ((2**16, None), (2**15, "vpmaddubsw")):
+        output = pairs.clip(-limit, limit - 1).sum(axis=0, dtype="int32").reshape(1, 1, 8)
+        found = reference.mismatch({"output": output}, half_sums=False)
+        assert found.endswith(fault) if fault else found is None
 
 
 def test_a_slow_reference_is_computed_once_for_all_processes(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ from math import prod
 
 import numpy as np
 
+from tilewatch.workloads.arrays import ArraySpec
 from tilewatch.workloads.dense.layer import OUTPUT_TYPES, DenseLayer, Dtype
 from tilewatch.workloads.dense.layouts import transposed_if
 from tilewatch.workloads.problem import Array, Operands
@@ -18,6 +19,9 @@ LARGEST_DEVIATION = 4.0
 _SMALLEST_DEVIATION = 2**-6
 # So many random signs add up to far less than 256, up to which bf16 holds every integer.
 _UNCANCELLED_PRODUCTS = 255
+# With these top bits, even a tiny tensor, or the input's complement, shows a kernel that mistakes its sign.
+_FIRST_BYTES = {"input": (-75, 43), "weights": (-21, -102)}
+_EXTREMES = {"int8": (-128, 127), "uint8": (128, 255)}
 
 
 def pair(first: Array, second: Array) -> Operands:
@@ -43,8 +47,7 @@ def random_operands(layer: DenseLayer) -> Operands:
     generator = np.random.default_rng(0)
     if layer.dtype == "i8":
         inputs, weights = (
-            np.resize(generator.integers(-128, 128, min(prod(shape), _PERIOD), dtype=np.int8), shape)
-            for shape in (layer.input_shape, layer.weights_shape)
+            _random_bytes(generator, each, shows_sign=layer.has_unsigned) for each in layer.arrays.operands
         )
         rows = np.ascontiguousarray(transposed_if(layer.transpose_a, inputs))
         _plant_extremes(layer, rows, transposed_if(layer.transpose_b, weights))
@@ -55,6 +58,13 @@ def random_operands(layer: DenseLayer) -> Operands:
         _normal(generator, layer.input_shape, _ACTIVATION_SPREAD, layer.dtype),
         _normal(generator, layer.weights_shape, second_spread, layer.dtype),
     )
+
+
+def _random_bytes(generator: np.random.Generator, array: ArraySpec, *, shows_sign: bool) -> Array:
+    values = generator.integers(-128, 128, min(prod(array.shape), _PERIOD), dtype=np.int8)
+    if shows_sign:
+        values[:2] = _FIRST_BYTES[array.name][: len(values)]
+    return np.resize(values.view(array.type), array.shape)
 
 
 def _normal(generator: np.random.Generator, shape: tuple[int, ...], spread: float, dtype: Dtype) -> Array:
@@ -101,12 +111,10 @@ def _channels_last(layer: DenseLayer, inputs: Array, weights: Array) -> tuple[Ar
 
 
 def _plant_extremes(layer: DenseLayer, inputs: Array, weights: Array) -> None:
-    """Whole reductions of -128 and 127 overflow a narrow accumulator. Most of each tensor stays random."""
+    """Whole reductions of the largest bytes overflow a narrow accumulator. Most of a tensor stays random."""
     pixels = inputs.reshape(-1, inputs.shape[-1])
     window = ((layer.filter_height or 1) - 1) * layer.dilations[0] * layer.width + (layer.filter_width or 1)
     run = min(window, len(pixels) // 4)
-    pixels[:run] = -128
-    pixels[len(pixels) - run :] = 127
+    pixels[:run], pixels[len(pixels) - run :] = _EXTREMES[inputs.dtype.name]
     if weights.shape[-1] >= 4:
-        weights[..., 0] = -128
-        weights[..., 1] = 127
+        weights[..., :2] = _EXTREMES[weights.dtype.name]

@@ -21,7 +21,7 @@ from tilewatch.workloads.reference import Reference, Tolerance, root_mean_square
 
 # Work goes in blocks of about this many elements, which bounds the memory of temporaries.
 _BLOCK = 1 << 22
-# f32 holds any sum of this many int8 products exactly, so BLAS can do the work.
+# f32 holds any sum of this many int8 products exactly, so BLAS can do the work. Each uint8 operand halves it.
 _EXACT_PRODUCTS = 1024
 # Up to this length, a sum in f32 rounds too little to hide a product.
 _SHORT_SUM = 32
@@ -32,6 +32,13 @@ _FREE_PER_SAVED_BYTE = 10
 _TF32_ADVICE = (
     ". That is the error of operands rounded to TF32. If the kernel may do so, set the layer's dtype to "
     'tf32; if not, ask for full precision, as with input_precision="ieee" in Triton'
+)
+_SIGNED_ADVICE = (
+    ". That is the result of reading both operands as signed. Read unsigned_a and unsigned_b, or call the "
+    "layer unsupported"
+)
+_SATURATION_ADVICE = (
+    ". Both operands use all 8 bits, so a kernel fails if it saturates pairs of products, as with vpmaddubsw"
 )
 
 
@@ -74,14 +81,23 @@ class DenseReference(Reference):
                 return DenseReference(layer, pair(negated(first), second), -self.expected)
             return DenseReference(layer, pair(negated(first), second + second), self.expected * -2)
         operands = pair(~first, second if layer.has_weights else second ^ 0x55)
-        if layer.op == "matmul" and layer.has_weights:  # ~x is -x - 1
+        if layer.op == "matmul" and layer.has_weights:  # ~x is -1 - x, or 255 - x
             sums = transposed_if(layer.transpose_b, second).sum(axis=1, keepdims=True, dtype=np.int32)
-            return DenseReference(layer, operands, -sums - self.expected)
+            return DenseReference(layer, operands, (255 if layer.unsigned_a else -1) * sums - self.expected)
         return self._shared(layer, operands, self._folder, "other")
 
     def mismatch(self, outputs: Outputs, *, half_sums: bool) -> str | None:
         fault = super().mismatch(outputs, half_sums=half_sums)
-        return fault + _TF32_ADVICE if fault and self._is_tf32(outputs["output"].ravel()) else fault
+        return fault and fault + self._advice(outputs["output"].ravel())
+
+    def _advice(self, output: Array) -> str:
+        layer = self._layer
+        if not layer.has_unsigned:
+            return _TF32_ADVICE if self._is_tf32(output) else ""
+        signed = {name: operand.view(np.int8) for name, operand in self.operands.items()}
+        if np.array_equal(output, _compute(layer, signed).ravel()):
+            return _SIGNED_ADVICE
+        return _SATURATION_ADVICE if layer.reduction_loop and layer.unsigned_a != layer.unsigned_b else ""
 
     def _tolerances(self, name: str, *, half_sums: bool) -> Sequence[Tolerance]:
         if self._layer.dtype == "i8":
@@ -199,7 +215,7 @@ def _input_index(layer: DenseLayer, axis: int, output: Array, tap: Array) -> Arr
 
 def _add_product(left: Array, right: Array, total: Array) -> None:
     length, width = right.shape[-2:]
-    depth = min(length, _EXACT_PRODUCTS)
+    depth = min(length, _EXACT_PRODUCTS >> [left.dtype, right.dtype].count(np.dtype(np.uint8)))
     for first in range(0, length, depth):
         part = slice(first, first + depth)
         for columns in _blocks(width, depth):
