@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from tests.kernels.cases import UNSIGNED
 from tilewatch.device.jobs import Job
 from tilewatch.kernels.generate import plan_kernel, read_file
 from tilewatch.kernels.legality import check_config
@@ -50,8 +51,9 @@ def random_layer(draw, dtype):
 def random_case(seed, limits=Limits(256, 49152)):  # noqa: B008
     draw = random.Random(seed)
     intrinsic, dtype, layout = KINDS[seed % len(KINDS)]
+    signs = [*UNSIGNED, {}][(seed + seed // len(KINDS)) % 4] if dtype == "i8" else {}
     while True:
-        layer = random_layer(draw, dtype)
+        layer = random_layer(draw, dtype).changed(**signs)
         rows, columns, reduction = product_loops(layer)
         fields = {
             "intrinsic": intrinsic,

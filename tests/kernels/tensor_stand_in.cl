@@ -24,9 +24,14 @@ HELPER void await_copies(void) {}
 #define IS_(type) IS_##type
 #define IS(type) IS_(type)
 
-HELPER sum widen(const local uchar *bytes) {
+#define UNSIGNED_s8 0
+#define UNSIGNED_u8 1
+#define UNSIGNED_(type) UNSIGNED_##type
+#define UNSIGNED(type) UNSIGNED_(type)
+
+HELPER sum widen(const local uchar *bytes, bool is_unsigned) {
 #if ELEMENT_BYTES == 1
-    return (char)*bytes;
+    return is_unsigned ? *bytes : (char)*bytes;
 #elif IS(PTX_TYPE)
     return vload_half(0, (const local half *)bytes);
 #else
@@ -75,7 +80,8 @@ HELPER sum mma_output(local uchar *shared, uint row, uint column) {
     for (uint byte = 0; byte < 32; byte += ELEMENT_BYTES) {
         const local uint *a = registers_of(shared, row % 8 * 4 + byte % 16 / 4) + byte / 16 * 2 + row / 8;
         const local uint *b = registers_of(shared, column * 4 + byte % 16 / 4) + 4 + byte / 16;
-        total += widen((const local uchar *)a + byte % 4) * widen((const local uchar *)b + byte % 4);
+        total += widen((const local uchar *)a + byte % 4, UNSIGNED(BYTE_A))
+            * widen((const local uchar *)b + byte % 4, UNSIGNED(BYTE_B));
     }
     return total;
 }
@@ -97,11 +103,11 @@ HELPER void commit_wgmmas(void) {}
 #define AWAIT_WGMMAS(pending)
 HELPER void pin(sum *value) {}
 
-HELPER sum described(local uchar *shared, ulong descriptor, uint row, uint byte) {
+HELPER local uchar *described(local uchar *shared, ulong descriptor, uint row, uint byte) {
     const uint start = (descriptor & 0x3FFF) * 16, panel = 256 >> (descriptor >> 62);
     const uint between_panels = (descriptor >> 16 & 0x3FFF) * 16, between_eights = (descriptor >> 32 & 0x3FFF) * 16;
     const uint at = start + byte / panel * between_panels + row / 8 * between_eights + row % 8 * panel + byte % panel;
-    return widen(shared + (at ^ (at >> 7) % (panel / 16) << 4));
+    return shared + (at ^ (at >> 7) % (panel / 16) << 4);
 }
 
 HELPER void wgmma(local uchar *shared, ulong a, ulong b, sum *sums) {
@@ -109,8 +115,9 @@ HELPER void wgmma(local uchar *shared, ulong a, ulong b, sum *sums) {
         const uint row = get_local_id(0) / 32 % 4 * 16 + i / 2 % 2 * 8 + LANE / 4;
         const uint column = i / 4 * 8 + LANE % 4 * 2 + i % 2;
         ROLLED for (uint k = 0; k < 32 / ELEMENT_BYTES; ++k)
-            sums[i] += described(shared, a, row, BYTES(k))
-                * (WEIGHTS_BY_ROW ? described(shared, b, k, BYTES(column)) : described(shared, b, column, BYTES(k)));
+            sums[i] += widen(described(shared, a, row, BYTES(k)), UNSIGNED(BYTE_A))
+                * widen(WEIGHTS_BY_ROW ? described(shared, b, k, BYTES(column)) : described(shared, b, column, BYTES(k)),
+                        UNSIGNED(BYTE_B));
     }
 }
 

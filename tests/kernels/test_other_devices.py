@@ -2,12 +2,14 @@
 
 import re
 import subprocess
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import pytest
 
-from tests.kernels.cases import random_case
+from tests.device.fixtures import timed_here
+from tests.kernels.cases import UNSIGNED, random_case
 from tests.kernels.preprocessor import DEVICES, PACKED_DOT, tokens
 from tests.tools import need
 from tilewatch import kernels
@@ -33,6 +35,17 @@ CASES = [*{paths(*case): case for case in map(random_case, range(1000))}.values(
 PARTICULAR = [case for case in CASES if case[1].native_half or case[1].int8_dot or case[1].weights_as_image]
 MATMUL = DenseLayer(name="matmul", op="matmul", dtype="i8", m=4, n=4, k=8)
 DOT = ConfigProgram.parse({"workgroup": [1, 1, 1], "thread_tile": {"n": 4, "k": 4}, "int8_dot": True}, MATMUL)
+
+# The extensions' dot products, after their specifications.
+DOTS_IN_C = f"""
+#define {PACKED_DOT} 1
+#define DOT(a, b) ({{ const int4 p = convert_int4(a) * convert_int4(b); p.x + p.y + p.z + p.w; }})
+#undef arm_dot
+#define arm_dot DOT
+#define dot_4x8packed_us_int(a, b) DOT(as_uchar4(a), as_char4(b))
+#define dot_4x8packed_su_int(a, b) DOT(as_char4(a), as_uchar4(b))
+#define dot_4x8packed_uu_uint(a, b) DOT(as_uchar4(a), as_uchar4(b))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +88,18 @@ def test_every_path_of_a_device_compiles(compiled, device, expected):
     cases = [case for case in PARTICULAR if device != "arm" or case[1].int8_dot]
     code = "".join(compiled(layer, config, device) for layer, config in cases)
     assert [name for name in expected if name not in code] == []
+
+
+@pytest.mark.parametrize("signs", UNSIGNED, ids="+".join)
+def test_every_dot_product_takes_unsigned_operands(compiled, driver, signs):
+    layer = MATMUL.changed(**signs)
+    a, b = ("u" if flag else "s" for flag in (layer.unsigned_a, layer.unsigned_b))
+    assert f"dp4a.{a}32.{b}32" in compiled(layer, DOT, "nvidia")
+    for device, function in (("arm", "arm_dot"), ("khronos", f"dot_4x8packed_{a}{b}_")):
+        assert function in compiled(layer, DOT, device)
+        plan = plan_kernel(layer, DOT, DEVICES[device][0])
+        plan = replace(plan, source=DOTS_IN_C + plan.source, build_options=("-w",))
+        assert min(timed_here(driver, layer, DOT, lambda *_, plan=plan: plan)) > 0
 
 
 def test_a_driver_without_the_packed_dot_product_multiplies_by_shifts(compiled):

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.device.fixtures import timed_here
+from tests.kernels.cases import UNSIGNED
 from tests.kernels.preprocessor import DEVICES
 from tests.kernels.test_outputs import WINDOW, case, image, matmul
 from tests.tools import need
@@ -64,26 +65,47 @@ CASES = {
         x86_dot=True,
     ),
 }
+UNSIGNED_CASES = [
+    (CASES[name][0].changed(**signs), CASES[name][1])
+    for name, pairs in {
+        "a packed batch": UNSIGNED,
+        "sums that wrap while inputs are raised": UNSIGNED[2:],
+    }.items()
+    for signs in pairs
+]
 # As in Intel's manual. Each reads `a` and `b`, and adds to `sum`; none saturates.
 IN_C = {
     "vpxord": "raised = a ^ (int)0x80808080;",
-    "vpdpbusd": "for (int s = 0; s < 32; s += 8) sum += (raised >> s & 255) * (b << (24 - s) >> 24);",
+    "vpdpbusd": "for (int s = 0; s < 32; s += 8) sum += (a >> s & 255) * (b << (24 - s) >> 24);",
     "vpdpwssd": "sum += (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);",
 }
 
 
 def with_vnni_in_c(layer, config, device):
     plan = plan_kernel(layer, config, replace(device, vnni=True))
-    source, count = re.subn(rf'__asm__\("({"|".join(IN_C)}) .*', lambda found: IN_C[found[1]], plan.source)
-    assert count == len(IN_C)
+
+    def in_c(found):
+        operands = dict(zip("ab", re.findall(r'"v"\((.+?)\)[,)]', found[0]), strict=True))
+        return re.sub(r"\b[ab]\b", lambda name: operands[name[0]], IN_C[found[1]])
+
+    source = re.sub(rf'__asm__\("({"|".join(IN_C)}) .*', in_c, plan.source)
+    assert not re.search("|".join(IN_C), source)
     return replace(plan, source=source.replace("defined(__AVX512BW__)", "1"))
 
 
 @pytest.mark.parametrize("planner", [plan_kernel, with_vnni_in_c])
 def test_output_is_exact(driver, planner):
-    for layer, config in CASES.values():
+    for layer, config in (*CASES.values(), *UNSIGNED_CASES):
         check_config(layer, config, driver.device.limits)
         assert min(timed_here(driver, layer, config, planner)) > 0
+
+
+def test_unsigned_operands_are_exact_without_vnni(driver):
+    def without_vnni(layer, config, device):
+        return plan_kernel(layer, config, replace(device, vnni=False))
+
+    for layer, config in UNSIGNED_CASES[:2]:
+        assert min(timed_here(driver, layer, config, without_vnni)) > 0
 
 
 @pytest.mark.parametrize(

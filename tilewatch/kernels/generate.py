@@ -124,6 +124,8 @@ def _type_defines(layer: DenseLayer, config: Config, device: DeviceInfo) -> Defi
         **_one_of("", layer.dtype, Dtype),
         "EMULATED_HALF": layer.dtype == "f16" and not native_half,
         "PTX_HALF": native_half and "nvidia" in compiler.lower(),
+        "UNSIGNED_A": layer.unsigned_a,
+        "UNSIGNED_B": layer.unsigned_b,
         "INT8_DOT": config.int8_dot,
         "X86_DOT": config.x86_dot,
         "HAS_VNNI": device.vnni,

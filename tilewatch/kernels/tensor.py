@@ -227,7 +227,7 @@ def tensor_defines(tiling: TensorTiling) -> Defines:
 
 
 def _type_defines(tiling: TensorTiling) -> Defines:
-    dtype, config = tiling.layer.dtype, tiling.config
+    layer, dtype, config = tiling.layer, tiling.layer.dtype, tiling.config
     total = "int" if dtype == "i8" else "float"
     # Slices are added up one output at a time.
     together = tiling.columns if config.reduction_threads == 1 else 1
@@ -235,6 +235,8 @@ def _type_defines(tiling: TensorTiling) -> Defines:
         **{f"INTRINSIC_{name.upper()}": name == config.intrinsic for name in get_args(Intrinsic)},
         "ELEMENT_BYTES": tiling.element_bytes,
         "PTX_TYPE": dtype,
+        "BYTE_A": "u8" if layer.unsigned_a else "s8",
+        "BYTE_B": "u8" if layer.unsigned_b else "s8",
         "NARROW_OUTPUT": OUTPUT_BYTES[dtype] == 2,
         "element": _BITS[tiling.element_bytes],
         "sum": total,

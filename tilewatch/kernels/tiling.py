@@ -157,7 +157,8 @@ class Tiling:
     @property
     def has_excess(self) -> bool:
         """Whether the zeros are followed by what VNNI's raised inputs add to each filter's sum, in i32."""
-        return self.config.x86_dot and self.config.int8_dot and self.config.weight_layout == "packed"
+        config, alike = self.config, self.layer.unsigned_a == self.layer.unsigned_b
+        return alike and config.x86_dot and config.int8_dot and config.weight_layout == "packed"
 
     @property
     def weights_buffer_count(self) -> int:

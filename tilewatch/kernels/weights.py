@@ -69,7 +69,7 @@ class Panels:
             panels[:, panel, :, : columns - first] = words[:, first : first + width].swapaxes(1, 2)
         if self.excess_at:
             excess = buffer[self.excess_at :].view("int32").reshape(batch, -1)
-            excess[:, :columns] = 128 * filters.sum(axis=2, dtype="int32")
+            excess[:, :columns] = (-128 if layer.unsigned_a else 128) * filters.sum(axis=2, dtype="int32")
         return buffer
 
 

@@ -20,12 +20,14 @@ HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
         EACH_VECTOR(vector) {
             const int c = clamped_channel(tile.c + vector * VECTOR);
             sums[row][vector] =
-                add(load_channels(input + pixel, c), AS_SUM(load_channels(weights + pixel, c)));
+                add(AS_INPUT(load_channels(input + pixel, c)), AS_SUM(AS_WEIGHT(load_channels(weights + pixel, c))));
         }
     }
 }
 
 #else
+
+#define ADD_TAP(value, tap, sum) multiply_add(AS_INPUT(value), AS_WEIGHT(tap), sum)
 
 #if UNROLL_FILTER_H
 #define OVER_FILTER_H UNROLLED
@@ -73,7 +75,7 @@ HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
                 if (y < 0 || y >= PASS_ROWS || h * STRIDE_H + y * DILATION_H != dy) continue;
                 UNROLLED for (int x = 0; x < FILTER_W; ++x) UNROLLED for (int w = 0; w < TILE_W; ++w) {
                     sum_vector *sum = &sums[h * TILE_W + w][vector];
-                    *sum = multiply_add(values[w * STRIDE_W + x * DILATION_W], taps[y * FILTER_W + x], *sum);
+                    *sum = ADD_TAP(values[w * STRIDE_W + x * DILATION_W], taps[y * FILTER_W + x], *sum);
                 }
             }
         }
@@ -98,7 +100,7 @@ HELPER void slide(OPERANDS, const global stored *line, int left, int y, int c, i
         UNROLLED for (int x = 0; x < FILTER_W; ++x) {
             const int w = (dx - x * DILATION_W) / STRIDE_W, row = h * TILE_W + w;
             if (w >= 0 && w < TILE_W && w * STRIDE_W + x * DILATION_W == dx)
-                sums[row][vector] = multiply_add(value, taps[x], sums[row][vector]);
+                sums[row][vector] = ADD_TAP(value, taps[x], sums[row][vector]);
         }
     }
 }
@@ -145,7 +147,7 @@ HELPER void accumulate(OPERANDS, Tile tile, local stored *shared, Sums sums) {
                     const int dx = (FLAT_PIXELS ? 0 : row % TILE_W * STRIDE_W) + x * DILATION_W;
                     const int dy = row / TILE_W * STRIDE_H + y * DILATION_H;
                     const number_vector value = load_tap(PASS_OPERANDS, tile.b, corner, dx, dy, c);
-                    sums[row][vector] = multiply_add(value, weight, sums[row][vector]);
+                    sums[row][vector] = ADD_TAP(value, weight, sums[row][vector]);
                 }
             }
         }

@@ -62,7 +62,7 @@ HELPER stored channel_of(const global stored *pixel, int k) {
 #elif !INT8_DOT
 
 HELPER sum_vector add_product(number a, number_vector b, sum_vector sum) {
-    return multiply_add(broadcast(a), b, sum);
+    return multiply_add(broadcast(AS_INPUT(a)), AS_WEIGHT(b), sum);
 }
 
 #elif DOT_NONE && defined(__AVX2__) && VECTOR == 8
@@ -70,14 +70,15 @@ HELPER sum_vector add_product(number a, number_vector b, sum_vector sum) {
 // One instruction multiplies 16-bit pairs and adds them: here the even bytes, then the odd ones.
 HELPER sum_vector add_product(int a, number_vector b, sum_vector sum) {
     const short16 left = as_short16((int8)a), right = as_short16(b);
-    return sum + __builtin_ia32_pmaddwd256(left << 8 >> 8, right << 8 >> 8)
-               + __builtin_ia32_pmaddwd256(left >> 8, right >> 8);
+    return sum + __builtin_ia32_pmaddwd256(AS_INPUT(left << 8 >> 8), AS_WEIGHT(right << 8 >> 8))
+               + __builtin_ia32_pmaddwd256(AS_INPUT(left >> 8), AS_WEIGHT(right >> 8));
 }
 
 #elif DOT_NONE || (DOT_KHRONOS && !defined(__opencl_c_integer_dot_product_input_4x8bit_packed))
 
 HELPER sum_vector add_product(int a, number_vector b, sum_vector sum) {
-    UNROLLED for (int shift = 0; shift < 32; shift += 8) sum += (a << shift >> 24) * (b << shift >> 24);
+    UNROLLED for (int shift = 0; shift < 32; shift += 8)
+        sum += (AS_INPUT(a << shift >> 24)) * (AS_WEIGHT(b << shift >> 24));
     return sum;
 }
 
@@ -87,14 +88,37 @@ HELPER sum_vector add_product(int a, number_vector b, sum_vector sum) {
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
 #endif
 
+// Arm has no mixed product. An unsigned byte less 128 is a signed one, and a second product makes up for that.
+#define ARM_MIXED(unsigned_word, signed_word)                                \
+    (arm_dot(as_char4(unsigned_word ^ 0x80808080), as_char4(signed_word)) \
+     - arm_dot(as_char4(0x80808080), as_char4(signed_word)))
+
+#if UNSIGNED_A && UNSIGNED_B
+#define NVIDIA_DOT "dp4a.u32.u32 %0, %1, %2, %0;"
+#define ARM_DOT(a, b) arm_dot(as_uchar4(a), as_uchar4(b))
+#define KHRONOS_DOT dot_4x8packed_uu_uint
+#elif UNSIGNED_A
+#define NVIDIA_DOT "dp4a.u32.s32 %0, %1, %2, %0;"
+#define ARM_DOT(a, b) ARM_MIXED(a, b)
+#define KHRONOS_DOT dot_4x8packed_us_int
+#elif UNSIGNED_B
+#define NVIDIA_DOT "dp4a.s32.u32 %0, %1, %2, %0;"
+#define ARM_DOT(a, b) ARM_MIXED(b, a)
+#define KHRONOS_DOT dot_4x8packed_su_int
+#else
+#define NVIDIA_DOT "dp4a.s32.s32 %0, %1, %2, %0;"
+#define ARM_DOT(a, b) arm_dot(as_char4(a), as_char4(b))
+#define KHRONOS_DOT dot_4x8packed_ss_int
+#endif
+
 HELPER int dot_add(int a, int b, int sum) {
 #if DOT_NVIDIA
-    __asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    __asm__(NVIDIA_DOT : "+r"(sum) : "r"(a), "r"(b));
     return sum;
 #elif DOT_ARM
-    return sum + arm_dot(as_char4(a), as_char4(b));
+    return sum + ARM_DOT(a, b);
 #else
-    return sum + dot_4x8packed_ss_int(as_uint(a), as_uint(b));
+    return sum + KHRONOS_DOT(as_uint(a), as_uint(b));
 #endif
 }
 

@@ -34,8 +34,8 @@ HELPER uint narrow_pair(float first, float second) {
 
 #if ELEMENT_BYTES == 1
 #define SUM "+r"
-#define MMA_FORM "k32.row.col.s32.s8.s8.s32"
-#define WGMMA_FORM "k32.s32.s8.s8"
+#define MMA_FORM TEXT(k32.row.col.s32.BYTE_A.BYTE_B.s32)
+#define WGMMA_FORM TEXT(k32.s32.BYTE_A.BYTE_B)
 #define WGMMA_MODES ""
 #else
 #define SUM "+f"

@@ -61,6 +61,18 @@
 #endif
 #endif
 
+// Bytes are always widened as signed. These take the sign off again, and compilers fold the two steps into one.
+#if UNSIGNED_A
+#define AS_INPUT(widened) ((widened) & (short)255)
+#else
+#define AS_INPUT(widened) widened
+#endif
+#if UNSIGNED_B
+#define AS_WEIGHT(widened) ((widened) & (short)255)
+#else
+#define AS_WEIGHT(widened) widened
+#endif
+
 typedef STORED(1) stored;
 typedef NUMBER(1) number;
 typedef STORED(VECTOR) stored_vector;
