@@ -42,7 +42,8 @@ def choose(layer: Layer, target: Target | str) -> Choice:
 
 
 def _published_choice(layer: Layer, target: Target) -> Choice:
-    # No published rule reads strides or dilations, so they may differ by axis.
+    # No published rule reads strides or dilations, so they may differ by axis. Nor do their sources tell
+    # unsigned bytes from signed ones.
     uncovered = {
         "grouped convolutions": layer.groups > 1,
         "transposed convolutions": layer.transposed,

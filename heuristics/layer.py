@@ -16,6 +16,7 @@ _EXTENTS = {
 }
 _BY_AXIS = ("stride_height", "stride_width", "dilation_height", "dilation_width")
 _OUTPUT_PADS = ("output_pad_height", "output_pad_width")
+_SWITCHES = ("transposed", "transpose_a", "transpose_b", "activation_b", "unsigned_a", "unsigned_b")
 _BITS = {"f32": 32, "tf32": 32, "f16": 16, "bf16": 16, "i8": 8}
 
 
@@ -52,6 +53,8 @@ class Layer(NamedTuple):
     transpose_a: bool = False
     transpose_b: bool = False
     activation_b: bool = False  # the second operand is no weight, but was just computed
+    unsigned_a: bool = False  # an i8 layer's first operand holds 0 to 255
+    unsigned_b: bool = False
 
     def check(self) -> None:
         """Raises `Unsupported` unless this is a layer that could be run."""
@@ -59,7 +62,7 @@ class Layer(NamedTuple):
         check_name("dtype", self.dtype, _BITS)
         for field in ("batch", "groups", *_EXTENTS[self.op]):
             check_number(field, getattr(self, field))
-        for field in ("transposed", "transpose_a", "transpose_b", "activation_b"):
+        for field in _SWITCHES:
             check_switch(field, getattr(self, field))
         if self.groups > 1 and (
             self.op != "conv2d" or self.channels % self.groups or self.filters % self.groups
@@ -146,6 +149,7 @@ class Layer(NamedTuple):
         rows, top, bottom = self._phase(0, self.height, self.filter_height, self.pad_top, self.out_height)
         columns, left, right = self._phase(1, self.width, self.filter_width, self.pad_left, self.out_width)
         image = Layer(self.op, self.dtype, batch, height=self.height, width=self.width, channels=channels)
+        image = image._replace(unsigned_a=self.unsigned_a, unsigned_b=self.unsigned_b)
         filtered = image._replace(filters=filters, filter_height=rows, filter_width=columns)
         return filtered._replace(pad_top=top, pad_bottom=bottom, pad_left=left, pad_right=right)
 

@@ -19,6 +19,8 @@ FEATURES = (
     "transpose_b",
     "bf16",
     "tf32",
+    "unsigned_a",
+    "unsigned_b",
 )
 
 

@@ -162,9 +162,7 @@ def test_a_command_that_does_not_name_tf32_never_sees_it():
 def test_heuristics_know_every_feature_and_see_the_same_loops_as_the_kernels():
     assert set(reply_to(b'{"ask": "features"}')["features"]) == set(FEATURE_FIELDS)
     for layer in layers_with_features():
-        theirs = heuristics.Layer(
-            **layer.model_dump(exclude={"name", "network", "count", "threshold", "apart"})
-        )
+        theirs = heuristics.Layer(**layer.model_dump(include=set(heuristics.Layer._fields)))
         assert theirs.output_loops == layer.output_loops
         assert theirs.piece._asdict().items() <= dict(layer.piece).items()
 
@@ -210,3 +208,12 @@ def test_any_subgroup_size_and_memory_gets_a_well_formed_config(name):
             "max_workgroup_threads": draw.choice((1, 3, 100, 256)),
         }
         Config.parse(reply(layer.to_json(), name, **overrides)["config"], layer)
+
+
+@pytest.mark.parametrize("name", STOCK_TARGETS)
+def test_every_rule_tiles_unsigned_operands_as_it_does_signed_ones(name):
+    signed = [layer.changed(dtype="i8") for layer in random_layers(12)]
+    replies = [reply(layer.to_json(), name) for layer in signed]
+    assert any("config" in each for each in replies)
+    for signs in UNSIGNED:
+        assert [reply(layer.changed(**signs).to_json(), name) for layer in signed] == replies
