@@ -8,7 +8,7 @@ import pytest
 import heuristics
 from heuristics.protocol import reply_to
 from tests.heuristics.upstream import ROOT
-from tests.kernels.cases import with_features
+from tests.kernels.cases import UNSIGNED, with_features
 from tilewatch.history.features import ask_where_known
 from tilewatch.kernels.config import Config
 from tilewatch.kernels.legality import check_config
