@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 
 from tilewatch.model.errors import TilewatchError
@@ -12,6 +13,8 @@ from tilewatch.workloads.onnx.model import read_onnx
 from tilewatch.workloads.op_layer import Signatures
 from tilewatch.workloads.suites.benchdnn import benchdnn_share, read_benchdnn
 from tilewatch.workloads.suites.listing import ListOptions
+from tilewatch.workloads.suites.logs import LOGS
+from tilewatch.workloads.suites.logs.log import Log, read_log
 from tilewatch.workloads.suites.source import Source
 from tilewatch.workloads.suites.table import has_header, is_table, read_json, read_sheet
 
@@ -46,14 +49,27 @@ class Reader:
     flags: Collection[str] = ()  # the options that it has a use for
 
 
-def _log_with(mark: str) -> Callable[[Source], bool]:
+def _log_with(*marks: str) -> Callable[[Source], bool]:
     """A line anywhere in the file tells a log, unless the file is a list, whose remarks may quote one."""
-    return lambda source: not _is_list(source) and source.holds(mark)
+    return lambda source: not _is_list(source, marks) and any(map(source.holds, marks))
 
 
-def _is_list(source: Source) -> bool:
+def _log_reader(name: str, log: Log) -> Reader:
+    return Reader(
+        name,
+        _log_with(*log.marks),
+        lambda source, given: read_log(log, source, given.options, LOGS.values()),
+        ("--set", "--ignore"),
+    )
+
+
+def _is_list(source: Source, marks: Collection[str]) -> bool:
     is_json = source.suffix == ".json" and re.match(r'\s*(\[\s*)?\{\s*"', source.head)
-    return bool(is_json) or is_table(source.head) or benchdnn_share(source.head) >= 0.5
+    if is_json or benchdnn_share(source.head) >= 0.5:
+        return True
+    # A log's own lines have commas too, so they alone make no table.
+    unmarked = filterfalse(re.compile("|".join(marks)).search, source.head.splitlines(keepends=True))
+    return is_table(source.head) and is_table("".join(unmarked))
 
 
 READERS = (
@@ -64,6 +80,7 @@ READERS = (
         ("--dim", "--inputs"),
     ),
     # Traces and logs go here, since the rows below take nearly anything.
+    *(_log_reader(name, log) for name, log in LOGS.items()),
     Reader(
         "a JSON list",
         lambda source: source.suffix == ".json",

@@ -33,14 +33,18 @@ def _axes(sizes: Mapping[str, int]) -> list[dict[str, int]]:
     return axes
 
 
+def convolution_macs(sizes: Mapping[str, int], transposed: bool) -> int:
+    """Of one image."""
+    axes = [_completed(axis or {"i": 1, "k": 1}, transposed) for axis in _axes(sizes)]
+    pixels = prod(axis["i" if transposed else "o"] * axis["k"] for axis in axes)
+    return pixels * sizes["ic"] * sizes["oc"] // (sizes.get("g") or 1)
+
+
 def convolution_fields(sizes: Mapping[str, int], transposed: bool, uses: int) -> dict[str, Any]:
     axes = [_completed(axis or {"i": 1, "k": 1}, transposed) for axis in _axes(sizes)]
-    groups = sizes.get("g") or 1
     if axes[0]["i"] * axes[0]["k"] * axes[0]["o"] > 1:
-        pixels = prod(axis["i" if transposed else "o"] * axis["k"] for axis in axes)
-        raise NoLayer(
-            "no kernel for a convolution over 3 axes", uses * pixels * sizes["ic"] * sizes["oc"] // groups
-        )
+        raise NoLayer("no kernel for a convolution over 3 axes", uses * convolution_macs(sizes, transposed))
+    groups = sizes.get("g") or 1
     fields = {"op": "conv2d", "channels": sizes["ic"], "filters": sizes["oc"], "groups": groups}
     for axis, name, sides in zip(
         axes[1:], ("height", "width"), (("top", "bottom"), ("left", "right")), strict=True
