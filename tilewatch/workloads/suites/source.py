@@ -48,7 +48,7 @@ class Source:
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """With their numbers. Bytes that are no text are replaced, and a very long line comes in pieces."""
-        with self._open_text() as stream:
+        with self.open_text() as stream:
             number = 1
             for line in iter(partial(stream.readline, _LONGEST_LINE), ""):
                 yield number, line.rstrip("\n")
@@ -56,12 +56,12 @@ class Source:
 
     def holds(self, pattern: str) -> bool:
         """Whether some line has a match. It is several times faster if the pattern starts with plain text."""
-        with self._open_text() as stream:
+        with self.open_text() as stream:
             pieces = iter(lambda: stream.read(_HEAD_BYTES) + stream.readline(_LONGEST_LINE), "")
             return any(map(re.compile(pattern, re.MULTILINE).search, pieces))
 
     @contextmanager
-    def _open_text(self) -> Iterator[IO[str]]:
+    def open_text(self) -> Iterator[IO[str]]:
         with self.open() as stream, io.TextIOWrapper(stream, self._encoding, "replace") as text:
             yield text
 
