@@ -119,6 +119,23 @@ def test_int8_matmul(symmetric):
     assert_expects_but_for_ties(problem, run(nodes, **unsigned(arrays(problem))))
 
 
+@pytest.mark.parametrize(("unsigned_a", "unsigned_b"), [(True, False), (True, True), (False, True)])
+def test_int8_ops_with_unsigned_operands_and_no_bias(unsigned_a, unsigned_b):
+    flags = {"symmetric": True, "bias": False, "unsigned_a": unsigned_a, "unsigned_b": unsigned_b}
+    matmul, conv = ops.int8_matmul(30, 20, 50, **flags), ops.int8_conv(9, 12, 6, 12, 3, 2, **flags)
+    for problem in (matmul, conv):
+        given = arrays(problem) | problem.outputs
+        names = {"x", "x_zero", "y", "y_zero"} if unsigned_a else set()
+        names |= {"w", "w_zero"} if unsigned_b else set()
+        assert {name for name in given if given[name].dtype == np.uint8} == names
+        assert "bias" not in given
+    inputs = "x x_scale x_zero w w_scale w_zero y_scale y_zero"
+    given = unsigned(arrays(matmul))
+    assert_expects_but_for_ties(matmul, run([node("QLinearMatMul", inputs)], **given | {"w": given["w"].T}))
+    y = run([node("QLinearConv", inputs)], **unsigned(channels_first(arrays(conv))))
+    assert_expects_but_for_ties(conv, y.transpose(0, 2, 3, 1))
+
+
 @pytest.mark.parametrize("fields", CONVOLUTIONS)
 def test_symmetric_int8_conv(fields):
     problem = ops.int8_conv(9, 12, 6, 12, 3, 2, **fields, symmetric=True)

@@ -1,16 +1,23 @@
+import numpy as np
 import onnx
 import pytest
 
 
 @pytest.fixture
 def save(tmp_path):
-    """Saves a model written in ONNX's text form."""
+    """Saves a model written in ONNX's text form. `weights` are declared as inputs are, and hold zeros."""
 
-    def save(inputs, nodes, constants="", functions="", outputs="", opset=19):
+    def save(inputs, nodes, constants="", functions="", outputs="", opset=19, weights=""):
         path = tmp_path / "net.onnx"
         opsets = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1, "own": 1]>'
         graph = f"net ({inputs}) => ({outputs}) <{constants}> {{ {nodes} }}"
-        onnx.save(onnx.parser.parse_model(f"{opsets} {graph} {functions}"), path)
+        model = onnx.parser.parse_model(f"{opsets} {graph} {functions}")
+        for info in onnx.parser.parse_graph(f"weights ({weights}) => () {{}}").input:
+            kind = info.type.tensor_type
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
+            zeros = np.zeros([each.dim_value for each in kind.shape.dim], dtype)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(zeros, info.name))
+        onnx.save(model, path)
         return path
 
     return save

@@ -4,6 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from tests.suites.last_resort import last_resort
 from tilewatch.commands.experiments.axis import Axis
 from tilewatch.commands.experiments.swept_layers import SweptLayers
 from tilewatch.workloads.dense.probing import generate
@@ -48,7 +49,7 @@ def test_the_built_in_suites_mark_attention_and_nothing_else(suite):
 )
 def test_a_model_marks_what_does_not_come_from_constants_alone(save, nodes, marks):
     path = save("float[4,4] x, int8[4,4] q, float[1,4,4] tokens", nodes, CONSTANTS)
-    assert [layer.activation_b for layer in read_onnx(path, {}).layers] == marks
+    assert [layer.activation_b for layer in last_resort(read_onnx(path, {}).layers)] == marks
 
 
 @pytest.mark.parametrize("name", ["layers.csv", "layers.json"])

@@ -5,6 +5,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from tests.suites.last_resort import last_resort
 from tilewatch.model.errors import TilewatchError
 from tilewatch.workloads.onnx.model import read_onnx
 
@@ -91,7 +92,7 @@ def test_equal_layers_merge_and_only_residual_adds_count(save):
 )
 def test_quantised_forms(save, nodes, dtypes):
     path = save("int8[1,2,2,2] x, int8[2,2,2,2] w, float[1,2,2,2] real", nodes, SCALES)
-    assert [layer.dtype for layer in read_onnx(path, {}).layers] == dtypes
+    assert [layer.dtype for layer in last_resort(read_onnx(path, {}).layers)] == dtypes
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 
+from tests.suites.last_resort import last_resort
 from tilewatch.model.errors import TilewatchError
 from tilewatch.workloads.onnx.model import read_onnx
 
@@ -22,7 +23,7 @@ FRAMES = {
 
 
 def uses(path, inputs=None, **dimensions):
-    return {layer.key: layer.count for layer in read_onnx(path, dimensions, inputs).layers}
+    return {layer.key: layer.count for layer in last_resort(read_onnx(path, dimensions, inputs).layers)}
 
 
 @pytest.mark.parametrize(
@@ -84,7 +85,11 @@ def test_a_transposed_convolution_has_the_output_that_onnx_runtime_gives(save, i
         ),
         ("float[3,5,4] x, float[3,8,4] w", "com.microsoft.FusedMatMul<transB=1>(x, w)", ["3x m5 n8 k4 tb"]),
         ("float[5,3,4] x, float[3,4,8] w", "com.microsoft.FusedMatMul<transBatchA=1>(x, w)", ["3x m5 n8 k4"]),
-        ("float[2,5,32] x, uint8[8,1,16] w", "com.microsoft.MatMulNBits<K=32, N=8>(x, w)", ["1x m10 n8 k32"]),
+        (
+            "float[2,5,32] x, uint8[8,1,16] w",
+            "com.microsoft.MatMulNBits<K=32, N=8, block_size=32>(x, w)",
+            ["1x m10 n8 k32"],
+        ),
         ("float[5,4] x, float[4,8] w", "com.microsoft.GemmFastGelu(x, w)", ["1x m5 n8 k4"]),
     ],
 )

@@ -1,6 +1,7 @@
 """A matmul and a convolution in int8, where a stored q stands for (q - zero) * scale."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,10 +16,22 @@ REACH = 100
 OUTPUT_SIZE = 48
 
 
-def int8_matmul(m: int, n: int, k: int, symmetric: bool = False) -> Problem:
-    """y = requantised((x - x_zero) (w - w_zero)^T + bias). With `symmetric`, w_zero is 0."""
+def int8_matmul(
+    m: int,
+    n: int,
+    k: int,
+    symmetric: bool = False,
+    bias: bool = True,
+    unsigned_a: bool = False,
+    unsigned_b: bool = False,
+) -> Problem:
+    """y = requantised((x - x_zero) (w - w_zero)^T + bias). With `symmetric`, w_zero is 0.
+
+    With `unsigned_a`, x and y are uint8, and with `unsigned_b`, w is. Their zero points are then 128 higher.
+    """
     at_least(1, m=m, n=n, k=k)
-    return _requantised((m, k), (n, k), symmetric, lambda x, w: x @ w.T)
+    problem = _requantised((m, k), (n, k), symmetric, bias, lambda x, w: x @ w.T)
+    return _with_unsigned(problem, unsigned_a, unsigned_b)
 
 
 def int8_conv(
@@ -37,24 +50,40 @@ def int8_conv(
     groups: int = 1,
     batch: int = 1,
     symmetric: bool = False,
+    bias: bool = True,
+    unsigned_a: bool = False,
+    unsigned_b: bool = False,
 ) -> Problem:
     """As `int8_matmul`, with a convolution in NHWC. The padding has the value x_zero."""
     at_least(1, batch=batch, height=height, width=width, channels=channels, filters=filters, groups=groups)
     at_least(1, filter_height=filter_height, filter_width=filter_width, stride=stride, dilation=dilation)
     at_least(0, pad_top=pad_top, pad_bottom=pad_bottom, pad_left=pad_left, pad_right=pad_right)
     multiple_of("groups", groups, channels=channels, filters=filters)
-    return _requantised(
+    problem = _requantised(
         (batch, height, width, channels),
         (filters, filter_height, filter_width, channels // groups),
         symmetric,
+        bias,
         lambda x, w: convolve(x, w, stride, dilation, (pad_top, pad_bottom, pad_left, pad_right)),
     )
+    return _with_unsigned(problem, unsigned_a, unsigned_b)
+
+
+def _with_unsigned(problem: Problem, unsigned_a: bool, unsigned_b: bool) -> Problem:
+    """The same real numbers, since each zero point moves with its values."""
+    names = ("x", "x_zero", "y", "y_zero") * unsigned_a + ("w", "w_zero") * unsigned_b
+    inputs, weights, outputs = (
+        {name: each.view(np.uint8) ^ 128 if name in names else each for name, each in arrays.items()}
+        for arrays in (problem.inputs, problem.weights, problem.outputs)
+    )
+    return replace(problem, inputs=inputs, weights=weights, outputs=outputs)
 
 
 def _requantised(
     x_shape: tuple[int, ...],
     w_shape: tuple[int, ...],
     symmetric: bool,
+    has_bias: bool,
     product: Callable[[Array, Array], Array],
 ) -> Problem:
     rng = np.random.default_rng(0)
@@ -63,7 +92,7 @@ def _requantised(
     channels, length = len(w), w[0].size
     w_zero = np.zeros(channels, np.int8) if symmetric else rng.integers(-27, 28, channels, np.int8)
     sum_size = REACH**2 / 3 * length**0.5
-    bias = rng.normal(0, sum_size / 2, channels).astype(np.int32)
+    bias = rng.normal(0, sum_size / 2, channels).astype(np.int32) * has_bias
     x_scale = np.array([0.02], np.float32)
     w_scale = rng.uniform(0.005, 0.015, channels).astype(np.float32)
 
@@ -75,7 +104,7 @@ def _requantised(
         inputs={"x": x + X_ZERO},
         weights={
             "w": (w.T + w_zero).T,
-            "bias": bias,
+            **({"bias": bias} if has_bias else {}),
             "x_scale": x_scale,
             "x_zero": np.array([X_ZERO], np.int8),
             "w_scale": w_scale,

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from tilewatch.model.errors import suggestion
-from tilewatch.workloads.onnx.shapes import Tensor, extents_of, model_inputs
+from tilewatch.workloads.onnx.node import Tensor
+from tilewatch.workloads.onnx.shapes import extents_of, model_inputs
 
 _MAX_INPUT_ELEMENTS = 2**28
 _MAX_SETTINGS = 8  # a float input this small holds settings such as a speed, not data

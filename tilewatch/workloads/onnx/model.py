@@ -1,27 +1,28 @@
 """The layers of an ONNX model. The `onnx` extra is imported only once a model is read."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.text import terminal_text
-from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import ModelLayers, NoLayer, Skipped
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from tilewatch.workloads.onnx.shapes import Tensor
+    from tilewatch.workloads.onnx.node import Tensor
+    from tilewatch.workloads.onnx.values import Values
 
 _MAX_MODEL_BYTES = 2**31  # protobuf's own limit; larger models keep their weights in other files
 _MAX_NODES = 200_000
 _MAX_NAME_PART = 200
 
-# By a layer's key and whether it has weights: each node that computes it, and the layer.
-_Uses = dict[tuple[str, bool], list[tuple[str, DenseLayer]]]
+# Each layer of each node, with the node's name and the layer's role in it.
+_Uses = list[tuple[str, Layer]]
 
 
 def read_onnx(path: Path, dimensions: Mapping[str, int], inputs: Path | None = None) -> ModelLayers:
@@ -74,11 +75,13 @@ def _inlined(model: "ModelProto") -> "ModelProto":
 def _read(model: "ModelProto", path: Path, dimensions: Mapping[str, int], inputs: Path | None) -> ModelLayers:
     from tilewatch.workloads.onnx.forward_pass import dimensions_of, observe, read_inputs
     from tilewatch.workloads.onnx.shapes import infer_tensors, model_inputs
+    from tilewatch.workloads.onnx.values import Values
 
     arrays = read_inputs(inputs, model) if inputs else {}
     dimensions = dimensions_of(arrays, model, dimensions)
     tensors = infer_tensors(model, dimensions)
-    uses, skipped, lacks_shapes = _extract(model, tensors)
+    values = Values(model, tensors, arrays)
+    uses, skipped, lacks_shapes = _extract(model, tensors, values)
     notes = []
     if lacks_shapes:
         try:
@@ -88,7 +91,9 @@ def _read(model: "ModelProto", path: Path, dimensions: Mapping[str, int], inputs
                 raise ValueError(f"the forward pass failed: {error}") from None
             notes.append(f"A forward pass would find more shapes, but {error}")
         else:
-            uses, skipped, _ = _extract(model, infer_tensors(model, dimensions, observed))
+            tensors = infer_tensors(model, dimensions, observed)
+            values = Values(model, tensors, arrays)
+            uses, skipped, _ = _extract(model, tensors, values)
             made_up = [info.name for info in model_inputs(model) if info.name not in arrays]
             notes.append("Shapes that depend on the data come from one forward pass in ONNX Runtime.")
             if made_up:
@@ -99,19 +104,33 @@ def _read(model: "ModelProto", path: Path, dimensions: Mapping[str, int], inputs
         reasons = dict.fromkeys(f"{node.op}: {node.reason}" for node in sorted(skipped, key=_is_no_work))
         raise ValueError("; ".join(["the model has no layer that can be timed", *list(reasons)[:10], *notes]))
     network = terminal_text(path.stem)[:_MAX_NAME_PART]
-    return ModelLayers(_merged(uses, network), tuple(skipped), tuple(notes))
+    return ModelLayers(_merged(uses, network), tuple(skipped), (*notes, *_assumptions(uses, values)))
+
+
+def _assumptions(uses: _Uses, values: "Values") -> Iterator[str]:
+    from tilewatch.workloads.onnx.attention import KEYS_ASSUMED
+
+    if masks := ", ".join(values.guessed_masks):
+        yield f"The number of keys comes from {masks}, taken to be all ones; give yours with --inputs FILE."
+    if any(KEYS_ASSUMED in layer.differs for _, layer in uses):
+        yield (
+            "The sizes do not show how much of an attention's cache is filled, or do not fit that cache, so "
+            "the most was assumed. Check --dim, or give the model's lengths or mask with --inputs FILE."
+        )
 
 
 def _is_no_work(node: Skipped) -> bool:
     return node.macs == 0
 
 
-def _extract(model: "ModelProto", tensors: Mapping[str, "Tensor"]) -> tuple[_Uses, list[Skipped], bool]:
+def _extract(
+    model: "ModelProto", tensors: Mapping[str, "Tensor"], values: "Values"
+) -> tuple[_Uses, list[Skipped], bool]:
     """The layers, the other nodes, and whether one of those lacks only a shape."""
+    from tilewatch.workloads.onnx.node import Node, UnknownShape
     from tilewatch.workloads.onnx.nodes import may_multiply, node_layers
-    from tilewatch.workloads.onnx.shapes import UnknownShape
 
-    uses: _Uses = {}
+    uses: _Uses = []
     skipped, lacks_shapes = [], False
     for position, node in enumerate(model.graph.node):
         # Work on weights and shapes alone is done once, before any inference.
@@ -120,7 +139,7 @@ def _extract(model: "ModelProto", tensors: Mapping[str, "Tensor"]) -> tuple[_Use
         label = str(node.name).strip("/")[-_MAX_NAME_PART:] or f"{node.op_type}_{position}"
         macs = None if may_multiply(node) else 0
         try:
-            layers = node_layers(node, tensors)
+            layers = node_layers(Node(node, tensors, values.of))
         except ValueError as reason:
             lacks_shapes |= isinstance(reason, UnknownShape)
             macs = reason.macs if isinstance(reason, NoLayer) else macs
@@ -128,19 +147,20 @@ def _extract(model: "ModelProto", tensors: Mapping[str, "Tensor"]) -> tuple[_Use
         except (TypeError, LookupError, AttributeError, ZeroDivisionError):
             skipped.append(Skipped(label, str(node.op_type), "its attributes are malformed", macs))
         else:
-            for role, layer in layers.items():
-                name = f"{label}.{role}" if role else label
-                uses.setdefault((layer.key, layer.has_weights), []).append((name, layer))
+            uses += [(f"{label}.{role}" if role else label, layer) for role, layer in layers.items()]
     return uses, skipped, lacks_shapes
 
 
-def _merged(uses: _Uses, network: str) -> tuple[DenseLayer, ...]:
-    """One layer for each group of equal ones, named after its first node."""
-    labels = Counter(group[0][0] for group in uses.values())
+def _merged(uses: _Uses, network: str) -> tuple[Layer, ...]:
+    """One layer for each group of equal ones with equal stand-ins, named after its first node."""
+    groups: dict[object, _Uses] = defaultdict(list)
+    for label, layer in uses:
+        groups[layer.key, layer.activation_b, layer.stand_in, layer.former_stand_in].append((label, layer))
+    labels = Counter(group[0][0] for group in groups.values())
     layers = []
-    for number, group in enumerate(uses.values(), 1):
+    for number, group in enumerate(groups.values(), 1):
         label, layer = group[0]
         name = f"{network}.{label}" if labels[label] == 1 else f"{network}.{label}#{number}"
-        count = sum(use.count for _, use in group)
-        layers.append(DenseLayer(**layer.to_json() | {"name": name, "network": network, "count": count}))
+        layer = layer.changed(name=name, network=network, count=sum(use.count for _, use in group))
+        layers.append(layer.differing(*(use.differs for _, use in group)))
     return tuple(layers)

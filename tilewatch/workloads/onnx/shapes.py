@@ -4,11 +4,11 @@ ONNX's whole-graph inference loses track at the shape arithmetic that exporters 
 quantised ops. So this infers one node at a time, and evaluates the small constants along the way.
 """
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
-from typing import Any
 
 import numpy as np
 import onnx
@@ -17,101 +17,20 @@ from onnx.reference import ReferenceEvaluator
 
 from tilewatch.model.errors import suggestion
 from tilewatch.workloads.layer import MAX_EXTENT
-from tilewatch.workloads.onnx.fused import FUSED_OPS, Fused
-
-EIGHT_BIT = (onnx.TensorProto.INT8, onnx.TensorProto.UINT8)
-STANDARD_DOMAINS = ("", "ai.onnx")
+from tilewatch.workloads.onnx.node import Node, Quantised, Tensor, has_external_attribute, has_subgraph
+from tilewatch.workloads.onnx.runtime_ops import own_results, plain_form, retyped
 
 _MAX_EVALUATED_ELEMENTS = 64
 _LAYOUT_OPS = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
-_SHAPE_ARITHMETIC = (
+SHAPE_ARITHMETIC = (
     *_LAYOUT_OPS,
     *("Cast", "Concat", "Constant", "ConstantOfShape", "Expand", "Gather", "Range", "Slice", "Split"),
     *("Add", "Ceil", "Div", "Floor", "Max", "Min", "Mod", "Mul", "Neg", "Pow", "ReduceProd", "Sqrt", "Sub"),
     *("And", "Equal", "Greater", "Less", "Not", "Or", "Where"),
 )
-_WITH_SKIP = ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
-# Quantised and fused ops: the plain op that has the same shapes, and which inputs are its operands.
-_SCALED_PAIR, _PAIR, _FIRST = slice(0, 4, 3), slice(2), slice(1)
-_PLAIN_FORMS = {
-    "ConvInteger": ("Conv", _PAIR),
-    "DynamicQuantizeMatMul": ("MatMul", _PAIR),
-    "EmbedLayerNormalization": ("Gather", slice(2, None, -2)),
-    "FusedConv": ("Conv", _PAIR),
-    "FusedGemm": ("Gemm", _PAIR),
-    "GemmFastGelu": ("MatMul", _PAIR),
-    "MatMulInteger": ("MatMul", _PAIR),
-    "MatMulIntegerToFloat": ("MatMul", _PAIR),
-    "QGemm": ("Gemm", _SCALED_PAIR),
-    "QLinearAdd": ("Add", _SCALED_PAIR),
-    "QLinearAveragePool": ("AveragePool", _FIRST),
-    "QLinearConcat": ("Concat", slice(2, None, 3)),
-    "QLinearConv": ("Conv", _SCALED_PAIR),
-    "QLinearGlobalAveragePool": ("GlobalAveragePool", _FIRST),
-    "QLinearMatMul": ("MatMul", _SCALED_PAIR),
-    "QLinearMul": ("Mul", _SCALED_PAIR),
-    **dict.fromkeys(("QLinearLeakyRelu", "QLinearSigmoid", "QLinearSoftmax"), ("Relu", _FIRST)),
-    **dict.fromkeys(("BiasGelu", "FastGelu", "Gelu", "QuickGelu", "RotaryEmbedding"), ("Relu", _FIRST)),
-    "SimplifiedLayerNormalization": ("Relu", _FIRST),
+_NARROW_TYPES = {
+    number for name, number in onnx.TensorProto.DataType.items() if re.match(r"(U?INT|FLOAT)[248](E|$)", name)
 }
-# Ops whose result has another type than their first operand: the input that has it, or else the type.
-_RESULT_TYPES: dict[str, tuple[int | None, int]] = {
-    "ConvInteger": (None, onnx.TensorProto.INT32),
-    "MatMulInteger": (None, onnx.TensorProto.INT32),
-    "MatMulIntegerToFloat": (2, onnx.TensorProto.FLOAT),
-    "QAttention": (2, onnx.TensorProto.FLOAT),
-    "QGemm": (8, onnx.TensorProto.FLOAT),
-    "QLinearConv": (7, onnx.TensorProto.UINT8),
-    "QLinearMatMul": (7, onnx.TensorProto.UINT8),
-}
-
-
-class UnknownShape(ValueError):
-    """A forward pass may find it."""
-
-
-@dataclass(frozen=True)
-class Tensor:
-    element_type: int = onnx.TensorProto.UNDEFINED
-    shape: tuple[int, ...] | None = None
-    value: onnx.TensorProto | None = None
-    # Whether it depends on the data fed to the model, unlike weights and shapes.
-    is_activation: bool = False
-    is_dequantised: bool = False
-
-
-def plain_form(node: onnx.NodeProto) -> onnx.NodeProto:
-    """The standard op with the same operand and result shapes, or else the node itself."""
-    if node.op_type not in _PLAIN_FORMS or node.domain not in (*STANDARD_DOMAINS, "com.microsoft"):
-        return node
-    if any(attribute.name == "channels_last" and attribute.i for attribute in node.attribute):
-        return node
-    op, operands = _PLAIN_FORMS[node.op_type]
-    return onnx.NodeProto(
-        op_type=op, input=node.input[operands], output=node.output[:1], attribute=node.attribute
-    )
-
-
-def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-
-
-def unfuse(node: onnx.NodeProto, tensors: Mapping[str, Tensor]) -> Fused | None:
-    """The matmuls of a fused node, or None for any other. Raises UnknownShape if it needs one."""
-    domain = "" if node.domain in STANDARD_DOMAINS else node.domain
-    if (domain, node.op_type) not in FUSED_OPS:
-        return None
-    read, positions = FUSED_OPS[domain, node.op_type]
-    names = {position: name for position, name in enumerate(node.input) if name and position in positions}
-    return read(
-        {position: known_shape(name, tensors) for position, name in names.items()}, attributes_of(node)
-    )
-
-
-def known_shape(name: str, tensors: Mapping[str, Tensor]) -> tuple[int, ...]:
-    if (shape := tensors.get(name, Tensor()).shape) is None:
-        raise UnknownShape("its shape depends on the data, or on an op that ONNX cannot infer")
-    return shape
 
 
 def model_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
@@ -135,7 +54,8 @@ def infer_tensors(
         operands = {name: tensors.get(name, Tensor(is_activation=True)) for name in node.input if name}
         inferred = _infer(node, operands, model)
         is_activation = _reads_data(node, operands)
-        is_dequantised = _dequantises(node, operands)
+        quantised = _quantised(Node(node, operands))
+        is_widened = not is_activation and _widens(node, operands)
         for name in node.output:
             tensor = inferred.get(name, Tensor())
             if seen := (observed or {}).get(name):
@@ -145,12 +65,10 @@ def infer_tensors(
                 tensor = tensor if tensor.shape == seen.shape else Tensor(kind, seen.shape)
             elif tensor.shape is None:
                 tensor = declared.get(name, tensor)
-            tensors[name] = replace(tensor, is_activation=is_activation, is_dequantised=is_dequantised)
+            tensors[name] = replace(
+                tensor, is_activation=is_activation, quantised=quantised, is_widened=is_widened
+            )
     return tensors
-
-
-def has_subgraph(node: onnx.NodeProto) -> bool:
-    return any(attribute.HasField("g") for attribute in node.attribute)
 
 
 def _reads_data(node: onnx.NodeProto, operands: dict[str, Tensor]) -> bool:
@@ -161,11 +79,24 @@ def _reads_data(node: onnx.NodeProto, operands: dict[str, Tensor]) -> bool:
     return has_subgraph(node) or any(operand.is_activation for operand in operands.values())
 
 
-def _dequantises(node: onnx.NodeProto, operands: dict[str, Tensor]) -> bool:
-    first = next(iter(operands.values()), Tensor())
-    if node.op_type == "DequantizeLinear":
-        return first.element_type in EIGHT_BIT
-    return node.op_type in _LAYOUT_OPS and first.is_dequantised
+def _quantised(node: Node) -> Quantised | None:
+    first = node.tensor(0)
+    numbers = {attribute.name: attribute.i for attribute in node.proto.attribute}
+    axes = range(len(first.shape or ()) or 1)
+    if node.op == "DequantizeLinear":
+        scales, axis = prod(node.tensor(1).shape or ()), numbers.get("axis", 1) % len(axes)
+        return Quantised(first.element_type, scales, numbers.get("block_size", 0), axis, node.has(2))
+    if not first.quantised or node.op not in _LAYOUT_OPS:
+        return None
+    order = {"Identity": axes, "Transpose": axes[::-1]}.get(node.op, ())
+    order = next((each.ints for each in node.proto.attribute if each.name == "perm"), order)
+    moved = {before: after for after, before in enumerate(order)}
+    return replace(first.quantised, axis=moved.get(first.quantised.axis))
+
+
+def _widens(node: onnx.NodeProto, operands: dict[str, Tensor]) -> bool:
+    is_narrow = any(each.is_widened or each.element_type in _NARROW_TYPES for each in operands.values())
+    return is_narrow and node.op_type not in ("Shape", "Size")
 
 
 def _weights(graph: onnx.GraphProto) -> dict[str, Tensor]:
@@ -222,11 +153,8 @@ def _infer(node: onnx.NodeProto, operands: dict[str, Tensor], model: onnx.ModelP
     with suppress(Exception):
         if node.op_type == "Shape":
             return _shape_of(node, operands[node.input[0]])
-        first = operands[node.input[0]] if node.input and node.input[0] else Tensor()
-        if node.domain not in STANDARD_DOMAINS and (fused := unfuse(node, operands)):
-            return _retyped(node, operands, {node.output[0]: Tensor(first.element_type, fused.result)})
-        if node.op_type in _WITH_SKIP:
-            return dict.fromkeys(node.output[::3], Tensor(first.element_type, first.shape))
+        if results := own_results(Node(node, operands)):
+            return retyped(Node(node, operands), results)
         alone = _one_node_model(plain_form(node), operands, model)
         found = onnx.shape_inference.infer_shapes(alone).graph.output
         results = {info.name: _declared(info, {}) for info in found}
@@ -234,19 +162,8 @@ def _infer(node: onnx.NodeProto, operands: dict[str, Tensor], model: onnx.ModelP
             with np.errstate(all="raise"):
                 values = ReferenceEvaluator(alone).run(None, {})
             return {name: _constant(name, value) for name, value in zip(results, values, strict=True)}
-        return _retyped(node, operands, results)
+        return retyped(Node(node, operands), results)
     return {}
-
-
-def _retyped(
-    node: onnx.NodeProto, operands: dict[str, Tensor], results: dict[str, Tensor]
-) -> dict[str, Tensor]:
-    if node.op_type not in _RESULT_TYPES:
-        return results
-    position, element_type = _RESULT_TYPES[node.op_type]
-    if position and (source := "".join(node.input[position : position + 1])):
-        element_type = operands[source].element_type
-    return {name: replace(result, element_type=element_type) for name, result in results.items()}
 
 
 def _shape_of(node: onnx.NodeProto, operand: Tensor) -> dict[str, Tensor]:
@@ -265,9 +182,9 @@ def _is_shape_arithmetic(
     node: onnx.NodeProto, operands: dict[str, Tensor], results: dict[str, Tensor]
 ) -> bool:
     return (
-        node.op_type in _SHAPE_ARITHMETIC
+        node.op_type in SHAPE_ARITHMETIC
         and all(operand.value is not None for operand in operands.values())
-        and all(attribute.t.data_location != onnx.TensorProto.EXTERNAL for attribute in node.attribute)
+        and not has_external_attribute(node)
         and all(
             result.shape is not None and prod(result.shape) <= _MAX_EVALUATED_ELEMENTS
             for result in results.values()
