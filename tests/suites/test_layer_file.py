@@ -89,7 +89,7 @@ def test_json(load, document):
         (json.dumps([UP.to_json() | {"m": True}]), "m is true"),
         (json.dumps([UP.to_json() | {"m": 1.5}]), "m: Input should be a valid integer"),
         (json.dumps([UP.to_json() | {"network": "\ud800"}]), "network"),
-        (json.dumps([UP.to_json() | {"bacth": 2}]), "did you mean 'batch'"),
+        (json.dumps([UP.to_json() | {"bacth": 2}]), "unknown key 'bacth'"),
     ],
 )
 def test_bad_json(load, text, message):

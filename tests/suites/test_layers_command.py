@@ -64,16 +64,8 @@ def test_what_was_left_out_or_assumed_is_said():
     assert "left out is unknown" in run("shapes")
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "M,N,K\n1,2,3\n",
-        "m,n,k,time (us),it's\n1,2,3,4,5\n",
-        "name,dtype,hieght,width,chanels,kernel_size,layout\na,f16,8,8,4,3,NHWC\n",
-    ],
-)
-def test_a_refusal_gives_options_that_load_the_file(text):
-    Path("own.csv").write_text(text)
+def test_a_refusal_gives_options_that_load_the_file():
+    Path("own.csv").write_text("dtpye,m,n,k,time (us)\nf16,1,2,3,4\n")
     with pytest.raises(TilewatchError) as refusal:
         run("own.csv")
     options = shlex.split(str(refusal.value).rpartition("load it: ")[2])

@@ -103,9 +103,9 @@ def test_assumptions_are_noted_and_can_be_replaced(read):
     found = read("net.csv", text, dtype="int8", padding=0)
     assert (found.layers[0].key, found.notes) == ("conv2d i8 1x10x9x4 f3x3x8 s2 d1 p0.0.0.0", ())
     assert [layer.name for layer in found.layers] == ["C", "C#2", "DP1"]
-    with pytest.raises(TilewatchError, match="--set dtype=i8"):
+    with pytest.raises(TilewatchError, match="--set dtype=TYPE"):
         read("a4w4_untuned_gemm.csv", "M,N,K\n1,2,3\n")
-    with pytest.raises(TilewatchError, match=r"unknown column 'Layout'.*load it: --ignore Layout$"):
+    with pytest.raises(TilewatchError, match=r"unknown column 'Layout'.*FIELD: --column FIELD=Layout$"):
         read("net.csv", SCALE_SIM.replace("\n", "Layout\n"))
     with pytest.raises(TilewatchError, match=r"load it: --ignore latency$"):
         read("net.csv", "Layer,M,N,K,dtype,latency\nQ,2,3,4,i8,1\n")
@@ -134,7 +134,7 @@ def test_assumptions_are_noted_and_can_be_replaced(read):
             16 * 9 * 6,
         ),
         ("128x768:768x3072", "matmul f32 1x m128 n3072 k768", 301_989_888),
-        ("--dt=u8:s8:f32 --wtag=acb 5x2x4:5x4x3:5x2x3_nqk", "matmul i8 5x m2 n3 k4 tb", 120),
+        ("--dt=u8:s8:f32 --wtag=acb 5x2x4:5x4x3:5x2x3_nqk", "matmul i8 5x m2 n3 k4 tb ua", 120),
         ("--dt=f16 --reset --cfg=bf16bf16f32 mb2ic4ih2oc3", "matmul bf16 1x m2 n3 k16", 96),
     ],
 )
@@ -156,7 +156,7 @@ def test_benchdnn_follows_batch_files(read, tmp_path):
         ("1x2:2x3\n1x2:3x4", "line 2: its operands"),
         ("1x2:2x3\nic3ih8oc4zh3", "line 2: 'ic3ih8oc4zh3' is no descriptor"),
         ("ic3ih8oc4oh8", "needs an input size, a kernel size"),
-        ("--strides=1:2:3 1x2:2x3", "add --ignore strides"),
+        ("--strides=1:2:3 1x2:2x3", "--strides is not read"),
         ("--batch=shapes", "look for a loop"),
         ("--batch=absent", "--batch needs"),
         ("ic1id3oc1kd3", "no row can be timed"),
@@ -165,3 +165,59 @@ def test_benchdnn_follows_batch_files(read, tmp_path):
 def test_bad_benchdnn(read, text, message):
     with pytest.raises(TilewatchError, match=message):
         read("shapes", text)
+
+
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [
+        ("--dt=u8:s8:s32 2x4:4x3", "matmul i8 1x m2 n3 k4 ua"),
+        ("--dt=u8 2x4:4x3", "matmul i8 1x m2 n3 k4 ua ub"),
+        ("--cfg=u8s8f32 mb1ic2ih4oc3kh1", "conv2d i8 1x4x4x2 f1x1x3 s1 d1 p0.0.0.0 ua"),
+        ("gemm_kind,m,n,k,A,B\nuniversal,2,3,4,s8:row,u8:column", "matmul i8 1x m2 n3 k4 tb ub"),
+    ],
+)
+def test_unsigned_operands_are_kept_with_a_signed_stand_in(read, text, shape):
+    [layer] = read("list", text).layers
+    assert (layer.shape, layer.stand_in) == (shape, shape.replace(" ua", "").replace(" ub", ""))
+
+
+@pytest.mark.parametrize(
+    ("text", "phrases"),
+    [
+        ("--bia-dt=f32 --attr-post-ops=sum:0.5+relu 1x2:2x3 --reset 1x2:2x4", "bias activation element-wise"),
+        (
+            "--dt=s8:s8:u8 --attr-scales=src:common:2 --dtag=ba 1x2:2x3 --reset 1x2:2x4",
+            "conversion scales row-",
+        ),
+        ("--attr-post-ops=add:f32 1x2:2x3 --bia-dt=undef --attr-post-ops= 1x2:2x4", "element-wise"),
+        ("Layer,M,N,K,Sparsity\na,1,2,3,2:4\nb,1,2,4,1:1", "sparsity"),
+        ("M,N,K,bias,dtype,outdtype\n1,2,3,True,f16,f32\n1,2,4,False,f16,f16", "conversion bias"),
+        (
+            "gemm_kind,m,n,k,A,B,C,beta\nu,1,2,3,f16:row,f16:row,f16:column,1\nu,1,2,4,f16:row,f16:row,f16:row,0",
+            "row-major beta",
+        ),
+    ],
+)
+def test_a_layer_says_what_its_own_row_loses(read, text, phrases):
+    first, second = read("list", text).layers
+    assert all(word in said for word, said in zip(phrases.split(), first.differs.split("; "), strict=True))
+    assert not second.differs
+
+
+def test_tracelens_gives_layouts_and_types_and_counts_a_wrapped_op_once(read):
+    names = ["M", "N", "K", "B", "bias", "dtype_A_B", "stride_A", "stride_B", "transpose"]
+    half, packed = "('c10::Half', 'c10::Half')", "('unsigned char', 'unsigned char')"
+    rows = [
+        ["name", *(f"param: {name}" for name in names), "TB/s_mean", "Kernel Time (µs)_sum", "name_count"],
+        ["lib::linear", 2, 3, 4, 1, True, half, "", "", "(True, False)", 1, 9.5, 7],
+        ["aten::addmm", 2, 3, 4, 1, True, half, "(4, 1)", "(1, 4)", "(True, False)", 1, 9.5, 7],
+        ["aten::mm", 2, 3, 4, 1, False, half, "(4, 1)", "(1, 4)", "", 1, 3.5, 2],
+        ["aten::mm", 2, 3, 4, 1, False, half, "(1, 2)", "(3, 1)", "", 1, 2.5, 1],
+        ["lib::gemm_fp4", 2, 3, 4, 1, False, packed, "", "", "", 1, 1.5, 3],
+    ]
+    found = read("GEMM.csv", as_excel_saves(rows, ","))
+    assert [(layer.key, layer.count, layer.differs) for layer in found.layers] == [
+        ("matmul f16 1x m2 n3 k4 tb", 9, "its bias is left out"),
+        ("matmul f16 1x m2 n3 k4 ta", 1, ""),
+    ]
+    assert [row.macs for row in found.skipped] == [72]

@@ -1,8 +1,7 @@
 """From one layer's fields or shape, as people spell them, to a layer. Raises ValueError with the fix."""
 
 import re
-from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -134,22 +133,6 @@ def is_remark(label: str) -> bool:
 def parts_of(field: str) -> tuple[str, ...]:
     """The fields that a shorthand such as `padding` sets, or else the field itself."""
     return _SHORTHANDS.get(field, (field,))
-
-
-def fields_of(labels: Iterable[str], kind: str) -> list[str | None]:
-    """The field that each column or key names; None for one that is blank or holds remarks."""
-    fields: list[str | None] = []
-    for label in labels:
-        field = field_named(label)
-        # Passing over a label such as `layout` would time another layer than the one meant.
-        if not field and not is_remark(label):
-            near = get_close_matches(label.lower(), FIELDS, n=1, cutoff=0.75)
-            hint = f"did you mean {near[0]!r}?" if near else "it might change the layer."
-            raise ValueError(f"unknown {kind} {label[:60]!r}; {hint}")
-        if field and field in fields:
-            raise ValueError(f"the {kind} {field!r} appears twice; keep one.")
-        fields.append(field)
-    return fields
 
 
 def build_layer(values: Mapping[str, object]) -> DenseLayer:

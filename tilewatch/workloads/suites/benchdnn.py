@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 from tilewatch.workloads.fields import read_values
 from tilewatch.workloads.model_layers import ModelLayers, NoLayer, matmul_fields
@@ -17,16 +16,39 @@ from tilewatch.workloads.suites.logs.descriptors import (
     inner_product_fields,
     sizes_in,
 )
-from tilewatch.workloads.suites.published import NO_DTYPE
+from tilewatch.workloads.suites.published import (
+    FIXED_SIZES,
+    NO_BIAS,
+    NO_DTYPE,
+    NO_SCALES,
+    ROW_MAJOR_OUTPUT,
+    check_output_type,
+    set_dtype,
+)
 
 _NAME = r"""(?:_?n"?(?P<name>.*?)(?:\*(?P<count>\d{1,9}))?"?)?"""
 _CONVOLUTION = re.compile(rf"(?P<sizes>(?:{SIZE}_*){{2,}}){_NAME}")
 _MATMUL = re.compile(rf"(?P<sizes>\d{{1,10}}(?:x\d{{1,10}})+(?::\d{{1,10}}(?:x\d{{1,10}})+){{1,2}}){_NAME}")
 _DRIVERS = ("conv", "deconv", "matmul", "ip")
 _READ_OPTIONS = ("dt", "cfg", "dir", "mb", "stag", "wtag")
-# How benchdnn runs a problem, and what it fuses into it.
+_OTHER_POST_OPS = r"binary|(sum|add|sub|mul|div|min|max|eq|ne|[gl][te]|select)\b"
+# What benchdnn fuses into a problem: an option, a pattern in its value, and how the layer then differs.
+_FUSED = (
+    ("dir", "FWD_B", NO_BIAS),
+    ("bia-dt", r"\d", NO_BIAS),
+    ("bia_dt", r"\d", NO_BIAS),
+    ("attr-post-ops", rf"(^|[+,'])(?!dw|{_OTHER_POST_OPS})[a-z]", "its activation is left out"),
+    ("attr-post-ops", rf"(^|[+,'])({_OTHER_POST_OPS})", "its fused element-wise op is left out"),
+    ("attr-post-ops", r"\bdw[:_]k", "its fused convolution is left out"),
+    ("attr-scales", ".", NO_SCALES),
+    ("attr-oscale", ".", NO_SCALES),
+    ("attr-zero-points", ".", "its zero points are left out"),
+    ("runtime_dims_masks", "[1-9]", FIXED_SIZES),
+)
+_KEPT_OPTIONS = {*_READ_OPTIONS, "dtag", "attr-fpmath", *(option for option, _, _ in _FUSED)}
+# How benchdnn runs a problem.
 _OTHER_OPTIONS = re.compile(
-    r"attr-.*|bia[-_].*|dtag|alg|engine|mode.*|(skip-)?impl|runtime_dims_masks|allow-.*|check-ref-impl"
+    r"attr-.*|bia[-_].*|alg|engine|mode.*|(skip-)?impl|allow-.*|check-ref-impl|cpu-isa-hints"
 )
 _DEFAULT_BATCH = 2
 _MAX_FILES = 500
@@ -98,14 +120,12 @@ def _entries(
                     del state[name]
             elif option in _DRIVERS:
                 state["driver"] = option
-            elif options.names(option) or _OTHER_OPTIONS.fullmatch(option):
-                continue
-            elif option in _READ_OPTIONS:
+            elif option in _KEPT_OPTIONS and not options.names(option):
                 state[option] = value
-            else:
+            elif not options.names(option) and not _OTHER_OPTIONS.fullmatch(option):
                 raise ValueError(
-                    f"{place}: unknown option --{option[:40]}; it might change the layer. "
-                    f"If not, add --ignore {option[:40]} to `tilewatch layers`"
+                    f"{place}: the option --{option[:40]} is not read, and might change the layers below it. "
+                    "Remove those from the file or, only if it does not change them, add --ignore OPTION"
                 )
 
 
@@ -124,12 +144,20 @@ def _row(word: str, state: Mapping[str, str], options: ListOptions) -> Row:
             f"{word[:60]!r} is no descriptor; write one like mb1ic3ih224oc64kh7sh2ph3 or 128x768:768x3072"
         )
     row = Row({}, options.values)
-    row.values |= read_values({"name": found["name"], "count": found["count"], "dtype": _dtype(state)})
+    row.values |= read_values({"name": found["name"], "count": found["count"]})
+    types = (
+        re.findall(r"[^:]+", state["dt"]) if "dt" in state else re.findall(r"[a-z]+\d+", state.get("cfg", ""))
+    )
+    set_dtype(row, *types[:2])
     row.assume(NO_DTYPE, dtype="f32")
+    check_output_type(row, types[-1] if types else None)
+    row.differs += [phrase for option, mark, phrase in _FUSED if re.search(mark, state.get(option, ""))]
+    if row.get("dtype") == "f32" and re.search("tf32|f16|any", state.get("attr-fpmath", "")):
+        row.differs.append("it is timed in f32, although its operands may be rounded")
     if state.get("dir", "").upper().startswith("BWD"):
         raise NoLayer("no kernel for a backward pass")
     if found.re is _MATMUL:
-        row.values |= _matmul(found["sizes"], state)
+        _set_matmul(row, found["sizes"], state)
         return row
     sizes = sizes_in(found["sizes"])
     sizes = {key: size for key, size in sizes.items() if key != "mb" or not options.names(key)}
@@ -152,18 +180,7 @@ def _row(word: str, state: Mapping[str, str], options: ListOptions) -> Row:
     return row
 
 
-def _dtype(state: Mapping[str, str]) -> str | None:
-    operands = (
-        re.findall(r"[^:]+", state["dt"]) if "dt" in state else re.findall(r"[a-z]+\d+", state.get("cfg", ""))
-    )
-    # As in models, 8-bit operands are i8, signed or not.
-    types = sorted({"s8" if name == "u8" else name for name in operands[:2]})
-    if len(types) > 1:
-        raise NoLayer(f"no kernel for operands of two types, {' and '.join(types)[:40]}")
-    return next(iter(types), None)
-
-
-def _matmul(sizes: str, state: Mapping[str, str]) -> dict[str, Any]:
+def _set_matmul(row: Row, sizes: str, state: Mapping[str, str]) -> None:
     left, right, *_ = ([int(extent) for extent in operand.split("x")] for operand in sizes.split(":"))
     if 0 in (*left, *right):
         raise NoLayer("an operand is empty", 0)
@@ -172,4 +189,6 @@ def _matmul(sizes: str, state: Mapping[str, str]) -> dict[str, Any]:
     tags = [state.get(option) or "any" for option in ("stag", "wtag")]
     if others := [tag for tag in tags if tag not in ("any", "abx", usual, swapped)]:
         raise NoLayer(f"no kernel for the layout {others[0][:40]!r}")
-    return matmul_fields(left, right, *(tag == swapped for tag in tags))
+    if set(state.get("dtag", "").split(",")) - {"", "any", "abx", usual}:
+        row.differs.append(ROW_MAJOR_OUTPUT)
+    row.values |= matmul_fields(left, right, *(tag == swapped for tag in tags))

@@ -1,10 +1,8 @@
 """From the rows of any list to its layers: supplied fields, names, repeats, and rows that are left out."""
 
-import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any, TypeVar
@@ -12,10 +10,10 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from tilewatch.model.errors import TilewatchError, describe_invalid, suggestion
-from tilewatch.workloads.dense.layer import REQUIRED_FIELDS
-from tilewatch.workloads.fields import FIELDS, field_named, is_remark, layer_of, parts_of, plain, read_values
+from tilewatch.workloads.fields import FIELDS, field_named, layer_of, plain, read_values
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import ROW, ModelLayers, NoLayer, Skipped
+from tilewatch.workloads.stand_ins import stand_ins_in, with_signed_stand_in
 
 MAX_LAYERS = 50_000
 Call = TypeVar("Call", bound=Hashable)
@@ -29,6 +27,11 @@ class ListOptions:
     headers: Mapping[str, str] = field(default_factory=dict)  # by the field that each column holds
     ignored: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        # A refusal's own words. The search for the nearest known word would take them for slips.
+        if "FIELD" in self.headers or self.supplied.get("op") == "OP" or self.supplied.get("dtype") == "TYPE":
+            raise TilewatchError("FIELD, OP and TYPE are placeholders; replace them to suit the file")
+
     @cached_property
     def values(self) -> Mapping[str, Any]:
         """What is `supplied`, for a list of built-in ops."""
@@ -41,9 +44,6 @@ class ListOptions:
     def columns(self) -> Mapping[str, str]:
         """The `headers`, for a list of built-in ops."""
         return _by_field(self.headers, "--column")
-
-    def __bool__(self) -> bool:
-        return bool(self.supplied or self.headers or self.ignored)
 
     def names(self, label: str) -> bool:
         return plain(label) in map(plain, (*self.headers.values(), *self.ignored))
@@ -63,37 +63,6 @@ class ListOptions:
             if plain(header) not in known:
                 raise ValueError(f"the file has no column {header[:60]!r}; {suggestion(header, labels)}")
 
-    def that_would_load(self, labels: Sequence[str], present: Iterable[str], implied: Iterable[str]) -> str:
-        """These options, and those that would settle the `labels` not yet read, as a command line.
-
-        The `implied` fields need no column, but may have one.
-        """
-        have = {part for name in (*present, *self.values) for part in parts_of(name)}
-        unknown = []
-        for label in labels:
-            if (name := field_named(label)) and name not in have:
-                have.update(parts_of(name))
-            elif not is_remark(label):
-                unknown.append(label)
-        columns = dict(self.columns)
-        for label in tuple(unknown):
-            if near := get_close_matches(label.lower(), set(FIELDS) - have, n=1, cutoff=0.75):
-                columns[near[0]] = label
-                have.add(near[0])
-                unknown.remove(label)
-        have.update(implied)
-        op = self.values.get("op") or _likely_op(have)
-        if "op" in self.values or "op" not in have:
-            columns |= {name: "HEADER" for name in REQUIRED_FIELDS[op] if name not in have}
-        guesses = {name: word for name, word in {"op": op, "dtype": "f32"}.items() if name not in have}
-        return shlex.join(
-            [
-                *(word for pair in {**self.values, **guesses}.items() for word in _option("--set", *pair)),
-                *(word for pair in columns.items() for word in _option("--column", *pair)),
-                *(word for label in (*self.ignored, *unknown) for word in ("--ignore", label)),
-            ]
-        )
-
 
 def _by_field(given: Mapping[str, Any], option: str) -> dict[str, Any]:
     for label in given:
@@ -104,16 +73,6 @@ def _by_field(given: Mapping[str, Any], option: str) -> dict[str, Any]:
     return {field_named(label) or label: value for label, value in given.items()}
 
 
-def _likely_op(fields: Collection[str]) -> Any:
-    if "filters" in fields:
-        return "conv2d"
-    return "depthwise" if "filter_height" in fields else "add" if "height" in fields else "matmul"
-
-
-def _option(flag: str, name: str, value: object) -> tuple[str, str]:
-    return flag, f"{name}={value}"
-
-
 @dataclass
 class Row:
     """The fields of one layer as its file gives them, while a reader works on them."""
@@ -122,8 +81,8 @@ class Row:
     supplied: Mapping[str, Any]  # by --set
     notes: list[str] = field(default_factory=list)
     differs: list[str] = field(default_factory=list)  # phrases for the layer's own
-    # Whether the file lists the layer once for each kernel that ran it, so that repeats are not uses.
-    is_measurement: bool = False
+    # Rows of one layer that agree in this tell of the same uses, as when each is a kernel that ran it.
+    measurement: Hashable = None
     layer_of: Callable[[Mapping[str, Any]], Layer] = layer_of
 
     def assume(self, note: str, **values: object) -> None:
@@ -137,6 +96,10 @@ class Row:
 
     def layer(self) -> Layer:
         layer = self.layer_of({**self.supplied, **self.values})
+        try:
+            stand_ins_in(layer.stand_in, layer)
+        except ValueError as error:
+            raise ValueError(f"stand_in is {layer.stand_in[:60]!r}: {error}") from None
         return layer.differing(*self.differs) if self.differs else layer
 
     def need(self, name: str) -> int:
@@ -187,7 +150,8 @@ def collect(
     for place, read in listed:
         try:
             row = read()
-            rows.append((place, row, row.layer()))
+            layer = row.layer()
+            rows.append((place, row, with_signed_stand_in(layer) if published else layer))
         except ValueError as error:
             if not isinstance(error, NoLayer if published else skips):
                 raise ValueError(f"{place}: {error}") from None
@@ -221,12 +185,15 @@ def _check_names(names: Iterable[tuple[str, str]]) -> None:
 def _merged(rows: Iterable[tuple[Row, Layer]]) -> tuple[Layer, ...]:
     """Repeats of a layer add to its count and its `differs`. Other layers of the same name get a number."""
     layers: dict[tuple[object, ...], Layer] = {}
+    measured = set()
     for row, layer in rows:
         stand_ins = (layer.stand_in, layer.former_stand_in)
         identity = (layer.name, layer.network, layer.key, layer.activation_b, layer.threshold, stand_ins)
         if (first := layers.setdefault(identity, layer)) is not layer:
-            count = first.count + (0 if row.is_measurement else layer.count)
+            count = first.count + (0 if (identity, row.measurement) in measured else layer.count)
             layers[identity] = _changed(first, count=count).differing(layer.differs)
+        if row.measurement is not None:
+            measured.add((identity, row.measurement))
     return _with_unique_names(layers.values())
 
 

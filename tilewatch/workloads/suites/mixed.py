@@ -46,7 +46,10 @@ class BuiltInFields:
                 for part, value in read_values({field: cell}, separator).items():
                     give(values, part, value)
             elif not is_blank(cell) and not is_remark(label):
-                raise ValueError(f"{self._op} has no {label[:60]}; leave it out")
+                raise ValueError(
+                    f"{self._op} has no {label[:60]}; give it a field's name, such as batch or count, "
+                    "or leave it out if it does not change the layer"
+                )
         return values
 
     def layer(self, values: Mapping[str, Any]) -> Layer:

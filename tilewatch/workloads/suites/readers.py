@@ -4,8 +4,8 @@ import re
 import zlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from itertools import filterfalse
 from pathlib import Path
+from typing import NoReturn
 
 from tilewatch.model.errors import TilewatchError
 from tilewatch.workloads.model_layers import ModelLayers
@@ -17,6 +17,7 @@ from tilewatch.workloads.suites.logs import LOGS
 from tilewatch.workloads.suites.logs.log import Log, read_log
 from tilewatch.workloads.suites.source import Source
 from tilewatch.workloads.suites.table import has_header, is_table, read_json, read_sheet
+from tilewatch.workloads.suites.unread import UNREAD_FILES, UNREAD_LOGS, Unread
 
 _TABLE_OPTIONS = ("--set", "--column", "--ignore")
 
@@ -47,11 +48,12 @@ class Reader:
     recognises: Callable[[Source], bool]
     read: Callable[[Source, Given], ModelLayers]  # raises ValueError with the cause and the fix
     flags: Collection[str] = ()  # the options that it has a use for
+    is_read: bool = True  # if not, `read` says how to convert it
 
 
 def _log_with(*marks: str) -> Callable[[Source], bool]:
     """A line anywhere in the file tells a log, unless the file is a list, whose remarks may quote one."""
-    return lambda source: not _is_list(source, marks) and any(map(source.holds, marks))
+    return lambda source: not _is_list(source) and any(map(source.holds, marks))
 
 
 def _log_reader(name: str, log: Log) -> Reader:
@@ -63,13 +65,20 @@ def _log_reader(name: str, log: Log) -> Reader:
     )
 
 
-def _is_list(source: Source, marks: Collection[str]) -> bool:
+def _is_list(source: Source) -> bool:
     is_json = source.suffix == ".json" and re.match(r'\s*(\[\s*)?\{\s*"', source.head)
-    if is_json or benchdnn_share(source.head) >= 0.5:
-        return True
-    # A log's own lines have commas too, so they alone make no table.
-    unmarked = filterfalse(re.compile("|".join(marks)).search, source.head.splitlines(keepends=True))
-    return is_table(source.head) and is_table("".join(unmarked))
+    return bool(is_json) or is_table(source.head) or benchdnn_share(source.head) >= 0.5
+
+
+def _starts_with(mark: str) -> Callable[[Source], bool]:
+    return lambda source: bool(re.match(mark.encode(), source.start, re.DOTALL | re.MULTILINE))
+
+
+def _refusing(known: Unread, recognises: Callable[[Source], bool]) -> Reader:
+    def refuse(source: Source, _: Given) -> NoReturn:
+        raise TilewatchError(f"{source.path} is {known.name}, which tilewatch does not read. {known.advice}.")
+
+    return Reader(known.name, recognises, refuse, is_read=False)
 
 
 READERS = (
@@ -79,8 +88,10 @@ READERS = (
         lambda source, given: read_onnx(source.path, given.dimensions, given.inputs),
         ("--dim", "--inputs"),
     ),
-    # Traces and logs go here, since the rows below take nearly anything.
+    *(_refusing(known, _starts_with(known.mark)) for known in UNREAD_FILES),
     *(_log_reader(name, log) for name, log in LOGS.items()),
+    *(_refusing(known, _log_with(known.mark)) for known in UNREAD_LOGS),
+    # These come last, since they take nearly anything.
     Reader(
         "a JSON list",
         lambda source: source.suffix == ".json",
@@ -110,7 +121,10 @@ def read_file(path: Path, given: Given) -> ModelLayers:
         sheet = READERS[-1] if given.options.headers else None
         reader = next((reader for reader in READERS if reader.recognises(source)), sheet)
         if not reader:
-            raise TilewatchError(f"cannot tell what {path} holds; tilewatch reads {_either(READERS)}")
+            raise TilewatchError(
+                f"cannot tell what {path} holds. It should be {_either([r for r in READERS if r.is_read])}. "
+                "A model's name must end in .onnx, and a JSON list's in .json"
+            )
         return _read(reader, source, given)
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or f"its gzip data is damaged ({error}); copy it again"
@@ -118,7 +132,7 @@ def read_file(path: Path, given: Given) -> ModelLayers:
 
 
 def _read(reader: Reader, source: Source, given: Given) -> ModelLayers:
-    for flag in (flag for flag in given.flags() if flag not in reader.flags):
+    for flag in (flag for flag in given.flags() if reader.is_read and flag not in reader.flags):
         takers = _either([other for other in READERS if flag in other.flags])
         raise TilewatchError(f"{flag} is for {takers}, and {source.path} is {reader.name}; leave it out")
     try:

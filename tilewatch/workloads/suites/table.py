@@ -10,10 +10,11 @@ from functools import cache, partial
 from itertools import chain, islice, zip_longest
 
 from tilewatch.model.text import csv_cell_text
-from tilewatch.workloads.fields import fields_of, is_field, plain, read_values
+from tilewatch.workloads.fields import field_named, is_field, plain, read_values
 from tilewatch.workloads.model_layers import ModelLayers
 from tilewatch.workloads.numbers import is_blank
 from tilewatch.workloads.op_layer import Signatures
+from tilewatch.workloads.suites.advice import refusal, unread
 from tilewatch.workloads.suites.listing import MAX_LAYERS, ListOptions, Row, collect
 from tilewatch.workloads.suites.mixed import MixedRows, is_op
 from tilewatch.workloads.suites.published import Dialect, dialect_of, is_published_label
@@ -90,13 +91,14 @@ def is_table(text: str) -> bool:
     if not (sheet := _sheet_in(text)):
         return False
     known = sum(map(_is_known, sheet.header))
-    if known >= _LABELS_OF_A_HEADER and any(map(is_op, sheet.header)):
+    if len(sheet.header) > 1 and any(map(is_op, sheet.header)):
         return True
     try:
         rows = [cells for _, cells in islice(sheet.rows(), _ROWS_THAT_TELL)]
     except ValueError:
         return known >= _LABELS_OF_A_HEADER
-    fitting = sum(1 < len(cells) <= len(sheet.header) and any(map(_is_number, cells)) for cells in rows)
+    # A layer has three sizes or more. A log's lines have commas too, but fewer cells with a whole number.
+    fitting = sum(sum(map(_is_number, cells[: len(sheet.header)])) >= 3 for cells in rows)
     return 2 * fitting >= len(rows)
 
 
@@ -145,18 +147,12 @@ class _Columns:
                 rest[index] = dialect.fields[words[index]]
             elif rest.pop(index) and words[index] in dialect.own:
                 self.own[words[index]] = index
-        try:
-            found = fields_of([*self.fields, *rest.values()], kind)[len(self.fields) :]
-            needed = () if dialect else ("op", "dtype")
-            if missing := [name for name in needed if name not in (*self.fields, *found, *options.values)]:
-                raise ValueError(f"the file has no {kind} {missing[0]!r}.")
-        except ValueError as error:
-            implied = ("op", "dtype") if dialect else ()
-            line = options.that_would_load(list(rest.values()), self.fields, implied)
-            raise ValueError(
-                f"{error} If they are right, these options of `tilewatch layers` load it: {line}"
-            ) from None
-        self.fields |= {name: index for name, index in zip(found, rest, strict=True) if name}
+        found = {field: index for index, label in rest.items() if (field := field_named(label))}
+        given = (*self.fields, *found, *options.values)
+        lacking = [name for name in ("op", "dtype") if name not in given and not dialect]
+        if lacking or unread(rest.values(), options.columns):
+            raise ValueError(refusal(list(rest.values()), kind, options, lacking))
+        self.fields |= found
 
     def read(self, cells: Sequence[object], separator: str = "") -> Row:
         values = {name: cells[index] for name, index in self.fields.items() if index < len(cells)}
