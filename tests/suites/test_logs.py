@@ -298,6 +298,12 @@ def test_a_line_cut_anywhere_is_reported_and_never_misread(read, line, other):
     assert DAMAGED in {each.reason for each in found.skipped}
 
 
+def test_the_rest_of_a_line_that_lost_its_start_is_read_or_reported(read):
+    assert read(ran(), ran()[10:]).layers[0].count == 2
+    line = whole_line_like("Tunable")
+    assert [(each.node, each.reason) for each in read(line, line[12:]).skipped] == [("line 2", DAMAGED)]
+
+
 def test_lines_of_other_libraries_are_named(read):
     found = read(logged(f"conv {FLAGS}"), ran(), ran(), "hipblaslt-bench --api_method c -m 2 -n 3 -k 4")
     assert counts(found) == {CONV: 1}
@@ -330,6 +336,7 @@ def test_options_settle_what_a_log_leaves_open(read):
 
 
 def test_memory_follows_the_different_calls_and_not_the_lines(read, tmp_path, monkeypatch):
+    monkeypatch.setattr(log, "_LINES_REMEMBERED", 8)
     padded = ran(attributes="attr-scratchpad:user " * 100)
     read(padded)
     (tmp_path / "long.log").write_text("".join(f"{padded}{time}\n" for time in range(4000)))

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ UNKNOWN = "tilewatch does not know what it computes"
 DAMAGED = "the line is cut short, or mixed with other output"
 
 _LONGEST_CALL = 4096
+_LINES_REMEMBERED = 1024
 _COLOURS = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _COMMENT = re.compile(r"\s*#(?!\d)")  # CTest and Docker start lines of output with #12
 _REPEATS = re.compile(r" +([1-9]\d*) (?<=^.{8})")  # as `uniq -c` writes them
@@ -90,16 +91,21 @@ def _counted(
         for library, marks in ({log.library: log.marks} | dict(others)).items()
         for mark in marks
     ]
-    uses, places = Counter[Call](), {}
-    for number, line in _plain_lines(source):
+
+    @lru_cache(maxsize=_LINES_REMEMBERED)
+    def calls_in(line: str) -> list[Call]:
         library = next((library for library, search in searches if search(line)), None)
         if not library or _COMMENT.match(line):
-            continue
-        repeats = _REPEATS.match(line)
-        for found in log.calls_in(line) if library == log.library else [Call(library)]:
-            call = found if len(found.op) + len(found.arguments) <= _LONGEST_CALL else CUT
+            return []
+        calls = log.calls_in(line) if library == log.library else [Call(library)]
+        return [call if len(call.op) + len(call.arguments) <= _LONGEST_CALL else CUT for call in calls]
+
+    uses, places = Counter[Call](), {}
+    for number, line in _plain_lines(source):
+        for call in calls_in(line):
             if call not in uses:
                 places[call] = f"line {number}"
+            repeats = _REPEATS.match(line)
             uses[call] += int(repeats[1]) if repeats else 1
         if len(uses) > MAX_LAYERS:
             raise ValueError(

@@ -35,7 +35,7 @@ from tilewatch.workloads.suites.published import NO_DTYPE
 _MARK = "nn_verbose,"  # after oned, d or mkld
 _OTHER_LINE = re.compile(r"(?:[\w.]+,){0,3}(?:info|create|compile|error|warn|debuginfo|exec:)")
 _ENGINE_AND_OP = re.compile(r"(?:[cg]pu[:\d]*,)?(\w+),")
-_TIME = re.compile(r"\d+(\.\d*)?(e[-+]\d+)?")
+_TIME = re.compile(r"\d+(\.\d*)?([eE][-+]\d+)?")
 _WITHOUT_PRODUCTS = re.compile(
     r"\w+_normalization|binary|concat|eltwise|lrn|pooling(_v2)?|prelu|reduction|reorder|resampling|shuffle"
     r"|(log)?softmax(_v2)?|sum|transform|pack_B|zero_pad"

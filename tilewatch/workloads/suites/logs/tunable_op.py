@@ -7,7 +7,8 @@ from tilewatch.workloads.model_layers import NoLayer
 from tilewatch.workloads.suites.listing import ListOptions, Row
 from tilewatch.workloads.suites.logs.log import BIAS, CUT, DAMAGED, GAPS, UNKNOWN, Call, Log
 
-_NAME = r'TunableOp_[\w:<>]+"?[,;\t]'
+_NAME = r'TunableOp_[\w:<>]+(?:"?[,;\t]|$)'
+_ORPHAN = r",[nt]{2}_\d+_\d+_\d+_(?:B|ld)_"  # a signature that was cut off from its name
 _START = re.compile(r"(?:Scaled|Grouped)*Gemm(?=[A-Za-z]*TunableOp)")
 _LINE = re.compile(r'([A-Za-z]*)TunableOp_([\w:<>]+)_[NT]{2}"?[,;\t] ?"?(\w+)("?[,;\t].*)?')
 _SIGNATURE = re.compile(
@@ -24,16 +25,16 @@ def _calls_in(line: str) -> Iterator[Call]:
     # Whatever began earlier on the line was cut by its last call.
     yield from [CUT] * (len(starts) - 1)
     if starts and (found := _LINE.fullmatch(line, starts[-1].end())):
+        # The comma says that a result followed.
         yield Call(starts[-1][0] + found[1], f"{found[2]} {found[3]}{',' * bool(found[4])}")
-    elif "TunableOp_" in line:
+    elif "Validator" not in line or starts:
         yield CUT
 
 
 def _cut_before_their_leading_dimensions(calls: Sequence[Call]) -> dict[Call, NoLayer]:
     """Old releases write none, so only the other lines tell that `tn_96_8_6`, with no result, is cut."""
-    doubtful = [call for call in calls if call.arguments and not re.search("_ld_|,", call.arguments)]
-    is_old = len(doubtful) > sum("_ld_" in call.arguments or "," in call.arguments for call in calls)
-    return {} if is_old else dict.fromkeys(doubtful, NoLayer(DAMAGED))
+    whole = {call for call in calls if "_ld_" in call.arguments or call.arguments.endswith(",")}
+    return {call: NoLayer(DAMAGED) for call in calls if whole and call not in whole}
 
 
 def _rows_of(call: Call, options: ListOptions) -> Iterator[Row]:
@@ -68,7 +69,7 @@ def _rows_of(call: Call, options: ListOptions) -> Iterator[Row]:
 
 TUNABLE_OP = Log(
     "TunableOp",
-    (_NAME, r'Validator"?[,;\t]"?[A-Z_]+(VERSION|NAME)'),
+    (_NAME, _ORPHAN, r'Validator"?[,;\t]"?[A-Z_]+(VERSION|NAME)'),
     _calls_in,
     _rows_of,
     "TunableOp lists a product once, however often it ran, so the counts and totals are not those of a run. "
