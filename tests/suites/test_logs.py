@@ -8,7 +8,8 @@ import pytest
 from tilewatch.model.errors import TilewatchError
 from tilewatch.workloads.suites import ListOptions, load_suite, read_suite, write_layer_file
 from tilewatch.workloads.suites.logs import ONEDNN, log
-from tilewatch.workloads.suites.logs.log import BIAS, DAMAGED, GAPS, GRADIENT
+from tilewatch.workloads.suites.logs.log import DAMAGED, GAPS, GRADIENT
+from tilewatch.workloads.suites.published import NO_BIAS as BIAS
 
 WINDOW = "mb3_ic4oc6_ih9oh5kh3sh2dh0ph1_iw7ow7kw1sw1dw0pw0"
 CONV, CONV_MACS = "conv2d f32 3x9x7x4 f3x1x6 s2x1 d1 p1.1.0.0", 3 * 5 * 7 * 3 * 4 * 6
@@ -86,7 +87,7 @@ LAYERS = [
     (
         ran(problem="1x4x5:3x5x6", tags="abc abc abc"),
         "matmul f32 3x m4 n6 k5",
-        "its broadcast operand is timed as a copy for each product",
+        "its broadcast operand is timed as a whole batch",
     ),
     (ran(attributes="attr-fpmath:tf32"), "matmul tf32 1x m12 n34 k20", ""),
     (
@@ -308,10 +309,10 @@ def test_lines_of_other_libraries_are_named(read):
     found = read(logged(f"conv {FLAGS}"), ran(), ran(), "hipblaslt-bench --api_method c -m 2 -n 3 -k 4")
     assert counts(found) == {CONV: 1}
     assert [(each.op, each.count, each.macs) for each in found.skipped] == [
-        ("oneDNN", 2, None),
-        ("hipBLASLt", 1, None),
+        ("a oneDNN log", 2, None),
+        ("a list of hipblaslt-bench or rocblas-bench commands", 1, None),
     ]
-    assert "from oneDNN, the first at line 2, which were not read" in " ".join(found.notes)
+    assert "of a oneDNN log, the first at line 2, which were not read" in " ".join(found.notes)
 
 
 @pytest.mark.parametrize(

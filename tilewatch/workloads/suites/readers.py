@@ -56,11 +56,11 @@ def _log_with(*marks: str) -> Callable[[Source], bool]:
     return lambda source: not _is_list(source) and any(map(source.holds, marks))
 
 
-def _log_reader(name: str, log: Log) -> Reader:
+def _log_reader(log: Log) -> Reader:
     return Reader(
-        name,
+        log.name,
         _log_with(*log.marks),
-        lambda source, given: read_log(log, source, given.options, LOGS.values()),
+        lambda source, given: read_log(log, source, given.options, LOGS),
         ("--set", "--ignore"),
     )
 
@@ -89,7 +89,7 @@ READERS = (
         ("--dim", "--inputs"),
     ),
     *(_refusing(known, _starts_with(known.mark)) for known in UNREAD_FILES),
-    *(_log_reader(name, log) for name, log in LOGS.items()),
+    *map(_log_reader, LOGS),
     *(_refusing(known, _log_with(known.mark)) for known in UNREAD_LOGS),
     # These come last, since they take nearly anything.
     Reader(

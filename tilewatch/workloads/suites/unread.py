@@ -76,6 +76,12 @@ UNREAD_LOGS = (
         "In a [Trace] line, Ddesc has M rows and N cols, and Adesc has K cols, or K rows if transa=OP_T. "
         + _as_rows("M", "N", "K", "transa", "transb", "batchCount", _CALLS),
     ),
+    Unread(
+        "an MKL log",
+        r"MKL_VERBOSE \w*GEMM",
+        "The arguments of a GEMM start with transa, transb, M, N and K. "
+        + _as_rows("M", "N", "K", "transa", "transb", "its batch size", _CALLS),
+    ),
     Unread("a cuDNN log", r"I! [Cc]uDNN \(v", f"{_TRACE}, or an ONNX export"),
     Unread(
         "the table that PyTorch's profiler prints",

@@ -5,4 +5,4 @@ from tilewatch.workloads.suites.logs.onednn import ONEDNN
 from tilewatch.workloads.suites.logs.tunable_op import TUNABLE_OP
 
 # A file with lines of several is read as the first. A program on a GPU often leaves a little to oneDNN.
-LOGS = {"a list of MIOpenDriver commands": MIOPEN, "a TunableOp file": TUNABLE_OP, "a oneDNN log": ONEDNN}
+LOGS = (MIOPEN, TUNABLE_OP, ONEDNN)

@@ -13,8 +13,8 @@ from tilewatch.workloads.model_layers import ROW, ModelLayers, NoLayer, Skipped
 from tilewatch.workloads.stand_ins import with_signed_stand_in
 from tilewatch.workloads.suites.listing import MAX_LAYERS, ListOptions, Row, collect
 from tilewatch.workloads.suites.source import Source
+from tilewatch.workloads.suites.unread import UNREAD_LOGS
 
-BIAS = "its bias is left out"
 GAPS = "its arrays are timed without gaps between their rows"
 GRADIENT = "no kernel for a backward pass"
 NO_KERNEL = "no kernel for this op"
@@ -27,12 +27,6 @@ _LINES_REMEMBERED = 1024
 _COLOURS = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _COMMENT = re.compile(r"\s*#(?!\d)")  # CTest and Docker start lines of output with #12
 _REPEATS = re.compile(r" +([1-9]\d*) (?<=^.{8})")  # as `uniq -c` writes them
-_UNREAD_LOGS = {
-    "hipBLASLt": ("hipblaslt-bench +-", r"- \{ *function:"),
-    "rocBLAS": ("rocblas-bench +-", "rocblas_function:"),
-    "cuBLASLt": (r"\[cublasLt\]",),
-    "MKL": (r"MKL_VERBOSE \w*GEMM",),
-}
 
 
 class Call(NamedTuple):
@@ -46,7 +40,7 @@ CUT = Call(ROW)
 
 @dataclass(frozen=True)
 class Log:
-    library: str
+    name: str  # with its article
     marks: Sequence[str]  # patterns, of which each of its lines has one
     calls_in: Callable[[str], Iterable[Call]]  # a marked line's, with `CUT` for each that is not whole
     # Raises NoLayer for what is left out of one call, which may be after it has yielded a row.
@@ -57,16 +51,17 @@ class Log:
 
 
 def read_log(log: Log, source: Source, options: ListOptions, every_log: Iterable[Log]) -> ModelLayers:
-    others = {other.library: other.marks for other in every_log if other is not log} | _UNREAD_LOGS
+    others = {other.name: other.marks for other in every_log if other is not log}
+    others |= {other.name: [other.mark] for other in UNREAD_LOGS}
     uses, places = _counted(log, source, others)
     network = terminal_text(Path(source.path.name.removesuffix(".gz")).stem)[:200]
     passed_over = {**log.passed_over(list(uses)), CUT: NoLayer(DAMAGED)}
     rows, skipped, notes = [], [], [log.note]
     for call, count in uses.items():
         try:
-            if call.op in others and not call.arguments:
-                notes.append(_not_read(call.op, places[call], can_be_read=call.op not in _UNREAD_LOGS))
-                raise NoLayer("the line is from another library's log")
+            if call.op in others:
+                notes.append(_not_read(call.op, places[call]))
+                raise NoLayer("the line is of another format")
             if call in passed_over:
                 raise passed_over[call]
             for row in log.rows_of(call, options):
@@ -85,19 +80,19 @@ def read_log(log: Log, source: Source, options: ListOptions, every_log: Iterable
 def _counted(
     log: Log, source: Source, others: Mapping[str, Sequence[str]]
 ) -> tuple[Counter[Call], dict[Call, str]]:
-    """The uses of each call, and its first place. The lines of another library count as one call."""
+    """The uses of each call, and its first place. The lines of another format count as one call."""
     searches = [
-        (library, re.compile(mark).search)
-        for library, marks in ({log.library: log.marks} | dict(others)).items()
+        (name, re.compile(mark).search)
+        for name, marks in ({log.name: log.marks} | dict(others)).items()
         for mark in marks
     ]
 
     @lru_cache(maxsize=_LINES_REMEMBERED)
     def calls_in(line: str) -> list[Call]:
-        library = next((library for library, search in searches if search(line)), None)
-        if not library or _COMMENT.match(line):
+        name = next((name for name, search in searches if search(line)), None)
+        if not name or _COMMENT.match(line):
             return []
-        calls = log.calls_in(line) if library == log.library else [Call(library)]
+        calls = log.calls_in(line) if name == log.name else [Call(name)]
         return [call if len(call.op) + len(call.arguments) <= _LONGEST_CALL else CUT for call in calls]
 
     uses, places = Counter[Call](), {}
@@ -136,9 +131,9 @@ def _finished(row: Row, count: int, network: str) -> Row:
     return replace(row, layer_of=lambda values: layer, differs=[])
 
 
-def _not_read(library: str, place: str, can_be_read: bool) -> str:
-    advice = " To read them, put them in a file of their own." if can_be_read else ""
-    return f"The file also has lines from {library}, the first at {place}, which were not read.{advice}"
+def _not_read(name: str, place: str) -> str:
+    advice = {other.name: other.advice for other in UNREAD_LOGS}.get(name, "Put them in a file of their own")
+    return f"The file also has lines of {name}, the first at {place}, which were not read. {advice}."
 
 
 def _why_nothing(skipped: Sequence[Skipped], notes: Sequence[str]) -> str:

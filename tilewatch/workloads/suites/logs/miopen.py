@@ -9,7 +9,6 @@ from tilewatch.workloads.model_layers import NoLayer
 from tilewatch.workloads.suites.listing import ListOptions, Row
 from tilewatch.workloads.suites.logs.descriptors import convolution_fields, convolution_macs
 from tilewatch.workloads.suites.logs.log import (
-    BIAS,
     CUT,
     DAMAGED,
     GRADIENT,
@@ -19,6 +18,7 @@ from tilewatch.workloads.suites.logs.log import (
     Call,
     Log,
 )
+from tilewatch.workloads.suites.published import NO_BIAS
 
 _PROGRAM = r"""MIOpenDriver(?:\.exe)?["']?\s+(?=conv|\S+\s+-|\S+$)"""
 _BARE_COMMAND = r"conv(?<![^\n]conv)\w*\s+--?[A-Za-z]\w*\s+\d"
@@ -182,7 +182,7 @@ def _convolution(row: Row, command: _Command) -> Iterator[Row]:
         if row.get("dtype") == "f32" and command.values["M"] == "0":
             row.values["dtype"] = "tf32"
         if command["b"]:
-            row.differs.append(BIAS)
+            row.differs.append(NO_BIAS)
         if transposed and command.is_logged and command["u"] * command["v"] > 1:
             row.differs.append("any output padding is left out, since the log lacks it")
         yield row
@@ -203,7 +203,7 @@ def _gemm(row: Row, command: _Command) -> Iterator[Row]:
 
 
 MIOPEN = Log(
-    "MIOpen",
+    "a list of MIOpenDriver commands",
     (_PROGRAM, r"\[LogCmd", _BARE_COMMAND),
     _calls_in,
     _rows_of,

@@ -19,7 +19,6 @@ from tilewatch.workloads.suites.logs.descriptors import (
     sizes_in,
 )
 from tilewatch.workloads.suites.logs.log import (
-    BIAS,
     CUT,
     DAMAGED,
     GAPS,
@@ -30,7 +29,13 @@ from tilewatch.workloads.suites.logs.log import (
     Call,
     Log,
 )
-from tilewatch.workloads.suites.published import NO_DTYPE
+from tilewatch.workloads.suites.published import (
+    NO_BIAS,
+    NO_DTYPE,
+    NO_SCALES,
+    ROW_MAJOR_OUTPUT,
+    check_output_type,
+)
 
 _MARK = "nn_verbose,"  # after oned, d or mkld
 _OTHER_LINE = re.compile(r"(?:[\w.]+,){0,3}(?:info|create|compile|error|warn|debuginfo|exec:)")
@@ -59,9 +64,9 @@ _PROBLEMS = {
 _GATES = {"vanilla_rnn": 1, "gru": 3, "lstm": 4}
 _FLOATS = ("f32", "f16", "bf16")
 _BITS = {"s8": 8, "u8": 8, "s4": 4, "u4": 4}
-_SCALES, _ZERO_POINTS = "its scales are left out", "its zero points are left out"
+_ZERO_POINTS = "its zero points are left out"
 _DIFFERENCES = {
-    r"scales?:": _SCALES,
+    r"scales?:": NO_SCALES,
     r"zero.points:": _ZERO_POINTS,
     r"eltwise_|prelu": "its activation is left out",
     r"post.ops:(\S*[+;]|')?sum|binary_": "its fused element-wise op is left out",
@@ -140,7 +145,7 @@ def _rows_of(call: Call, options: ListOptions) -> Iterator[Row]:
             _set_inner_product(row, problem, arrays)
         else:
             _set_matmul(row, problem, arrays)
-        row.differs += [BIAS] * bool(re.search(r"bia[:_](?!undef)", descriptors))
+        row.differs += [NO_BIAS] * bool(re.search(r"bia[:_](?!undef)", descriptors))
         row.differs += [phrase for mark, phrase in _DIFFERENCES.items() if re.search(mark, attributes)]
         if descriptors.startswith("fsrc:"):
             row.assume(NO_DTYPE, dtype="f32")
@@ -219,11 +224,11 @@ def _set_matmul(row: Row, problem: str, arrays: Mapping[str, _Array]) -> None:
     source, weights, output = (arrays.get(name, _ABSENT) for name in ("src", "wei", "dst"))
     row.values |= matmul_fields(left, right, source.is_transposed, weights.is_transposed)
     if row.values["batch"] > 1 and left[:-2] != right[:-2]:
-        row.differs.append("its broadcast operand is timed as a copy for each product")
+        row.differs.append("its broadcast operand is timed as a whole batch")
     if any(array.has_gaps for array in (source, weights, output)):
         row.differs.append(GAPS)
     if output.is_transposed:
-        row.differs.append("its output is timed as row-major")
+        row.differs.append(ROW_MAJOR_OUTPUT)
 
 
 def _set_types(row: Row, arrays: Mapping[str, _Array], attributes: str) -> None:
@@ -241,8 +246,7 @@ def _set_types(row: Row, arrays: Mapping[str, _Array], attributes: str) -> None:
         raise NoLayer(f"no kernel for {source[:20]} by {weights[:20]}")
     if rounding and row.values["dtype"] == "f32":
         row.differs.append("its operands are not rounded to fewer bits")
-    if output != ("s32" if source in _BITS else source):
-        row.differs.append("the conversion of its output is left out")
+    check_output_type(row, output)
 
 
 def _set_compressed_weights(row: Row, dtype: str, bits: int, attributes: str) -> None:
@@ -253,9 +257,9 @@ def _set_compressed_weights(row: Row, dtype: str, bits: int, attributes: str) ->
     is_plain_product = k and row.get("batch", 1) == 1 and not row.get("transpose_a")
     if not is_plain_product or across > 1 or not block or k % block or block * bits % 8:
         raise NoLayer(f"no kernel for {bits}-bit weights in this form")
-    row.differs = [phrase for phrase in row.differs if phrase not in (_SCALES, _ZERO_POINTS)]
+    row.differs = [phrase for phrase in row.differs if phrase not in (NO_SCALES, _ZERO_POINTS)]
     if not scales or scales[1] == "0":
-        row.differs.append("its weights are timed with a scale for each output")
+        row.differs.append("its weights' one scale is timed as one for each channel")
     has_zeros = bool(re.search(r"zero.points:\S*wei", attributes))
     row.values["dtype"] = dtype
     row.layer_of = partial(_block_matmul, bits=bits, block=block, zero_points=has_zeros)
@@ -267,7 +271,7 @@ def _block_matmul(values: Mapping[str, Any], **form: object) -> Layer:
 
 
 ONEDNN = Log(
-    "oneDNN",
+    "a oneDNN log",
     (_MARK, ",exec,[cg]pu"),
     _calls_in,
     _rows_of,
