@@ -15,7 +15,8 @@ CACHE = """float[batch,queries,32] q, float[batch,queries,16] k,
     float[batch,1,slots,16] cache, float[batch,1,slots,16] v"""
 # As exporters compute the lengths.
 FROM_THE_MASK = """sums = ReduceSum<keepdims=0>(attention_mask, axes) less = Sub(sums, one)
-    last = Cast<to=6>(less) shape = Shape(attention_mask) width = Gather(shape, one) total = Cast<to=6>(width)"""
+    last = Cast<to=6>(less) shape = Shape(attention_mask) width = Gather(shape, one)
+    total = Cast<to=6>(width)"""
 
 
 @pytest.fixture

@@ -104,9 +104,10 @@ def test_each_product_of_a_quantised_lstm_has_the_type_of_its_own_weights(read):
         ),
         (
             "y = ms.MatMulNBits<K=64, N=8, block_size=128>(x, packed, s8)",
-            "block=128 k=128 m=3 n=8",
-            ["rounded up"],
+            "block=64 k=64 m=3 n=8",
+            ["other blocks"],
         ),
+        ("y = ms.MatMulNBits<K=6, N=8, block_size=32>(image, packed, s8)", "k=32 m=24 n=8", ["rounded up"]),
         (
             "y = ms.MatMulBnb4<K=64, N=8, block_size=64, quant_type=1>(x, packed, s8)",
             "block=64 k=64 m=3 n=8",
@@ -280,6 +281,12 @@ def test_equal_layers_merge_with_their_phrases_unless_their_stand_ins_differ(rea
 def test_experts_without_a_gate_are_left_out_with_their_work(read):
     found = read('y = MatMul(x, w) z = ms.MoE<k=2>(x, routes, single, "", fc2)')
     assert [node.macs for node in found.skipped] == [2 * 3 * 2 * 64 * 32]
+
+
+@pytest.mark.parametrize("chosen", [-1, 0, 5])
+def test_an_impossible_number_of_chosen_experts_is_no_layer(read, chosen):
+    with pytest.raises(TilewatchError, match="MoE: its attributes are malformed"):
+        read(f'y = ms.MoE<k={chosen}>(x, routes, fc1, "", fc2)')
 
 
 @pytest.mark.parametrize("block", ["", ", block_size=0", ", block_size=-4", ', block_size="32"'])

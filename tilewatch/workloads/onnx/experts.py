@@ -22,13 +22,15 @@ def mixture(node: Node) -> Layers:
         for position, each in zip((first, down), bits, strict=False)
     )
     matrices = first_width // expert_width + 1 + node.has(third)
-    top_k = given.get("k", 1)
+    top_k, experts = given.get("k", 1), node.shape(first)[0]
+    if not 1 <= top_k <= experts:
+        raise ValueError("its attributes are malformed")
     macs = matrices * tokens * top_k * width * expert_width
     if matrices != 3:
         raise NoLayer("no kernel for experts without a gate", macs)
 
     fields = {"tokens": tokens, "width": width, "expert_width": expert_width, "top_k": top_k}
-    fields |= {"experts": node.shape(first)[0], "dtype": float_type(node.tensor(0), macs)}
+    fields |= {"experts": experts, "dtype": float_type(node.tensor(0), macs)}
     differs = beyond_the_product(node) + ["its activation is timed as plain SwiGLU"] * (not _is_swiglu(node))
     if is_quantised:
         # Without blocks, a row has one scale.

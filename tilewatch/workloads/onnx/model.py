@@ -144,7 +144,7 @@ def _extract(
             lacks_shapes |= isinstance(reason, UnknownShape)
             macs = reason.macs if isinstance(reason, NoLayer) else macs
             skipped.append(Skipped(label, str(node.op_type), str(reason), macs))
-        except (TypeError, LookupError, AttributeError, ZeroDivisionError):
+        except (TypeError, LookupError, AttributeError, ArithmeticError):
             skipped.append(Skipped(label, str(node.op_type), "its attributes are malformed", macs))
         else:
             uses += [(f"{label}.{role}" if role else label, layer) for role, layer in layers.items()]

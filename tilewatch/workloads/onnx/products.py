@@ -1,6 +1,6 @@
 """The layers of ONNX's matrix products: plain, fused, with quantised weights, and inside recurrent nodes."""
 
-from math import prod
+from math import gcd, prod
 
 import onnx
 
@@ -25,7 +25,7 @@ _BITS = {
     for name, number in onnx.TensorProto.DataType.items()
     if name.removeprefix("U") in ("INT2", "INT4", "INT8")
 }
-_USUAL_BLOCK = 32
+_LEAST_BLOCK, _USUAL_BLOCK = 16, 32
 
 
 def product(node: Node) -> Layers:
@@ -65,10 +65,13 @@ def _dequantised(node: Node, dense: DenseLayer, weights: Quantised) -> Layer:
 
 
 def _in_blocks(node: Node, dense: DenseLayer, bits: int, block: int, zero_points: bool) -> Layer:
+    """The shipped op has only whole blocks of 4 or 8 bits, so this is the nearest layer."""
     if block < 1:
         raise ValueError("its attributes are malformed")
     phrases = beyond_the_product(node) + [OTHER_BITS] * (bits not in (4, 8))
     bits = 4 if bits <= 4 else 8
+    if dense.k % block and gcd(dense.k, block) >= _LEAST_BLOCK:
+        block, phrases = gcd(dense.k, block), [*phrases, OTHER_BLOCKS]
     block += block * bits % 8 // bits  # whole bytes
     k = dense.k + -dense.k % block
     phrases += ["its k is rounded up to whole blocks"] * (k != dense.k)
