@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from scripts.dense_suites import dense_layers
+from tilewatch.workloads.model_layers import macs_of
 from tilewatch.workloads.onnx.model import read_onnx
 
 
@@ -40,25 +40,29 @@ def macs(event: dict[str, Any]) -> int:
         for side in ("input_type_shape", "output_type_shape")
     )
     match event["args"]["op_name"]:
-        case "Conv":
+        case "Conv" | "ConvInteger" | "FusedConv":
             return int(prod(outputs[0]) * prod(inputs[1][1:]))
+        case "QLinearConv":
+            return int(prod(outputs[0]) * prod(inputs[3][1:]))
         case "ConvTranspose":
             return int(prod(inputs[0]) * prod(inputs[1][1:]))
-        case "MatMul" | "MatMulInteger":
+        case "Gemm" | "FusedGemm" | "FusedMatMul" | "QGemm":  # the first operand may be transposed
+            return int(prod(inputs[0]) * outputs[0][-1])
+        case op if "MatMul" in op:
             return int(prod(outputs[0]) * inputs[0][-1])
-        case "Gemm":
-            return int(prod(inputs[0]) * outputs[0][1])
-        case "Attention":
+        case "Attention" | "QAttention":
             batch, tokens, hidden = outputs[0]
             return int(batch * tokens * (prod(inputs[1]) + 2 * tokens * hidden))
-        case "LSTM":
+        case "GroupQueryAttention":  # with a cache that grows, since the profile has only shapes
+            return int(2 * prod(outputs[0]) * outputs[1][2])
+        case "LSTM" | "DynamicQuantizeLSTM":
             return int(prod(inputs[0][:2]) * (prod(inputs[1]) + prod(inputs[2])))
     return 0
 
 
 def main(model: Path, inputs: Path) -> int:
     profiled = sum(map(macs, profile(model, inputs)))
-    imported = sum(layer.count * layer.macs for layer in dense_layers(read_onnx(model, {}, inputs).layers))
+    imported = sum(layer.count * (macs_of(layer) or 0) for layer in read_onnx(model, {}, inputs).layers)
     print(f"{model.name}: imported {imported:,} of {profiled:,} ({imported / profiled:.2%})")
     return int(imported != profiled)
 
