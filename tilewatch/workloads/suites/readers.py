@@ -17,6 +17,7 @@ from tilewatch.workloads.suites.logs import LOGS
 from tilewatch.workloads.suites.logs.log import Log, read_log
 from tilewatch.workloads.suites.source import Source
 from tilewatch.workloads.suites.table import has_header, is_table, read_json, read_sheet
+from tilewatch.workloads.suites.torch_trace import is_trace, read_trace
 from tilewatch.workloads.suites.unread import UNREAD_FILES, UNREAD_LOGS, Unread
 
 _TABLE_OPTIONS = ("--set", "--column", "--ignore")
@@ -88,6 +89,7 @@ READERS = (
         lambda source, given: read_onnx(source.path, given.dimensions, given.inputs),
         ("--dim", "--inputs"),
     ),
+    Reader("a PyTorch trace", is_trace, lambda source, _: read_trace(source)),
     *(_refusing(known, _starts_with(known.mark)) for known in UNREAD_FILES),
     *map(_log_reader, LOGS),
     *(_refusing(known, _log_with(known.mark)) for known in UNREAD_LOGS),
