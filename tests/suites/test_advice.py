@@ -137,6 +137,14 @@ def test_leading_dimensions_bring_a_word_on_column_major_calls(read):
     assert "exchange the columns m and n" in refusal(read, "transA,transB,M,N,K,lda\nN,T,1,2,3,4\n")
 
 
+def test_a_column_of_numbers_that_looks_like_a_comment_is_pointed_out(read):
+    text = "#,op,dtype,m,n,k,# calls,# why\n1,matmul,f16,2,3,4,5,hot\n"
+    [note] = read(text).notes
+    assert "'# calls' is taken for a comment" in note
+    found = read(text, "--column 'count=# calls'")
+    assert (found.layers[0].count, found.notes) == (5, ())
+
+
 def test_an_unread_option_of_benchdnn_is_not_offered_for_ignoring(read):
     text = "--encoding=csr+0.9:: 4x2:2x3\n"
     assert "--ignore encoding" not in refusal(read, text)

@@ -55,6 +55,7 @@ NAMED = [
     ("ONNX Runtime", '[\n{"cat" : "Session","pid" :1,"name" :"model_loading_uri","args" : {}}\n]'),
     ("Excel", zipped("[Content_Types].xml", "xl/workbook.xml")),
     ("checkpoint", zipped("model/data.pkl")),
+    ("checkpoint", zipped("script/data/0")),
     ("safetensors", (2).to_bytes(8, "little") + b'{"w": {}}'),
     ("GGUF", b"GGUF\x03\0\0\0"),
     ("TFLite", b"\x1c\0\0\0TFL3"),
@@ -121,7 +122,7 @@ def test_a_list_may_quote_a_log(load, remark):
 
 def test_an_unknown_file_lists_only_what_is_read(load):
     with pytest.raises(TilewatchError, match=r"cannot tell .* an ONNX model, .* or a CSV sheet") as refused:
-        load(b"\xff\x00 nothing of ours\n")
+        load(b"\xff\x00 nothing of ours\nsizes: [1, 2, 3]\n")
     assert "Excel" not in str(refused.value)
 
 

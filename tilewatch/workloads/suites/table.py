@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain, islice, zip_longest
 
@@ -83,7 +83,8 @@ def find_header(text: str, is_known: Callable[[str], bool]) -> Sheet:
 
 
 def has_header(text: str) -> bool:
-    return _sheet_in(text) is not None
+    sheet = _sheet_in(text)
+    return sheet is not None and (len(sheet.header) > 1 or _is_known(sheet.header[0]))
 
 
 def is_table(text: str) -> bool:
@@ -187,7 +188,17 @@ def read_sheet(text: str, file_name: str, options: ListOptions, ops: Signatures)
         return read(cells, sheet.separator)
 
     entries = ((f"line {line}", partial(row, cells)) for line, cells in rows)
-    return mixed.collect(entries) if is_mixed else collect(entries, published=dialect is not None)
+    found = mixed.collect(entries) if is_mixed else collect(entries, published=dialect is not None)
+    return replace(found, notes=(*found.notes, *_numbers_in_comments(header, rows[0][1], options)))
+
+
+def _numbers_in_comments(header: Sequence[str], cells: Sequence[str], options: ListOptions) -> list[str]:
+    """A # also stands for "number of", as in `# calls`."""
+    return [
+        f"The column {label[:60]!r} is taken for a comment. If it holds a field, read it with --column."
+        for label, cell in zip(header, cells, strict=False)
+        if re.match("#.", label) and _is_number(cell) and not options.names(label)
+    ]
 
 
 def _in_use(labels: Sequence[str], rows: Sequence[Sequence[object]], options: ListOptions) -> list[str]:

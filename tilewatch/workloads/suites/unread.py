@@ -31,7 +31,7 @@ UNREAD_FILES = (
         r"PK\x03\x04.{0,65536}?xl/(workbook|worksheets)|\xd0\xcf\x11\xe0",
         "Save the sheet with the layers as 'CSV UTF-8'. In a report of TraceLens, that is the sheet GEMM",
     ),
-    Unread("a PyTorch checkpoint", r"PK\x03\x04.{26,300}data\.pkl|\x80\x02\x8a\x0a", _WEIGHTS),
+    Unread("a PyTorch checkpoint", r"PK\x03\x04.{26,300}/data(\.pkl|/0)|\x80\x02\x8a\x0a", _WEIGHTS),
     Unread("a safetensors file", r'.{4}\x00{4}\{"', _WEIGHTS),
     Unread("a GGUF file", r"GGUF.\x00", _WEIGHTS),
     Unread("a TFLite model", ".{4}TFL3", "Convert it to ONNX, as tf2onnx does with its option --tflite"),
