@@ -81,7 +81,7 @@ def projected_attention(node: Node) -> Layers:
     (batch, tokens, _), heads = node.shape(0), node.attributes["num_heads"]
     size, _, value_size = (width // heads for width in projected_widths(node))
     is_quantised = node.op == "QAttention"
-    keys = _after_the_past(node, tokens, *((8, 9) if is_quantised else (4, 6)))
+    keys = _after_the_past(node, tokens, past=8) if is_quantised else _after_the_past(node, tokens, 4, 6)
     causal = bool(node.attributes.get("unidirectional"))
     found = _Attention(batch, heads, heads, tokens, keys, size, value_size, causal, sources=(0, 0))
     layers = _layers(node, found, {"qkv": untyped(matmul_fields(node.shape(0), node.shape(1)))})
@@ -124,12 +124,13 @@ def _plus(lengths: Value | None, more: int) -> Value | None:
     return lengths._replace(array=lengths.array.astype(np.int64) + more) if lengths else None
 
 
-def _after_the_past(node: Node, new: int, past: int, length: int) -> _Keys:
-    """A cache either grows, or is preallocated and comes with the `length` that is filled."""
-    cached = _cached(node, past)
-    if not cached or not (node.has(length) or node.attributes.get("past_present_share_buffer")):
+def _after_the_past(node: Node, new: int, past: int, length: int | None = None) -> _Keys:
+    """A cache either grows, or is preallocated, and then the input `length` tells how much is filled."""
+    cached, has_length = _cached(node, past), length is not None and node.has(length)
+    if not cached or not (has_length or node.attributes.get("past_present_share_buffer")):
         return _Keys(cached + new, cached + new)
-    return replace(_filled(_plus(node.value(length), new), cached, cached), slots=cached + new)
+    lengths = _plus(node.value(length), new) if length else None
+    return replace(_filled(lengths, cached, cached), slots=cached + new)
 
 
 def _filled(lengths: Value | None, cache: int, slots: int, evicts: bool = False) -> _Keys:
@@ -137,11 +138,11 @@ def _filled(lengths: Value | None, cache: int, slots: int, evicts: bool = False)
     longest = int(lengths.array.max(initial=0)) if lengths else 0
     if not lengths or longest < 1 or (longest > slots and not evicts):
         return _Keys(slots, slots, differs=(KEYS_ASSUMED,))
-    # A mask that is as long as the cache says nothing by its shape.
-    differs = [PADDING] * bool(lengths.array.min() < longest) + [KEYS_ASSUMED] * (
-        lengths.is_guess and longest == cache
-    )
-    return _Keys(min(longest, slots), slots, max(cache - longest, 0), tuple(differs))
+    is_uneven = bool(lengths.array.min() < longest)
+    # A made-up mask that is as long as the cache does not tell how much of it is filled.
+    is_assumed = lengths.is_guess and longest == cache
+    differs = (PADDING,) * is_uneven + (KEYS_ASSUMED,) * is_assumed
+    return _Keys(min(longest, slots), slots, max(cache - longest, 0), differs)
 
 
 def _layers(node: Node, found: _Attention, projection: Mapping[str, DenseLayer] = {}) -> Layers:
