@@ -54,6 +54,13 @@ def test_a_model_becomes_a_layer_file():
     assert "Relu (1)" in run("net.onnx", "--dim", "n=3")
 
 
+def test_the_table_shows_unsigned_operands_and_narrow_weights(save):
+    nodes = "y = MatMulInteger(q, w) z = com.microsoft.MatMulNBits<K=32, N=2, block_size=32>(x, w)"
+    printed = run(str(save("uint8[1,32] q, float[1,32] x", nodes, weights="int8[32,2] w")))
+    assert "u8 by i8" in printed
+    assert "f32 by 4-bit" in printed
+
+
 def test_what_was_left_out_or_assumed_is_said():
     Path("shapes").write_text("mb1ic1ih3oc1kh3\nmb1ic1id3oc1kd3\n")
     printed = run("shapes")
