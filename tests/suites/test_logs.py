@@ -333,6 +333,8 @@ def test_options_settle_what_a_log_leaves_open(read):
     assert read(batched).layers[0].activation_b
     (layer,) = read(batched, supplied={"activation_b": "no", "network": "experts"}).layers
     assert (layer.activation_b, layer.network) == (False, "experts")
+    with pytest.raises(TilewatchError, match="its own dtype; leave out --set"):
+        read(batched, supplied={"dtype": "f32"})
     assert counts(read(f"MIOpenDriver conv {FLAGS} --graph 1", ignored=["graph"])) == {CONV: 1}
 
 

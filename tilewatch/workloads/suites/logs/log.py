@@ -73,6 +73,9 @@ def read_log(log: Log, source: Source, options: ListOptions, every_log: Iterable
             skipped.append(Skipped(places[call], op, str(error), macs and macs * count, count))
     if not rows:
         raise ValueError(_why_nothing(skipped, notes[1:]))
+    for name, value in options.values.items():
+        if any(row.values.get(name, value) != value for _, row in rows):
+            raise ValueError(f"it gives its own {name}; leave out --set, and edit what --output writes")
     found = collect(((place, partial(replace, row)) for place, row in rows), published=True)
     return ModelLayers(found.layers, tuple(skipped), (*notes, *found.notes))
 

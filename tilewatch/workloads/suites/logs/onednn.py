@@ -213,7 +213,7 @@ def _set_convolution(row: Row, problem: str, transposed: bool) -> None:
 
 def _set_inner_product(row: Row, problem: str, arrays: Mapping[str, _Array]) -> None:
     sizes, source, weights = sizes_in(problem), arrays.get("src", _ABSENT), arrays.get("wei", _ABSENT)
-    row.values |= inner_product_fields(sizes, sizes["mb"])
+    row.values |= inner_product_fields(sizes, sizes["mb"]) | {"batch": 1}
     # Its weights' first axis is the outputs', unlike a matmul's.
     row.values["transpose_a"] = source.is_plain and source.tag.endswith("a")
     row.values["transpose_b"] = weights.is_plain and weights.tag.startswith("a")
