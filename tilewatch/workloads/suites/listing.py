@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -16,7 +16,6 @@ from tilewatch.workloads.model_layers import ROW, ModelLayers, NoLayer, Skipped
 from tilewatch.workloads.stand_ins import stand_ins_in, with_signed_stand_in
 
 MAX_LAYERS = 50_000
-Call = TypeVar("Call", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -112,34 +111,12 @@ class Row:
 Entry = tuple[str, Callable[[], Row]]
 
 
-def counted(calls: Iterable[tuple[str, Call]], read: Callable[[Call], Row]) -> list[Entry]:
-    """One entry for each distinct call of a log, at its first place, and with its repeats in its count."""
-    places: dict[Call, str] = {}
-    uses = Counter[Call]()
-    for place, call in calls:
-        places.setdefault(call, place)
-        uses[call] += 1
-        if len(uses) > MAX_LAYERS:
-            break  # `collect` refuses so many
-    return [(place, partial(repeated, partial(read, call), uses[call])) for call, place in places.items()]
-
-
-def repeated(read: Callable[[], Row], uses: int) -> Row:
-    """A row that stands for several uses. If it has no layer, the work of them all is left out."""
-    try:
-        row = read()
-    except NoLayer as error:
-        raise NoLayer(str(error), error.macs and error.macs * uses) from None
-    row.values["count"] = row.get("count", 1) * uses
-    return row
-
-
 def collect(
     entries: Iterable[Entry], *, published: bool, skips: tuple[type[ValueError], ...] = ()
 ) -> ModelLayers:
     """A published list is not the user's to mend: its names may repeat, and some rows may have no kernel.
 
-    A row that raises one of `skips` is left out too.
+    A row's own `count` stands for calls that a reader has counted. A row that raises one of `skips` is left out too.
     """
     listed = list(islice(entries, MAX_LAYERS + 1))
     if not listed:
