@@ -116,7 +116,7 @@ def collect(
 ) -> ModelLayers:
     """A published list is not the user's to mend: its names may repeat, and some rows may have no kernel.
 
-    A row's own `count` stands for calls that a reader has counted. A row that raises one of `skips` is left out too.
+    A row that raises one of `skips` is left out too. Rows that are already counted give their `count`.
     """
     listed = list(islice(entries, MAX_LAYERS + 1))
     if not listed:
