@@ -145,6 +145,11 @@ class Layer(BaseModel):
         return False
 
     @property
+    def shown_dtype(self) -> str:
+        """As people read and write it. It is a pair such as u8s8 where an operand is unsigned."""
+        return self.dtype
+
+    @property
     def throughput_unit(self) -> str:
         return "GB/s" if not self.operations else "GOP/s" if self.dtype in ("i8", "u8") else "GFLOP/s"
 

@@ -43,6 +43,8 @@ _WINDOW = (
     *_OUTPUT_PADS,
 )
 UNSIGNED_FLAGS = ("unsigned_a", "unsigned_b")
+# How people name the operands of an i8 layer, with the values of those flags.
+UNSIGNED_PAIRS = {"u8s8": (True, False), "s8u8": (False, True), "u8u8": (True, True)}
 REQUIRED_FIELDS: dict[Op, tuple[str, ...]] = {
     "matmul": ("m", "n", "k"),
     "conv2d": (*_IMAGE, "filters", *_FILTER),
@@ -183,6 +185,11 @@ class DenseLayer(Layer):
     @property
     def has_unsigned(self) -> bool:
         return self.unsigned_a or self.unsigned_b
+
+    @property
+    def shown_dtype(self) -> str:
+        flags = (self.unsigned_a, self.unsigned_b)
+        return next((pair for pair in UNSIGNED_PAIRS if UNSIGNED_PAIRS[pair] == flags), self.dtype)
 
     @property
     def reads_all_weights(self) -> bool:
