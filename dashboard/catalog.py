@@ -224,5 +224,5 @@ class Catalog:
             "target": sorted({scope.target.key for scope in scopes}),
             "network": sorted({network_of(layer) for layer in layers}),
             "op": sorted({layer.op for layer in layers}),
-            "dtype": sorted({layer.dtype for layer in layers}),
+            "dtype": sorted({layer.shown_dtype for layer in layers}),
         }

@@ -29,7 +29,9 @@ class View:
         return all(value in self.filters[name] for name, value in values.items() if name in self.filters)
 
     def admits_layer(self, scope: Scope, layer: Layer) -> bool:
-        return self.admits(target=scope.target.key, network=network_of(layer), op=layer.op, dtype=layer.dtype)
+        return self.admits(
+            target=scope.target.key, network=network_of(layer), op=layer.op, dtype=layer.shown_dtype
+        )
 
     def admits_network(self, device: str, scope: Scope, network: str) -> bool:
         return self.admits(device=device) and any(

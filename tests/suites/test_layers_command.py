@@ -57,7 +57,7 @@ def test_a_model_becomes_a_layer_file():
 def test_the_table_shows_unsigned_operands_and_narrow_weights(save):
     nodes = "y = MatMulInteger(q, w) z = com.microsoft.MatMulNBits<K=32, N=2, block_size=32>(x, w)"
     printed = run(str(save("uint8[1,32] q, float[1,32] x", nodes, weights="int8[32,2] w")))
-    assert "u8 by i8" in printed
+    assert "u8s8" in printed
     assert "f32 by 4-bit" in printed
 
 

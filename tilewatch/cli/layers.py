@@ -15,7 +15,7 @@ from tilewatch.cli.document import Block, Lines, Table, print_blocks
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.settings import load_settings, root_around
 from tilewatch.model.text import in_brief, terminal_text
-from tilewatch.workloads.dense.layer import UNSIGNED_FLAGS, DenseLayer
+from tilewatch.workloads.dense.layer import DenseLayer
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import ROW, ModelLayers, Skipped, macs_of
 from tilewatch.workloads.stand_ins import need_of, stand_ins_of
@@ -128,10 +128,8 @@ def _layer_table(listed: Sequence[Layer]) -> list[Block]:
 
 def _types(layer: Layer) -> str:
     """Those of both operands, where an import has told them apart."""
-    fields = layer.to_json() if layer.stand_in or isinstance(layer, DenseLayer) else {}
-    if fields.get("unsigned_a") or fields.get("unsigned_b"):
-        return " by ".join("u8" if fields.get(flag) else "i8" for flag in UNSIGNED_FLAGS)
-    return f"{layer.dtype} by {fields['bits']}-bit" if fields.get("bits") else layer.dtype
+    bits = layer.stand_in and layer.to_json().get("bits")
+    return f"{layer.dtype} by {bits}-bit" if bits else layer.shown_dtype
 
 
 def _shape(layer: Layer) -> str:

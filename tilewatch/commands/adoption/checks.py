@@ -23,7 +23,7 @@ def by_kind(layers: Iterable[Layer]) -> list[list[Layer]]:
     """The layers of each op and dtype, in the order given."""
     kinds: dict[tuple[str, str], list[Layer]] = {}
     for layer in layers:
-        kinds.setdefault((layer.op, layer.dtype), []).append(layer)
+        kinds.setdefault((layer.op, layer.shown_dtype), []).append(layer)
     return [*kinds.values()]
 
 
