@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from tilewatch.model.errors import describe_invalid
 from tilewatch.model.settings import threshold_from
-from tilewatch.workloads.dense.layer import UNSIGNED_FLAGS, DenseLayer
+from tilewatch.workloads.dense.layer import UNSIGNED_FLAGS, UNSIGNED_PAIRS, DenseLayer
 from tilewatch.workloads.layer import IMPORT_FIELDS, MAX_TEXT, PROBE_PREFIX, Layer
 from tilewatch.workloads.model_layers import NoLayer
 from tilewatch.workloads.numbers import flag, is_blank, whole_number
@@ -64,10 +64,13 @@ _SPELLINGS = {
         "f16": ("fp16", "float16", "half", "torch.float16"),
         "bf16": ("bfloat16", "torch.bfloat16"),
         "i8": ("int8", "s8", "torch.int8"),
+        **dict.fromkeys(UNSIGNED_PAIRS, ()),
     },
 }
+# As in u8s8, u8xi8, uint8:int8 and u8s8s32, or with a multiplication sign.
+_BYTE_PAIR = re.compile(r"(uint|int|[usi])8[x\xd7*:]?(uint|int|[usi])8(?:[x\xd7*:]?(?:int|[si])32)?")
 _FLAGS = ("transposed", "transpose_a", "transpose_b", "activation_b", *UNSIGNED_FLAGS)
-_SHAPE = re.compile(rf"(?:{PROBE_PREFIX})?(matmul|conv2d|depthwise|add)[ _](\w+?\d+)[ _]([\w .]+)")
+_SHAPE = re.compile(rf"(?:{PROBE_PREFIX})?(matmul|conv2d|depthwise|add)[ _]([\w\xd7]+?\d+)[ _]([\w .]+)")
 _SHAPE_WORDS = {
     r"(\d+)x": ("batch",),
     r"m(\d+)": ("m",),
@@ -117,6 +120,9 @@ def is_field(label: str) -> bool:
 
 def word_for(field: str, spelling: str) -> str | None:
     """The built-in `op` or `dtype` that a spelling stands for."""
+    if field == "dtype" and (pair := _BYTE_PAIR.fullmatch(plain(spelling))):
+        word = "".join("u8" if kind.startswith("u") else "s8" for kind in pair.groups())
+        return word if word in UNSIGNED_PAIRS else "i8"
     return _WORD_BY_PLAIN[field].get(plain(spelling))
 
 
@@ -159,6 +165,12 @@ def give(values: dict[str, Any], field: str, value: object) -> None:
 def layer_of(values: Mapping[str, Any]) -> DenseLayer:
     """The layer of what `read_values` returned."""
     given = dict(values)
+    # Not before now, or a pair that `--set` supplies would reach rows with a dtype of their own.
+    if flags := UNSIGNED_PAIRS.get(given.get("dtype", "")):
+        for field, is_set in zip(UNSIGNED_FLAGS, flags, strict=True):
+            if given.setdefault(field, is_set) != is_set:
+                raise ValueError(f"{field} contradicts the dtype {given['dtype']}; leave it out")
+        given["dtype"] = "i8"
     channels = given.get("channels")
     # Frameworks write a depthwise convolution as one with a group for each channel.
     if given.get("op") == "conv2d" and given.get("groups") == given.get("filters") == channels != 1:
@@ -214,7 +226,12 @@ def _meant(field: str, value: object, separator: str) -> object:
     if field in _SPELLINGS:
         if word := word_for(field, str(value)):
             return word
-        # No nearest word: f64 or u8 is another type, not a slip.
+        if field == "dtype" and plain(str(value)) in ("u8", "uint8"):
+            raise NoLayer(
+                f"the dtype {str(value)[:40]!r} does not say which operand is unsigned; write u8s8 for the "
+                "first, s8u8 for the second, or u8u8 for both"
+            )
+        # No nearest word: f64 or i4 is another type, not a slip.
         raise NoLayer(f"unknown {field} {str(value)[:40]!r}; use one of {', '.join(_SPELLINGS[field])}")
     if field == "threshold":
         return None if is_blank(value) else threshold_from(value)

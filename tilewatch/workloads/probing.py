@@ -26,7 +26,7 @@ def generate(suite: Sequence[Layer], total: int, ops: Signatures) -> list[Layer]
     for layer in suite:
         if isinstance(layer, OpLayer):
             rows.setdefault(layer.op, []).append(layer)
-    kinds = len({(layer.op, layer.dtype) for layer in built_in})
+    kinds = len({(layer.op, layer.shown_dtype) for layer in built_in})
     share = -(-total // max(kinds + len(rows), 1))
     around = (layer for op in sorted(rows) for layer in islice(_around(rows[op], ops()[op]), share))
     return [*dense.generate(built_in, share * kinds), *around]

@@ -7,7 +7,7 @@ from itertools import count, cycle, islice
 from math import isqrt, prod
 from typing import Any
 
-from tilewatch.workloads.dense.layer import DenseLayer, Dtype, Op
+from tilewatch.workloads.dense.layer import DenseLayer, Op
 from tilewatch.workloads.fields import layer_of, shape_name
 from tilewatch.workloads.layer import PROBE_PREFIX
 
@@ -29,14 +29,14 @@ _LARGEST: dict[Op, dict[str, int]] = {
 
 
 def generate(suite: Sequence[DenseLayer], total: int) -> list[DenseLayer]:
-    """About `total` layers that the suite lacks, shared evenly among its pairs of op and dtype.
+    """About `total` layers that the suite lacks, shared evenly among its pairs of op and shown dtype.
 
     They use only the features, such as groups or an activation, that the suite has for that pair. Its sizes
     play no part, so adding a row leaves the other generated layers as they were.
     """
-    features: dict[tuple[Op, Dtype], set[str]] = {}
+    features: dict[tuple[Op, str], set[str]] = {}
     for layer in suite:
-        used = features.setdefault((layer.op, layer.dtype), set())
+        used = features.setdefault((layer.op, layer.shown_dtype), set())
         used.update(layer.features, ["activation_b"] * layer.activation_b)
     layers = {
         layer.key: layer
@@ -69,7 +69,7 @@ def _next_prime(size: int) -> int:
 
 
 class _Draw:
-    def __init__(self, op: Op, dtype: Dtype, features: set[str]) -> None:
+    def __init__(self, op: Op, dtype: str, features: set[str]) -> None:
         self._op, self._dtype, self._features = op, dtype, features
         self._random = random.Random(f"{op} {dtype}")
         self._largest = _LARGEST[op]
