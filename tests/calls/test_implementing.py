@@ -74,6 +74,17 @@ def test_they_are_held_to_the_reference(lab, tmp_path):
     )
 
 
+def test_they_get_unsigned_operands_as_such(lab, tmp_path):
+    lab = lab.copy(tmp_path / "repo")
+    files = {"ops.py": OPS.replace('!= "f32"', '!= "i8"'), "layers.csv": LAYERS.replace(",i8,", ",u8s8,")}
+    lab.change(
+        "Multiply bytes", files | {"src/kern/dense.py": "def product(a, b): return a.astype('i4') @ b"}
+    )
+    lab.replace("Take them for signed", "src/kern/dense.py", "a.astype", "a.view('i1').astype")
+    result = lab("compare", "HEAD^!", "--layer=quantised")
+    assert result.status == 1 and "reading both operands as signed" in " ".join(result.out.split())
+
+
 def test_a_request_that_drops_one_is_told_of(lab, tmp_path):
     lab = lab.copy(tmp_path / "repo")
     lab.replace("Drop", "ops.py", "def matmul", "def _matmul")
