@@ -1,7 +1,5 @@
 """Which of an imported layer and its stand-ins is timed, as the heuristics gain and lose what it needs."""
 
-import json
-
 import pytest
 
 from tests.in_process import answer_heuristics_here
@@ -197,4 +195,10 @@ def test_a_layer_that_has_no_stand_in_waits_for_its_op(abacus):
     reply_with(abacus, LACKS_THE_OP["crashes"])
     result = abacus("run")
     assert (result.status, "the heuristics lack rms_norm" in result.err) == (2, True)
-    assert json.loads(abacus("layers", "--json").out)["layers"][0]["stand_in"] == "nothing"
+    abacus.write(
+        "layers.csv",
+        "name,op,rows,width,stand_in,dtype,m,n,k\nnorm,rms_norm,4,8,nothing\nup,matmul,,,,f32,4,8,16",
+    )
+    abacus.commit()
+    for command in (("run", "HEAD^!"), ("report",), ("compare", "HEAD~", "HEAD"), ("doctor",)):
+        assert "Not timed: the model's rms_norm" in abacus(*command).out

@@ -273,14 +273,16 @@ def out_of_scope_notes(unsupported: int, beyond_device: int) -> list[str]:
     return [f"Out of scope: {' and '.join(parts)}."] if parts else []
 
 
-def differences_note(layers: Iterable[Layer]) -> list[str]:
-    """On imported layers that are not just what their nodes compute. The stand-ins come first."""
-    differing = sorted({(not x.role, x.label, x.differs) for x in layers if x.differs})
-    if not differing:
-        return []
-    ways = Counter(way for *_, differs in differing for way in differs.split("; "))
-    listed = in_brief([f"{way} ({number})" for way, number in ways.items()], _WAYS_LISTED)
-    return [f"Not exactly what the model runs, in {counted(len(differing), 'layer')}: {listed}."]
+def import_notes(timed: Iterable[Layer], lacking_ops: Iterable[str]) -> list[str]:
+    """On where the timed layers are not just what a model runs. The stand-ins come first."""
+    notes = []
+    if differing := sorted({(not x.role, x.label, x.differs) for x in timed if x.differs}):
+        ways = Counter(way for *_, differs in differing for way in differs.split("; "))
+        listed = in_brief([f"{way} ({number})" for way, number in ways.items()], _WAYS_LISTED)
+        notes.append(f"Not exactly what the model runs, in {counted(len(differing), 'layer')}: {listed}.")
+    if ops := " and ".join(sorted({*lacking_ops})):
+        notes.append(f"Not timed: the model's {ops}, for which the heuristics have no answer.")
+    return notes
 
 
 def edited_notes(layers: Sequence[str]) -> list[str]:

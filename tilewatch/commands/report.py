@@ -20,8 +20,8 @@ from tilewatch.analysis.tip import TipLayer
 from tilewatch.analysis.wording import (
     culprit,
     device_name,
-    differences_note,
     edited_notes,
+    import_notes,
     is_range,
     left_open_notes,
     out_of_scope_notes,
@@ -180,7 +180,8 @@ def report_on(
     if report.unread_commits:
         report.notes.append(unread_note(report.unread_commits))
     report.notes += out_of_scope_notes(*report.outcome.out_of_scope)
-    report.notes += differences_note(row.layer for row in report.tip_layers)
+    lacking_ops = (op for device in devices if not device.retired for op in device.runs[-1].lacking_ops)
+    report.notes += import_notes((row.layer for row in report.tip_layers), lacking_ops)
     report.notes += left_open_notes(report.findings)
     report.notes += edited_notes(sorted({name for device in devices for name in device.newly_edited}))
     for device in (device for device in devices if not device.retired):

@@ -142,6 +142,7 @@ class Run:
     predecessors: int = 0  # how many of the device's runs were on record, so that a lost file shows
     least_loss: float = 0.0
     edits: tuple[StoredEdit, ...] = ()
+    lacking_ops: tuple[str, ...] = ()  # of imported layers that had no stand-in either
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ from tilewatch.tracking.call_ops import CallOps
 from tilewatch.tracking.ops import Ops
 from tilewatch.tracking.stand_ins import StandIns
 from tilewatch.workloads.layer import Layer, strictest
-from tilewatch.workloads.stand_ins import with_all_stand_ins
+from tilewatch.workloads.stand_ins import stand_ins_of, with_all_stand_ins
 from tilewatch.workloads.suites import BUILT_IN_SUITES, load_suite
 
 
@@ -238,6 +238,15 @@ class Project:
         named = [entry.target for entry in (*self._selected(device), *self._configured(device))]
         scope = Scope(target if target in named else named[0], suite, self._suite(suite), timed=False)
         return self.stand_ins.in_force(scope, lambda scopes: self.reader(device).read([WORKING_TREE], scopes))
+
+    def lacking_ops(self, device: DeviceInfo | None) -> tuple[str, ...]:
+        """Those of imported layers that go untimed for some target, since they have no stand-in."""
+        ops = set()
+        for entry in self._selected(device):
+            suite = self._suite_of(entry)
+            timed = {layer.shape for layer in self.in_force(suite, entry.target, device)}
+            ops |= {x.op for x in self._suite(suite) if x.shape not in timed and not stand_ins_of(x)}
+        return tuple(sorted(ops))
 
     def _kept_apart(self, suite: str, in_force: Sequence[Layer] | None = None) -> list[Layer]:
         """Layers of one shape and different variants are timed differently, so they share no key.

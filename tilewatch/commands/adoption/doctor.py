@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tilewatch.analysis.wording import counted, differences_note
+from tilewatch.analysis.wording import counted
 from tilewatch.commands.adoption.checks import Check, Status, by_kind, size_of
 from tilewatch.commands.nightly.chat_services import service_at
 from tilewatch.device.faults import BeyondDevice
@@ -156,7 +156,9 @@ def _check_layers(project: "Project", diagnosis: Diagnosis) -> list[Scope]:
     for suite, layers in {scope.suite: scope.layers for scope in scopes}.items():
         targets = ", ".join(scope.target.key for scope in scopes if scope.suite == suite)
         add(Check("layers", "ok", f"{suite} has {counted(len(layers), 'layer')}, timed for {targets}"))
-    for note in differences_note(layer for scope in scopes for layer in scope.layers):
+    for note in import_notes(
+        (x for scope in scopes for x in scope.layers), project.lacking_ops(diagnosis.selected)
+    ):
         add(Check("layers", "ok", note))
     return scopes
 

@@ -16,7 +16,7 @@ from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.networks import NetworkEffects, network_of
 from tilewatch.analysis.outcome import Case, Outcome, outcome_of
 from tilewatch.analysis.verdicts import compare_with_last_that_worked
-from tilewatch.analysis.wording import counted, differences_note, in_brief, out_of_scope_notes, unread_note
+from tilewatch.analysis.wording import counted, import_notes, in_brief, out_of_scope_notes, unread_note
 from tilewatch.commands.gate.request import Request
 from tilewatch.commands.gate.span import Span
 from tilewatch.commands.probe import Probing, probe
@@ -184,9 +184,8 @@ class _Gate:
         case = Case(history, findings, done.baselines, unprobed=unprobed or self._stranded(history, findings))
         outcome = outcome_of([case], damaged=bool(session.writer.warnings))
         notes = [*session.writer.warnings, *out_of_scope_notes(*outcome.out_of_scope)]
-        notes += differences_note(
-            x for each in history.timelines if each.scope.timed for x in each.scope.layers
-        )
+        timed = (layer for each in history.timelines if each.scope.timed for layer in each.scope.layers)
+        notes += import_notes(timed, session.project.lacking_ops(session.testbed.device))
         if names := sorted({layer.name for layer, _ in _uncompared(history, findings)}):
             notes.append(f"New programs with nothing to be compared with: {in_brief(names, 10)}.")
         effects, unread = NetworkEffects(history).of_commit, len(unread_commits(history))

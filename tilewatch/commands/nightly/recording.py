@@ -123,6 +123,7 @@ def record_window(
         last_number(runs) + 1,
         least_loss=project.least_loss,
         edits=edits_since_last_run(project, store, testbed.device_label, scopes, known, window.tip),
+        lacking_ops=project.lacking_ops(testbed.device),
     )
     if by == "run":
         succession = Succession(project.repository, store, testbed.device_label, window.tip, commits)
