@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tilewatch.analysis.wording import counted
+from tilewatch.analysis.wording import counted, import_notes
 from tilewatch.commands.adoption.checks import Check, Status, by_kind, size_of
 from tilewatch.commands.nightly.chat_services import service_at
 from tilewatch.device.faults import BeyondDevice
