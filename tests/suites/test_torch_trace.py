@@ -129,7 +129,12 @@ IMAGE = tensor(2, 8, 10, 12)
         (mm(launch("sm80_xmma_gemm_f32f32_tf32f32_f32_tn")), MM.replace("f32", "tf32"), 1, ""),
         (mm(launch("ampere_sgemm_128x64_tn")), MM, 1, ""),
         (op("addmm", tensor(96), tensor(8, 64), weights(64, 96), 1, 1), MM, 1, "its bias is left out"),
-        (op("addmm", tensor(96), tensor(8, 64), weights(64, 96), 0, 1), MM, 1, ""),
+        (
+            op("addmm", tensor(96), tensor(8, 64), weights(64, 96), 0, 0.5),
+            MM,
+            1,
+            "its constant factor is left out",
+        ),
         (
             op("_addmm_activation", tensor(96), tensor(8, 64), weights(64, 96), 1, 1, True),
             *(MM, 1, "its bias is left out; its activation is left out"),
@@ -309,6 +314,7 @@ def test_attention_that_runs_products_is_only_those(read):
         (op("mm", tensor(8, 64), tensor(63, 96)), "fit no layer", None),
         (op("_grouped_mm", tensor(8, 64), tensor(2, 64, 96)), "no layer is known", None),
         (op("Torch-Compiled Region: 0/0", within=[launch("triton_tem_fused_mm_0")]), "compiled", None),
+        (op("LlgaPartition_0"), "compiled", None),
         (launch("ampere_sgemm", "cudaGraphLaunch"), "graph", None),
         (linear(op("mine::gemm")), "custom op", None),
         (op("MyFunction", within=[launch("my_kernel", "cuLaunchKernel")]), "custom GPU kernel", None),

@@ -20,7 +20,7 @@ from tilewatch.workloads.suites.torch_trace.operands import NO_SHAPES, Call
 from tilewatch.workloads.suites.torch_trace.ops import GRADIENT, OPS, QUANTISED
 
 _UNSEEN = {
-    Role.COMPILED: "compiled code may hide products; to see all, record without torch.compile",
+    Role.COMPILED: "compiled code may hide products; to see all, record the model uncompiled",
     Role.GRAPH: "a graph hides its products; to see them, record without CUDA graphs",
     Role.CUSTOM: "a custom op may hide products",
 }

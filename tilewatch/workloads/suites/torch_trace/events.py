@@ -145,7 +145,7 @@ def _events(source: Source) -> Iterator[Any]:
             found.clear()
         parser.close()
     except (ijson.JSONError, ArithmeticError, UnicodeError) as error:
-        fault = "cut short" if "premature EOF" in str(error) else "not valid JSON"
+        fault = "cut short" if re.search("premature EOF|Incomplete", str(error)) else "not valid JSON"
         raise ValueError(
             f"it is {fault} after event {events + len(found):,}; export or copy it again"
         ) from None

@@ -31,7 +31,9 @@ PLAIN_OP = (Role.PLAIN, "")
 
 # Older traces have only the node, such as AddmmBackward, without the engine's event around it.
 _BACKWARD = re.compile(r"autograd::engine::evaluate_function|[\w:]+Backward\d*$")
-_COMPILED = re.compile(r"Torch-Compiled Region|CompiledFunction|CompiledFxGraph|^triton_|^cpp_fused")
+_COMPILED = re.compile(
+    r"Torch-Compiled Region|CompiledFunction|CompiledFxGraph|^(triton_|cpp_fused|LlgaPartition)"
+)
 # PyTorch's own, whose names can be trusted to tell of a product.
 _OWN = re.compile(r"(aten|prims?|_?quantized|sparse|mkl|mkldnn\w*|onednn|_?c10d\w*|profiler|torch\b.*)::")
 _PRODUCT = re.compile(r"mm(_|$)|matmul|linear|conv(?!e)|attention|rnn|lstm|gru|transformer")
@@ -46,7 +48,7 @@ def op_named(name: str) -> tuple[Role, str]:
     if _BACKWARD.match(name):
         return Role.BACKWARD, ""
     if _COMPILED.search(name):
-        return Role.COMPILED, "torch.compile"
+        return Role.COMPILED, "compiled regions"
     if not _OWN.match(name):
         # Without a namespace it is only a label, or an autograd function.
         return (Role.CUSTOM, name) if "::" in name else (Role.LABEL, "")

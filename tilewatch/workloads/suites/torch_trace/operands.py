@@ -57,5 +57,5 @@ class Call:
         """The `default` is for an op that has no such argument. None means that it was not recorded."""
         if name not in self.names:
             return default
-        text = self.values[self.names.index(name)] if self.values else ""
+        text = dict(zip(self.names, self.values, strict=False)).get(name)
         return json.loads(text.lower().removesuffix(".")) if text else None

@@ -39,8 +39,9 @@ def _matmul(call: Call, *differs: str, is_integer: bool = False, sums_batch: boo
         fields["activation_b"] = "b" not in shared and call.caller != "linear"
         if fields["activation_b"] and not call.caller:
             call.notes.append("B of a batched product is taken for an activation, as it is in attention.")
-    layer = with_signed_stand_in(layer_of(fields))
-    return [layer.differing(*_bias(call), *differs)]
+    if call.value("alpha", 1) not in (1, None):
+        differs += ("its constant factor is left out",)
+    return [with_signed_stand_in(layer_of(fields)).differing(*_bias(call), *differs)]
 
 
 def _is_transposed(call: Call, name: str) -> bool:
@@ -189,11 +190,11 @@ _TRANSPOSED = partial(_convolution, transposed=True)
 
 OPS = {
     **_ops("matmul mm mv dot vdot", _matmul, "a b"),
-    **_ops("addmm addmm_ addmv addmv_", _matmul, "bias a b beta"),
-    **_ops("_addmm_activation", lambda call: _matmul(call, _ACTIVATION), "bias a b beta"),
-    **_ops("addbmm addbmm_", partial(_matmul, sums_batch=True), "bias a b beta"),
+    **_ops("addmm addmm_ addmv addmv_", _matmul, "bias a b beta alpha"),
+    **_ops("_addmm_activation", lambda call: _matmul(call, _ACTIVATION), "bias a b beta alpha"),
+    **_ops("addbmm addbmm_", partial(_matmul, sums_batch=True), "bias a b beta alpha"),
     **_ops("bmm", _matmul, "a b", whole=True),
-    **_ops("baddbmm baddbmm_", _matmul, "bias a b beta", whole=True),
+    **_ops("baddbmm baddbmm_", _matmul, "bias a b beta alpha", whole=True),
     **_ops("_int_mm", partial(_matmul, is_integer=True), "a b", whole=True),
     **_ops("linear mkldnn_linear", _linear, "x w bias"),
     **_ops("mkl::_mkl_linear", _linear, "x packed w bias", whole=True),
