@@ -9,6 +9,7 @@ from tilewatch.workloads.dense.probing import generate
 from tilewatch.workloads.fields import layer_from_shape, shape_name, spellings_of
 from tilewatch.workloads.stand_ins import stand_ins_in, with_signed_stand_in
 from tilewatch.workloads.suites import load_suite
+from tilewatch.workloads.suites.layer_file import suite_row
 
 SHAPES = ["matmul i8 m2 n3 k4 tb act", "conv2d i8 5x5x4 f3x3x2 g2", "depthwise i8 5x5x4 f3x3", "add i8 5x5x4"]
 
@@ -74,6 +75,11 @@ def test_each_pair_has_a_key_of_its_own_and_its_signed_twin_as_a_stand_in(shape)
         assert layer.features == (*signed.features, *signs)
         assert layer_from_shape(shape_name(layer)).key == layer.key
         assert [each.to_json() for each in stand_ins_in(layer.stand_in, layer)] == [signed.to_json()]
+
+
+def test_a_row_to_add_needs_no_column_for_the_flags(sheet, tmp_path):
+    row = suite_row(layer := layer_from_shape("matmul u8u8 m2 n3 k4"), sheet(), tmp_path)
+    assert [each.key for each in load_suite(sheet(row))] == [layer.key]
 
 
 def test_probes_have_the_pairs_that_the_suite_has():

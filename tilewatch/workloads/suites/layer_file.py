@@ -43,7 +43,8 @@ def suite_row(layer: Layer, suite: str, root: Path) -> str:
         return json.dumps(layer.to_row())
     with suppress(OSError, ValueError):
         sheet = find_header((root / suite).read_text(encoding="utf-8-sig"), is_field)
-        fields, record = fields_for(layer.op, Signatures.on_record([layer])), layer.to_json()
+        fields = fields_for(layer.op, Signatures.on_record([layer]))
+        record = layer.to_json() | {"dtype": layer.shown_dtype}
         named = map(fields.named, sheet.header)
         cells = [record.get(each[0]) if len(each) == 1 else None for each in named]
         read = fields.layer(fields.read(zip(sheet.header, cells, strict=True)))
