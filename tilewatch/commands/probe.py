@@ -229,7 +229,8 @@ class Probe:
             self.rows[f.scope] for f in findings if f.scope in self.rows and f.failing
         ):
             rows.setdefault(suite, []).append(row)
-        return rows
+        # A row in the suite's own columns must not come under another row's header.
+        return {suite: sorted(some, key=lambda row: "\n" in row) for suite, some in rows.items()}
 
     def to_json(self, findings: Sequence[Finding]) -> dict[str, Any]:
         return {"targets": [each.to_json() for each in self.surveys], "rows": self.rows_to_add(findings)}
