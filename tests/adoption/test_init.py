@@ -33,6 +33,9 @@ def test_an_empty_repository_gets_a_working_starter(lab, fake):
     done = lab("run", "--suite", "standard", "--json")
     assert (done.status, done.findings) == (0, [])
     assert all(row["seconds"] for row in done.json["throughput"])
+    # What imports bring.
+    for shape in ("matmul bf16 m8 n96 k64 ta tb", "conv2d u8u8 9x9x8 f3x3x16 s1x2 d2x1 g2 transposed"):
+        assert lab("explain", shape, "--json").json["launches"]
 
 
 def test_a_second_time_it_writes_nothing(lab):

@@ -7,6 +7,9 @@ from typing import Any
 ROWS_PER_THREAD = 4
 COLUMNS_PER_THREAD = 8
 THREADS_PER_ROW = 16
+# Layers with these are sent only to heuristics that name them. The rule below suits them all.
+FEATURES = ["groups", "stride_by_axis", "dilation_by_axis", "transposed", "transpose_a", "transpose_b"]
+FEATURES += ["bf16", "tf32", "unsigned_a", "unsigned_b"]
 
 
 def fitted(size: int, extent: int) -> int:
@@ -43,4 +46,7 @@ def choose(layer: dict[str, Any], target: dict[str, Any]) -> dict[str, Any]:
 if __name__ == "__main__":
     for line in sys.stdin:
         request = json.loads(line)
-        print(json.dumps(choose(request["layer"], request["target"])))
+        if request.get("ask") == "features":
+            print(json.dumps({"features": FEATURES}))
+        else:
+            print(json.dumps(choose(request["layer"], request["target"])))
