@@ -61,6 +61,21 @@ def test_they_are_timed_beside_an_op_that_shadows_a_shipped_one(lab):
     assert result.json["outcome"]["out_of_scope"]["unsupported"] == 2
 
 
+def test_an_import_gets_stand_ins_where_a_function_raises_or_is_missing(lab, tmp_path):
+    lab = lab.copy(tmp_path / "repo")
+    lab.write(
+        "layers.csv",
+        "name,op,dtype,m,n,k,rows,width,stand_in\n"
+        "quantised,matmul,u8s8,4,6,8,,,matmul f32 m4 n6 k8\n"
+        "norm,rms_norm,,,,,4,16,nothing\n"
+        "blocks,block_matmul,,4,6,32,,,matmul f32 m4 n6 k32",
+    )
+    lab.replace("Never heard of it", "ops.py", "NotImplementedError", "TypeError")
+    result = lab("run", "--json")
+    timed = {each["layer"]: bool(each["differs"]) for each in result.json["throughput"] if each["seconds"]}
+    assert (result.status, timed) == (0, {"quantised": True, "norm": False, "blocks": True}), result.out
+
+
 def test_they_are_held_to_the_reference(lab, tmp_path):
     lab = lab.copy(tmp_path / "repo")
     lab.replace("Forget the scale", "src/kern/norm.py", " * scale", "")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tilewatch.history.interview import Snapshots
 from tilewatch.model.hardware import Target
-from tilewatch.programs.choices import Scope
+from tilewatch.programs.choices import UNRECORDED, Choice, Scope
 from tilewatch.store.device_record import DeviceRecord
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.stand_ins import former_stand_ins_of, stand_ins_of, with_all_stand_ins
@@ -36,11 +36,16 @@ def on_record(device: DeviceRecord) -> dict[str, OnRecord]:
         if series not in history.removed and timeline.timed:
             shape, record = timeline.scope.shape(series.layer).shape, found[series.target]
             record.timed.add(shape)
-            if (choice := history.tip_choice(series)) and choice.unsupported is None:
+            if (choice := history.tip_choice(series)) and _answers(choice):
                 record.supported.add(shape)
             if any(finding.pressing for finding in device.findings_of(series)):
                 record.open.add(shape)
     return found
+
+
+def _answers(choice: Choice) -> bool:
+    """A Python call that raises may never have met such a layer. If it has, the records keep that layer."""
+    return choice.unsupported is None and choice.why != UNRECORDED
 
 
 class _Support(NamedTuple):
@@ -57,7 +62,7 @@ def _support(suite: Scope, consult: Consult, record: OnRecord) -> _Support:
     failed = [commit for commit in readings if readings[commit][question].failure]
     every = {layer.shape for layer in question.layers}
     replies = [
-        {x.shape for x, choice in zip(question.shapes, choices, strict=True) if choice.unsupported is None}
+        {x.shape for x, choice in zip(question.shapes, choices, strict=True) if _answers(choice)}
         for choices in (readings[commit][question].choices for commit in readings if commit not in failed)
     ]
     answered = set[str]().union(*replies)
