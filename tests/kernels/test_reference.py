@@ -136,11 +136,12 @@ def test_long_unsigned_sums_are_exact_and_wrap(signs):
         assert abs(left @ right).max() > 2**31 or each is not reference
 
 
-def test_products_that_saturate_in_pairs_are_wrong():
-    reference = DenseReference.real(layer_from_shape("matmul i8 m1 n8 k64 ua"))
+@pytest.mark.parametrize(("weights", "if_saturated"), [("", "reduce_range"), (" rr", None)])
+def test_products_that_saturate_in_pairs_are_right_only_for_weights_of_7_bits(weights, if_saturated):
+    reference = DenseReference.real(layer_from_shape(f"matmul i8 m1 n8 k64 ua{weights}"))
     left, right = (operand[0].astype("int32") for operand in reference.operands.values())
     pairs = (left.T * right).reshape(-1, 2, 8).sum(axis=1)
-    for limit, fault in ((2**16, None), (2**15, "vpmaddubsw")):
+    for limit, fault in ((2**16, None), (2**15, if_saturated)):
         output = pairs.clip(-limit, limit - 1).sum(axis=0, dtype="int32").reshape(1, 1, 8)
         found = reference.mismatch({"output": output}, half_sums=False)
         assert found.endswith(fault) if fault else found is None

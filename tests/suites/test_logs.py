@@ -6,10 +6,10 @@ import tracemalloc
 import pytest
 
 from tilewatch.model.errors import TilewatchError
+from tilewatch.workloads.differences import BIAS, FACTOR, GAPS
 from tilewatch.workloads.suites import ListOptions, load_suite, read_suite, write_layer_file
 from tilewatch.workloads.suites.logs import ONEDNN, log
-from tilewatch.workloads.suites.logs.log import DAMAGED, GAPS, GRADIENT
-from tilewatch.workloads.suites.published import NO_BIAS as BIAS
+from tilewatch.workloads.suites.logs.log import DAMAGED, GRADIENT
 
 WINDOW = "mb3_ic4oc6_ih9oh5kh3sh2dh0ph1_iw7ow7kw1sw1dw0pw0"
 CONV, CONV_MACS = "conv2d f32 3x9x7x4 f3x1x6 s2x1 d1 p1.1.0.0", 3 * 5 * 7 * 3 * 4 * 6
@@ -135,7 +135,7 @@ LAYERS = [
     (
         "MIOpenDriver gemm -m 2 -n 3 -k 4 -v 1 -C 1 -B 1",
         "matmul f32 1x m3 n2 k4 ta",
-        "its alpha and beta are left out",
+        FACTOR,
     ),
     (tuned("GemmTunableOp_float_NT", "nt_2_3_4"), "matmul f32 1x m3 n2 k4 ta", ""),
     ("GemmTunableOp_tf32_NN,nn_2_3_4", "matmul tf32 1x m3 n2 k4", ""),

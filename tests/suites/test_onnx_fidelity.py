@@ -293,3 +293,18 @@ def test_an_impossible_number_of_chosen_experts_is_no_layer(read, chosen):
 def test_a_bad_block_size_is_no_layer(read, block):
     with pytest.raises(TilewatchError, match="MatMulNBits: its attributes are malformed"):
         read(f"y = ms.MatMulNBits<K=64, N=8{block}>(x, packed, scales)")
+
+
+@pytest.mark.parametrize(
+    ("weights", "is_reduced"), [("-64, 64", True), ("-65, 3", False), ("-128, 0", False)]
+)
+def test_weights_of_7_bits_stay_so(save, weights, is_reduced):
+    """On those alone, ONNX Runtime's product is exact without VNNI."""
+    nodes = """y = MatMulInteger(x, w) z = QLinearMatMul(x, s, u, w, s, o, s, u)
+        a = DequantizeLinear(x, s) b = DequantizeLinear(w, s) t = Transpose(b) v = Gemm<transB=1>(a, t)"""
+    constants = f"int8[2,1] w = {{{weights}}}, float s = {{1}}, uint8 u = {{0}}, int8 o = {{0}}"
+    layers = read_onnx(save("uint8[3,2] x", nodes, constants), {}).layers
+    assert [layer.to_json().get("reduce_range", False) for layer in layers] == [is_reduced] * 3
+    assert layers[0].stand_in == "matmul i8 1x m3 n1 k2"
+    stored = ops.int8_matmul(8, 64, 64, unsigned_a=True, reduce_range=is_reduced).weights["w"]
+    assert (abs(stored.astype(int)).max() <= 64) == is_reduced

@@ -11,9 +11,11 @@ import pytest
 import tilewatch
 from tests.programs.ops_team import OpsLab
 from tests.suites.test_layers_command import run
+from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import OpError, TilewatchError
+from tilewatch.tracking.one_layer import scope_of
 from tilewatch.tracking.ops import Ops
-from tilewatch.tracking.project import Project, scope_of
+from tilewatch.tracking.project import Project
 
 
 @pytest.fixture
@@ -52,23 +54,23 @@ def test_built_in_ops_start_no_process_without_an_ops_file(lab, no_op_host):
     lab.write("tilewatch.toml", 'suite = "layers.csv"')
     lab.write("layers.csv", "name,op,dtype,m,n,k\nffn,gemm,f32,1,2,3")
     with closing(Project(lab.root)) as project:
-        assert scope_of(project, "ffn", None).layers[0].k == 3
-        assert scope_of(project, "matmul f32 m4 n5 k6", None).layers[0].k == 6
+        assert scope_of(project, "ffn", None, WORKING_TREE).layers[0].k == 3
+        assert scope_of(project, "matmul f32 m4 n5 k6", None, WORKING_TREE).layers[0].k == 6
         with pytest.raises(TilewatchError, match=r"did you mean 'qwen3_decode\.norm'"):
-            scope_of(project, "qwen3_decode.nrm", None)
+            scope_of(project, "qwen3_decode.nrm", None, WORKING_TREE)
 
 
 def test_a_layer_is_found_by_its_shape_or_in_the_llm_suite(lab):
     with closing(Project(lab.root)) as project:
         for text, output in {"scale_rows width=16 rows=2": (2, 16), "qwen3_decode.k_norm": (4, 128)}.items():
-            (layer,) = scope_of(project, text, None).layers
+            (layer,) = scope_of(project, text, None, WORKING_TREE).layers
             assert (layer.name, project.ops.made(layer).arrays.outputs[0].shape) == (text, output)
 
 
 def test_a_teams_op_that_does_not_fit_the_llm_suite_hides_no_other_layer(lab):
     lab.write("ops.py", (lab.root / "ops.py").read_text() + "\ndef rms_norm(size: int): ...\n")
     with closing(Project(lab.root)) as project:
-        assert scope_of(project, "add f32 2x2x4", None).layers[0].channels == 4
+        assert scope_of(project, "add f32 2x2x4", None, WORKING_TREE).layers[0].channels == 4
 
 
 def test_report_narrows_to_a_suite_without_the_ops_file_or_git(lab):

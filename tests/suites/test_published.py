@@ -194,7 +194,7 @@ def test_unsigned_operands_are_kept_with_a_signed_stand_in(read, text, shape):
         ("M,N,K,bias,dtype,outdtype\n1,2,3,True,f16,f32\n1,2,4,False,f16,f16", "conversion bias"),
         (
             "gemm_kind,m,n,k,A,B,C,beta\nu,1,2,3,f16:row,f16:row,f16:column,1\nu,1,2,4,f16:row,f16:row,f16:row,0",
-            "row-major beta",
+            "row-major factors",
         ),
     ],
 )

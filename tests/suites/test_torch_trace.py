@@ -133,7 +133,7 @@ IMAGE = tensor(2, 8, 10, 12)
             op("addmm", tensor(96), tensor(8, 64), weights(64, 96), 0, 0.5),
             MM,
             1,
-            "its constant factor is left out",
+            "its constant factors are left out",
         ),
         (
             op("_addmm_activation", tensor(96), tensor(8, 64), weights(64, 96), 1, 1, True),
@@ -146,7 +146,7 @@ IMAGE = tensor(2, 8, 10, 12)
         (op("einsum", within=[BMM | {"within": PIECES}]), "matmul f32 3x m8 n24 k16 act", 1, ""),
         (
             op("bmm", tensor(3, 8, 16), tensor(3, 16, 24, strides=(0, 1, 16))),
-            *("matmul f32 3x m8 n24 k16 tb", 1, "an operand that its batch shares is repeated"),
+            *("matmul f32 3x m8 n24 k16 tb", 1, "its broadcast operand is timed as a whole batch"),
         ),
         (
             op("addbmm", tensor(8, 24), tensor(3, 8, 16), tensor(3, 16, 24), 0),

@@ -24,13 +24,15 @@ def int8_matmul(
     bias: bool = True,
     unsigned_a: bool = False,
     unsigned_b: bool = False,
+    reduce_range: bool = False,
 ) -> Problem:
     """y = requantised((x - x_zero) (w - w_zero)^T + bias). With `symmetric`, w_zero is 0.
 
     With `unsigned_a`, x and y are uint8, and with `unsigned_b`, w is. Their zero points are then 128 higher.
+    With `reduce_range`, w has 7 bits.
     """
     at_least(1, m=m, n=n, k=k)
-    problem = _requantised((m, k), (n, k), symmetric, bias, lambda x, w: x @ w.T)
+    problem = _requantised((m, k), (n, k), symmetric, bias, reduce_range, lambda x, w: x @ w.T)
     return _with_unsigned(problem, unsigned_a, unsigned_b)
 
 
@@ -53,6 +55,7 @@ def int8_conv(
     bias: bool = True,
     unsigned_a: bool = False,
     unsigned_b: bool = False,
+    reduce_range: bool = False,
 ) -> Problem:
     """As `int8_matmul`, with a convolution in NHWC. The padding has the value x_zero."""
     at_least(1, batch=batch, height=height, width=width, channels=channels, filters=filters, groups=groups)
@@ -64,6 +67,7 @@ def int8_conv(
         (filters, filter_height, filter_width, channels // groups),
         symmetric,
         bias,
+        reduce_range,
         lambda x, w: convolve(x, w, stride, dilation, (pad_top, pad_bottom, pad_left, pad_right)),
     )
     return _with_unsigned(problem, unsigned_a, unsigned_b)
@@ -84,6 +88,7 @@ def _requantised(
     w_shape: tuple[int, ...],
     symmetric: bool,
     has_bias: bool,
+    reduce_range: bool,
     product: Callable[[Array, Array], Array],
 ) -> Problem:
     rng = np.random.default_rng(0)
@@ -91,6 +96,8 @@ def _requantised(
     w = rng.integers(-REACH, REACH, w_shape, np.int8, endpoint=True)
     channels, length = len(w), w[0].size
     w_zero = np.zeros(channels, np.int8) if symmetric else rng.integers(-27, 28, channels, np.int8)
+    if reduce_range:
+        w, w_zero = w // 2, w_zero // 2
     sum_size = REACH**2 / 3 * length**0.5
     bias = rng.normal(0, sum_size / 2, channels).astype(np.int32) * has_bias
     x_scale = np.array([0.02], np.float32)

@@ -69,7 +69,7 @@ _SPELLINGS = {
 }
 # As in u8s8, u8xi8, uint8:int8 and u8s8s32, or with a multiplication sign.
 _BYTE_PAIR = re.compile(r"(uint|int|[usi])8[x\xd7*:]?(uint|int|[usi])8(?:[x\xd7*:]?(?:int|[si])32)?")
-_FLAGS = ("transposed", "transpose_a", "transpose_b", "activation_b", *UNSIGNED_FLAGS)
+_FLAGS = ("transposed", "transpose_a", "transpose_b", "activation_b", *UNSIGNED_FLAGS, "reduce_range")
 _SHAPE = re.compile(rf"(?:{PROBE_PREFIX})?(matmul|conv2d|depthwise|add)[ _]([\w\xd7]+?\d+)[ _]([\w .]+)")
 _SHAPE_WORDS = {
     r"(\d+)x": ("batch",),
@@ -81,6 +81,7 @@ _SHAPE_WORDS = {
     r"ac(t)": ("activation_b",),
     r"u(a)": ("unsigned_a",),
     r"u(b)": ("unsigned_b",),
+    r"r(r)": ("reduce_range",),
     r"(?:(\d+)x)?(\d+)x(\d+)x(\d+)": ("batch", "height", "width", "channels"),
     r"f(\d+)x(\d+)(?:x(\d+))?": ("filter_height", "filter_width", "filters"),
     r"s(\d+)(?:x(\d+))?": ("stride", "stride_width"),

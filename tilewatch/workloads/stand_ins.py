@@ -66,4 +66,5 @@ def with_signed_stand_in(layer: _AnyLayer) -> _AnyLayer:
     """A dense layer with an unsigned operand gets its signed twin as its stand-in. Others are kept."""
     if not isinstance(layer, DenseLayer) or not layer.has_unsigned:
         return layer
-    return layer.changed(stand_in=stand_in_text({"": layer.changed(unsigned_a=False, unsigned_b=False)}))
+    signed = layer.changed(unsigned_a=False, unsigned_b=False, reduce_range=False)
+    return layer.changed(stand_in=stand_in_text({"": signed}))

@@ -45,6 +45,7 @@ _WINDOW = (
 UNSIGNED_FLAGS = ("unsigned_a", "unsigned_b")
 # How people name the operands of an i8 layer, with the values of those flags.
 UNSIGNED_PAIRS = {"u8s8": (True, False), "s8u8": (False, True), "u8u8": (True, True)}
+REDUCED_RANGE = 64
 REQUIRED_FIELDS: dict[Op, tuple[str, ...]] = {
     "matmul": ("m", "n", "k"),
     "conv2d": (*_IMAGE, "filters", *_FILTER),
@@ -52,9 +53,9 @@ REQUIRED_FIELDS: dict[Op, tuple[str, ...]] = {
     "add": _IMAGE,
 }
 OPTIONAL_FIELDS: dict[Op, tuple[str, ...]] = {
-    "matmul": ("transpose_a", "transpose_b", "activation_b", *UNSIGNED_FLAGS),
-    "conv2d": (*_WINDOW, "groups", *UNSIGNED_FLAGS),
-    "depthwise": (*_WINDOW, *UNSIGNED_FLAGS),
+    "matmul": ("transpose_a", "transpose_b", "activation_b", *UNSIGNED_FLAGS, "reduce_range"),
+    "conv2d": (*_WINDOW, "groups", *UNSIGNED_FLAGS, "reduce_range"),
+    "depthwise": (*_WINDOW, *UNSIGNED_FLAGS, "reduce_range"),
     "add": UNSIGNED_FLAGS,
 }
 _COMMON_FIELDS = ("name", "op", "dtype", "batch", "network", "count")
@@ -113,6 +114,8 @@ class DenseLayer(Layer):
     # The first or the second operand of an i8 layer holds 0 to 255. The output is signed either way.
     unsigned_a: bool = False
     unsigned_b: bool = False
+    # The weights of a u8s8 layer lie within `REDUCED_RANGE`, so that no pair of products passes 16 bits.
+    reduce_range: bool = False
 
     @model_validator(mode="after")
     def _fits_its_op(self) -> Self:
@@ -121,9 +124,13 @@ class DenseLayer(Layer):
                 raise ValueError(f"{self.op} needs {field}, a whole number of at least 1")
         for field in sorted(self.model_fields_set.difference(self._fields(), Layer.model_fields)):
             if getattr(self, field) != DenseLayer.model_fields[field].default:
-                raise ValueError(f"{self.op} has no {field}; leave it out")
+                raise ValueError(
+                    f"{self.op} has no {field}; correct the op, or leave it out if it changes nothing"
+                )
         if self.has_unsigned and self.dtype != "i8":
             raise ValueError(f"only i8 operands can be unsigned, and this is {self.dtype}; clear the flag")
+        if self.reduce_range and not self.may_reduce_range:
+            raise ValueError("reduce_range is for the weights of a u8s8 layer; clear it")
         for name in _BY_AXIS:
             self._spell_once(name)
         if self.channels % self.groups or self.filters % self.groups:
@@ -162,7 +169,7 @@ class DenseLayer(Layer):
             field for name in FEATURE_FIELDS if name not in self.features for field in FEATURE_FIELDS[name]
         }
         absent |= {name for name in _BY_AXIS if f"{name}_by_axis" in self.features}
-        absent |= set() if self.activation_b else {"activation_b"}
+        absent |= {name for name in ("activation_b", "reduce_range") if not getattr(self, name)}
         return {field: getattr(self, field) for field in self._fields() if field not in absent}
 
     @cached_property
@@ -185,6 +192,10 @@ class DenseLayer(Layer):
     @property
     def has_unsigned(self) -> bool:
         return self.unsigned_a or self.unsigned_b
+
+    @property
+    def may_reduce_range(self) -> bool:
+        return self.unsigned_a and not self.unsigned_b and not self.activation_b and self.op != "add"
 
     @property
     def shown_dtype(self) -> str:
@@ -243,7 +254,12 @@ class DenseLayer(Layer):
 
     @cached_property
     def shape(self) -> str:
-        return self._signed_shape() + " ua" * self.unsigned_a + " ub" * self.unsigned_b
+        return (
+            self._signed_shape()
+            + " ua" * self.unsigned_a
+            + " ub" * self.unsigned_b
+            + " rr" * self.reduce_range
+        )
 
     def _signed_shape(self) -> str:
         if self.op == "matmul":

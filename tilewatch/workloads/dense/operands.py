@@ -51,6 +51,7 @@ def random_operands(layer: DenseLayer) -> Operands:
         )
         rows = np.ascontiguousarray(transposed_if(layer.transpose_a, inputs))
         _plant_extremes(layer, rows, transposed_if(layer.transpose_b, weights))
+        weights = weights // 2 if layer.reduce_range else weights
         return pair(np.ascontiguousarray(transposed_if(layer.transpose_a, rows)), weights)
     # However long the sum, weights stay above f16's denormals, and outputs far below its largest value.
     second_spread = _ACTIVATION_SPREAD if layer.op == "add" else layer.reduction_length**-0.25

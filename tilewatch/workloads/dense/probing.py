@@ -37,7 +37,9 @@ def generate(suite: Sequence[DenseLayer], total: int) -> list[DenseLayer]:
     features: dict[tuple[Op, str], set[str]] = {}
     for layer in suite:
         used = features.setdefault((layer.op, layer.shown_dtype), set())
-        used.update(layer.features, ["activation_b"] * layer.activation_b)
+        used.update(
+            layer.features, ["activation_b"] * layer.activation_b, ["reduce_range"] * layer.reduce_range
+        )
     layers = {
         layer.key: layer
         for (op, dtype), used in sorted(features.items())
@@ -88,6 +90,8 @@ class _Draw:
     def _named(self, layer: DenseLayer) -> DenseLayer:
         """Its name spells all of it. The flag is drawn apart, so that it changes no layer's shape."""
         activation = "activation_b" in self._features and random.Random(layer.key).random() < _FEATURE_SHARE
+        # A kernel may be right only on such weights, and any other is right on them too.
+        layer = layer.changed(reduce_range="reduce_range" in self._features and not activation)
         name = PROBE_PREFIX + shape_name(layer) + "_act" * activation
         return layer_of(layer.to_json() | {"name": name, "activation_b": activation})
 

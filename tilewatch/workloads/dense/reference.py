@@ -38,7 +38,8 @@ _SIGNED_ADVICE = (
     "layer unsupported"
 )
 _SATURATION_ADVICE = (
-    ". Both operands use all 8 bits, so a kernel fails if it saturates pairs of products, as with vpmaddubsw"
+    ". If the kernel saturates pairs of products, as vpmaddubsw does, it is right only for weights of 7 "
+    "bits. If yours have no more, set the layer's reduce_range"
 )
 
 
@@ -97,7 +98,7 @@ class DenseReference(Reference):
         signed = {name: operand.view(np.int8) for name, operand in self.operands.items()}
         if np.array_equal(output, _compute(layer, signed).ravel()):
             return _SIGNED_ADVICE
-        return _SATURATION_ADVICE if layer.reduction_loop and layer.unsigned_a != layer.unsigned_b else ""
+        return _SATURATION_ADVICE if layer.may_reduce_range and not layer.reduce_range else ""
 
     def _tolerances(self, name: str, *, half_sums: bool) -> Sequence[Tolerance]:
         if self._layer.dtype == "i8":

@@ -6,17 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.differences import BIAS, MASK, SCALES, SOFTMAX, ZERO_POINTS
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import matmul_fields
 from tilewatch.workloads.onnx.dense import Fields, Layers, float_type, refuse_empty, typed, untyped
-from tilewatch.workloads.onnx.differences import (
-    BIAS,
-    MASK,
-    PADDING,
-    SCALES,
-    ZERO_POINTS,
-    beyond_the_product,
-)
+from tilewatch.workloads.onnx.differences import PADDING, beyond_the_product
 from tilewatch.workloads.onnx.node import Node, Value
 from tilewatch.workloads.onnx.runtime_ops import grouped_head_size, projected_widths
 from tilewatch.workloads.shipped import attention_products, shipped_layer
@@ -157,7 +151,7 @@ def _layers(node: Node, found: _Attention, projection: Mapping[str, DenseLayer] 
         layer = shipped_layer("attention", products, **_fields(node, found, seen)).differing(*differs)
         return {**projection, "": _formerly(layer, former)}
 
-    differs += ["its softmax is left out", *[MASK] * (found.causal and found.queries > 1)]
+    differs += [SOFTMAX, *[MASK] * (found.causal and found.queries > 1)]
     differs += ["its shared keys and values are timed for each head"] * (found.kv_heads < found.heads)
     return {**projection} | {
         role: _formerly(layer.differing(*differs), {"": former[role]} if former else {})

@@ -7,10 +7,11 @@ from typing import Any
 import onnx
 
 from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.differences import SCALES, ZERO_POINTS
 from tilewatch.workloads.fields import build_layer
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import NoLayer
-from tilewatch.workloads.onnx.differences import FLOAT_INPUT, FLOAT_WEIGHTS, SCALES, ZERO_POINTS
+from tilewatch.workloads.onnx.differences import FLOAT_INPUT, FLOAT_WEIGHTS
 from tilewatch.workloads.onnx.node import EIGHT_BIT, Node, Shape, Tensor
 
 Fields = dict[str, Any]
@@ -81,6 +82,7 @@ def _typed(layer: DenseLayer, dtype: str, node: Node, second: Tensor) -> DenseLa
         unsigned_a=first.stored_type == onnx.TensorProto.UINT8 or node.op in _QUANTISING_OPS,
         unsigned_b=second.stored_type == onnx.TensorProto.UINT8,
     )
+    layer = layer.changed(reduce_range=layer.may_reduce_range and second.has_reduced_range)
     dequantised = [each.quantised for each in (first, second) if each.quantised]
     zero_points = any(each.has_zero_points for each in dequantised)
     return layer.differing(*[ZERO_POINTS] * zero_points, *[SCALES] * bool(dequantised))

@@ -3,25 +3,20 @@
 from collections.abc import Container
 from typing import Any
 
+from tilewatch.workloads.differences import ACTIVATION, BIAS, FACTOR, MASK, SCALES, ZERO_POINTS
 from tilewatch.workloads.onnx.node import Node
 
-ACTIVATION = "its activation is left out"
-BIAS = "its bias is left out"
 CACHE_WRITES = "the writing of its cache is left out"
-FACTOR = "its constant factor is left out"
 FLOAT_INPUT = "its quantised input is timed as floats"
 FLOAT_WEIGHTS = "its quantised weights are timed as floats"
 GATES = "its gates are left out"
 INTEGER_WEIGHTS = "its float weights are timed as integers"
-MASK = "its mask is left out"
 OTHER_BITS = "its weights are timed with another number of bits"
 OTHER_BLOCKS = "its weights are timed in other blocks"
 PADDING = "its shorter sequences are timed at full length"
 QUANTISING = "the quantising of its input is left out"
 REQUANTISING = "its requantisation is left out"
 RESIDUAL = "its residual add is left out"
-SCALES = "its scales are left out"
-ZERO_POINTS = "its zero points are left out"
 _ROTARY = "its rotary embedding is left out"
 _ROUTING = "its routing is left out, and the experts' load is made up"
 _SINKS = "its attention sinks are left out"

@@ -5,16 +5,10 @@ from math import prod
 import onnx
 
 from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.differences import ACTIVATION, BIAS, ONE_SCALE, SCALES, ZERO_POINTS
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.onnx.dense import Fields
-from tilewatch.workloads.onnx.differences import (
-    ACTIVATION,
-    BIAS,
-    REQUANTISING,
-    SCALES,
-    ZERO_POINTS,
-    beyond_the_product,
-)
+from tilewatch.workloads.onnx.differences import REQUANTISING, beyond_the_product
 from tilewatch.workloads.onnx.node import Node
 from tilewatch.workloads.shipped import shipped_layer
 
@@ -61,10 +55,11 @@ def _requantised(node: Node, product: DenseLayer, kind: str, sizes: Fields) -> L
         "symmetric": zero_points is not None and bool((zero_points.array == 128 * product.unsigned_b).all()),
         "unsigned_a": product.unsigned_a,
         "unsigned_b": product.unsigned_b,
+        "reduce_range": product.reduce_range,
     }
     phrases = beyond_the_product(node, [REQUANTISING, SCALES, ZERO_POINTS, *[BIAS] * bias])
     if prod(node.tensor(_WEIGHT_SCALES).shape or ()) < _output_channels(product):
-        phrases.append("its weights' one scale is timed as one for each channel")
+        phrases.append(ONE_SCALE)
     if (node.tensor(output_position).element_type == onnx.TensorProto.UINT8) != product.unsigned_a:
         phrases.append("its output is timed in its input's type")
     return shipped_layer(f"int8_{kind}", {"": product}, **sizes | fields).differing(*phrases)

@@ -44,6 +44,8 @@ class Tensor:
     quantised: Quantised | None = None
     # A weight that is computed in any way from one of 8 bits or fewer, such as by a cast and a scale.
     is_widened: bool = False
+    # Signed bytes that a quantiser has kept to 7 bits, also after they are dequantised or laid out anew.
+    has_reduced_range: bool = False
 
     @property
     def stored_type(self) -> int:

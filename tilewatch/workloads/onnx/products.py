@@ -5,6 +5,7 @@ from math import gcd, prod
 import onnx
 
 from tilewatch.workloads.dense.layer import DenseLayer
+from tilewatch.workloads.differences import BROADCAST
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import matmul_fields
 from tilewatch.workloads.onnx.dense import Layers, dense_layer, operand_shapes, typed, untyped
@@ -34,7 +35,7 @@ def product(node: Node) -> Layers:
     left, right = transposed_operands(node)
     layer = dense_layer(node, matmul_fields(left, right, *flags))
     if layer.batch > min(prod(left[:-2]), prod(right[:-2])):
-        layer = layer.differing("its broadcast operand is timed as a whole batch")
+        layer = layer.differing(BROADCAST)
     # The shipped ops multiply rows by one matrix of weights.
     if layer.batch > 1 or layer.transpose_a or layer.activation_b:
         return {"": with_epilogue(node, layer, "matmul", None)}

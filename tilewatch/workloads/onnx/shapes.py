@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from tilewatch.model.errors import suggestion
+from tilewatch.workloads.dense.layer import REDUCED_RANGE
 from tilewatch.workloads.layer import MAX_EXTENT
 from tilewatch.workloads.onnx.node import Node, Quantised, Tensor, has_external_attribute, has_subgraph
 from tilewatch.workloads.onnx.runtime_ops import own_results, plain_form, retyped
@@ -56,6 +57,10 @@ def infer_tensors(
         is_activation = _reads_data(node, operands)
         quantised = _quantised(Node(node, operands))
         is_widened = not is_activation and _widens(node, operands)
+        keeps_range = (
+            node.op_type in ("DequantizeLinear", *_LAYOUT_OPS)
+            and Node(node, operands).tensor(0).has_reduced_range
+        )
         for name in node.output:
             tensor = inferred.get(name, Tensor())
             if seen := (observed or {}).get(name):
@@ -66,7 +71,11 @@ def infer_tensors(
             elif tensor.shape is None:
                 tensor = declared.get(name, tensor)
             tensors[name] = replace(
-                tensor, is_activation=is_activation, quantised=quantised, is_widened=is_widened
+                tensor,
+                is_activation=is_activation,
+                quantised=quantised,
+                is_widened=is_widened,
+                has_reduced_range=tensor.has_reduced_range or keeps_range,
             )
     return tensors
 
@@ -109,7 +118,17 @@ def _weights(graph: onnx.GraphProto) -> dict[str, Tensor]:
 
 def _weight(weight: onnx.TensorProto) -> Tensor:
     at_hand = prod(weight.dims) <= _MAX_EVALUATED_ELEMENTS and weight.data_location != weight.EXTERNAL
-    return Tensor(weight.data_type, tuple(weight.dims), weight if at_hand else None)
+    value = weight if at_hand else None
+    return Tensor(weight.data_type, tuple(weight.dims), value, has_reduced_range=_has_reduced_range(weight))
+
+
+def _has_reduced_range(weight: onnx.TensorProto) -> bool:
+    """Weights that were stripped or zeroed, to share a model's graph, do not tell."""
+    if weight.data_type == weight.INT8 and weight.data_location != weight.EXTERNAL:
+        with suppress(ValueError):
+            values = numpy_helper.to_array(weight)
+            return 0 < max(-int(values.min()), int(values.max())) <= REDUCED_RANGE
+    return False
 
 
 def extents_of(info: onnx.ValueInfoProto) -> list[int | str]:

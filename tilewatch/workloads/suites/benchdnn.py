@@ -7,6 +7,14 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
+from tilewatch.workloads.differences import (
+    ACTIVATION,
+    BIAS,
+    ELEMENT_WISE,
+    ROW_MAJOR_OUTPUT,
+    SCALES,
+    ZERO_POINTS,
+)
 from tilewatch.workloads.fields import read_values
 from tilewatch.workloads.model_layers import ModelLayers, NoLayer, matmul_fields
 from tilewatch.workloads.suites.listing import Entry, ListOptions, Row, collect
@@ -16,15 +24,7 @@ from tilewatch.workloads.suites.logs.descriptors import (
     inner_product_fields,
     sizes_in,
 )
-from tilewatch.workloads.suites.published import (
-    FIXED_SIZES,
-    NO_BIAS,
-    NO_DTYPE,
-    NO_SCALES,
-    ROW_MAJOR_OUTPUT,
-    check_output_type,
-    set_dtype,
-)
+from tilewatch.workloads.suites.published import FIXED_SIZES, NO_DTYPE, check_output_type, set_dtype
 
 _NAME = r"""(?:_?n"?(?P<name>.*?)(?:\*(?P<count>\d{1,9}))?"?)?"""
 _CONVOLUTION = re.compile(rf"(?P<sizes>(?:{SIZE}_*){{2,}}){_NAME}")
@@ -34,15 +34,15 @@ _READ_OPTIONS = ("dt", "cfg", "dir", "mb", "stag", "wtag")
 _OTHER_POST_OPS = r"binary|(sum|add|sub|mul|div|min|max|eq|ne|[gl][te]|select)\b"
 # What benchdnn fuses into a problem: an option, a pattern in its value, and how the layer then differs.
 _FUSED = (
-    ("dir", "FWD_B", NO_BIAS),
-    ("bia-dt", r"\d", NO_BIAS),
-    ("bia_dt", r"\d", NO_BIAS),
-    ("attr-post-ops", rf"(^|[+,'])(?!dw|{_OTHER_POST_OPS})[a-z]", "its activation is left out"),
-    ("attr-post-ops", rf"(^|[+,'])({_OTHER_POST_OPS})", "its fused element-wise op is left out"),
+    ("dir", "FWD_B", BIAS),
+    ("bia-dt", r"\d", BIAS),
+    ("bia_dt", r"\d", BIAS),
+    ("attr-post-ops", rf"(^|[+,'])(?!dw|{_OTHER_POST_OPS})[a-z]", ACTIVATION),
+    ("attr-post-ops", rf"(^|[+,'])({_OTHER_POST_OPS})", ELEMENT_WISE),
     ("attr-post-ops", r"\bdw[:_]k", "its fused convolution is left out"),
-    ("attr-scales", ".", NO_SCALES),
-    ("attr-oscale", ".", NO_SCALES),
-    ("attr-zero-points", ".", "its zero points are left out"),
+    ("attr-scales", ".", SCALES),
+    ("attr-oscale", ".", SCALES),
+    ("attr-zero-points", ".", ZERO_POINTS),
     ("runtime_dims_masks", "[1-9]", FIXED_SIZES),
 )
 _KEPT_OPTIONS = {*_READ_OPTIONS, "dtag", "attr-fpmath", *(option for option, _, _ in _FUSED)}

@@ -6,15 +6,13 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
+from tilewatch.workloads.differences import BIAS, FACTOR, ROW_MAJOR_OUTPUT, SCALES
 from tilewatch.workloads.fields import plain, read_values, word_for
 from tilewatch.workloads.model_layers import NoLayer
 from tilewatch.workloads.suites.listing import Row, padding_after
 
 NO_DTYPE = "The file gives no dtype, so f32 is assumed. Choose another with --set dtype=TYPE."
-NO_BIAS = "its bias is left out"
 FIXED_SIZES = "its sizes are fixed before run time"
-NO_SCALES = "its scales are left out"
-ROW_MAJOR_OUTPUT = "its output is timed as row-major"
 _TRANSPOSES = ("transpose_a", "transpose_b")
 _UNSIGNED = ("u8", "ui8", "uint8")
 
@@ -120,7 +118,7 @@ def _cutlass_problem(row: Row, own: Mapping[str, Any]) -> None:
 
 def _check_beta(row: Row, own: Mapping[str, Any]) -> None:
     if re.search("[1-9]", str(own.get("beta", ""))):
-        row.differs.append("its alpha and beta are left out")
+        row.differs.append(FACTOR)
 
 
 def _set_layouts(row: Row, layouts: Mapping[str, str]) -> None:
@@ -200,7 +198,7 @@ def _trace_lens(row: Row, own: Mapping[str, Any]) -> None:
     if op in ("aten::bmm", "aten::baddbmm"):
         row.values.setdefault("activation_b", row.get("activation_b", True))
     if str(own.get("param:bias")).lower() == "true":
-        row.differs.append(NO_BIAS)
+        row.differs.append(BIAS)
 
 
 def _aiter(dtype: str | None, *, is_narrow: bool = False) -> Dialect:
@@ -225,7 +223,7 @@ def _aiter(dtype: str | None, *, is_narrow: bool = False) -> Dialect:
         check_output_type(row, own.get("outdtype"))
         row.differs += [extras[extra] for extra in extras if str(own.get(extra)).lower() == "true"]
 
-    extras = {"bias": NO_BIAS, "scaleab": NO_SCALES, "bpreshuffle": "its weights are not shuffled"}
+    extras = {"bias": BIAS, "scaleab": SCALES, "bpreshuffle": "its weights are not shuffled"}
     return Dialect(
         ("m", "n", "k", "qdtypew|cunum|outdtype|scaleab|kernelid"),
         complete,

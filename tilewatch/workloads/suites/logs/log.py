@@ -15,7 +15,6 @@ from tilewatch.workloads.suites.listing import MAX_LAYERS, ListOptions, Row, col
 from tilewatch.workloads.suites.source import Source
 from tilewatch.workloads.suites.unread import UNREAD_LOGS
 
-GAPS = "its arrays are timed without gaps between their rows"
 GRADIENT = "no kernel for a backward pass"
 NO_KERNEL = "no kernel for this op"
 NO_PRODUCT = "it is no matmul or convolution"

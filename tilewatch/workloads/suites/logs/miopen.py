@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from tilewatch.workloads.differences import BIAS, FACTOR
 from tilewatch.workloads.model_layers import NoLayer
 from tilewatch.workloads.suites.listing import ListOptions, Row
 from tilewatch.workloads.suites.logs.descriptors import convolution_fields, convolution_macs
@@ -18,7 +19,6 @@ from tilewatch.workloads.suites.logs.log import (
     Call,
     Log,
 )
-from tilewatch.workloads.suites.published import NO_BIAS
 
 _PROGRAM = r"""MIOpenDriver(?:\.exe)?["']?\s+(?=conv|\S+\s+-|\S+$)"""
 _BARE_COMMAND = r"conv(?<![^\n]conv)\w*\s+--?[A-Za-z]\w*\s+\d"
@@ -182,7 +182,7 @@ def _convolution(row: Row, command: _Command) -> Iterator[Row]:
         if row.get("dtype") == "f32" and command.values["M"] == "0":
             row.values["dtype"] = "tf32"
         if command["b"]:
-            row.differs.append(NO_BIAS)
+            row.differs.append(BIAS)
         if transposed and command.is_logged and command["u"] * command["v"] > 1:
             row.differs.append("any output padding is left out, since the log lacks it")
         yield row
@@ -198,7 +198,7 @@ def _gemm(row: Row, command: _Command) -> Iterator[Row]:
     row.values |= {"op": "matmul", "batch": command["b"], "m": m, "n": n, "k": command["k"]}
     row.values |= {"transpose_a": transpose_a > 0, "transpose_b": transpose_b > 0}
     if not re.fullmatch(r"1\.?0* 0\.?0*", f"{command.values['A']} {command.values['B']}"):
-        row.differs.append("its alpha and beta are left out")
+        row.differs.append(FACTOR)
     yield row
 
 

@@ -7,6 +7,17 @@ from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
+from tilewatch.workloads.differences import (
+    ACTIVATION,
+    BIAS,
+    BROADCAST,
+    ELEMENT_WISE,
+    GAPS,
+    ONE_SCALE,
+    ROW_MAJOR_OUTPUT,
+    SCALES,
+    ZERO_POINTS,
+)
 from tilewatch.workloads.fields import layer_of
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import NoLayer, matmul_fields
@@ -21,7 +32,6 @@ from tilewatch.workloads.suites.logs.descriptors import (
 from tilewatch.workloads.suites.logs.log import (
     CUT,
     DAMAGED,
-    GAPS,
     GRADIENT,
     NO_KERNEL,
     NO_PRODUCT,
@@ -29,13 +39,7 @@ from tilewatch.workloads.suites.logs.log import (
     Call,
     Log,
 )
-from tilewatch.workloads.suites.published import (
-    NO_BIAS,
-    NO_DTYPE,
-    NO_SCALES,
-    ROW_MAJOR_OUTPUT,
-    check_output_type,
-)
+from tilewatch.workloads.suites.published import NO_DTYPE, check_output_type
 
 _MARK = "nn_verbose,"  # after oned, d or mkld
 _OTHER_LINE = re.compile(r"(?:[\w.]+,){0,3}(?:info|create|compile|error|warn|debuginfo|exec:)")
@@ -64,12 +68,11 @@ _PROBLEMS = {
 _GATES = {"vanilla_rnn": 1, "gru": 3, "lstm": 4}
 _FLOATS = ("f32", "f16", "bf16")
 _BITS = {"s8": 8, "u8": 8, "s4": 4, "u4": 4}
-_ZERO_POINTS = "its zero points are left out"
 _DIFFERENCES = {
-    r"scales?:": NO_SCALES,
-    r"zero.points:": _ZERO_POINTS,
-    r"eltwise_|prelu": "its activation is left out",
-    r"post.ops:(\S*[+;]|')?sum|binary_": "its fused element-wise op is left out",
+    r"scales?:": SCALES,
+    r"zero.points:": ZERO_POINTS,
+    r"eltwise_|prelu": ACTIVATION,
+    r"post.ops:(\S*[+;]|')?sum|binary_": ELEMENT_WISE,
     r"ld[ab]:": GAPS,
 }
 
@@ -145,7 +148,7 @@ def _rows_of(call: Call, options: ListOptions) -> Iterator[Row]:
             _set_inner_product(row, problem, arrays)
         else:
             _set_matmul(row, problem, arrays)
-        row.differs += [NO_BIAS] * bool(re.search(r"bia[:_](?!undef)", descriptors))
+        row.differs += [BIAS] * bool(re.search(r"bia[:_](?!undef)", descriptors))
         row.differs += [phrase for mark, phrase in _DIFFERENCES.items() if re.search(mark, attributes)]
         if descriptors.startswith("fsrc:"):
             row.assume(NO_DTYPE, dtype="f32")
@@ -224,7 +227,7 @@ def _set_matmul(row: Row, problem: str, arrays: Mapping[str, _Array]) -> None:
     source, weights, output = (arrays.get(name, _ABSENT) for name in ("src", "wei", "dst"))
     row.values |= matmul_fields(left, right, source.is_transposed, weights.is_transposed)
     if row.values["batch"] > 1 and left[:-2] != right[:-2]:
-        row.differs.append("its broadcast operand is timed as a whole batch")
+        row.differs.append(BROADCAST)
     if any(array.has_gaps for array in (source, weights, output)):
         row.differs.append(GAPS)
     if output.is_transposed:
@@ -257,9 +260,9 @@ def _set_compressed_weights(row: Row, dtype: str, bits: int, attributes: str) ->
     is_plain_product = k and row.get("batch", 1) == 1 and not row.get("transpose_a")
     if not is_plain_product or across > 1 or not block or k % block or block * bits % 8:
         raise NoLayer(f"no kernel for {bits}-bit weights in this form")
-    row.differs = [phrase for phrase in row.differs if phrase not in (NO_SCALES, _ZERO_POINTS)]
+    row.differs = [phrase for phrase in row.differs if phrase not in (SCALES, ZERO_POINTS)]
     if not scales or scales[1] == "0":
-        row.differs.append("its weights' one scale is timed as one for each channel")
+        row.differs.append(ONE_SCALE)
     has_zeros = bool(re.search(r"zero.points:\S*wei", attributes))
     row.values["dtype"] = dtype
     row.layer_of = partial(_block_matmul, bits=bits, block=block, zero_points=has_zeros)

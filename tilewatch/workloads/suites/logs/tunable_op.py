@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from tilewatch.workloads.differences import BIAS, GAPS
 from tilewatch.workloads.model_layers import NoLayer
 from tilewatch.workloads.suites.listing import ListOptions, Row
-from tilewatch.workloads.suites.logs.log import CUT, DAMAGED, GAPS, UNKNOWN, Call, Log
-from tilewatch.workloads.suites.published import NO_BIAS
+from tilewatch.workloads.suites.logs.log import CUT, DAMAGED, UNKNOWN, Call, Log
 
 _NAME = r'TunableOp_[\w:<>]+(?:"?[,;\t]|$)'
 _ORPHAN = r",[nt]{2}_\d+_\d+_\d+_(?:B|ld)_"  # a signature that was cut off from its name
@@ -62,7 +62,7 @@ def _rows_of(call: Call, options: ListOptions) -> Iterator[Row]:
     row.values |= {"op": "matmul", "m": n, "n": m, "k": k}
     row.values |= {"transpose_a": transpose_b, "transpose_b": transpose_a}
     if call.op == "GemmAndBias":
-        row.differs.append(NO_BIAS)
+        row.differs.append(BIAS)
     if any(step > rows and columns > 1 for step, (rows, columns) in leading):
         row.differs.append(GAPS)
     yield row

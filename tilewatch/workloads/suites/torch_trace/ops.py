@@ -6,6 +6,7 @@ from functools import partial
 from math import prod
 from typing import NamedTuple
 
+from tilewatch.workloads.differences import ACTIVATION, BIAS, BROADCAST, FACTOR, MASK, SOFTMAX
 from tilewatch.workloads.fields import layer_of
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.model_layers import NoLayer, matmul_fields
@@ -15,7 +16,6 @@ from tilewatch.workloads.suites.torch_trace.operands import Call
 
 GRADIENT = "it is part of the backward pass"
 QUANTISED = "no layer has its quantisation"
-_BIAS, _ACTIVATION, _MASK = (f"its {part} is left out" for part in ("bias", "activation", "mask"))
 _INTEGERS = ("signed char", "unsigned char")
 
 
@@ -35,12 +35,12 @@ def _matmul(call: Call, *differs: str, is_integer: bool = False, sums_batch: boo
         fields |= {"batch": 1, "count": batch}
     elif len(b) > 2:
         shared = [side for side in "ab" if batch > 1 and (call.strides(side) or [1])[0] == 0]
-        differs += ("an operand that its batch shares is repeated",) * bool(shared)
+        differs += (BROADCAST,) * bool(shared)
         fields["activation_b"] = "b" not in shared and call.caller != "linear"
         if fields["activation_b"] and not call.caller:
             call.notes.append("B of a batched product is taken for an activation, as it is in attention.")
     if call.value("alpha", 1) not in (1, None):
-        differs += ("its constant factor is left out",)
+        differs += (FACTOR,)
     return [with_signed_stand_in(layer_of(fields)).differing(*_bias(call), *differs)]
 
 
@@ -55,7 +55,7 @@ def _is_transposed(call: Call, name: str) -> bool:
 
 
 def _bias(call: Call) -> list[str]:
-    return [_BIAS] * (call.has("bias") and call.value("beta", 1) != 0)
+    return [BIAS] * (call.has("bias") and call.value("beta", 1) != 0)
 
 
 def _linear(call: Call) -> list[Layer]:
@@ -117,11 +117,11 @@ def _attention(call: Call, aligns_last: bool = False) -> list[Layer]:
     # Their places vary with the backend and the release, but `is_causal` always follows `dropout_p`.
     options = re.search(r" (\d\.\d*|[\d.]+e-\d+) (True|False)", " ".join(call.values))
     causal = bool(options and options[2] == "True")
-    differs = [_MASK] * call.has("mask") + ["its dropout is left out"] * bool(options and float(options[1]))
+    differs = [MASK] * call.has("mask") + ["its dropout is left out"] * bool(options and float(options[1]))
     if not options:
         call.notes.append("The trace does not say which attention is causal, so each is its two products.")
     if not options or keys < queries or size != value_size:
-        differs += ["its softmax is left out"] + [_MASK] * causal
+        differs += [SOFTMAX] + [MASK] * causal
         products = attention_products(batch, heads, queries, keys, size, value_size, dtype)
         return [layer.differing(*differs) for layer in products.values()]
     spare = keys - queries if causal and (call.caller or not aligns_last) else 0
@@ -191,7 +191,7 @@ _TRANSPOSED = partial(_convolution, transposed=True)
 OPS = {
     **_ops("matmul mm mv dot vdot", _matmul, "a b"),
     **_ops("addmm addmm_ addmv addmv_", _matmul, "bias a b beta alpha"),
-    **_ops("_addmm_activation", lambda call: _matmul(call, _ACTIVATION), "bias a b beta alpha"),
+    **_ops("_addmm_activation", lambda call: _matmul(call, ACTIVATION), "bias a b beta alpha"),
     **_ops("addbmm addbmm_", partial(_matmul, sums_batch=True), "bias a b beta alpha"),
     **_ops("bmm", _matmul, "a b", whole=True),
     **_ops("baddbmm baddbmm_", _matmul, "bias a b beta alpha", whole=True),
@@ -220,7 +220,7 @@ OPS = {
     ),
     **_ops(
         "cudnn_convolution_relu miopen_convolution_relu",
-        lambda call: _convolution(call, _ACTIVATION),
+        lambda call: _convolution(call, ACTIVATION),
         f"x w bias {_WINDOW} groups",
         whole=True,
     ),
