@@ -1,9 +1,13 @@
 """Which of an imported layer and its stand-ins is timed, as the heuristics gain and lose what it needs."""
 
+import onnx
 import pytest
 
 from tests.in_process import answer_heuristics_here
 from tests.lab import FAST, SLOW, Lab
+from tilewatch.workloads.op_functions import signature_of
+from tilewatch.workloads.op_layer import Signatures
+from tilewatch.workloads.suites import load_suite
 
 SIGNED, UNSIGNED = "matmul i8 1x m8 n8 k64", "matmul i8 1x m8 n8 k64 ua"
 DENSE, FUSED = "matmul f32 1x m4 n8 k16", "fused_matmul k=16 m=4 n=8"
@@ -114,6 +118,48 @@ def test_a_name_selects_whichever_is_timed(team):
     assert team("explain", "up", "--json").json["unsupported"] is None
     teach(team, knows=True, unsigned=SLOW)
     assert team("compare", "HEAD~", "HEAD", "--layer=up.signed").status == 1
+
+
+CACHED = """\
+<ir_version: 10, opset_import: ["": 19, "com.microsoft": 1]>
+net (float[1,1,48] qkv, float[1,1,64,16] keys, float[1,1,64,16] values) => ()
+<int32[1] last = {3}, int32 total = {4}> {
+    [attend] y = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(
+        qkv, "", "", keys, values, last, total)
+}
+"""
+
+
+@pytest.mark.parametrize("was_tracked", [True, False])
+def test_an_overcounted_cache_goes_on_only_where_it_has_a_series(team, was_tracked):
+    if was_tracked:
+        team.write("layers.csv", "op,dtype,m,n,k,activation_b\nmatmul,f32,1,16,65,true")
+        assert team("run").status == 0
+    onnx.save(onnx.parser.parse_model(CACHED), team.root / "net.onnx")
+    team.write("tilewatch.toml", 'suite = "net.onnx"')
+    teach(team, knows=False)
+    team("run")
+    teach(team, knows=False, signed=SLOW)
+    shapes = {shape for _, shape, _ in open_findings(team("run", "--json"))}
+    # The scores need transpose_b, which this rule lacks.
+    assert shapes == {"matmul f32 1x m1 n16 k4", *["matmul f32 1x m1 n16 k65"] * was_tracked}
+    assert (
+        "tilewatch layers net.onnx -o" in team("compare", "HEAD~", "HEAD", "--probe=1", "--probe-pool=8").out
+    )
+
+
+def test_a_teams_op_of_the_same_name_serves_only_if_it_reads_the_row_alike(tmp_path):
+    onnx.save(onnx.parser.parse_model(CACHED), tmp_path / "net.onnx")
+
+    def attention(queries: int, heads: int, head_size: int, past: int, spare: int, dtype: str = "f32"): ...
+    def in_bf16(queries: int, heads: int, head_size: int, past: int, spare: int, dtype: str = "bf16"): ...
+    def another(tokens: int): ...
+
+    for theirs, ops in ((attention, ["attention"]), (in_bf16, ["matmul"] * 2), (another, ["matmul"] * 2)):
+        signatures = Signatures(
+            {"attention": signature_of("attention", theirs, "ops.py")}.copy, may_shadow=True
+        )
+        assert [layer.op for layer in load_suite("net.onnx", tmp_path, signatures)] == ops
 
 
 RUNNER_SETTINGS = """\

@@ -20,6 +20,7 @@ from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.op_layer import Signatures
 from tilewatch.workloads.probing import clarity, coordinates, departures, generate
 from tilewatch.workloads.suites.layer_file import suite_row
+from tilewatch.workloads.suites.readers import is_layer_file
 
 _MOST_GENERATED = 50_000
 
@@ -217,6 +218,7 @@ class Probing:
 @dataclass
 class Probe:
     surveys: list[Survey] = field(default_factory=list)
+    layer_files: set[str] = field(default_factory=set)  # the suites to which rows can be added
     scopes: list[Scope] = field(default_factory=list)  # one for each layer to judge
     notes: list[str] = field(default_factory=list)
     doubt: str | None = None
@@ -307,6 +309,7 @@ def probe(
         else:
             found.notes.append(f"Probe of {target}{f'; {number} of them timed' if number else ''}.")
     found.notes += screen.notes
+    found.layer_files = {scope.suite for scope in timed if is_layer_file(project.root / scope.suite)}
     for scope, layer in chosen:
         found.scopes.append(own := project.with_problems(_scope_for(scope, layer)))
         found.rows[own] = scope.suite, suite_row(layer, scope.suite, project.root)

@@ -18,7 +18,6 @@ from tilewatch.cli.report.outcome import notes, verdict
 from tilewatch.cli.report.summary import ALL, ROOMS, summary
 from tilewatch.commands.report import Report
 from tilewatch.model.text import terminal_text
-from tilewatch.workloads.suites import BUILT_IN_SUITES
 
 _COUNTED_AS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
@@ -77,9 +76,11 @@ def _commits(report: Report, depth: Depth) -> Iterator[Block]:
 
 
 def _rows_to_add(report: Report) -> Iterator[Block]:
-    for suite, rows in report.probe.rows_to_add(report.findings).items() if report.probe else ():
+    if not (probe := report.probe):
+        return
+    for suite, rows in probe.rows_to_add(report.findings).items():
         file = (
-            f"a copy of the suite (tilewatch layers {suite} -o FILE)" if suite in BUILT_IN_SUITES else suite
+            suite if suite in probe.layer_files else f"a copy of the suite (tilewatch layers {suite} -o FILE)"
         )
         yield Lines([f"--probe generated these layers. To keep watching them, add them to {file}:"])
         yield Code("\n".join(dict.fromkeys("\n".join(rows).split("\n"))), "")

@@ -13,6 +13,7 @@ from tilewatch.workloads.fields import FIELDS, is_field, shape_name
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.op_layer import Signatures
 from tilewatch.workloads.suites.mixed import fields_for
+from tilewatch.workloads.suites.source import Source
 from tilewatch.workloads.suites.table import find_header
 
 
@@ -42,7 +43,7 @@ def suite_row(layer: Layer, suite: str, root: Path) -> str:
     if suite.lower().endswith(".json"):
         return json.dumps(layer.to_row())
     with suppress(OSError, ValueError):
-        sheet = find_header((root / suite).read_text(encoding="utf-8-sig"), is_field)
+        sheet = find_header(Source(root / suite).head, is_field)
         fields = fields_for(layer.op, Signatures.on_record([layer]))
         record = layer.to_json() | {"dtype": layer.shown_dtype}
         named = map(fields.named, sheet.header)

@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -131,6 +132,14 @@ def read_file(path: Path, given: Given) -> ModelLayers:
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or f"its gzip data is damaged ({error}); copy it again"
         raise TilewatchError(f"cannot read the layer file {path}: {reason}") from None
+
+
+def is_layer_file(path: Path) -> bool:
+    """Whether it is a table, to which a user can add rows."""
+    source = Source(path)
+    with suppress(OSError, EOFError, zlib.error):
+        return next((each.flags == _TABLE_OPTIONS for each in READERS if each.recognises(source)), False)
+    return False
 
 
 def _read(reader: Reader, source: Source, given: Given) -> ModelLayers:
