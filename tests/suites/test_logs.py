@@ -299,6 +299,18 @@ def test_a_line_cut_anywhere_is_reported_and_never_misread(read, line, other):
     assert DAMAGED in {each.reason for each in found.skipped}
 
 
+def test_a_number_that_may_be_a_count_is_not_dropped_in_silence(read):
+    command = f"MIOpenDriver conv {FLAGS}"
+    for start in ("3 ", "3,", '"3";', "  3\t"):
+        found = read(command, start + command)
+        assert counts(found) == {CONV: 2}
+        assert any("as on line 2, is not taken for its count" in note for note in found.notes)
+    advised = read(f"{3:7} {command}", f"0: {command}")
+    assert (counts(advised), len(advised.notes)) == ({CONV: 4}, 1)
+    with pytest.raises(TilewatchError, match="line 2: other cells follow the command"):
+        read("command,calls", f"{command},3")
+
+
 def test_the_rest_of_a_line_that_lost_its_start_is_read_or_reported(read):
     assert read(ran(), ran()[10:]).layers[0].count == 2
     line = whole_line_like("Tunable")

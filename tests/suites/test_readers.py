@@ -29,7 +29,7 @@ def zipped(*names):
 
 # A batch of 5 column-major products with M 2, N 3 and K 4, A transposed, called 7 times.
 BLAS = {
-    "YAML log": "- { function: matmul, M: 2, N: 3, K: 4, transA: T, transB: N, "
+    "YAML file": "- { function: matmul, M: 2, N: 3, K: 4, transA: T, transB: N, "
     "batch_count: 5, call_count: 7 }",
     "hipblaslt-bench": "hipblaslt-bench -m 2 -n 3 -k 4 --transA T --transB N --batch_count 5\n" * 7,
     "cuBLAS log": "I! cuBLAS (v12.3) function cublasStatus_t cublasGemmStridedBatchedEx() called:\n"
@@ -37,7 +37,10 @@ BLAS = {
 }
 NAMED = [
     *BLAS.items(),
-    ("YAML log", '- { rocblas_function: "rocblas_sgemm", M: 2, N: 3, K: 4, call_count: 1 }'),
+    ("YAML file", "- function: matmul\r\n  M: 2\r\n  N: 3\r\n  K: 4\r\n"),
+    ("YAML file", "- K: 4\n  M: 2\n  N: 3\n  function: 'matmul'\n"),
+    ("YAML file", "- {K: 4, M: 2, N: 3, function: matmul}\n" * 2),
+    ("YAML file", '- { rocblas_function: "rocblas_sgemm", M: 2, N: 3, K: 4, call_count: 1 }'),
     ("rocblas-bench", "./rocblas-bench -f gemm -r f32_r --transposeA N -m 2 -n 3 -k 4"),
     ("Tensile", "- {MinimumRequiredVersion: 4.33.0}\n- gfx942\n"),
     (

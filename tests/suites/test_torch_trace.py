@@ -380,8 +380,9 @@ TEXT = text_of(laid_out([mm()] * 200))
         TEXT.encode("utf-8-sig"),
         TEXT.encode("utf-16"),
         json.dumps(json.loads(TEXT)["traceEvents"], indent=2),
+        json.dumps({"deviceProperties": [], "distributedInfo": [*range(300_000)]} | json.loads(TEXT)),
     ],
-    ids=["not numbers", "not text", "byte order mark", "UTF-16", "bare list"],
+    ids=["not numbers", "not text", "byte order mark", "UTF-16", "bare list", "long metadata"],
 )
 def test_the_flaws_of_real_traces_change_nothing(read, content):
     assert shapes(read(content, "trace")) == {MM: 200}

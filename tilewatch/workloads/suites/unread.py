@@ -49,8 +49,8 @@ UNREAD_FILES = (
 # Each mark is looked for in the lines of a file that is no list.
 UNREAD_LOGS = (
     Unread(
-        "a YAML log of hipBLASLt or rocBLAS",
-        r"""- \{ ?(function: ["']?matmul|rocblas_function:)""",
+        "a YAML file of hipBLASLt or rocBLAS",
+        r"""function(?:(?<=rocblas_function):|(?<=[ {]function): ["']?matmul["']? *(?:[,}]|$))""",
         _as_rows("M", "N", "K", "transA", "transB", "batch_count", "call_count"),
     ),
     Unread(

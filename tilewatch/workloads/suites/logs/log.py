@@ -20,12 +20,14 @@ NO_KERNEL = "no kernel for this op"
 NO_PRODUCT = "it is no matmul or convolution"
 UNKNOWN = "tilewatch does not know what it computes"
 DAMAGED = "the line is cut short, or mixed with other output"
+HOW_TO_COUNT = "To count a call, repeat its line, or keep the spaces that uniq -c writes"
 
 _LONGEST_CALL = 4096
 _LINES_REMEMBERED = 1024
 _COLOURS = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _COMMENT = re.compile(r"\s*#(?!\d)")  # CTest and Docker start lines of output with #12
 _REPEATS = re.compile(r" +([1-9]\d*) (?<=^.{8})")  # as `uniq -c` writes them
+_NUMBERED = re.compile(r'\s*"?\d{1,9}"?[\s,;]')
 
 
 class Call(NamedTuple):
@@ -52,7 +54,7 @@ class Log:
 def read_log(log: Log, source: Source, options: ListOptions, every_log: Iterable[Log]) -> ModelLayers:
     others = {other.name: other.marks for other in every_log if other is not log}
     others |= {other.name: [other.mark] for other in UNREAD_LOGS}
-    uses, places = _counted(log, source, others)
+    uses, places, numbered = _counted(log, source, others)
     network = terminal_text(Path(source.path.name.removesuffix(".gz")).stem)[:200]
     passed_over = {**log.passed_over(list(uses)), CUT: NoLayer(DAMAGED)}
     rows, skipped, notes = [], [], [log.note]
@@ -76,13 +78,20 @@ def read_log(log: Log, source: Source, options: ListOptions, every_log: Iterable
         if any(row.values.get(name, value) != value for _, row in rows):
             raise ValueError(f"it gives its own {name}; leave out --set, and edit what --output writes")
     found = collect(((place, partial(replace, row)) for place, row in rows), published=True)
+    if numbered:
+        notes.append(
+            f"A number before a call, as on line {numbered}, is not taken for its count. {HOW_TO_COUNT}."
+        )
     return ModelLayers(found.layers, tuple(skipped), (*notes, *found.notes))
 
 
 def _counted(
     log: Log, source: Source, others: Mapping[str, Sequence[str]]
-) -> tuple[Counter[Call], dict[Call, str]]:
-    """The uses of each call, and its first place. The lines of another format count as one call."""
+) -> tuple[Counter[Call], dict[Call, str], int | None]:
+    """The uses of each call, its first place, and the first line with an unread number before its call.
+
+    The lines of another format count as one call.
+    """
     searches = [
         (name, re.compile(mark).search)
         for name, marks in ({log.name: log.marks} | dict(others)).items()
@@ -97,18 +106,20 @@ def _counted(
         calls = log.calls_in(line) if name == log.name else [Call(name)]
         return [call if len(call.op) + len(call.arguments) <= _LONGEST_CALL else CUT for call in calls]
 
-    uses, places = Counter[Call](), {}
+    uses, places, numbered = Counter[Call](), {}, None
     for number, line in _plain_lines(source):
         for call in calls_in(line):
             if call not in uses:
                 places[call] = f"line {number}"
             repeats = _REPEATS.match(line)
             uses[call] += int(repeats[1]) if repeats else 1
+            if not numbered and not repeats and _NUMBERED.match(line):
+                numbered = number
         if len(uses) > MAX_LAYERS:
             raise ValueError(
                 f"by line {number} it passes the limit of {MAX_LAYERS:,} different calls; split it"
             )
-    return uses, places
+    return uses, places, numbered
 
 
 def _plain_lines(source: Source) -> Iterator[tuple[int, str]]:

@@ -13,6 +13,7 @@ from tilewatch.workloads.suites.logs.log import (
     CUT,
     DAMAGED,
     GRADIENT,
+    HOW_TO_COUNT,
     NO_KERNEL,
     NO_PRODUCT,
     UNKNOWN,
@@ -125,6 +126,8 @@ def _rows_of(call: Call, options: ListOptions) -> Iterator[Row]:
 def _parsed(arguments: str, driver: str, options: ListOptions) -> _Command:
     writer, *words = arguments.split()
     flags, given = _FLAGS[driver], {}
+    if writer == _TYPED and "," in arguments:
+        raise ValueError(f"other cells follow the command; delete them. {HOW_TO_COUNT}")
     if len(words) % 2 or not all(word.startswith("-") for word in words[::2]):
         raise NoLayer(DAMAGED)
     for word, value in zip(words[::2], words[1::2], strict=True):

@@ -19,6 +19,8 @@ from tilewatch.workloads.suites.torch_trace.nesting import Use, uses_in
 from tilewatch.workloads.suites.torch_trace.operands import NO_SHAPES, Call
 from tilewatch.workloads.suites.torch_trace.ops import GRADIENT, OPS, QUANTISED
 
+# An object, whose events may come after the long metadata of a large job, or a bare list of events.
+_TRACE = re.compile(r'(?s)\s*(\{.*"(traceEvents|deviceProperties)"\s*:|\[\s*\{(?=.*"ph"\s*:).*"aten::)')
 _UNSEEN = {
     Role.COMPILED: "compiled code may hide products; to see all, record the model uncompiled",
     Role.GRAPH: "a graph hides its products; to see them, record without CUDA graphs",
@@ -28,8 +30,7 @@ _KERNEL = "a custom GPU kernel may hide products"
 
 
 def is_trace(source: Source) -> bool:
-    """An object with `traceEvents`, or a bare list of events with some of PyTorch's."""
-    return bool(re.match(r'(?s)\s*(\{.*"traceEvents"\s*:|\[\s*\{(?=.*"ph"\s*:).*"aten::)', source.head))
+    return bool(_TRACE.match(source.head))
 
 
 def read_trace(source: Source) -> ModelLayers:
