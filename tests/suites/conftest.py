@@ -1,4 +1,5 @@
-import numpy as np
+from math import prod
+
 import onnx
 import pytest
 
@@ -14,9 +15,9 @@ def save(tmp_path):
         model = onnx.parser.parse_model(f"{opsets} {graph} {functions}")
         for info in onnx.parser.parse_graph(f"weights ({weights}) => () {{}}").input:
             kind = info.type.tensor_type
-            dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
-            zeros = np.zeros([each.dim_value for each in kind.shape.dim], dtype)
-            model.graph.initializer.append(onnx.numpy_helper.from_array(zeros, info.name))
+            shape = [each.dim_value for each in kind.shape.dim]
+            weight = onnx.helper.make_tensor(info.name, kind.elem_type, shape, [0] * prod(shape))
+            model.graph.initializer.append(weight)
         onnx.save(model, path)
         return path
 
