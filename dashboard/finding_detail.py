@@ -128,10 +128,13 @@ def _show_samples(view: View, finding: Finding, layer: Layer) -> None:
         return
     pairs = [(at, *pair) for at, taken in enumerate(judgement.paired_runs, 1) for pair in taken.pairs]
     paired_runs = wording.counted(len(judgement.paired_runs), "round")
+    cards = wording.in_brief(sorted({taken.card for taken in judgement.paired_runs} - {""}), 4)
     section(
         "Paired samples",
         f"{wording.counted(len(pairs), 'pair')} in {paired_runs}, each round in a process of its own. "
-        "Within a pair the two kernels ran in random order. Higher is faster.",
+        "Within a pair the two kernels ran in random order. Higher is faster."
+        + f" Paired on {cards}."
+        * bool(cards),
     )
     scale = Work.of(layer).leading
     samples = [

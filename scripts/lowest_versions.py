@@ -9,6 +9,7 @@ from pathlib import Path
 if __name__ == "__main__":
     settings = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
     project, backend = settings["project"], settings["build-system"]["requires"]
-    for requirement in project["dependencies"] + project["optional-dependencies"]["onnx"] + backend:
+    extras = project["optional-dependencies"]
+    for requirement in project["dependencies"] + extras["cluster"] + extras["onnx"] + backend:
         versions, semicolon, marker = requirement.partition(";")
         print(versions.replace(">=", "==") + semicolon + marker)

@@ -9,6 +9,7 @@ from statistics import geometric_mean
 
 from heuristics.protocol import reply_to
 from tilewatch.commands.tuning.search import Task, search
+from tilewatch.commands.tuning.turns import OneCard
 from tilewatch.device.precompile import CompilePool
 from tilewatch.device.worker import Worker
 from tilewatch.model.hardware import DeviceInfo, Target
@@ -43,7 +44,10 @@ def tune(
         attempts: list[object] = []
         with CompilePool(worker.device) as pool:
             found = search(
-                worker, pool, tasks, lambda _, attempt: attempts.append(attempt), time.monotonic() + budget
+                OneCard(worker, pool),
+                tasks,
+                lambda _, attempt: attempts.append(attempt),
+                time.monotonic() + budget,
             )
         best |= {layer: attempt.program for layer, attempt in zip(layers, found, strict=True) if attempt}
         print(f"{len(attempts)} trials on {len(layers)} layers in at most {budget:.0f} s", flush=True)

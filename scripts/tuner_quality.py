@@ -7,6 +7,7 @@ import argparse
 from statistics import median
 
 from tilewatch.commands.tuning.search import Task, search
+from tilewatch.commands.tuning.turns import OneCard
 from tilewatch.device.faults import BeyondDevice
 from tilewatch.device.lock import device_lock
 from tilewatch.device.opencl.discovery import select_device
@@ -79,7 +80,7 @@ def fresh_ratio(worker: Worker, layer: DenseLayer, baseline: ConfigProgram, conf
 def compare(worker: Worker, pool: CompilePool, layer: DenseLayer) -> float:
     """Prints the layer's row, and returns the tuned time over the exhaustive search's."""
     tried: set[ConfigProgram] = set()
-    (tuned,) = search(worker, pool, [Task(layer)], lambda _, attempt: tried.add(attempt.program))
+    (tuned,) = search(OneCard(worker, pool), [Task(layer)], lambda _, attempt: tried.add(attempt.program))
     if tuned is None:
         raise SystemExit(f"no config of {layer.key} runs on this device")
     configs = [ConfigProgram.from_key(config.key) for config in all_configs(layer, worker.device)]

@@ -7,6 +7,7 @@ Each commit is judged as the first on its device, so no earlier night helps.
 import random
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import git
@@ -14,8 +15,10 @@ import git
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.statistics import COMMIT_ALPHA, Judgement
 from tilewatch.analysis.verdicts import Question
+from tilewatch.crew.measures import Pairs, Rivals
+from tilewatch.device.worker import Worker
 from tilewatch.model.progress import Budget, Progress
-from tilewatch.tracking.pairing import Pairs, Sampling
+from tilewatch.tracking.pairing import Sampling
 from tilewatch.tracking.project import Project
 from tilewatch.tracking.session import Session, open_session
 from tilewatch.workloads.dense.layer import DenseLayer
@@ -29,23 +32,33 @@ serve({"name": "Simulated GPU", "kind": "gpu", "driver": "none"}, None)
 """
 
 
+@dataclass(frozen=True)
+class _MadeUp(Rivals):
+    draw: random.Random
+    speeds: tuple[float, float] | None  # of the whole process
+
+    def pairs(self, worker: Worker, count: int) -> Pairs:
+        """The loop loads both programs again before each call."""
+        draw = self.draw
+        speeds = self.speeds or _two_speeds(draw)
+        return [(speeds[0] * draw.gauss(1, _NOISE), speeds[1] * draw.gauss(1, _NOISE)) for _ in range(count)]
+
+
+def _two_speeds(draw: random.Random) -> tuple[float, float]:
+    return draw.choice(_SPEEDS), draw.choice(_SPEEDS)
+
+
 class _TwoSpeeds(Sampling):
     def __init__(self, session: Session, draw: random.Random, *, by_load: bool) -> None:
         super().__init__(session, Evidence(session.project.threshold))
         self._draw, self._by_load = draw, by_load
         self._of_processes: dict[int, tuple[float, float]] = {}
 
-    def kernels(self, question: Question) -> tuple[()]:
-        return ()
-
-    def pairs(self, question: Question, count: int) -> Pairs:
-        """The loop loads both programs again before each call."""
-        draw = self._draw
-        speeds = draw.choice(_SPEEDS), draw.choice(_SPEEDS)
-        if not self._by_load:
-            process = len(self.evidence.paired_runs(question.layer.key, question.before, question.after))
-            speeds = self._of_processes.setdefault(process, speeds)
-        return [(speeds[0] * draw.gauss(1, _NOISE), speeds[1] * draw.gauss(1, _NOISE)) for _ in range(count)]
+    def rivals(self, question: Question) -> Rivals:
+        if self._by_load:
+            return _MadeUp((), self._draw, None)
+        process = len(self.evidence.paired_runs(question.layer.key, question.before, question.after))
+        return _MadeUp((), self._draw, self._of_processes.setdefault(process, _two_speeds(self._draw)))
 
 
 def two_speed_verdicts(root: Path, commits: int, layers: int, *, by_load: bool) -> Iterator[Counter[str]]:

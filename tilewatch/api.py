@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack
 
 from tilewatch.model.errors import TilewatchError, describe_system_error, suggestion
 from tilewatch.model.progress import Budget, Progress
@@ -46,6 +46,7 @@ def run(
     revisions: str | None = None,
     *,
     search: bool = False,
+    cluster: str | None = None,
     budget: Amount = None,
     progress: Progress | None = None,
     **options: Unpack[Options],
@@ -58,7 +59,7 @@ def run(
     with (
         _explaining_system_errors(),
         Journal(Folders.around(Path(repository).resolve()), options.get("device")) as journal,
-        _opened(repository, options, search) as project,
+        _opened(repository, options, search, _Spread(cluster, progress)) as project,
     ):
         from tilewatch.commands.nightly.run import run
 
@@ -90,6 +91,7 @@ def compare(
     *,
     probe: int = 0,
     probe_pool: int = PROBE_POOL,
+    cluster: str | None = None,
     budget: Amount = None,
     progress: Progress | None = None,
     **options: Unpack[Options],
@@ -102,7 +104,7 @@ def compare(
     from tilewatch.commands.probe import Probing
 
     probing = Probing(probe, probe_pool) if probe else None
-    with _opened(repository, options) as project:
+    with _opened(repository, options, spread=_Spread(cluster, progress)) as project:
         return compare(project, first, second, _budget(budget), progress or Progress(), probing)
 
 
@@ -112,6 +114,7 @@ def bisect(
     bad: str,
     *,
     search: bool = False,
+    cluster: str | None = None,
     budget: Amount = None,
     progress: Progress | None = None,
     **options: Unpack[Options],
@@ -119,7 +122,7 @@ def bisect(
     """Names every commit after `good`, up to `bad`, that regressed."""
     from tilewatch.commands.gate.judge import bisect
 
-    with _opened(repository, options, search) as project:
+    with _opened(repository, options, search, _Spread(cluster, progress)) as project:
         return bisect(project, good, bad, _budget(budget), progress or Progress())
 
 
@@ -198,6 +201,7 @@ def sweep(
 def tune(
     repository: Folder = ".",
     *,
+    cluster: str | None = None,
     budget: Amount = TUNE_BUDGET,
     progress: Progress | None = None,
     **options: Unpack[Options],
@@ -205,7 +209,7 @@ def tune(
     """Searches for each layer's fastest program, and compares the working tree's choice with it."""
     from tilewatch.commands.tuning.tune import tune
 
-    with _opened(repository, options) as project:
+    with _opened(repository, options, spread=_Spread(cluster, progress)) as project:
         return tune(project, _budget(budget), progress or Progress())
 
 
@@ -241,10 +245,21 @@ def layers(
             return read_suite(str(suite), Path(), dims or {}, options, given, ops.signatures)
 
 
+class _Spread(NamedTuple):
+    """For the commands that a cluster can serve."""
+
+    cluster: str | None  # None is the settings'
+    progress: Progress | None
+
+
 @contextmanager
-def _opened(repository: Folder, options: Options, search: bool = False) -> Iterator[Project]:
+def _opened(
+    repository: Folder, options: Options, search: bool = False, spread: _Spread | None = None
+) -> Iterator[Project]:
+    from tilewatch.model.settings import NO_CLUSTER
     from tilewatch.tracking.project import Overrides, Project
 
+    cluster, progress = spread or (NO_CLUSTER, None)
     if unknown := options.keys() - Options.__annotations__:
         raise TilewatchError(
             f"unknown option {min(unknown)!r}; {suggestion(min(unknown), Options.__annotations__)}"
@@ -256,8 +271,12 @@ def _opened(repository: Folder, options: Options, search: bool = False) -> Itera
         _threshold(options.get("threshold")),
         _listed(options.get("layers", ())),
         search,
+        cluster,
     )
-    with _explaining_system_errors(), closing(Project(Path(repository).resolve(), overrides)) as project:
+    with (
+        _explaining_system_errors(),
+        closing(Project(Path(repository).resolve(), overrides, progress)) as project,
+    ):
         yield project
 
 

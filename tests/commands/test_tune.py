@@ -16,7 +16,7 @@ LAYER = DenseLayer(name="a", op="matmul", dtype="f32", m=128, n=128, k=64)
 def planted(fake, monkeypatch):
     """The search reports `planted.winner` as by far the fastest; the fake device knows the truth."""
 
-    def report(worker, pool, tasks, on_trial, deadline):
+    def report(cards, tasks, on_trial, deadline):
         fake.tasks = tasks
         for task in tasks:
             on_trial(task.layer, search.Attempt(Config.parse(FAST, task.layer), 1.0))

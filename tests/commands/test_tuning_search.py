@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from tilewatch.commands.tuning.search import Task, search
+from tilewatch.commands.tuning.turns import OneCard
 from tilewatch.device.faults import BrokenKernel
 from tilewatch.device.opencl.discovery import select_device
 from tilewatch.device.precompile import CompilePool
@@ -53,9 +54,11 @@ class FakeDevice:
         return [seconds for (seconds,) in self.together(layer, [config], count)]
 
     def search(self, tasks, deadline=None):
-        return search(
-            self, self, tasks, lambda _, trial: self.trials.append(trial), deadline, clock=lambda: self.now
-        )
+        def clock():
+            return self.now
+
+        card = OneCard(self, self, clock)
+        return search(card, tasks, lambda _, trial: self.trials.append(trial), deadline, clock=clock)
 
 
 @pytest.fixture(scope="module")
@@ -114,5 +117,7 @@ def test_on_opencl(device):
     layer = DenseLayer(name="tiny", op="add", dtype="f32", height=1, width=2, channels=2)
     trials = []
     with Worker(device) as worker, CompilePool(device) as pool:
-        (best,) = search(worker, pool, [Task(layer)], lambda _, trial: trials.append(trial), patience=0)
+        (best,) = search(
+            OneCard(worker, pool), [Task(layer)], lambda _, trial: trials.append(trial), patience=0
+        )
     assert best in trials and len(trials) > 1 and not any(trial.fault for trial in trials)

@@ -61,7 +61,7 @@ def test_a_commit_that_no_run_judged_is_judged_by_its_command(lab):
 
 
 def test_headrooms_command_tunes_its_device(lab, monkeypatch):
-    monkeypatch.setattr("tilewatch.commands.tuning.tuner.CompilePool.compile", lambda *_: None)
+    monkeypatch.setattr("tilewatch.device.precompile.CompilePool.compile", lambda *_: None)
     lab("run")
     page = Page("headroom")
     [[command]] = page.commands()

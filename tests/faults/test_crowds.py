@@ -58,7 +58,7 @@ def slow(monkeypatch):
     """Every command counts as slow."""
     monkeypatch.setattr(interview, "_SLOW_SECONDS", 0)
     monkeypatch.setattr(interview, "_SECONDS_FOR_REPEATS", 0)
-    monkeypatch.setattr(trees, "_SLOW_SECONDS", 600)
+    monkeypatch.setattr(trees, "SLOW_SECONDS", 600)
 
 
 def test_a_slow_command_is_waited_for_once_for_each_kind_of_ask(lab, slow, monkeypatch):
@@ -161,7 +161,7 @@ def test_trees_do_not_pile_up_and_slow_builds_are_spared(lab, monkeypatch, tmp_p
     monkeypatch.setattr(CommandRunner, "capacity", Capacity(processes=6, starts=1))
     for name, value in {
         "_MOST_TREES": 2,
-        "_SLOW_SECONDS": 0 if slow_builds else 600,
+        "SLOW_SECONDS": 0 if slow_builds else 600,
         "_AMPLE_DISK": 0,
     }.items():
         monkeypatch.setattr(trees, name, value)

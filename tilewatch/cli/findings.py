@@ -21,11 +21,18 @@ def run(
         str | None, typer.Argument(metavar="[RANGE]", help="A..B, B^!, or B with all its ancestors.")
     ] = None,
     search: options.Search = False,
+    cluster: options.Cluster = None,
 ) -> None:
     """The nightly: record and judge every commit not yet done on this device, and time the tip afresh."""
     with show_progress() as progress:
         result = api.run(
-            ".", revisions, search=search, budget=measuring.budget, progress=progress, **measuring.options
+            ".",
+            revisions,
+            search=search,
+            cluster=cluster,
+            budget=measuring.budget,
+            progress=progress,
+            **measuring.options,
         )
     _finish(result, output)
 
@@ -57,6 +64,7 @@ def compare(
     git_bisect: Annotated[
         bool, typer.Option("--git-bisect", help="Exit 125 where it cannot tell or B is broken.")
     ] = False,
+    cluster: options.Cluster = None,
 ) -> None:
     """The pull-request gate: time B against A."""
     with show_progress() as progress:
@@ -66,6 +74,7 @@ def compare(
             second,
             probe=probe,
             probe_pool=probe_pool,
+            cluster=cluster,
             budget=measuring.budget,
             progress=progress,
             **measuring.options,
@@ -80,11 +89,19 @@ def bisect(
     measuring: Measuring,
     output: Output,
     search: options.Search = False,
+    cluster: options.Cluster = None,
 ) -> None:
     """Name every commit after GOOD, up to BAD, that regressed."""
     with show_progress() as progress:
         result = api.bisect(
-            ".", good, bad, search=search, budget=measuring.budget, progress=progress, **measuring.options
+            ".",
+            good,
+            bad,
+            search=search,
+            cluster=cluster,
+            budget=measuring.budget,
+            progress=progress,
+            **measuring.options,
         )
     _finish(result, output)
 

@@ -18,6 +18,7 @@ from tilewatch.cli import (
     findings,
     layers,
     tune,
+    worker,
 )
 from tilewatch.cli.failures import UsageError, explain_usage, explaining_failures
 from tilewatch.cli.options import with_groups_spelt_out
@@ -34,6 +35,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     experiments.time,
     experiments.sweep,
     tune.tune,
+    worker.worker,
     accept.accept,
     accept.retire,
     accept.switch,

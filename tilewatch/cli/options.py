@@ -44,7 +44,13 @@ TimeBudget = Annotated[
 ProbePool = Annotated[
     int, typer.Option("--probe-pool", metavar="N", help="How many layers --probe generates and asks about.")
 ]
-Search = Annotated[bool, typer.Option("--search", help="Ask only at the ends, and halve ranges that lose.")]
+Cluster = Annotated[
+    str | None,
+    typer.Option(
+        "--cluster", metavar="ADDRESS", help="A Dask scheduler; local, for this machine's cards; or none."
+    ),
+]
+Search = Annotated[bool, typer.Option("--search", help="Ask only at the ends, and cut ranges that lose.")]
 Form = Annotated[Format, typer.Option("--format", help="How to print the result.")]
 Everything = Annotated[bool, typer.Option("--all", help="Show every row and commit in full.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]

@@ -25,7 +25,7 @@ def _joined(what: str, left: str) -> str:
     return f"{what}; {left}" if left else what
 
 
-class _Lines(Progress):
+class Lines(Progress):
     """For a log: a line for each stage, and now and then how far it has come."""
 
     def __init__(self) -> None:
@@ -78,7 +78,7 @@ class _Bar(Progress):
 @contextmanager
 def show_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():
-        yield _Lines()
+        yield Lines()
         return
     from rich import progress as bars
     from rich.console import Console

@@ -22,12 +22,13 @@ def tune(
     target: options.Targets = None,
     layer: options.Layers = None,
     device: options.Device = None,
+    cluster: options.Cluster = None,
     as_json: options.Json = False,
 ) -> None:
     """Search for each layer's best config or params, and compare the working tree's choice with it."""
     selected = options.Measuring(budget, suite, target, layer, device).options
     with show_progress() as progress:
-        result = api.tune(budget=budget, progress=progress, **selected)
+        result = api.tune(cluster=cluster, budget=budget, progress=progress, **selected)
     if as_json:
         print(json.dumps(result.to_json()))
         print_note(_summary(result))

@@ -10,11 +10,11 @@ from tilewatch.analysis.changes import differing_columns
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.wording import in_brief
-from tilewatch.history.reader import ChoiceReader
 from tilewatch.model.commit import short
 from tilewatch.model.errors import OpError, TilewatchError
 from tilewatch.programs import changed_fields
 from tilewatch.programs.choices import Choice, Scope
+from tilewatch.tracking.choice_reader import ChoiceReader
 from tilewatch.tracking.session import Session
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.op_layer import Signatures

@@ -25,6 +25,10 @@ _MAX_COMPILERS = 32
 _DEVICE_BYTES_PER_COMPILER = 1 << 30
 
 
+def most_compilers(device: DeviceInfo) -> int:
+    return max(1, min(usable_cores(), _MAX_COMPILERS, device.memory_bytes // _DEVICE_BYTES_PER_COMPILER))
+
+
 def compile_job(process: Process, job: Job) -> None:
     job.mark_compiled(process.call("compile", job, limit=job.limit))
 
@@ -69,9 +73,7 @@ class CompilePool:
 
     def __init__(self, device: DeviceInfo, runner: Runner | None = None) -> None:
         self._device, self._runner = device, runner or opencl_runner()
-        self.size = max(
-            1, min(usable_cores(), _MAX_COMPILERS, device.memory_bytes // _DEVICE_BYTES_PER_COMPILER)
-        )
+        self.size = most_compilers(device)
         self._compilers: list[_Compiler] = []
 
     def __enter__(self) -> Self:

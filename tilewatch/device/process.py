@@ -18,10 +18,14 @@ from tilewatch.model.secrecy import child_environment
 
 STARTUP_SECONDS = 120.0
 _LAST_WORDS_BYTES = 600
-_BOOT = (
-    "import sys; sys.path[:] = sys.argv[3:]; from tilewatch.device.child import serve; "
-    "serve(int(sys.argv[1]), int(sys.argv[2]))"
-)
+_BOOT = "import sys; sys.path[:] = sys.argv[1:]; "
+
+
+def python_calling(function: str, *numbers: int) -> list[str]:
+    """The command for a Python that imports as this one does, and calls a "module:name"."""
+    module, name = function.split(":")
+    call = f"from {module} import {name}; {name}(*{numbers})"
+    return [sys.executable, "-P", "-c", _BOOT + call, *_import_path()]
 
 
 def kernel_cache() -> Path:
@@ -62,7 +66,7 @@ class DriverProcess:
         with theirs:
             # Its input stays open and silent: PoCL 7.1's remote driver reconnects for ever if it can read.
             self._process = Child(
-                [sys.executable, "-P", "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *_import_path()],
+                python_calling("tilewatch.device.child:serve", theirs.fileno(), os.getpid()),
                 self._log,
                 process_group=0,  # out of reach of Ctrl-C: the parent ends it
                 pass_fds=[theirs.fileno()],

@@ -31,7 +31,7 @@ class Worker:
     """
 
     def __init__(self, device: DeviceInfo, runner: Runner | None = None, cache: Cache = "cold") -> None:
-        self.device, self._cache = device, cache
+        self.device, self.cache = device, cache
         self._runner = runner or opencl_runner()
         self._process: Process | None = None
         # By the keys of layer and program. Each was right on exact values, which is checked only once.
@@ -197,7 +197,7 @@ class Worker:
 
     def _sample(self, process: Process, jobs: Sequence[Job], count: int) -> list[tuple[float, ...]]:
         layer, keys = jobs[0].layer, [job.program.key for job in jobs]
-        process.call("select", layer, keys, self._cache, jobs[0].problem, limit=None)
+        process.call("select", layer, keys, self.cache, jobs[0].problem, limit=None)
         seconds = sum(max(self._load(process, job), _SHORTEST_SAMPLE_SECONDS) for job in jobs)
         limit = jobs[0].limit + _SLOWDOWN_ALLOWED * count * seconds
         return [*process.call("sample", keys, count, limit=limit)]

@@ -147,7 +147,7 @@ class Interviewer:
 
     @cached_property
     def _contents_of_head(self) -> list[str | None]:
-        return [version.content for version in self._trees.versions.of(["HEAD"])["HEAD"]]
+        return [version.content for version in self._trees.clone.versions_of("HEAD")]
 
     def _check_repeatable(
         self, tree: Tree, version: Version, snapshots: Snapshots, meanwhile: Sequence[str] | None = None

@@ -8,15 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from hashlib import sha256
+from importlib import import_module
 from pathlib import Path
 
 from tilewatch.model.commit import WORKING_TREE, Commit
 from tilewatch.model.errors import TilewatchError
-
-try:
-    import git
-except ImportError:  # GitPython looks for the program as it loads
-    raise TilewatchError("this command needs git, which is not on PATH. Install git.") from None
 
 # Git accepts author dates that no calendar library does.
 _LAST_DATE = 2**32
@@ -56,8 +52,19 @@ class Unreachable(TilewatchError):
         )
 
 
+def require_git() -> None:
+    """Not as this module loads, since a worker of a cluster needs none."""
+    try:
+        import_module("git")
+    except ImportError:  # GitPython looks for the program as it loads
+        raise TilewatchError("this command needs git, which is not on PATH. Install git.") from None
+
+
 class Repository:
     def __init__(self, folder: Path) -> None:
+        require_git()
+        import git
+
         try:
             self._repo = git.Repo(folder, search_parent_directories=True, expand_vars=False)
         except (git.InvalidGitRepositoryError, git.NoSuchPathError):

@@ -16,13 +16,13 @@ from threading import Lock
 from typing import Protocol, TypeVar
 
 from tilewatch.history.batches import in_batches
+from tilewatch.history.clone import Clone
 from tilewatch.history.command import CommandFailure, HeuristicsCommand
 from tilewatch.history.crowd import Crowd
-from tilewatch.history.export import TrackedPaths, is_within
+from tilewatch.history.export import is_within
 from tilewatch.history.imports import ImportGuard
-from tilewatch.history.repository import Repository
-from tilewatch.history.versions import Recipe, Version, Versions
-from tilewatch.model.commit import WORKING_TREE, short
+from tilewatch.history.versions import Recipe, Version
+from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.files import digest
 from tilewatch.model.machine import usable_cores
@@ -36,15 +36,11 @@ from tilewatch.programs.tree import Contents, Runtime, contents_of, entries_unde
 _DELETE_FOLDER = 'rm -rf "$1" || { sleep 1; chmod -R u+w "$1"; rm -rf "$1"; }'
 # Trees that nothing needs now are deleted while there are more than this many in all.
 _MOST_TREES, _MOST_IF_SLOW = 8, 32
-_SLOW_SECONDS = 2.0
+SLOW_SECONDS = 2.0
 # Unless this part of the disk is free, a slow build is no reason to keep a tree.
 _AMPLE_DISK = 0.1
 
 _Result = TypeVar("_Result")
-
-
-class LostTree(TilewatchError):
-    """The repository no longer has what a program was read from."""
 
 
 class Asker(Protocol):
@@ -116,7 +112,7 @@ class Tree:
     def is_slow_to_make(self) -> bool:
         """With the files that its programs name, which it would take asks to write again."""
         seconds = self.seconds_to_build + self.seconds_of_asks
-        return self.seconds_to_build > _SLOW_SECONDS or (seconds > _SLOW_SECONDS and bool(self.leftovers()))
+        return self.seconds_to_build > SLOW_SECONDS or (seconds > SLOW_SECONDS and bool(self.leftovers()))
 
     def has(self, file: str) -> bool:
         return (self.folder / file).exists() or (self._view / file).exists()
@@ -140,17 +136,15 @@ class Tree:
 class Trees:
     def __init__(
         self,
-        repository: Repository,
+        clone: Clone,
         settings: HeuristicsSettings,
         runner: RunnerSettings | None,
         asker: Asker | None = None,
     ) -> None:
-        self.root, self.settings, self.runner, self._asker = repository.root, settings, runner, asker
-        self._repository, self.has_calls = repository, bool(asker)
-        self.versions = Versions(repository, settings, runner)
+        self.clone, self.root, self.settings, self.runner = clone, clone.root, settings, runner
+        self._asker, self.has_calls = asker, bool(asker)
         self._commands: dict[Recipe, tuple[HeuristicsCommand, ImportGuard]] = {}
         self._stopped = False
-        self._met: dict[str, Version] = {}  # by content
         self.crowd = Crowd()
         # By content. `_kept` begins with the first to go, and has what deletes each.
         self._kept: dict[str, tuple[Tree, contextlib.ExitStack]] = {}
@@ -160,27 +154,10 @@ class Trees:
         self._changing = Lock()
 
     @cached_property
-    def _working_names(self) -> list[str]:
-        return TrackedPaths(self._repository, ["."]).working_names()
-
-    @cached_property
-    def _adapter(self) -> dict[Path, tuple[bytes, int]]:
-        """Content and mode by path. Read once, so that every commit gets the same."""
-        found = {}
-        for name in self.settings.adapter:
-            path = self.root / name
-            if not path.exists():
-                raise TilewatchError(
-                    f"the adapter {name} is not in {self.root}; correct it in {SETTINGS_FILE}"
-                )
-            for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-                if file.is_file() and not {"__pycache__", ".git"} & {*file.relative_to(self.root).parts}:
-                    found[file.relative_to(self.root)] = file.read_bytes(), file.stat().st_mode & 0o777
-        return found
-
-    @cached_property
     def adapter_id(self) -> str:
-        files = [(str(path), hashlib.sha256(data).hexdigest()) for path, (data, _) in self._adapter.items()]
+        files = [
+            (str(path), hashlib.sha256(data).hexdigest()) for path, (data, _) in self.clone.adapter.items()
+        ]
         return digest(files, *[self._asker.id] if self._asker else ())
 
     @cached_property
@@ -191,11 +168,13 @@ class Trees:
 
     def is_in_git(self, path: Path) -> bool:
         """Whether the working tree has it, and does not ignore it."""
-        return path.as_posix() in self._working_names and not (self.root / path).is_symlink()
+        return path.as_posix() in self.clone.working_names and not (self.root / path).is_symlink()
 
-    def meet(self, version: Version) -> None:
-        """Notes how to build its content again."""
-        self._met.setdefault(version.content or "", version)
+    @property
+    def build_seconds(self) -> dict[str, float]:
+        """By content, for the trees that are at hand."""
+        with self._changing:
+            return {content: tree.seconds_to_build for content, (tree, _) in self._kept.items()}
 
     @contextlib.contextmanager
     def built(self, version: Version, *, in_passing: bool = False) -> Iterator[Tree]:
@@ -245,7 +224,7 @@ class Trees:
             program.origin: program.to_json().get("files", ()) for program in programs if program.origin
         }
         first = next(iter(origins))
-        tree = self.kept(self.version_of(first.commit, first.content))
+        tree = self.kept(self.clone.version_of(first.commit, first.content))
         if lacking := [origin.request for origin, files in origins.items() if not all(map(tree.has, files))]:
             list(tree.ask(lacking))
         return tree
@@ -296,16 +275,6 @@ class Trees:
             raise
         pool.shutdown()
 
-    def version_of(self, commit: str, content: str | None = None) -> Version:
-        """Raises `LostTree`. A commit's content may be another than it was, if the settings have changed."""
-        if content in self._met:
-            return self._met[content]
-        versions = [version for version in self.versions.of([commit])[commit] if version.content]
-        same = [version for version in versions if version.content == content]
-        if not (found := same if content and commit == WORKING_TREE else same or versions):
-            raise LostTree(f"it comes from {short(commit)}, which this clone no longer has as it was")
-        return self._met.setdefault(content, found[0]) if content else found[0]
-
     @contextlib.contextmanager
     def built_apart(self, version: Version) -> Iterator[Tree]:
         """One that nothing else uses, and that ends with the block."""
@@ -315,7 +284,7 @@ class Trees:
             sources = [contents_of(tree.folder, ["."])] if recipe.runtime == (".",) else []
             tree.build()
             if lacking := [path for path in recipe.stand_ins if not os.path.lexists(tree.folder / path)]:
-                TrackedPaths(self._repository, lacking).export(WORKING_TREE, tree.folder)
+                self.clone.export(WORKING_TREE, lacking, tree.folder)
                 sources = sources and [*sources, contents_of(tree.folder, lacking)]
             tree.note_as_built(sources)
             tree.seconds_to_build = time.monotonic() - started
@@ -324,15 +293,15 @@ class Trees:
     @contextlib.contextmanager
     def exported(self, commit: str | None, recipe: Recipe | None = None) -> Iterator[Tree]:
         """Without a commit, it holds the adapter alone."""
-        recipe = recipe or self.versions.working
+        recipe = recipe or Recipe(self.settings, self.runner)
         with scratch_folder() as scratch:
             folder = scratch / "tree"
             folder.mkdir()
             if commit:
-                TrackedPaths(self._repository, recipe.exported).export(commit, folder, recipe.runtime)
+                self.clone.export(commit, recipe.exported, folder, recipe.runtime)
             committed = () if commit == WORKING_TREE else recipe.own_parts_of_adapter
             own = [path for path in committed if os.path.lexists(folder / path)]
-            for path, (content, mode) in self._adapter.items():
+            for path, (content, mode) in self.clone.adapter.items():
                 if not any(is_within(path.as_posix(), part) for part in own):
                     _replace(folder, path, content, mode)
             yield Tree(folder, recipe, self.crowd, *self._command(recipe))
@@ -340,7 +309,7 @@ class Trees:
     def _command(self, recipe: Recipe) -> tuple[HeuristicsCommand, ImportGuard]:
         if recipe not in self._commands:
             imports = ImportGuard(
-                self.root, recipe.required, self._working_names, ["src"] * bool(self._asker)
+                self.root, recipe.required, self.clone.working_names, ["src"] * bool(self._asker)
             )
             new_command = self._asker.command if self._asker else HeuristicsCommand
             self._commands.setdefault(recipe, (new_command(recipe.heuristics, imports), imports))

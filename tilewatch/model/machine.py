@@ -18,9 +18,18 @@ _CGROUPS = {
 }
 
 _largest_told = 0
+_own_cores = 0
+
+
+def limit_cores(cores: int) -> None:
+    """For a process that has only its share of the machine."""
+    global _own_cores
+    _own_cores = cores
 
 
 def usable_cores() -> int:
+    if _own_cores:
+        return _own_cores
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

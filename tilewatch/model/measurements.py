@@ -50,6 +50,7 @@ class Timing:
     samples: tuple[float, ...]
     run_number: int = 0  # of the device's last run; unlike `at`, it never goes back
     variant: str | None = None  # the layer's, which its key leaves out. None in earlier releases
+    card: str = ""  # which of a cluster's identical cards; empty without a cluster
 
     @property
     def seconds(self) -> float:
@@ -69,6 +70,7 @@ class Fault:
     run_number: int = 0
     by_nightly: bool = True
     variant: str | None = None  # as in `Timing`
+    card: str = ""
 
     @property
     def wrong_output(self) -> bool:
@@ -100,6 +102,7 @@ class PairedRun:
     usual_spread: Spread | None = None  # of the device's other comparisons at the time
     variant: str | None = None  # as in `Timing`
     picks: tuple[Picks, Picks] = ((), ())  # before and after
+    card: str = ""
 
     def swapped(self) -> "PairedRun":
         pairs = tuple((after, before) for before, after in self.pairs)
@@ -168,6 +171,7 @@ class Trial:
     seconds: float | None
     reason: str = ""
     variant: str | None = None  # as in `Timing`
+    card: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ class Child(subprocess.Popen[bytes]):
     """
 
     def __init__(
-        self, command: Sequence[str], log: IO[bytes], *, process_group: int | None, **options: Any
+        self, command: Sequence[str], log: IO[bytes] | None, *, process_group: int | None, **options: Any
     ) -> None:
         streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
         super().__init__(command, process_group=process_group, **streams | options)

@@ -44,6 +44,10 @@ class Budget:
     def spent(self) -> bool:
         return time.monotonic() >= self._end
 
+    @property
+    def seconds_left(self) -> float:
+        return max(0.0, self._end - time.monotonic())
+
     def deadline(self, part: float = 1.0) -> float | None:
         """The `time.monotonic()` at which that part of the remaining time is over."""
         now = time.monotonic()

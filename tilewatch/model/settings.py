@@ -37,6 +37,8 @@ from tilewatch.model.secrecy import WEBHOOK_VARIABLE, without_addresses
 SETTINGS_FILE = "tilewatch.toml"
 # Stands for `cpu` or `gpu`, whichever fits the measuring device.
 AUTO_TARGET = "auto"
+# In place of a scheduler's address: one worker for each card of this machine, and no Dask at all.
+LOCAL_CLUSTER, NO_CLUSTER = "local", "none"
 
 MACHINE_VARIABLE = "TILEWATCH_MACHINE"
 _ENVIRONMENT = {
@@ -281,6 +283,7 @@ class Settings(_Table):
     cache: Annotated[Cache, BeforeValidator(_cache)] = "cold"
     machine: _Text | None = None  # None is the host name
     device: _Text | None = None
+    cluster: _Text | None = None  # for run, compare, bisect and tune
     webhook: Annotated[str, BeforeValidator(_webhook)] | None = Field(default=None, repr=False)
     # None goes by the address.
     webhook_service: Literal["slack", "mattermost", "discord", "google-chat", "teams"] | None = None
@@ -309,6 +312,10 @@ class Settings(_Table):
     def chooser(self) -> HeuristicsSettings:
         """The table that says what is exported at each commit, and how it is asked."""
         return self.python or self.heuristics
+
+    def for_workshop(self, chooser: HeuristicsSettings) -> Self:
+        """With that `chooser`, and without the secret, since other machines may get them."""
+        return self.model_copy(update={"python" if self.python else "heuristics": chooser, "webhook": None})
 
     @property
     def uses_opencl(self) -> bool:

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from tilewatch.commands.nightly.recording import record_window
 from tilewatch.commands.nightly.window import windows_around
+from tilewatch.crew.measures import SAMPLES_PER_TIMING
 from tilewatch.device.faults import BeyondDevice, KernelFault
 from tilewatch.device.lock import device_lock
 from tilewatch.device.precompile import CompilePool
@@ -22,7 +23,7 @@ from tilewatch.store.evidence_files import StoreWriter
 from tilewatch.store.run_order import new_run_id
 from tilewatch.store.schema import Records
 from tilewatch.store.store import Store
-from tilewatch.tracking.session import SAMPLES_PER_TIMING, rounded, testbed_for
+from tilewatch.tracking.session import rounded, testbed_for
 
 # Recording reads the whole history, so it is done now and then, not at each commit.
 _SECONDS_BETWEEN_RECORDS = 60

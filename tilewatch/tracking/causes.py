@@ -2,20 +2,21 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import log
+from operator import attrgetter
 
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.finding import Finding
 from tilewatch.analysis.statistics import COMMIT_ALPHA, Estimate, Judgement, estimate
 from tilewatch.analysis.verdicts import Question
-from tilewatch.device.faults import KernelFault
+from tilewatch.crew.measures import Kernels
 from tilewatch.model.hardware import Limits
 from tilewatch.model.measurements import Cause, PairedRun
 from tilewatch.programs import Program
 from tilewatch.programs.choices import Chooser
 from tilewatch.tracking.cause_search import CauseSearch, first_changes
-from tilewatch.tracking.pairing import Pairs, Sampling, sides_of
+from tilewatch.tracking.pairing import Sampling, sides_of
 from tilewatch.tracking.session import Session
 from tilewatch.tracking.variations import Variations, ask_expected
 from tilewatch.workloads.layer import Layer
@@ -37,19 +38,9 @@ class _Loss:
     def layer(self) -> Layer:
         return self.variations.layer
 
-
-@dataclass
-class _Trials(Sampling):
-    """Keeps why a variant failed, which is no fault of any commit."""
-
-    faults: dict[tuple[str, ...], str] = field(default_factory=dict)
-
-    def pairs(self, question: Question, count: int) -> Pairs:
-        try:
-            return super().pairs(question, count)
-        except KernelFault as fault:
-            self.faults[question.key] = str(fault).partition("\n")[0]
-            raise
+    @property
+    def kernels(self) -> Kernels:
+        return [(self.layer, self.before), (self.layer, self.after)]
 
 
 def measure_causes(session: Session, evidence: Evidence, findings: Iterable[Finding]) -> None:
@@ -69,9 +60,11 @@ def measure_causes(session: Session, evidence: Evidence, findings: Iterable[Find
                 before, after = map(session.program, programs)
                 variations = Variations(project, finding.commit, target, device, layer)
                 losses[key] = _Loss(before, after, ratio, variations, target.limits(device))
-    for batch in session.batches([*losses], lambda key: key[1:]):
+    # As many are searched together as give each card a batch.
+    parts, cards = session.batches([*losses.values()], attrgetter("kernels")), project.crew.cards
+    for start in range(0, len(parts), cards):
         if not session.budget.spent:
-            _measure(session, evidence, [losses[key] for key in batch])
+            _measure(session, evidence, [loss for part in parts[start : start + cards] for loss in part])
 
 
 def _measure(session: Session, evidence: Evidence, losses: Sequence[_Loss]) -> None:
@@ -130,13 +123,11 @@ def _time(session: Session, variants: Mapping[_Loss, tuple[CauseSearch, Sequence
         return precise or len(judgement.paired_runs) >= _MOST_PROCESSES
 
     pairs = Evidence(session.project.threshold)
-    trials = _Trials(session, pairs, is_precise, stores=False, likely_ends=(1, _MOST_PROCESSES))
-    session.compile([kernel for question in questions for kernel in trials.kernels(question)])
-    session.progress.stage("Finding causes", len(questions))
-    for batch in session.batches(questions, sides_of):
-        trials.run(batch)
+    trials = Sampling(session, pairs, is_precise, stores=False, likely_ends=(1, _MOST_PROCESSES))
+    session.in_batches("Finding causes", questions, trials.kernels, trials.run)
     for question, ratio, search in asked:
         if taken := pairs.paired_runs(question.layer.key, *sides_of(question)):
             search.shares[question.before] = round(log(pooled(taken).ratio) / log(ratio), 3)
         elif not session.budget.spent:
-            search.faults[question.before] = trials.faults.get(question.key, "it is known not to run")
+            fault = trials.faults.get(question.key, "it is known not to run")
+            search.faults[question.before] = str(fault).partition("\n")[0]

@@ -9,13 +9,13 @@ from tilewatch.analysis.changes import changed_choices, edges_of
 from tilewatch.analysis.diffs.stored import worth_storing
 from tilewatch.history.export import TrackedPaths
 from tilewatch.history.interview import Snapshots
-from tilewatch.history.reader import ChoiceReader
 from tilewatch.history.repository import patch_ids
 from tilewatch.model.commit import WORKING_TREE, Commit, short
 from tilewatch.model.hardware import OWN_TARGETS, DeviceInfo, Target
 from tilewatch.model.progress import Progress
 from tilewatch.model.settings import SETTINGS_FILE
 from tilewatch.programs.choices import UNREAD, Choice, Scope, Snapshot, Timeline
+from tilewatch.tracking.choice_reader import ChoiceReader
 from tilewatch.tracking.project import Project
 from tilewatch.workloads.layer import Layer
 
@@ -79,9 +79,9 @@ class HistoryReader:
 
     def describe(self, hashes: Sequence[str]) -> dict[str, Commit]:
         committed = [commit for commit in hashes if commit != WORKING_TREE]
-        versions = TrackedPaths(
-            self._project.repository, self._project.trees.versions.working.required
-        ).versions(committed)
+        versions = TrackedPaths(self._project.repository, self._project.versions.working.required).versions(
+            committed
+        )
         described = self._project.repository.describe(committed)
         commits = {commit.hash: replace(commit, version=versions.get(commit.hash)) for commit in described}
         if WORKING_TREE in hashes:
@@ -89,7 +89,7 @@ class HistoryReader:
         return commits
 
     def content_ids(self, commits: Sequence[str]) -> dict[str, str | None]:
-        return self._project.trees.versions.content_ids(commits)
+        return self._project.versions.content_ids(commits)
 
     def read(self, commits: Sequence[str], scopes: Sequence[Scope], most: int = 0) -> dict[str, Snapshots]:
         """Names each commit that a costly command is asked at. Up to `most` may be, these included."""
@@ -175,7 +175,7 @@ class HistoryReader:
     def patches(self, commits: Iterable[Commit], timelines: Sequence[Timeline]) -> dict[str, str]:
         """For each commit, what is worth storing of its diff from its first parent."""
         project = self._project
-        paths = [*project.trees.versions.working.exported, SETTINGS_FILE]
+        paths = [*project.versions.working.exported, SETTINGS_FILE]
         return {
             commit.hash: worth_storing(
                 project.repository.patch(commit.parents[0], commit.hash, paths),
@@ -191,7 +191,7 @@ class HistoryReader:
         found = patch_ids(project.repository, spans, project.settings.chooser.tracked, ignored)
         # A change that leaves the heuristics alone is named by what it does to the runner and the settings.
         others = [span for span, patch in zip(spans, found, strict=True) if not patch]
-        paths = [*project.trees.versions.working.exported, SETTINGS_FILE]
+        paths = [*project.versions.working.exported, SETTINGS_FILE]
         otherwise = iter(
             patch_ids(project.repository, others, paths, ignored) if project.settings.runner else ()
         )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
+from threading import Lock
 from typing import Any, TypeVar, get_args
 
 from tilewatch.device.child import Failure, OpFailure
@@ -38,6 +39,7 @@ class Ops:
         self._resources = ExitStack()
         self._host: DriverProcess | None = None
         self._folder: Path | None = None
+        self._turn = Lock()  # the workers of a cluster ask for problems at any time
 
     @cached_property
     def _signatures(self) -> Mapping[str, Signature]:
@@ -77,8 +79,9 @@ class Ops:
         return layer, self.saved(layer)
 
     def _scratch(self) -> Path:
-        self._folder = self._folder or self._resources.enter_context(scratch_folder())
-        return self._folder
+        with self._turn:
+            self._folder = self._folder or self._resources.enter_context(scratch_folder())
+            return self._folder
 
     def saved(self, layer: Layer) -> Path:
         """The folder of a layer's problem. The built-in ops share one, which their workers fill.
@@ -121,16 +124,17 @@ class Ops:
 
     def _ask(self, subject: str, method: str, *arguments: object) -> Any:
         limit = limit_from_environment() or _SECONDS_PER_CALL
-        try:
-            self._host = self._host or self._start_host(limit)
-            return self._host.call(method, *arguments, limit=_CALLS_PER_REQUEST * limit)
-        except OpFailure as failure:  # the host goes on, since a sweep may meet hundreds of these
-            raise OpError(str(failure)) from None
-        except BaseException as error:
-            self._end_host()
-            if isinstance(error, Failure):
-                raise OpError(f"{subject} failed: {error}") from None
-            raise
+        with self._turn:
+            try:
+                self._host = self._host or self._start_host(limit)
+                return self._host.call(method, *arguments, limit=_CALLS_PER_REQUEST * limit)
+            except OpFailure as failure:  # the host goes on, since a sweep may meet hundreds of these
+                raise OpError(str(failure)) from None
+            except BaseException as error:
+                self._end_host()
+                if isinstance(error, Failure):
+                    raise OpError(f"{subject} failed: {error}") from None
+                raise
 
     def _start_host(self, limit: float) -> DriverProcess:
         if self.file and not (self.root / self.file).is_file():

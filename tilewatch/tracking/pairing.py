@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import log, sqrt
 from statistics import median
 
@@ -11,13 +11,13 @@ from tilewatch.analysis.history import DeviceHistory
 from tilewatch.analysis.review import Review, review
 from tilewatch.analysis.statistics import FEWEST_PROCESSES, MANY_PROCESSES, SMALL_CHANGE, Judgement, Threshold
 from tilewatch.analysis.verdicts import Question
+from tilewatch.crew.measures import Bout, Kernels, Paired, Rivals, TakePairs
 from tilewatch.device.faults import KernelFault
+from tilewatch.device.runner import QuestionKey
 from tilewatch.model.measurements import PairedRun, Setup, Spread
-from tilewatch.programs import Program
 from tilewatch.tracking.checking import bases_of_wrong_output
 from tilewatch.tracking.rechecking import Edge, Rechecker
 from tilewatch.tracking.session import Kernel, Session, rounded
-from tilewatch.workloads.layer import Layer
 
 # A batch is confirmed before the next begins, so that a budget leaves verdicts and not half-verdicts.
 _QUESTIONS_PER_BATCH = 32
@@ -26,9 +26,7 @@ _PROCESSES_PER_ATTEMPT, _PROCESSES_IF_HARMLESS = 16, 32
 # A verdict with a wider interval than this gets more processes, up to that many. A large change
 # is known well enough once its interval spans half of it, in log time.
 _WIDE, _PROCESSES_IF_WIDE = 1.2, 8
-_PAIRS_PER_STEP = 8
-# For each process that a question has had, the next one may take one more step and this much longer.
-_SECONDS_PER_STEP = 0.15
+# For each process that a question has had, the next one may take one more step.
 _FEWEST_STEPS, _MOST_STEPS = 2, 8
 # Some devices settle at one of a few speeds in each process. Three processes can agree on such a step by
 # luck, so a small change needs more of them.
@@ -42,12 +40,8 @@ _LIKELY_ENDS = (
     _PROCESSES_PER_ATTEMPT,
     _PROCESSES_IF_HARMLESS,
 )
-# Programs that took longer than this to load and sample are not loaded again in the same process.
-_SECONDS_FOR_A_LOAD = 2.0
 # With a budget, what is still unclear after everything else gets this many more attempts.
 _FURTHER_ATTEMPTS = 10
-
-Pairs = Sequence[tuple[float, float]]
 
 
 class Pairer:
@@ -98,16 +92,12 @@ class Pairer:
 
 def answer(session: Session, evidence: Evidence, questions: Sequence[Question]) -> None:
     questions = [question for question in questions if session.can_pose(evidence, question.layer)]
-    sampling, start = Sampling(session, evidence), 0
-    for batch in session.batches(questions, sides_of, _QUESTIONS_PER_BATCH):
-        session.compile(
-            [*dict.fromkeys(kernel for question in batch for kernel in sampling.kernels(question))]
-        )
-        session.progress.stage(
-            f"Pairing changes {start + 1} to {start + len(batch)} of {len(questions)}", len(batch)
-        )
+    sampling = Sampling(session, evidence)
+
+    def pair(batch: Sequence[Question]) -> None:
         sampling.run(session.grouped(batch, lambda question: (question.layer, question.after)))
-        start += len(batch)
+
+    session.in_batches("Pairing changes", questions, sampling.kernels, pair, _QUESTIONS_PER_BATCH)
 
 
 def sides_of(question: Question) -> tuple[str, str]:
@@ -137,32 +127,25 @@ class Sampling:
     is_enough: Callable[[Judgement], bool] = _is_enough
     stores: bool = True  # or else the pairs go only to `evidence`
     likely_ends: Sequence[int] = _LIKELY_ENDS
+    faults: dict[QuestionKey, KernelFault] = field(default_factory=dict)
 
     def run(self, questions: Sequence[Question]) -> None:
-        """For one of `Session.batches`."""
+        """For one batch of `Session.in_batches`."""
         for processes in range(1, _PROCESSES_IF_HARMLESS + 1):
             if not questions:
                 return
-            coming = [(self.kernels(each), each.key) for each in questions if self._may_try(each)]
             end = min((each for each in self.likely_ends if each >= processes), default=processes)
-            self.session.prepare(coming, rounds=end - processes + 1)
-            spread = self.session.usual_spread()
-            still_open = [question for question in questions if not self._closes(question, spread)]
+            still_open = self._round([*filter(self._may_try, questions)], end - processes + 1)
             if processes >= _PROCESSES_PER_ATTEMPT:
                 still_open = [*filter(self._looks_harmless, still_open)]
             self.session.progress.advance(len(questions) - len(still_open))
             questions = [] if self.session.budget.spent else still_open
 
-    def kernels(self, question: Question) -> Sequence[tuple[Layer, Program]]:
+    def kernels(self, question: Question) -> Kernels:
         return [(question.layer, self.session.program(key)) for key in sides_of(question)]
 
-    def pairs(self, question: Question, count: int) -> Pairs:
-        """Raises `KernelFault`."""
-        before, after = self.session.program(question.before), self.session.program(question.after)
-        return self.session.worker.pairs(question.layer, before, after, count)
-
-    def unload(self, question: Question) -> None:
-        self.session.worker.unload(question.layer)
+    def rivals(self, question: Question) -> Rivals:
+        return Rivals(self.kernels(question))
 
     def _judgements(self, question: Question) -> list[Judgement]:
         """On this testbed, one for each of its thresholds."""
@@ -179,34 +162,39 @@ class Sampling:
     def _may_try(self, question: Question) -> bool:
         return all(self.session.may_try(self.evidence, question.layer, key) for key in sides_of(question))
 
-    def _closes(self, question: Question, spread: Spread | None) -> bool:
-        """Samples in the current process."""
+    def _round(self, questions: Sequence[Question], likely_rounds: int) -> list[Question]:
+        """Samples in one more process. Returns those that are still open."""
+        waiting, spread = {question.key: question for question in questions}, self.session.usual_spread()
+        bouts = [Bout(key, self.rivals(each), self._steps(each)) for key, each in waiting.items()]
+        for paired in self.session.measure(TakePairs(bouts, likely_rounds)):
+            if self._closes(waiting[paired.question], paired, spread):
+                del waiting[paired.question]
+        return [*filter(self._may_try, waiting.values())]
+
+    def _steps(self, question: Question) -> int:
+        earlier = self.evidence.paired_runs(question.layer.key, *sides_of(question))
+        return _steps_after([taken for taken in earlier if taken.testbed == self.session.testbed.id])
+
+    def _closes(self, question: Question, paired: Paired, spread: Spread | None) -> bool:
         session, evidence, layer = self.session, self.evidence, question.layer
         testbed, programs = session.testbed, sides_of(question)
-        if not self._may_try(question):
-            return True
-        if session.budget.spent:
-            return False
-        earlier = [
-            taken for taken in evidence.paired_runs(layer.key, *programs) if taken.testbed == testbed.id
-        ]
-        try:
-            pairs, loads = self._sample(question, _steps_after(earlier))
-        except KernelFault as fault:
+        session.setups |= paired.setups
+        if isinstance(paired.pairs, KernelFault):
+            self.faults[question.key] = paired.pairs
             if self.stores:
-                session.record_fault(evidence, layer, fault)
+                session.record_fault(evidence, layer, paired.pairs)
             return True
-        before, after = (session.worker.setup(layer.key, key) or Setup() for key in programs)
+        before, after = (paired.setups.get((layer.key, key), Setup()) for key in programs)
         taken = PairedRun(
             testbed.id,
             time.time(),
             layer.key,
             *programs,
             question.alpha,
-            tuple((rounded(old), rounded(new)) for old, new in pairs),
+            tuple((rounded(old), rounded(new)) for old, new in paired.pairs),
             sampling_version=2,
             on_cpu=testbed.device.kind == "cpu",
-            loads=loads,
+            loads=paired.loads,
             usual_spread=spread,
             picks=(before.picks, after.picks),
         )
@@ -215,20 +203,3 @@ class Sampling:
         else:
             evidence.add(taken)
         return all(map(self.is_enough, self._judgements(question)))
-
-    def _sample(self, question: Question, steps: int) -> tuple[Pairs, int]:
-        """The pairs of one process, and the number of loads that they come from.
-
-        It takes few at first: a clear change needs no more, and another process tells more than another pair.
-        """
-        started = time.monotonic()
-        pairs = [*self.pairs(question, _PAIRS_PER_STEP)]
-        reloads = self.session.project.runner.loads_vary and time.monotonic() - started < _SECONDS_FOR_A_LOAD
-        end = (time.monotonic() if reloads else started) + steps * _SECONDS_PER_STEP
-        for _ in range(steps - 1):
-            if time.monotonic() > end or self.session.budget.spent:
-                break
-            if reloads:
-                self.unload(question)
-            pairs += self.pairs(question, _PAIRS_PER_STEP)
-        return pairs, len(pairs) // _PAIRS_PER_STEP if reloads else 1

@@ -2,36 +2,35 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from tilewatch.device.command.runner import CommandRunner
-from tilewatch.device.python.asking import CallAsker
-from tilewatch.device.python.runner import CallRunner
-from tilewatch.device.python.team_python import TeamPython
-from tilewatch.device.runner import Runner
-from tilewatch.device.selection import opencl_runner
+from tilewatch.cluster import require_dask
+from tilewatch.crew.asks import AskWithParams
+from tilewatch.crew.crew import Crew, LocalCrew
+from tilewatch.crew.workshop import Workshop
+from tilewatch.device.python.ops_source import OpsSource
+from tilewatch.device.python.team_python import check_tracked
+from tilewatch.history.clone import LocalClone, LostTree
 from tilewatch.history.command import CommandFailure
-from tilewatch.history.features import ask_where_known
-from tilewatch.history.protocol import Replier, ReplyParser, request_with_params
-from tilewatch.history.reader import ChoiceReader
 from tilewatch.history.repository import Repository
-from tilewatch.history.trees import LostTree, Trees
+from tilewatch.history.versions import Versions
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.errors import TilewatchError, suggestion
 from tilewatch.model.hardware import STOCK_TARGETS, DeviceInfo, Target
-from tilewatch.model.settings import AUTO_TARGET, Settings, TargetEntry, load_settings
+from tilewatch.model.progress import Progress
+from tilewatch.model.settings import AUTO_TARGET, NO_CLUSTER, Settings, TargetEntry, load_settings
 from tilewatch.programs import TeamProgram
 from tilewatch.programs.choices import Choice, Scope, Snapshot
 from tilewatch.programs.team import has_params
-from tilewatch.programs.tree import TreeFiles
 from tilewatch.store.evidence_files import devices_on_record
 from tilewatch.store.folders import Folders
 from tilewatch.tracking.call_ops import CallOps
+from tilewatch.tracking.choice_reader import ChoiceReader
 from tilewatch.tracking.ops import Ops
 from tilewatch.tracking.stand_ins import StandIns
 from tilewatch.workloads.layer import Layer, strictest
@@ -47,6 +46,7 @@ class Overrides:
     threshold: float | None = None
     layers: Sequence[str] = ()  # names, or patterns with * and ?
     search: bool = False
+    cluster: str | None = NO_CLUSTER  # None is the settings'
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -54,7 +54,9 @@ def matches(name: str, pattern: str) -> bool:
 
 
 class Project:
-    def __init__(self, folder: Path, overrides: Overrides | None = None) -> None:
+    def __init__(
+        self, folder: Path, overrides: Overrides | None = None, progress: Progress | None = None
+    ) -> None:
         self.repository = Repository(folder)
         self.root = self.repository.root
         self.settings = load_settings(self.root)
@@ -64,21 +66,16 @@ class Project:
         self.device_selector = self.overrides.device or self.settings.device
         self.searches = self.overrides.search or self.settings.chooser.search
         chooser = self.settings.chooser.model_copy(update={"search": self.searches})
-        self.ops = Ops(self.root, None if self.settings.python else self.settings.ops)
-        self.runner: Runner
+        self.versions = Versions(self.repository, chooser, self.settings.runner)
+        self.clone = LocalClone(self.repository, self.versions)
+        self.ops = self._hosted_ops = Ops(self.root, None if self.settings.python else self.settings.ops)
         if self.settings.python:
-            python = TeamPython(self.repository, self.settings, self.device_selector)
-            self.trees = Trees(self.repository, chooser, None, CallAsker(python, self.ops.arrays_of))
-            self.ops = calls = CallOps(self.ops, python, self.trees)
-            self.runner = CallRunner(python, self.trees, calls.saved, calls.device)
-        elif self.settings.runner:
-            self.trees = Trees(self.repository, chooser, self.settings.runner)
-            self.runner = CommandRunner(self.settings.runner, self.trees, self.ops.saved)
-        else:
-            self.trees = Trees(self.repository, chooser, None)
-            self.runner = opencl_runner(
-                None, lambda: devices_on_record(self.folders.evidence), self.ops.saved
-            )
+            check_tracked(self.repository, self.settings.python)
+        self.workshop = Workshop(self.settings.for_workshop(chooser), self.clone, self, self.device_selector)
+        self.trees, self.runner = self.workshop.trees, self.workshop.runner
+        self.crew = self._crew(progress or Progress())
+        if python := self.workshop.python:
+            self.ops = CallOps(self._hosted_ops, self.crew, self.root, python.ops)
         self.threshold = self.overrides.threshold or self.settings.threshold
         self.least_loss = self.settings.least_loss
         self.cache = self.settings.cache
@@ -93,13 +90,41 @@ class Project:
     def overridden(self) -> bool:
         return bool(self.overrides.suite or self.overrides.targets or self.overrides.layers)
 
+    def _crew(self, progress: Progress) -> Crew:
+        address = self.overrides.cluster
+        if address is None:
+            address = self.settings.cluster or NO_CLUSTER
+        if address.strip().casefold() == NO_CLUSTER:
+            return LocalCrew(self.workshop)
+        require_dask()
+        from tilewatch.cluster.crew import ClusterCrew  # it imports Dask
+
+        return ClusterCrew(address, self.workshop, self, progress)
+
     def close(self) -> None:
         """Deletes the trees that were kept for runners and for requests with params, and the problems."""
-        self.trees.close()
-        self.ops.close()
+        with ExitStack() as closings:
+            for each in (self._hosted_ops, self.ops, self.workshop, self.crew):
+                closings.callback(each.close)
+
+    # The `Supplies` of its workshops.
+
+    def saved(self, layer: Layer) -> Path:
+        return self.ops.saved(layer)
+
+    def arrays_of(self, row: Mapping[str, Any]) -> tuple[Layer, Path]:
+        return self._hosted_ops.arrays_of(row)
+
+    def ops_source(self, root: Path, file: str) -> OpsSource:
+        return OpsSource(root, file, self.settings.chooser.tracked)
+
+    def devices_on_record(self) -> Sequence[DeviceInfo]:
+        return devices_on_record(self.folders.evidence)
 
     def reader(self, device: DeviceInfo | None, check: bool = True, ends: Sequence[str] = ()) -> ChoiceReader:
-        return ChoiceReader(self.trees, device, self.programs, check, ends, self.former_names)
+        return ChoiceReader(
+            self.clone, self.trees, self.crew, device, self.programs, check, ends, self.former_names
+        )
 
     def also_cover(self, settings: Settings, suites: Mapping[str, Sequence[Layer]]) -> None:
         """Adds the targets and layers of other settings, whose rules count where they are the stricter."""
@@ -144,16 +169,7 @@ class Project:
         wanted: Sequence[tuple[Target, Layer, Mapping[str, Any]]],
     ) -> list[Choice]:
         """Like `ask_with_params`, for any layers at once. Raises `LostTree` or `CommandFailure`."""
-        requests = [request_with_params(layer, target, device, params) for target, layer, params in wanted]
-        parser = ReplyParser(True, self.settings.runner, self.trees.has_calls)
-        version = self.trees.version_of(commit)
-        with self.trees.built(version) as tree, tree.turn:
-            replier = Replier(TreeFiles(tree.folder), commit, version.content or "", tree.runtime)
-            replies = ask_where_known(tree.ask, [layer for _, layer, _ in wanted], requests)
-            choices = [
-                parser.parse(reply, layer, target.limits(device), replier, request)
-                for reply, request, (target, layer, _) in zip(replies, requests, wanted, strict=True)
-            ]
+        choices = self.crew.ask(AskWithParams(self.clone.version_of(commit), device, wanted))
         for program in Snapshot(tuple(choices)).team_programs:
             self.programs.setdefault(program.key, program)
         ignored = Choice(unsupported="the command does not answer for the params in a request")

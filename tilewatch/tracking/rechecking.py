@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from tilewatch.analysis.history import DeviceHistory
 from tilewatch.history.interview import UNSTABLE
-from tilewatch.history.reader import ChoiceReader
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.programs.choices import THE_COMMAND, Choice, Recheck, Scope, Series, Snapshot
 from tilewatch.store.timelines import store_rechecks
+from tilewatch.tracking.choice_reader import ChoiceReader
 from tilewatch.tracking.session import Session
 
 _ASKS = 5
@@ -57,7 +57,7 @@ class Rechecker:
         sides = [side for side in asked if self._can_ask(side)]
         commands = [edge for edge in new if edge.series == THE_COMMAND]
         self._session.progress.stage("Asking both sides again", len(sides) + len(commands))
-        replies, in_parallel = {}, self._session.project.trees.in_parallel
+        replies, in_parallel = {}, self._session.project.crew.in_parallel
         jobs = [partial(self._ask_about, history, side, asked[side]) for side in sides]
         for side, found in zip(sides, in_parallel(jobs), strict=True):
             replies[side] = found

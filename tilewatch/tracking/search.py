@@ -1,4 +1,4 @@
-"""`--search`: reads the ends of a range, and halves it only while some layer loses across it."""
+"""`--search`: reads the ends of a range, and cuts it only while some layer loses across it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
@@ -152,11 +152,12 @@ class _Search:
         return bool(known and known.verdict != "equivalent" and known.estimate.ratio > 1 + known.threshold)
 
     def _next_to_read(self, span: Line) -> list[str]:
-        """The middle of the longest unread stretch; if there is none, the branches that its last merged."""
+        """A cut of the longest unread stretch for each worker; or else the branches that its last merged."""
         inner = span[1:-1]
         stretches = [[*same] for read, same in groupby(inner, self._is_read) if not read]
         if sum(map(self._is_read, inner)) >= _MOST_FAILURES:
             stretches = [each for each in stretches if each[0] == inner[0] or each[-1] == inner[-1]]
         if longest := max(stretches, key=len, default=None):
-            return [longest[len(longest) // 2]]
+            parts = min(self._session.project.crew.workers, len(longest)) + 1
+            return [longest[len(longest) * cut // parts] for cut in range(1, parts)]
         return [end for branch in self._commits[span[-1]].parents[1:] for end in self._open_line(branch)]

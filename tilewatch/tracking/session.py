@@ -6,19 +6,19 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, partial
+from itertools import accumulate, islice
 from math import inf
 
 from tilewatch.analysis.evidence import Evidence, Measurement
 from tilewatch.analysis.history import DeviceHistory
-from tilewatch.analysis.statistics import FEWEST_PROCESSES, usual_spread
+from tilewatch.analysis.statistics import usual_spread
+from tilewatch.crew.crew import Shift
+from tilewatch.crew.measures import Compile, Kernels, Measure, Result, Setups, TimeKernels
 from tilewatch.device.faults import BeyondDevice, DeviceError, KernelFault
-from tilewatch.device.lock import device_lock
-from tilewatch.device.precompile import precompile
-from tilewatch.device.worker import Coming, Worker
+from tilewatch.device.worker import Worker
 from tilewatch.model.hardware import DeviceInfo
-from tilewatch.model.measurements import Fault, Loading, PairedRun, Spread, Testbed, Timing
+from tilewatch.model.measurements import Fault, Loading, PairedRun, Spread, Testbed, Timing, Trial
 from tilewatch.model.progress import Budget, Progress
 from tilewatch.model.version import timer_version
 from tilewatch.programs import ConfigProgram, Program, tree_of
@@ -33,7 +33,6 @@ from tilewatch.tracking.project import Project
 from tilewatch.tracking.stand_ins import OnRecord, on_record
 from tilewatch.workloads.layer import Layer
 
-SAMPLES_PER_TIMING = 11
 _CONTROLS = 3
 _MUCH_SLOWER = 1.5
 _PAIRED_RUNS_FOR_SPREAD = 600
@@ -46,12 +45,17 @@ class Session:
     project: Project
     testbed: Testbed
     writer: StoreWriter
-    worker: Worker
     budget: Budget
     progress: Progress
     run_id: str
     nightly: bool
     failed: set[tuple[str, str]] = field(default_factory=set)  # kernels that this command tries no more
+    setups: Setups = field(default_factory=dict)  # what the latest load of each kernel showed
+
+    @property
+    def worker(self) -> Worker:
+        """This machine's, for the experiments, which take no cluster."""
+        return self.project.workshop.worker
 
     @cached_property
     def store(self) -> Store:
@@ -102,6 +106,8 @@ class Session:
         measurement = replace(measurement, variant=layer.variant)
         if isinstance(measurement, Timing | Fault | PairedRun):
             measurement = replace(measurement, run_number=self.last_run_number())
+        if isinstance(measurement, Timing | Fault | PairedRun | Trial):
+            measurement = replace(measurement, card=self.project.crew.card)
         news = Records.of(measurement)
         for field_name in ("program", "before", "after"):
             if program := self.project.programs.get(getattr(measurement, field_name, "")):
@@ -116,7 +122,7 @@ class Session:
         """One for a kernel is enough, unless its load was much slower then than it need be."""
         for program in [taken.program] if isinstance(taken, Timing) else [taken.before, taken.after]:
             kernel = taken.layer, program
-            setup, known = self.worker.setup(*kernel), evidence.setups.get((taken.testbed, *kernel))
+            setup, known = self.setups.get(kernel), evidence.setups.get((taken.testbed, *kernel))
             if setup and (
                 not known or (setup.load_seconds or inf) * _MUCH_SLOWER < (known.load_seconds or inf)
             ):
@@ -148,41 +154,51 @@ class Session:
         )
         return usual_spread(islice(latest, _PAIRED_RUNS_FOR_SPREAD))
 
-    def compile(self, kernels: Sequence[tuple[Layer, Program]]) -> None:
-        """On all cores, before any of them is timed. Half of the remaining budget is left for timing."""
+    def measure(self, piece: Measure[Result]) -> Iterator[Result]:
+        return self.project.crew.measure(piece, self.budget, self.progress)
+
+    def compile(self, kernels: Kernels) -> None:
         # A team's runner compiles as it loads.
-        if kernels and not self.budget.spent and not self.worker.most_processes:
-            self.progress.stage("Compiling", len(kernels))
-            precompile(
-                self.testbed.device,
-                kernels,
-                self.budget.deadline(0.5),
-                self.progress.advance,
-                self.project.runner,
-            )
+        if kernels and not self.budget.spent and self.project.settings.uses_opencl:
+            list(self.measure(Compile([*dict.fromkeys(kernels)])))
 
     def batches(
-        self, work: Sequence[Work], programs_of: Callable[[Work], Iterable[str]], most: int | None = None
-    ) -> Iterator[list[Work]]:
-        """Of up to `most` items, and of so few trees that the processes for a verdict fit at once."""
+        self, work: Sequence[Work], kernels_of: Callable[[Work], Kernels], most: int | None = None
+    ) -> list[list[Work]]:
+        """Each is the work for one card, of up to `most` items."""
 
         def trees_of(each: Work) -> set[str]:
-            return {tree for key in programs_of(each) if (tree := tree_of(self.program(key)))}
+            return {tree for _, program in kernels_of(each) if (tree := tree_of(program))}
 
-        return batches(work, trees_of, (self.worker.most_processes or 0) // FEWEST_PROCESSES, most)
+        limits = self.project.crew.batch_limits(len(work))
+        return [*batches(work, trees_of, limits.trees, min(filter(None, [most, limits.items]), default=None))]
 
-    def prepare(self, coming: Sequence[Coming], rounds: int = 1) -> None:
-        """Before each round of a batch; see `Worker.prepare`. Other batches' trees may be deleted."""
-        if self.budget.spent:
-            return
+    def in_batches(
+        self,
+        doing: str,
+        work: Sequence[Work],
+        kernels_of: Callable[[Work], Kernels],
+        do: Callable[[list[Work]], None],
+        most: int | None = None,
+    ) -> None:
+        """Compiles each batch, and then does it, on as many cards as there are."""
+        crew, parts = self.project.crew, self.batches(work, kernels_of, most)
 
-        def waiting_for(what: str) -> Callable[[int], None]:
-            return lambda left: self.progress.waiting(what, f"{left} left")
+        def shift(batch: list[Work], start: int) -> Shift:
+            kernels = [kernel for each in batch for kernel in kernels_of(each)]
+            part = f" {start + 1} to {start + len(batch)} of {len(work)}" if len(parts) > 1 else ""
 
-        programs = (program for kernels, _ in coming for _, program in kernels)
-        self.project.trees.keep_only(programs, waiting_for("Building commits"))
-        self.worker.prepare(coming, rounds, waiting_for("Getting runner processes ready"))
-        self.progress.waiting()
+            def compile_and_do() -> None:
+                self.compile(kernels)
+                if crew.cards == 1:
+                    self.progress.stage(doing + part, len(batch))
+                do(batch)
+
+            return Shift(compile_and_do, kernels)
+
+        if crew.cards > 1:
+            self.progress.stage(doing, len(work))
+        crew.on_cards([*map(shift, parts, accumulate(map(len, parts), initial=0))])
 
     def grouped(self, work: Iterable[Work], kernel_of: Callable[[Work], Kernel]) -> list[Work]:
         """Keeps together what shares a runner's process, and then a layer's buffers and reference."""
@@ -197,26 +213,24 @@ class Session:
         once = {
             (layer.key, key): (layer, key) for layer, key in kernels if self.may_try(evidence, layer, key)
         }.values()
-        distinct = self.grouped(once, lambda kernel: kernel)
-        self.compile([(layer, self.program(key)) for layer, key in distinct])
-        self.progress.stage("Timing kernels", len(distinct))
-        for batch in self.batches(distinct, lambda kernel: kernel[1:]):
-            parsed = [(layer, self.program(key)) for layer, key in batch]
-            self.prepare([([kernel], None) for kernel in parsed])
-            for layer, program in parsed:
-                if self.budget.spent:
-                    return
-                self._time(evidence, layer, program)
-                self.progress.advance()
+        distinct = [(layer, self.program(key)) for layer, key in self.grouped(once, lambda kernel: kernel)]
+        self.in_batches("Timing kernels", distinct, lambda kernel: [kernel], partial(self._time, evidence))
 
-    def _time(self, evidence: Evidence, layer: Layer, program: Program) -> None:
-        try:
-            samples = tuple(map(rounded, self.worker.time(layer, program, SAMPLES_PER_TIMING)))
-        except KernelFault as fault:
-            self.record_fault(evidence, layer, fault)
-        else:
-            timing = Timing(self.testbed.id, self.run_id, time.time(), layer.key, program.key, samples)
-            self.record(evidence, layer, timing)
+    def _time(self, evidence: Evidence, kernels: Kernels) -> None:
+        for (samples, setups), (layer, program) in zip(
+            self.measure(TimeKernels(kernels)), kernels, strict=False
+        ):
+            self.setups |= setups
+            if isinstance(samples, KernelFault):
+                self.record_fault(evidence, layer, samples)
+            else:
+                seconds = tuple(map(rounded, samples))
+                self.record(
+                    evidence,
+                    layer,
+                    Timing(self.testbed.id, self.run_id, time.time(), layer.key, program.key, seconds),
+                )
+            self.progress.advance()
 
 
 def rounded(seconds: float) -> float:
@@ -225,7 +239,7 @@ def rounded(seconds: float) -> float:
 
 
 def timer_testbed(project: Project, device: DeviceInfo, machine: str) -> Testbed:
-    cache = project.cache if project.runner.obeys_cold else "warm"
+    cache = project.cache if project.crew.obeys_cold else "warm"
     testbed = Testbed(machine, device, timer_version(cache), cache=cache)
     return replace(
         testbed, runner_stays_warm=cache != project.cache, times_calls=bool(project.settings.python)
@@ -261,27 +275,25 @@ def open_session(
     nightly_id: str | None = None,
 ) -> Iterator[Session]:
     progress.waiting("" if project.settings.uses_opencl else "Asking for the device")
-    device = project.runner.select_device(project.device_selector)
+    device = project.crew.select_device()
     progress.waiting()
     project.listed_layers(device)  # a bad suite or layer name is refused before anything is written
     with (
         closing(project),
-        device_lock(device),
+        project.crew.holding(device, project.cache),
         StoreWriter(project.folders.evidence, to_disk=to_disk) as writer,
-        Worker(device, project.runner, project.cache) as worker,
     ):
         if to_disk:
             project.folders.prepare()
-        project.runner.admit(device)
+        project.crew.admit(device)
         testbed = testbed_for(project, device, writer.on_record, progress)
         known = writer.on_record.testbeds.get(testbed.id)
         if not known or known.runner_stays_warm != testbed.runner_stays_warm:
             writer.write(Records(testbeds={testbed.id: testbed}))
         session = Session(
-            project, testbed, writer, worker, budget, progress, nightly_id or new_run_id(), bool(nightly_id)
+            project, testbed, writer, budget, progress, nightly_id or new_run_id(), bool(nightly_id)
         )
         project.stand_ins.on_record = session.shapes_on_record
-        project.trees.crowd.end_bystanders = worker.end_spares
         session.recall_controls()
         yield session
 
@@ -305,7 +317,7 @@ def refuse_substitute_for_gpu(session: Session) -> None:
         return
     selector = (project.device_selector or "").strip().casefold()
     # Unless an index asked for another kind, a GPU that is listed but was passed over does not work.
-    listed = project.runner.devices() if chosen.listed_kind == "gpu" or selector.isdecimal() else []
+    listed = project.crew.devices() if chosen.listed_kind == "gpu" or selector.isdecimal() else []
     usable = {device.label for device in listed}
     # Text that names the chosen device in full names no other, even if it is part of another's name.
     named = selector == chosen.label.casefold()

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from tilewatch.history.clone import LostTree
 from tilewatch.history.command import CommandFailure
-from tilewatch.history.trees import LostTree
 from tilewatch.model.files import canonical_json
 from tilewatch.model.hardware import DeviceInfo, Target
 from tilewatch.model.progress import Progress
@@ -69,7 +69,7 @@ def ask_expected(
                 each.choices[text] = choice
 
     progress.stage("Asking commits with their params put back", len(by_commit))
-    for _ in project.trees.in_parallel([partial(ask, commit) for commit in by_commit]):
+    for _ in project.crew.in_parallel([partial(ask, commit) for commit in by_commit]):
         progress.advance()
 
 

@@ -26,10 +26,11 @@ _MOST_LAYERS_TRIED = 4
 
 def check_python(project: Project, ops: CallOps) -> Iterator[Check]:
     """Up to the first problem, since each step needs the one before."""
-    python, subject = ops.python, "python"
+    python, subject = project.workshop.python, "python"
+    assert python
     try:
         executable, settings = python.executable, python.settings
-        version = project.trees.version_of(WORKING_TREE)
+        version = project.clone.version_of(WORKING_TREE)
         subject = "requirements"
         with project.trees.exported(WORKING_TREE) as export:
             if libraries := python.libraries(export.folder, settings):

@@ -169,7 +169,7 @@ def _check_history(project: "Project") -> Iterator[Check]:
     except TilewatchError as error:
         yield Check("history", "warning", str(error))
         return
-    if not project.trees.versions.content_ids([head])[head]:
+    if not project.versions.content_ids([head])[head]:
         paths = ", ".join(project.settings.chooser.paths)
         yield Check("history", "warning", f"{paths} is not in HEAD. Commit it: a run reads commits only.")
     try:

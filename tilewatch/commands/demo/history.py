@@ -13,6 +13,7 @@ import tomlkit
 from tilewatch.commands.adoption.init import ASV_CONFIGURATION, asv_configuration, suite_files
 from tilewatch.commands.demo.story import STORY, Chapter, Kind
 from tilewatch.commands.demo.variants import Variant
+from tilewatch.history.repository import require_git
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.settings import AUTO_TARGET, SETTINGS_FILE
 from tilewatch.workloads.suites import load_suite, write_layer_file
@@ -140,7 +141,8 @@ def _commit(folder: Path, step: Chapter, files: dict[str, str], date: datetime) 
 
 
 def _git(folder: Path, *arguments: str, **variables: str) -> str:
-    import git  # not at the top, where it would fail before `Repository` can say that git is missing
+    require_git()
+    import git
 
     try:
         return str(git.Git(folder).execute(["git", *arguments], env=_ON_ITS_OWN | variables))

@@ -18,16 +18,17 @@ from tilewatch.commands.experiments.curve import Cliff, Curve, Jump, Point, Side
 from tilewatch.commands.experiments.swept_layers import SweptLayers
 from tilewatch.commands.experiments.timing import OUT_OF_TIME, pair_with_first, why_untimed
 from tilewatch.commands.probe import change_between
+from tilewatch.crew.measures import Pairs, Rivals
 from tilewatch.device.faults import KernelFault
+from tilewatch.device.worker import Worker
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.measurements import Setup
 from tilewatch.model.progress import Budget, Progress
 from tilewatch.programs import Program
 from tilewatch.programs.choices import Choice
-from tilewatch.tracking.pairing import Pairs, Sampling
+from tilewatch.tracking.pairing import Sampling
 from tilewatch.tracking.project import Project
 from tilewatch.tracking.session import Session, open_session
-from tilewatch.workloads.layer import Layer
 
 _SAMPLES = 3  # for one time of one size
 _MOST_STEPS = 8  # that are followed up
@@ -252,26 +253,31 @@ class _Sweep:
         )
 
 
+@dataclass(frozen=True)
+class _Sizes(Rivals):
+    """Each has buffers of its own, so they take turns sample by sample."""
+
+    allowance: float
+
+    def pairs(self, worker: Worker, count: int) -> Pairs:
+        def seconds(side: int) -> float:
+            return median(worker.time(*self.kernels[side], _SAMPLES))
+
+        turns = ({side: seconds(side) for side in random.sample((0, 1), 2)} for _ in range(count))
+        return [(turn[0] * self.allowance, turn[1]) for turn in turns]
+
+
 class _Turns(Sampling):
-    """Pairs two sizes. Each has buffers of its own, so they take turns sample by sample."""
+    """Pairs two sizes."""
 
     def __init__(self, session: Session, step: Jump, programs: tuple[Program, Program], size: float) -> None:
         super().__init__(session, Evidence(size), lambda shown: shown.decided or shown.rules_out_loss, False)
-        self._step, self._kernels = step, [*zip((step.fast.layer, step.slow.layer), programs, strict=True)]
+        self._sizes = _Sizes(
+            [*zip((step.fast.layer, step.slow.layer), programs, strict=True)], step.allowance
+        )
 
-    def kernels(self, question: Question) -> Sequence[tuple[Layer, Program]]:
-        return self._kernels
-
-    def pairs(self, question: Question, count: int) -> Pairs:
-        turns = ({side: self._seconds(side) for side in random.sample((0, 1), 2)} for _ in range(count))
-        return [(turn[0] * self._step.allowance, turn[1]) for turn in turns]
-
-    def _seconds(self, side: int) -> float:
-        return median(self.session.worker.time(*self._kernels[side], _SAMPLES))
-
-    def unload(self, question: Question) -> None:
-        for layer, _ in self._kernels:
-            self.session.worker.unload(layer)
+    def rivals(self, question: Question) -> Rivals:
+        return self._sizes
 
 
 def _confirm(

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from tilewatch.analysis.wording import in_brief
 from tilewatch.commands.gate.side_ops import SideOps
-from tilewatch.history.reader import ChoiceReader
 from tilewatch.model.acceptance import Acceptance
 from tilewatch.model.commit import short
 from tilewatch.model.errors import OpError, TilewatchError
 from tilewatch.programs.choices import Scope, Series
 from tilewatch.store.schema import StoredEdit
+from tilewatch.tracking.choice_reader import ChoiceReader
 from tilewatch.tracking.ops import Ops
 from tilewatch.workloads.layer import Layer
 from tilewatch.workloads.op_fields import read_again

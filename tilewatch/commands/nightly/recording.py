@@ -10,7 +10,6 @@ from tilewatch.analysis.diffs.stored import not_among
 from tilewatch.analysis.wording import counted
 from tilewatch.commands.nightly.handover import Succession
 from tilewatch.commands.nightly.window import Window
-from tilewatch.history.reader import ChoiceReader
 from tilewatch.history.repository import Repository
 from tilewatch.model.commit import Commit, short
 from tilewatch.model.files import digest
@@ -22,6 +21,7 @@ from tilewatch.store.run_order import last_number
 from tilewatch.store.schema import Records, Run
 from tilewatch.store.store import Store
 from tilewatch.store.timelines import ChoiceRecord, store_rechecks, store_timeline
+from tilewatch.tracking.choice_reader import ChoiceReader
 from tilewatch.tracking.edits import edits_since_last_run
 from tilewatch.tracking.history_reader import HistoryReader, told_apart
 from tilewatch.tracking.project import Project

@@ -10,7 +10,6 @@ from tilewatch.commands.nightly.recording import Reading, record_window
 from tilewatch.commands.nightly.webhook import announce, announce_failure
 from tilewatch.commands.nightly.window import Window, choose_window
 from tilewatch.commands.report import Report, report_on
-from tilewatch.history.reader import ChoiceReader
 from tilewatch.model.progress import Budget, Progress
 from tilewatch.programs.choices import THE_COMMAND, Series
 from tilewatch.store.acceptances import read_decisions
@@ -18,6 +17,7 @@ from tilewatch.store.device_record import DeviceRecord
 from tilewatch.store.journal import Journal, describe
 from tilewatch.tracking.causes import measure_causes
 from tilewatch.tracking.checking import check_faulty_again, check_history, check_tip
+from tilewatch.tracking.choice_reader import ChoiceReader
 from tilewatch.tracking.pairing import Pairer
 from tilewatch.tracking.project import Project
 from tilewatch.tracking.rechecking import Edge, Rechecker

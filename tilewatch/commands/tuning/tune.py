@@ -10,12 +10,12 @@ from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.headroom import Headroom, network_headroom
 from tilewatch.commands.nightly.recording import record_head
 from tilewatch.commands.tuning.tuner import Subject, Tuner, Winner
-from tilewatch.history.reader import ChoiceReader
 from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.measurements import Testbed
 from tilewatch.model.progress import Budget, Progress
 from tilewatch.programs.choices import Choice, Scope, variants_in
+from tilewatch.tracking.choice_reader import ChoiceReader
 from tilewatch.tracking.history_reader import told_apart
 from tilewatch.tracking.project import Project
 from tilewatch.tracking.session import Session, open_session

@@ -11,8 +11,7 @@ from tilewatch.analysis.statistics import COMMIT_ALPHA
 from tilewatch.analysis.verdicts import Question
 from tilewatch.commands.tuning import search
 from tilewatch.commands.tuning.candidates import Candidates, Configs, TeamPrograms, built_in_choices
-from tilewatch.device.precompile import CompilePool
-from tilewatch.device.worker import Worker
+from tilewatch.commands.tuning.turns import Attempt, CrewCards
 from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import DeviceInfo
@@ -94,7 +93,6 @@ class Tuner:
             groups[self._device_for(subject)].append(subject)
         if not groups or self._session.budget.spent:
             return not groups
-        self._session.worker.restart()  # its buffers would only take memory from the search's own worker
         end, waiting, converged = self._end_of_search(), len(self._subjects), True
         for device, subjects in groups.items():
             now = time.monotonic()
@@ -125,7 +123,7 @@ class Tuner:
             # The device's own rule leads, so that even a short search is measured against it.
             seeds = dict.fromkeys([*rule_keys[:1], *chosen, *self._earlier_bests(layer), *rule_keys])
             known = [
-                search.Attempt(candidates.legal(trial.program), trial.seconds, trial.reason)
+                Attempt(candidates.legal(trial.program), trial.seconds, trial.reason)
                 for trial in self._trials(sharing[0])
             ]
             legal = [program for seed in seeds if (program := candidates.legal(seed))]
@@ -135,7 +133,7 @@ class Tuner:
     def _search_on(self, device: DeviceInfo, tasks: Sequence[search.Task], deadline: float | None) -> None:
         progress, started, shown = self._session.progress, time.monotonic(), 0
 
-        def keep(layer: Layer, attempt: search.Attempt) -> None:
+        def keep(layer: Layer, attempt: Attempt) -> None:
             nonlocal shown
             seconds = attempt.seconds and rounded(attempt.seconds)
             stored = Trial(self._testbed, time.time(), layer.key, attempt.program.key, seconds, attempt.fault)
@@ -145,9 +143,7 @@ class Tuner:
             shown = elapsed
 
         progress.stage("Searching, in seconds at most", max(0, round((deadline or started) - started)))
-        runner, cache = self._session.project.runner, self._session.project.cache
-        with Worker(device, runner, cache) as worker, CompilePool(device, runner) as pool:
-            search.search(worker, pool, tasks, keep, deadline)
+        search.search(CrewCards(self._session.project.crew, device), tasks, keep, deadline)
 
     def confirm(self) -> None:
         """The lowest of many noisy times flatters a program, so only new pairs speak for it."""

@@ -1,7 +1,7 @@
 """A team's own runner, as tilewatch's own process sees it."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from functools import cached_property
@@ -17,8 +17,9 @@ from tilewatch.device.faults import BeyondDevice, DeviceError
 from tilewatch.device.jobs import Job, Saved, with_problem
 from tilewatch.device.process import STARTUP_SECONDS, DriverProcess
 from tilewatch.device.runner import Capacity
+from tilewatch.history.clone import LostTree
 from tilewatch.history.command import CommandFailure
-from tilewatch.history.trees import LostTree, Tree, Trees
+from tilewatch.history.trees import Tree, Trees
 from tilewatch.model.commit import WORKING_TREE, short
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.hardware import RUNNER_PLATFORM, DeviceInfo
@@ -27,7 +28,7 @@ from tilewatch.model.settings import SETTINGS_FILE, RunnerSettings
 from tilewatch.programs import Program, tree_of
 from tilewatch.workloads.layer import Layer
 
-_MOST_CONTROLS = 4
+MOST_CONTROLS = 4
 # A job is several requests, each with a time limit of its own, which should be the first to end.
 _REQUESTS_PER_JOB = 10
 _AMPLE = 1 << 50
@@ -59,6 +60,8 @@ class CommandRunner:
         # By the keys of layer and program, oldest first: what has worked, and what has been asked for.
         self._worked: dict[tuple[str, str], tuple[Layer, Program]] = {}
         self._met: dict[tuple[str, str], tuple[Layer, Program]] = {}
+        # On a worker, which meets only a part of a command's programs: the `likely_controls` among them all.
+        self.other_controls: Callable[[Layer, Program], Sequence[tuple[Layer, Program]]] = lambda *_: ()
 
     def devices(self) -> list[DeviceInfo]:
         return [self._device]
@@ -83,9 +86,12 @@ class CommandRunner:
         """By what the working tree's runner took to describe itself."""
         starts = usable_cores() / min(max(self._description.cores_to_start, 1 / _MOST_PROCESSES), 1)
         room = min(_MOST_PROCESSES, free_memory() // bytes_per_process())
-        is_remote = self._settings.remote or starts_elsewhere(self._settings.command)
-        most = _MOST_REMOTE_PROCESSES if is_remote else room
+        most = _MOST_REMOTE_PROCESSES if self.is_remote else room
         return Capacity(max(most, 2), int(starts))
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self._settings.remote or starts_elsewhere(self._settings.command))
 
     @cached_property
     def _description(self) -> Description:
@@ -102,7 +108,7 @@ class CommandRunner:
         """In the working tree, which is the tip, and in a child process, with which the runner ends."""
         try:
             self._check_command()
-            [version, *_] = self._trees.versions.of([WORKING_TREE])[WORKING_TREE]
+            [version, *_] = self._trees.clone.versions_of(WORKING_TREE)
             tree = self._trees.kept(version)
             for path in self._settings.paths:
                 if not (tree.folder / path).exists():
@@ -144,17 +150,23 @@ class CommandRunner:
         self._worked.pop((layer.key, program.key), None)
         self._worked[layer.key, program.key] = layer, program
 
-    def controls(self, failed: Job, device: DeviceInfo) -> Iterator[Job]:
+    def meet(self, layer: Layer, program: Program) -> None:
+        self._met[layer.key, program.key] = layer, program
+
+    def likely_controls(self, layer: Layer, failed: Program) -> list[tuple[Layer, Program]]:
         """What worked last comes first, and then the programs of other commits."""
+        met = sorted(self._met.values(), key=lambda kernel: tree_of(kernel[1]) == tree_of(failed))
+        kernels = dict.fromkeys([*reversed([*self._worked.values()]), *met])
+        return [(x, program) for x, program in kernels if (x.key, program.key) != (layer.key, failed.key)]
 
-        def jobs() -> Iterator[Job]:
-            met = sorted(self._met.values(), key=lambda kernel: tree_of(kernel[1]) == tree_of(failed.program))
-            for layer, program in dict.fromkeys([*reversed(self._worked.values()), *met]):
-                if (layer.key, program.key) != (failed.layer.key, failed.program.key):
-                    with suppress(BeyondDevice):
-                        yield self.job(layer, program, device)
+    def controls(self, failed: Job, device: DeviceInfo) -> Iterator[Job]:
+        def jobs(kernels: Sequence[tuple[Layer, Program]]) -> Iterator[Job]:
+            for layer, program in kernels:
+                with suppress(BeyondDevice):
+                    yield self.job(layer, program, device)
 
-        return islice(jobs(), _MOST_CONTROLS)
+        for source in (self.likely_controls, self.other_controls):
+            yield from islice(jobs(source(failed.layer, failed.program)), MOST_CONTROLS)
 
     def job(self, layer: Layer, program: Program, device: DeviceInfo) -> Job:
         if not (origin := program.origin):
@@ -168,7 +180,7 @@ class CommandRunner:
             raise BeyondDevice(
                 program, f"{short(origin.commit)} answered before, but now {failure}"
             ) from None
-        self._met[layer.key, program.key] = layer, program
+        self.meet(layer, program)
         usual_limit = Job(layer, program, None, "").limit
         plan = self._plan(tree, files, usual_limit, self._description.features)
         return with_problem(_RunnerJob(layer, program, plan, program.key), self._saved)

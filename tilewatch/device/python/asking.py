@@ -37,7 +37,7 @@ class CallAsker:
 
     @property
     def id(self) -> str:
-        return digest(self.python.ops.id, self.python.executable, self.python.hides_gpus, __version__)
+        return digest(self.python.ops.id, self.python.location, self.python.hides_gpus, __version__)
 
     def command(self, settings: HeuristicsSettings, imports: ImportGuard) -> HeuristicsCommand:
         return _CallCommand(settings, imports, self)

@@ -20,7 +20,7 @@ class OpsSource:
     """What lies in the `tracked` paths is each commit's own, and so is no part of it."""
 
     def __init__(self, root: Path, file: str, tracked: Sequence[str]) -> None:
-        self.root, self.file, self._tracked = root.resolve(), file, tracked
+        self.root, self.file, self.tracked = root.resolve(), file, tracked
         self._path = self.root / file
 
     @cached_property
@@ -39,7 +39,7 @@ class OpsSource:
 
     @property
     def is_tracked(self) -> bool:
-        return any(is_within(os.path.relpath(self._path, self.root), each) for each in self._tracked)
+        return any(is_within(os.path.relpath(self._path, self.root), each) for each in self.tracked)
 
     @cached_property
     def whole(self) -> list[Code]:
@@ -81,7 +81,7 @@ class OpsSource:
     def _beside(self, name: str) -> Path | None:
         path = self._path.parent / name
         relative = os.path.relpath(path, self.root) if name.isprintable() else ""
-        if not relative or any(is_within(relative, each) for each in self._tracked):
+        if not relative or any(is_within(relative, each) for each in self.tracked):
             return None
         return path if os.path.isfile(path) else None  # noqa: PTH113 (Path's raises for a long name)
 

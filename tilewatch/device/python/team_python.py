@@ -16,6 +16,7 @@ from threading import Lock
 from tilewatch.calls.brief import Brief
 from tilewatch.device.python.connection import CallLauncher
 from tilewatch.device.python.ops_source import OpsSource
+from tilewatch.history.clone import Clone
 from tilewatch.history.export import TrackedPaths
 from tilewatch.history.imports import ImportGuard
 from tilewatch.history.repository import Repository
@@ -24,7 +25,7 @@ from tilewatch.history.trees import scratch_folder
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.files import digest
 from tilewatch.model.processes import Child
-from tilewatch.model.settings import SETTINGS_FILE, HeuristicsSettings, PythonSettings, Settings
+from tilewatch.model.settings import SETTINGS_FILE, HeuristicsSettings, PythonSettings
 
 _START = str(Path(__file__).parents[2] / "calls" / "start.py")
 _SLOW_TO_IMPORT, _OF_A_GPU = ("torch", "triton"), ("cuda", "cupy", "triton")
@@ -42,11 +43,10 @@ _DEFAULTS = {
 
 
 class TeamPython:
-    def __init__(self, repository: Repository, settings: Settings, device_selector: str | None) -> None:
-        assert settings.python and settings.ops
-        self.repository, self.settings = repository, settings.python
-        _check_tracked(repository, settings.python)
-        self.ops = OpsSource(repository.root, settings.ops, settings.python.tracked)
+    def __init__(
+        self, clone: Clone, settings: PythonSettings, ops: OpsSource, device_selector: str | None
+    ) -> None:
+        self._clone, self.settings, self.ops = clone, settings, ops
         self.hides_gpus = (device_selector or "").strip().casefold() == "cpu"
         self._lock, self._resources = Lock(), ExitStack()
         self._folder: Path | None = None
@@ -55,14 +55,22 @@ class TeamPython:
         self._servers: dict[Path | None, tuple[Child, Path]] = {}
 
     @cached_property
-    def executable(self) -> str:
-        """A link is not followed, since it may be what selects a virtual environment."""
+    def location(self) -> str:
+        """Of the interpreter, which only the machines that run it need to have."""
         if not (named := self.settings.interpreter):
             return sys.executable
-        path = str(self.repository.root / os.path.expanduser(named)) if os.sep in named else named  # noqa: PTH111
+        path = str(self._clone.root / os.path.expanduser(named)) if os.sep in named else named  # noqa: PTH111
+        return shutil.which(path) or path
+
+    @cached_property
+    def executable(self) -> str:
+        """A link is not followed, since it may be what selects a virtual environment."""
+        named, path = self.settings.interpreter, self.location
+        if not named:
+            return path
         fix = f"`interpreter` under [python] in {SETTINGS_FILE}"
         if not (found := shutil.which(path)):
-            if (self.repository.root / path / "bin/python").exists():
+            if (self._clone.root / path / "bin/python").exists():
                 raise TilewatchError(f"{named} is a folder; give {Path(named, 'bin/python')} as {fix}")
             raise TilewatchError(f"there is no Python at {path}; correct {fix}")
         if not (version := _version_of(found)):
@@ -76,13 +84,7 @@ class TeamPython:
         """Which of the libraries that matter here the working tree's code speaks of."""
         words = {*_SLOW_TO_IMPORT, *_OF_A_GPU}
         found = {word for word in words for _, text in self.ops.modules.values() if word in text}
-        patterns = [part for word in words for part in ("-e", word)]
-        with suppress(TilewatchError):  # git fails if it finds none
-            listing = self.repository.run_git(
-                "grep", "--untracked", "-hoIw", *patterns, "--", *self.settings.paths
-            )
-            found.update(listing.decode().split())
-        return found
+        return found | self._clone.words_in(self.settings.paths, sorted(words))
 
     @property
     def names_a_gpu(self) -> bool:
@@ -177,7 +179,7 @@ def _version_of(interpreter: str) -> tuple[int, int] | None:
     return None
 
 
-def _check_tracked(repository: Repository, settings: PythonSettings) -> None:
+def check_tracked(repository: Repository, settings: PythonSettings) -> None:
     """A misspelt name would make every commit look alike. One of `paths` may be a folder's former name."""
     for path in settings.tracked:
         key = "requirements" if path == settings.requirements else "paths"

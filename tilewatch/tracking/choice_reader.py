@@ -2,22 +2,24 @@
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from threading import Lock
 
+from tilewatch.crew.asks import ReadAgain, ReadCommit, Reading, ReadWithoutTrackedPaths
+from tilewatch.crew.crew import Crew
+from tilewatch.history.clone import LocalClone
 from tilewatch.history.command import CommandFailure
 from tilewatch.history.interview import Interviewer, Snapshots
 from tilewatch.history.protocol import Replier
-from tilewatch.history.repository import Unreachable
 from tilewatch.history.transcript import UNREADABLE, Transcript
-from tilewatch.history.trees import Tree, Trees
+from tilewatch.history.trees import Trees
 from tilewatch.history.versions import Version
 from tilewatch.model.errors import TilewatchError
-from tilewatch.model.files import cache_folder
+from tilewatch.model.files import cache_folder, digest
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.programs import TeamProgram
 from tilewatch.programs.choices import Scope, Snapshot
@@ -33,7 +35,9 @@ class ChoiceReader:
 
     def __init__(
         self,
+        clone: LocalClone,
         trees: Trees,
+        crew: Crew,
         device: DeviceInfo | None,
         programs: dict[str, TeamProgram],
         check: bool,
@@ -42,7 +46,8 @@ class ChoiceReader:
     ) -> None:
         self._former_names, self._formerly = former_names, dict[Scope, Scope]()
         self._trees, self._programs, self._ends = trees, programs, ends
-        self._interviewer = Interviewer(trees, device, check)
+        self._clone, self._crew, self._device, self._check = clone, crew, device, check
+        self._interviewer = Interviewer(trees, device, check)  # for what is remembered
         self._absent = Snapshot(
             failure=f"{', '.join(trees.settings.paths)} does not exist at this commit", absent=True
         )
@@ -51,11 +56,12 @@ class ChoiceReader:
         self._locks: dict[str, Lock] = defaultdict(Lock)
         # By content. Those that are `_recalled` came from an earlier command, and may be out of date.
         self._snapshots: dict[tuple[str, Scope], Snapshot] = {}
+        self._distinct: dict[tuple[Scope, str], Snapshot] = {}
         self._recalled: set[tuple[str, Scope]] = set()
         self._written: set[Path] = set()
         # The folders of the builds that gave those, and of those that were asked again.
-        self._first_asked_in: dict[tuple[str, Scope], Path] = {}
-        self._asked_again_in: dict[str, Path] = {}
+        self._first_asked_in: dict[tuple[str, Scope], Path | None] = {}
+        self._asked_again_in: dict[str, Path | None] = {}
         self._trusts_cache = True
         self._ruled_out_stand_in = False
 
@@ -78,18 +84,28 @@ class ChoiceReader:
         self._look_up(commits)
         contents = {commit: self._what_decides(commit) for commit in commits}
         examples = {content: commit for commit, content in contents.items()}
-        self._trees.versions.fetch([each for commit in examples.values() for each in self._versions[commit]])
+        self._clone.versions.fetch([each for commit in examples.values() for each in self._versions[commit]])
         sharing = Counter(contents.values())
-        jobs = [partial(self._read, commit, scopes, on_asking, afresh) for commit in examples.values()]
-        found = {}
-        for content, reading in zip(examples, self._trees.in_parallel(jobs), strict=True):
+        found: dict[tuple[object, ...], tuple[Version, Snapshots]] = {}
+
+        def note(content: tuple[object, ...], reading: tuple[Version, Snapshots]) -> None:
             found[content] = reading
             if on_read:
                 on_read(sharing[content])
+
+        # What needs no asking goes first, so that the crew shares out only the builds.
+        recalls = [partial(self._is_known, commit, scopes, afresh) for commit in examples.values()]
+        for content, is_known in zip(examples, self._trees.in_parallel(recalls), strict=True):
+            if is_known:
+                note(content, self._read(examples[content], scopes, on_asking, afresh))
+        left = [content for content in examples if content not in found]
+        jobs = [partial(self._read, examples[content], scopes, on_asking, afresh) for content in left]
+        for content, reading in zip(left, self._crew.in_parallel(jobs, in_line=True), strict=True):
+            note(content, reading)
         self._answered |= {commit: found[content][0] for commit, content in contents.items()}
         self._rule_out_stand_in(scopes)
         # Commits come newest first, so a program runs in the tree of the commit that brought it.
-        for snapshot in dict.fromkeys(s for _, snapshots in found.values() for s in snapshots.values()):
+        for snapshot in dict.fromkeys(s for content in examples for s in found[content][1].values()):
             self._programs.update({program.key: program for program in snapshot.team_programs})
         return {commit: found[content][1] for commit, content in contents.items()}
 
@@ -111,22 +127,19 @@ class ChoiceReader:
     def ask_again(
         self, commit: str, scopes: Sequence[Scope], times: int, *, twice: bool
     ) -> Iterator[Snapshots]:
-        """Up to that many times: each in a new process, with one build and no earlier reply.
-
-        With `twice`, each time is held against a second process that is asked in reverse.
-        """
+        """See `ReadAgain`. No earlier reply is used."""
         versions = [self._answered[commit]] if commit in self._answered else self._look_up([commit])[commit]
         asked = [self._as_named_at(commit, scope) for scope in scopes]
-        readings = {version: self._ask_again(version, asked, times, twice) for version in versions}
-        try:
-            version, first = _first_that_answers((version, next(each)) for version, each in readings.items())
-            for snapshots in chain([first], readings[version]):
-                for program in (each for snapshot in snapshots.values() for each in snapshot.team_programs):
-                    self._programs.setdefault(program.key, program)
-                yield dict(zip(scopes, map(snapshots.__getitem__, asked), strict=True))
-        finally:
-            for each in readings.values():
-                each.close()
+        readings: dict[Version, list[Snapshots]] = {}
+
+        def first_of(version: Version) -> tuple[Version, Snapshots]:
+            readings[version] = self._ask_again(version, asked, times, twice)
+            return version, readings[version][0]
+
+        for snapshots in readings[_first_that_answers(map(first_of, versions))[0]]:
+            for program in (each for snapshot in snapshots.values() for each in snapshot.team_programs):
+                self._programs.setdefault(program.key, program)
+            yield dict(zip(scopes, map(snapshots.__getitem__, asked), strict=True))
 
     def first_reply(self, commit: str, scope: Scope) -> Snapshot | None:
         """What this reader was told by the very build that `ask_again` has used."""
@@ -137,8 +150,13 @@ class ChoiceReader:
 
     def _look_up(self, commits: Sequence[str]) -> dict[str, list[Version]]:
         if new := [commit for commit in commits if commit not in self._versions]:
-            self._versions |= self._trees.versions.of(new, self._ends)
+            self._versions |= self._clone.versions.of(new, self._ends)
         return {commit: self._versions[commit] for commit in commits}
+
+    def _is_known(self, commit: str, scopes: Sequence[Scope], afresh: bool) -> bool:
+        version, may_recall = self._versions[commit][0], self._trusts_cache and not afresh
+        asked = (self._as_named_at(commit, scope) for scope in scopes)
+        return not version.content or all(self._knows(version, scope, may_recall) for scope in asked)
 
     def _read(
         self, commit: str, scopes: Sequence[Scope], on_asking: Callable[[str], None] | None, afresh: bool
@@ -164,7 +182,7 @@ class ChoiceReader:
         if scope not in self._formerly:
             names = [self._former_names.get((layer.name, layer.shape), layer.name) for layer in scope.layers]
             layers = (x.changed(name=name) for x, name in zip(scope.layers, names, strict=True))
-            self._formerly[scope] = replace(scope, layers=tuple(layers))
+            self._formerly.setdefault(scope, replace(scope, layers=tuple(layers)))
         return self._formerly[scope]
 
     def _read_version(
@@ -172,70 +190,43 @@ class ChoiceReader:
     ) -> Snapshots:
         if not (content := version.content):
             return dict.fromkeys(scopes, self._absent)
-        self._trees.meet(version)
+        self._clone.meet(version)
         with self._locks[content]:
             may_recall = self._trusts_cache and not afresh
             if missing := [scope for scope in scopes if not self._knows(version, scope, may_recall)]:
                 if on_asking:
                     on_asking(version.commit)
                 self._recalled -= {(content, scope) for scope in missing}
-                with (
-                    self._failing(version, missing) as found,
-                    self._trees.built(version, in_passing=True) as tree,
-                ):
-                    found |= self._ask(tree, version, missing)
-                    self._first_asked_in |= {(content, scope): tree.folder for scope in missing}
-                self._snapshots |= {(content, scope): snapshot for scope, snapshot in found.items()}
+                self._remember(
+                    version, self._crew.ask(ReadCommit(version, missing, self._device, self._check))
+                )
         return {scope: self._snapshots[content, scope] for scope in scopes}
 
-    @contextlib.contextmanager
-    def _failing(self, version: Version, scopes: Sequence[Scope]) -> Iterator[Snapshots]:
-        """Gives the block a mapping to fill, and fills it with the failure if the commit does not answer."""
-        found: Snapshots = {}
-        try:
-            yield found
-        except TilewatchError as error:
-            # What only an old commit's own settings ask for, the user cannot mend.
-            old_paths = version.recipe.heuristics.paths != self._trees.settings.paths
-            if isinstance(error, Unreachable) or not (isinstance(error, CommandFailure) or old_paths):
-                raise
-            found |= {scope: Snapshot(failure=str(error)) for scope in scopes}
-
-    def _ask(self, tree: Tree, version: Version, scopes: Sequence[Scope]) -> Snapshots:
-        """A target that is not timed may be unknown to the heuristics, so its failure must not spread."""
-        timed, untimed = ([scope for scope in scopes if scope.timed == wanted] for wanted in (True, False))
-        with self._failing(version, scopes) as found:
-            found |= self._ask_and_remember(tree, version, scopes)
-        if not found[scopes[0]].failure or len(scopes) == 1 or not untimed:
-            return found
-        found |= self._ask(tree, version, timed) if timed else {}
-        for scope in () if timed and found[timed[0]].failure else untimed:
-            found |= self._ask(tree, version, [scope])
-        return found
-
-    def _ask_and_remember(self, tree: Tree, version: Version, scopes: Sequence[Scope]) -> Snapshots:
-        """A failure is not remembered: its cause may be this machine, such as a missing compiler."""
-        snapshots, replies, replier = self._interviewer.ask(tree, version, scopes)
-        for scope, transcript in replies.items():
+    def _remember(self, version: Version, reading: Reading) -> None:
+        content = version.content or ""
+        for scope, snapshot in reading.snapshots[0].items():
+            self._keep(content, scope, snapshot)
+            self._first_asked_in[content, scope] = reading.build
+        for scope, (transcript, heading) in reading.replies.items():
             path = self._cache_path(version, scope)
             with contextlib.suppress(OSError):
-                transcript.save(path, {"files": replier.files.seen, "runner": replier.runtime})
+                transcript.save(path, heading)
                 self._written.add(path)
-        return snapshots
+
+    def _keep(self, content: str, scope: Scope, snapshot: Snapshot) -> None:
+        """Equal choices give one object, wherever they were read, so most commits compare by identity."""
+        alike = scope, digest(snapshot.id, snapshot.disputed)
+        self._snapshots[content, scope] = self._distinct.setdefault(alike, snapshot)
 
     def _ask_again(
         self, version: Version, scopes: Sequence[Scope], times: int, twice: bool
-    ) -> Generator[Snapshots, None, None]:
-        """It ends early with a failure."""
+    ) -> list[Snapshots]:
         if not (content := version.content):
-            yield dict.fromkeys(scopes, self._absent)
-            return
-        self._trees.meet(version)
-        with self._failing(version, scopes) as failure, self._trees.built(version) as tree:
-            self._asked_again_in[content] = tree.folder
-            yield from self._interviewer.ask_repeatedly(tree, version, scopes, times, twice)
-        if failure:
-            yield failure
+            return [dict.fromkeys(scopes, self._absent)]
+        self._clone.meet(version)
+        reading = self._crew.ask(ReadAgain(version, scopes, self._device, self._check, times, twice))
+        self._asked_again_in[content] = reading.build
+        return reading.snapshots
 
     def _rule_out_stand_in(self, scopes: Sequence[Scope]) -> None:
         """Where different contents all answer alike, the command must at least need the tracked paths."""
@@ -246,20 +237,23 @@ class ChoiceReader:
         if len(read) < 2 or any(snapshot.identities != read[0].identities for snapshot in read):
             return
         self._ruled_out_stand_in = True
-        with contextlib.suppress(CommandFailure):
-            without = self._interviewer.ask_without_tracked_paths(scope)
-            if without.identities == read[0].identities and any(c.program_key for c in without.choices):
-                paths = ", ".join(self._trees.settings.paths)
-                if self._trees.has_calls:
-                    raise TilewatchError(
-                        f"the calls use nothing in {paths}, so no commit can change them. Import the kernels "
-                        "from files that `paths` under [python] lists."
-                    )
+        without = self._crew.ask(ReadWithoutTrackedPaths(scope, self._device, self._check))
+        if (
+            without
+            and without.identities == read[0].identities
+            and any(c.program_key for c in without.choices)
+        ):
+            paths = ", ".join(self._trees.settings.paths)
+            if self._trees.has_calls:
                 raise TilewatchError(
-                    f"the heuristics command gives the same answers without {paths}, so the working tree or "
-                    "an installed copy stands in for every commit. Make it read its code from the current "
-                    "folder, where each commit is exported, and list that code in `paths`."
+                    f"the calls use nothing in {paths}, so no commit can change them. Import the kernels "
+                    "from files that `paths` under [python] lists."
                 )
+            raise TilewatchError(
+                f"the heuristics command gives the same answers without {paths}, so the working tree or "
+                "an installed copy stands in for every commit. Make it read its code from the current "
+                "folder, where each commit is exported, and list that code in `paths`."
+            )
 
     def _knows(self, version: Version, scope: Scope, may_recall: bool) -> bool:
         key = (version.content or "", scope)
@@ -271,7 +265,7 @@ class ChoiceReader:
                 replies, kept = Transcript.load(path)
                 files, runtime = TreeFiles(None, kept["files"]), Runtime(*kept["runner"])
                 replier = Replier(files, version.commit, key[0], runtime)
-                self._snapshots[key] = self._interviewer.snapshot(scope, replies, replier)
+                self._keep(*key, self._interviewer.snapshot(scope, replies, replier))
                 self._recalled |= set() if path in self._written else {key}
         return key in self._snapshots
 
