@@ -12,7 +12,9 @@ ENSURE_DEVICE = cd / && "$(abspath $(BIN))/tilewatch" doctor --install-pocl --if
 QUICK = analysis fixtures heuristics ops records settings suites verdicts programs/test_replies.py
 
 # Between them, these use every dependency.
-DEPENDENCIES = cli fixtures records settings suites ops/test_against_onnx_runtime.py op_functions/test_making.py \
+DEPENDENCIES = cli cluster/test_addresses.py cluster/test_faults.py::test_losing_the_last_worker_is_exit_2 \
+	cluster/test_local.py::test_each_card_gets_a_worker_and_nothing_takes_orders_on_a_port \
+	fixtures records settings suites ops/test_against_onnx_runtime.py op_functions/test_making.py \
 	commands/test_real_device.py commands/test_experiments.py device/test_install_pocl.py demo/test_command.py \
 	dashboard/test_hosts.py dashboard/test_pages.py dashboard/test_triage.py faults/test_webhook.py \
 	analysis/test_statistics.py faults/test_git.py::test_the_same_commit_is_blamed_with \
@@ -45,7 +47,7 @@ test-lowest: $(VENV)/.installed-dev
 	$(ENSURE_DEVICE) --device pocl
 	$(BIN)/uv venv --clear --python 3.11 $(LOWEST)
 	$(BIN)/python scripts/lowest_versions.py > $(LOWEST)/pins.txt
-	$(BIN)/uv pip install --python $(LOWEST) --requirement $(LOWEST)/pins.txt --editable . pytest pytest-xdist
+	$(BIN)/uv pip install --python $(LOWEST) --requirement $(LOWEST)/pins.txt --editable . cryptography pytest pytest-xdist
 	PYTHONDONTWRITEBYTECODE= $(LOWEST)/bin/python -m pytest $(PARALLEL) $(addprefix tests/,$(DEPENDENCIES)) $(ARGS)
 
 quick: $(VENV)/.installed-dev

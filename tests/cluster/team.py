@@ -1,7 +1,5 @@
 """A team with a build and a pretend GPU. Variables of a worker make its card or its toolchain differ."""
 
-import time
-
 from tests.lab import Lab
 from tests.runners.team import CHOOSE
 from tilewatch.store.evidence_files import read_store
@@ -28,8 +26,8 @@ for line in sys.stdin:
     [(name, body)] = json.loads(line).items()
     reply = {}
     if name == "describe":
-        card = {"name": os.environ.get("CARD", "Pretend"), "kind": "gpu", "driver": os.environ.get("DRIVER", "1")}
-        reply = {"device": card}
+        name, driver = os.environ.get("CARD", "Pretend"), os.environ.get("DRIVER", "1")
+        reply = {"device": {"name": name, "kind": "gpu", "driver": driver}}
     elif name == "load":
         spec = specs[body["id"]] = body["program"]["spec"]
         np.save(body["output"], np.load(body["input"]) @ np.load(body["weights"]) + spec.get("error", 0))
@@ -87,8 +85,3 @@ def timed_spans(log):
     return sorted(
         (float(start), float(end)) for start, end, _ in map(str.split, log.read_text().splitlines())
     )
-
-
-def seconds_of(call):
-    started = time.monotonic()
-    return call(), time.monotonic() - started

@@ -1,5 +1,6 @@
 """Workers and schedulers that die, fall silent or are missing, and commands that are stopped."""
 
+import json
 import os
 import random
 import signal
@@ -7,11 +8,13 @@ import socket
 import sys
 import time
 from contextlib import suppress
+from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
 from scripts.pretend_cluster import Process
-from tests.cluster.team import seconds_of, timed_spans
+from tests.cluster.team import timed_spans
 from tests.device.planted import wait_until
 from tests.faults.processes import finished, started
 from tilewatch.store.evidence_files import evidence_files
@@ -149,7 +152,8 @@ def test_a_command_that_is_stopped_ends_its_builds_on_every_worker(lab, cluster,
     for stop, status in [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)]:
         for name in cluster.workers:
             (tmp_path / name).write_text("")
-        with started(lab, "run", "--cluster", cluster.address) as command:
+        forgetful = {"TILEWATCH_CACHE": str(tmp_path / stop.name)}
+        with started(lab, "run", "--cluster", cluster.address, env=forgetful) as command:
             wait_until(
                 lambda: all({"1", "2"} & {*(tmp_path / w).read_text().split()} for w in cluster.workers)
             )
@@ -160,20 +164,51 @@ def test_a_command_that_is_stopped_ends_its_builds_on_every_worker(lab, cluster,
             assert worker.poll() is None
 
 
-def test_the_budget_ends_the_timing_on_every_worker(lab, cluster, tmp_path):
-    """All of this would take an hour."""
-    lab.layers({f"l{k}": k for k in range(8, 208)})
-    lab.table = {str(k): {"cost": 2, "waits": 0.1} for k in range(8, 208)}
+def start_the_clock_when(monkeypatch, condition):
+    """Of the budget, so that a slow machine gets as far as a quick one."""
+    frozen, starts = time.monotonic(), []
+
+    def monotonic():
+        if not starts and condition():
+            starts.append(time.monotonic())
+        return frozen + (time.monotonic() - starts[0] if starts else 0)
+
+    monkeypatch.setattr("tilewatch.model.progress.time", SimpleNamespace(monotonic=monotonic))
+
+
+def test_the_budget_ends_the_timing_on_every_worker(lab, cluster, tmp_path, monkeypatch):
+    """One round of all these takes minutes."""
+    sizes = range(32, 96)
+    lab.layers({f"l{k}": k for k in sizes})
+    lab.table = {str(k): {"cost": 2, "waits": 0.2} for k in sizes}
     lab.step()
-    cluster.add({name: {"TIME_LOG": str(tmp_path / name)} for name in ("one", "two")})
-    result, seconds = seconds_of(
-        lambda: lab("compare", "HEAD^!", "--budget", "12s", "--cluster", cluster.address)
-    )
+    logs = {name: tmp_path / name for name in ("one", "two")}
+    cluster.add({name: {"TIME_LOG": str(log)} for name, log in logs.items()})
+    start_the_clock_when(monkeypatch, lambda: all(log.exists() for log in logs.values()))
+    result = lab("compare", "HEAD^!", "--budget", "3s", "--cluster", cluster.address)
     ended = time.time()
-    assert result.status == 2 and seconds < 120, result.err
+    assert result.status == 2 and 0 < len(lab.records.paired_runs) < len(sizes), result.err
     for name, worker in cluster.workers.items():
         wait_until(lambda: not worker.children())  # noqa: B023
-        assert all(end < ended for _, end in timed_spans(tmp_path / name))
+        assert all(end < ended for _, end in timed_spans(logs[name]))
+
+
+def test_the_budget_ends_a_build_that_only_a_pair_needs(lab, cluster, tmp_path, monkeypatch):
+    """Each worker has read one side. The other side takes an hour when it is built a second time."""
+    lab.step()
+    lab.step(a={"cost": 2})
+    lab.write("heuristics/table.json", json.dumps(lab.table | {"step": "working"}))
+    log = tmp_path / "builds"
+    hangs = (
+        f"if table['step'] != 'working' and open({str(log)!r}).read().split().count(str(table['step'])) > 1:"
+        f"    open({str(tmp_path / 'hangs')!r}, 'w'); time.sleep(3600)"
+    )
+    cluster.add({name: {"BUILD_LOG": str(log), "TOOLCHAIN": hangs} for name in ("one", "two")})
+    start_the_clock_when(monkeypatch, (tmp_path / "hangs").exists)
+    result = lab("compare", "HEAD^!", "--budget", "3s", "--json", "--cluster", cluster.address)
+    assert result.status == 2 and (tmp_path / "hangs").exists() and not lab.records.faults
+    for worker in cluster.workers.values():
+        wait_until(lambda: not worker.children())  # noqa: B023
 
 
 def test_two_commands_take_turns_on_a_card(lab, cluster, tmp_path):
@@ -184,4 +219,4 @@ def test_two_commands_take_turns_on_a_card(lab, cluster, tmp_path):
     with started(lab, *arguments) as first, started(other, *arguments) as second:
         assert finished(first).status == finished(second).status == 1
     spans = timed_spans(tmp_path / "times")
-    assert all(end <= start for (_, end), (start, _) in zip(spans, spans[1:], strict=False))
+    assert all(end <= start for (_, end), (start, _) in pairwise(spans))

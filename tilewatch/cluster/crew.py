@@ -33,8 +33,8 @@ from tilewatch.programs import tree_of
 # All of a piece's results come at its end, so this is the most that a lost worker or Ctrl-C costs.
 _MOST_ITEMS_PER_BATCH = 32
 # Shifts that wait for the card which has their trees must not hold up those that could begin.
-_SHIFTS_PER_CARD = 8
-_WAKE_SECONDS = 0.1
+_SHIFTS_PER_CARD = 4
+_WAKE_SECONDS = 0.25
 
 
 class _Place(threading.local):
@@ -75,8 +75,9 @@ class ClusterCrew:
             {worker: str(each) for worker, each in replies.items() if not isinstance(each, Offer)}
         )
         self._form_pool(roster, {worker: replies[worker] for worker in roster.workers})
-        cards = [member.card for member in roster.workers.values()]
-        self._progress.note(f"Working with {counted(len(cards), 'worker')} on {self._offer.device.name}.")
+        self._progress.note(
+            f"Working with {counted(len(roster.workers), 'worker')} on {self._offer.device.name}."
+        )
         return roster
 
     def _form_pool(self, roster: Roster, offers: dict[str, Offer]) -> None:
@@ -186,6 +187,7 @@ class ClusterCrew:
         finally:
             for pool in pools:
                 pool.shutdown(cancel_futures=True)
+            self._roster.is_stopped = False
 
     def ask(self, piece: Ask[Result]) -> Result:
         """A failure counts once a second worker has it too: the first may be ending, or short of memory."""
@@ -255,25 +257,24 @@ class ClusterCrew:
                 self._baton.notify_all()
 
     def _take_a_card(self) -> None:
-        """It waits for a card that has its trees for as long as another would take to build them."""
-        roster, here, since = self._roster, self._here, time.monotonic()
-        while True:
-            roster.check()
-            seconds = self._build_seconds()
-            lacking = {
-                worker: sum(
-                    seconds.get(tree, 0)
-                    for tree in (here.trees or set()) - {*roster.build_seconds.get(worker, ())}
-                )
-                for worker in self._timers
-            }
-            allowed = min(lacking.values()) + time.monotonic() - since
-            if free := [worker for worker in lacking.keys() - self._taken if lacking[worker] <= allowed]:
-                # At random among equals, since other commands choose too.
-                here.worker = min(free, key=lambda worker: (lacking[worker], random.random()))
-                self._taken.add(here.worker)
-                return
+        since = time.monotonic()
+        while not (worker := self._free_card(self._here.trees or frozenset(), time.monotonic() - since)):
             self._baton.wait(_WAKE_SECONDS)
+        self._here.worker = worker
+        self._taken.add(worker)
+
+    def _free_card(self, trees: frozenset[str], waited: float) -> str | None:
+        """A shift waits for a card that has its trees for as long as another would take to build them."""
+        timers, at_hand = self._timers, self._roster.build_seconds
+        if not (free := {*timers} - self._taken):
+            return None
+        seconds = self._build_seconds()
+        lacking = {
+            w: sum(seconds.get(tree, 0) for tree in trees.difference(at_hand.get(w, ()))) for w in timers
+        }
+        # At random among equals, since other commands choose too.
+        best = min(free, key=lambda worker: (lacking[worker], random.random()))
+        return best if lacking[best] <= min(lacking.values()) + waited else None
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:

@@ -41,7 +41,7 @@ class Roster:
         self._changing = Lock()
         deadline = time.monotonic() + _SECONDS_FOR_A_FIRST_WORKER
         while not link.members and time.monotonic() < deadline:
-            time.sleep(_WAKE_SECONDS)
+            time.sleep(1)  # long enough that those who were started together are seen together
         self.members = dict(sorted(link.members.items(), key=lambda item: item[1].card))
         self.workers: Mapping[str, Member] = self.members  # those that are left
         self.leave_out(

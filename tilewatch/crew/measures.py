@@ -63,9 +63,7 @@ class TimeKernels(Measure[Timed]):
     kernels: Kernels
 
     def do(self, workshop: Workshop, budget: Budget, progress: Progress) -> Iterator[Timed]:
-        if budget.spent:
-            return
-        workshop.prepare([([kernel], None) for kernel in self.kernels], 1, progress)
+        workshop.prepare([([kernel], None) for kernel in self.kernels], 1, budget, progress)
         for kernel in self.kernels:
             if budget.spent:
                 return
@@ -110,9 +108,9 @@ class TakePairs(Measure[Paired]):
     rounds: int  # that are likely to be needed, this one included
 
     def do(self, workshop: Workshop, budget: Budget, progress: Progress) -> Iterator[Paired]:
-        if budget.spent:
-            return
-        workshop.prepare([(bout.rivals.kernels, bout.question) for bout in self.bouts], self.rounds, progress)
+        workshop.prepare(
+            [(bout.rivals.kernels, bout.question) for bout in self.bouts], self.rounds, budget, progress
+        )
         failed: set[tuple[str, str]] = set()
         for question, rivals, steps in self.bouts:
             if budget.spent:

@@ -22,7 +22,7 @@ from tilewatch.history.trees import Trees
 from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.measurements import Cache
-from tilewatch.model.progress import Progress
+from tilewatch.model.progress import Budget, Progress
 from tilewatch.model.settings import Settings
 from tilewatch.workloads.layer import Layer
 
@@ -96,16 +96,19 @@ class Workshop:
         assert self._worker, "no device is held"
         return self._worker
 
-    def prepare(self, coming: Sequence[Coming], rounds: int, progress: Progress) -> None:
+    def prepare(self, coming: Sequence[Coming], rounds: int, budget: Budget, progress: Progress) -> None:
         """Before each round of a batch; see `Worker.prepare`. Other batches' trees may be deleted."""
 
         def waiting_for(what: str) -> Callable[[int], None]:
             return lambda left: progress.waiting(what, f"{left} left")
 
+        if budget.spent:
+            return
         self.end_search()
         programs = (program for kernels, _ in coming for _, program in kernels)
-        self.trees.keep_only(programs, waiting_for("Building commits"))
-        self.worker.prepare(coming, rounds, waiting_for("Getting runner processes ready"))
+        self.trees.keep_only(programs, waiting_for("Building commits"), budget.seconds_left)
+        if not budget.spent:
+            self.worker.prepare(coming, rounds, waiting_for("Getting runner processes ready"))
         progress.waiting()
 
     def searcher(self, limits: DeviceInfo) -> Searcher:

@@ -72,6 +72,9 @@ class HeuristicsCommand:
         for child in list(self._running):
             child.kill()
 
+    def resume(self) -> None:
+        self._stopped = False
+
     def _execute(self, tree: Path, requests: Sequence[str] | None) -> bytes:
         """The protocol command's output for `requests`; with None, the build's."""
         if self._stopped:

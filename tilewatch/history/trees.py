@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import math
 import os
 import shutil
 import tempfile
@@ -12,7 +13,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import cached_property, partial, reduce
 from itertools import chain
 from pathlib import Path
-from threading import Lock
+from threading import TIMEOUT_MAX, Lock, Timer
 from typing import Protocol, TypeVar
 
 from tilewatch.history.batches import in_batches
@@ -229,10 +230,13 @@ class Trees:
             list(tree.ask(lacking))
         return tree
 
-    def keep_only(self, programs: Iterable[Program], on_building: Callable[[int], None]) -> None:
+    def keep_only(
+        self, programs: Iterable[Program], on_building: Callable[[int], None], seconds: float = math.inf
+    ) -> None:
         """Lets go of all trees but those of these programs, and builds those side by side.
 
-        `on_building` is told how many are left. A failure is left for whoever needs the tree.
+        `on_building` is told how many are left. A failure is left for whoever needs the tree. Builds that
+        pass the `seconds` are ended.
         """
         by_tree: dict[str, list[Program]] = defaultdict(list)
         for program in programs:
@@ -242,13 +246,33 @@ class Trees:
         self._delete_surplus()
 
         def build(own: Sequence[Program]) -> None:
-            with contextlib.suppress(TilewatchError):
+            with contextlib.suppress(TilewatchError, CancelledError):
                 self.for_programs(own)
 
-        if jobs := [partial(build, own) for content, own in by_tree.items() if content not in self._kept]:
-            on_building(len(jobs))
-            for done, _ in enumerate(self.in_parallel(jobs), 1):
-                on_building(len(jobs) - done)
+        if new := [content for content in by_tree if content not in self._kept]:
+            on_building(len(new))
+            with self._at_most(seconds, new):
+                for done, _ in enumerate(
+                    self.in_parallel([partial(build, by_tree[each]) for each in new]), 1
+                ):
+                    on_building(len(new) - done)
+
+    @contextlib.contextmanager
+    def _at_most(self, seconds: float, contents: Sequence[str]) -> Iterator[None]:
+        """If the block has to be stopped, those trees are deleted, since their files may be half written."""
+        timer = Timer(min(seconds, TIMEOUT_MAX), self.stop)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+        if self._stopped:
+            self._stopped = False
+            for command, _ in self._commands.values():
+                command.resume()
+            for _, deletion in filter(None, (self._kept.pop(content, None) for content in contents)):
+                deletion.close()
 
     def _delete_surplus(self) -> None:
         disk = shutil.disk_usage(tempfile.gettempdir())
