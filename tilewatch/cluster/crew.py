@@ -41,7 +41,7 @@ class _Place(threading.local):
     """Where this thread's pieces go."""
 
     worker: str | None = None
-    trees: frozenset[str] | None = None  # of its shift, if it is one
+    trees: list[str] | None = None  # of its shift, if it is one
 
 
 class ClusterCrew:
@@ -247,7 +247,7 @@ class ClusterCrew:
     def _work(self, shift: Shift) -> None:
         here = self._here
         with self._baton:
-            here.trees = frozenset(filter(None, (tree_of(program) for _, program in shift.kernels)))
+            here.trees = [*dict.fromkeys(filter(None, (tree_of(program) for _, program in shift.kernels)))]
             try:
                 self._take_a_card()
                 shift.work()
@@ -258,23 +258,26 @@ class ClusterCrew:
 
     def _take_a_card(self) -> None:
         since = time.monotonic()
-        while not (worker := self._free_card(self._here.trees or frozenset(), time.monotonic() - since)):
+        while not (worker := self._free_card(self._here.trees or [], time.monotonic() - since)):
             self._baton.wait(_WAKE_SECONDS)
         self._here.worker = worker
         self._taken.add(worker)
 
-    def _free_card(self, trees: frozenset[str], waited: float) -> str | None:
-        """A shift waits for a card that has its trees for as long as another would take to build them."""
+    def _free_card(self, trees: list[str], waited: float) -> str | None:
+        """A shift waits for a card with more of its trees, but no longer than it takes to build them."""
         timers, at_hand = self._timers, self._roster.build_seconds
         if not (free := {*timers} - self._taken):
             return None
-        seconds = self._build_seconds()
         lacking = {
-            w: sum(seconds.get(tree, 0) for tree in trees.difference(at_hand.get(w, ()))) for w in timers
+            worker: [tree for tree in trees if tree not in at_hand.get(worker, ())] for worker in timers
         }
-        # At random among equals, since other commands choose too.
-        best = min(free, key=lambda worker: (lacking[worker], random.random()))
-        return best if lacking[best] <= min(lacking.values()) + waited else None
+        # Of two that have one side each, the newer side's takes the pair, so that neighbours do not collide.
+        # Among equals it is chance, since other commands choose too.
+        best = min(free, key=lambda w: (len(lacking[w]), lacking[w][-1:] == trees[-1:], random.random()))
+        if len(lacking[best]) == min(map(len, lacking.values())):
+            return best
+        seconds = self._build_seconds()
+        return best if waited >= sum(seconds.get(tree, 0) for tree in lacking[best]) else None
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
