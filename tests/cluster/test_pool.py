@@ -9,7 +9,8 @@ import pytest
 import tilewatch
 from tests.fake_runner import INFO, FakeRunner
 from tilewatch.cluster.cards import Card, cards_here
-from tilewatch.cluster.pool import Offer, pools_by_preference
+from tilewatch.cluster.pool import pools_by_preference
+from tilewatch.cluster.site import Offer
 from tilewatch.device.faults import DeviceError
 
 GPU = replace(INFO, name="Big", vendor="NVIDIA Corporation", kind="gpu")
@@ -40,7 +41,7 @@ def test_other_devices_versions_and_toolchains_are_left_out(lab, cluster, tmp_pa
         "driver": "its Pretend with driver 2 differs",
         "release": "it has tilewatch 0.1.0 (",
         "bare": "the runner does not work in the working tree: the build exited with status 1: cc: not found",
-        "compiler": "the working tree gives other replies there than elsewhere",
+        "compiler": "the working tree gives other replies there",
     }.items():
         assert f"Left out {name}/0: {reason}" in result.err
 

@@ -135,12 +135,12 @@ def _testbed_changes(old: Testbed, new: Testbed) -> Iterator[_TestbedChange]:
 
 
 def _moves_by_run(evidence: Evidence) -> dict[str, list[float]]:
-    """Each kernel's time over its previous time on the same testbed."""
+    """Each kernel's time over its previous time on the same testbed and card."""
     moves: dict[str, list[float]] = defaultdict(list)
     for programs in evidence.timings.values():
         for timings in programs.values():
             for (old, old_seconds), (new, new_seconds) in pairwise((t, t.seconds) for t in timings):
-                if old.testbed == new.testbed and old.run != new.run:
+                if (old.testbed, old.card) == (new.testbed, new.card) and old.run != new.run:
                     moves[new.run].append(new_seconds / old_seconds)
     return moves
 

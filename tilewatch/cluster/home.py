@@ -19,6 +19,7 @@ from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.machine import usable_cores
 from tilewatch.model.progress import Budget
+from tilewatch.model.settings import SETTINGS_FILE
 from tilewatch.programs import Program
 from tilewatch.programs.choices import Scope
 from tilewatch.workloads.layer import Layer
@@ -60,10 +61,11 @@ class Home:
     def _ops_files(self, root: Path, file: str) -> bytes:
         """With the files that its text names, and what git sees in its folder, less the tracked paths."""
         source, folder = self._supplies.ops_source(root, file), Path(file).parent.as_posix()
+        left_out = *source.tracked, SETTINGS_FILE  # which may hold the webhook's address
         beside = (
             name
             for name in self._clone.working_names
-            if is_within(name, folder) and not any(is_within(name, each) for each in source.tracked)
+            if is_within(name, folder) and not any(is_within(name, each) for each in left_out)
         )
         names = {*source.files, *(name for name in beside if (root / name).is_file())}
         return packed(root, sorted(names), follow_links=True)

@@ -1,40 +1,52 @@
-"""Which workers may serve one series together: those with identical cards, and with the same replies."""
+"""The workers that serve one series together: those with identical cards."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from tilewatch.crew.asks import Reading
+from tilewatch.cluster.parcels import code_version
+from tilewatch.cluster.roster import Roster, grouped
+from tilewatch.cluster.site import Offer
+from tilewatch.crew.workshop import Workshop
+from tilewatch.model.errors import TilewatchError
 from tilewatch.model.hardware import DeviceInfo
 
-_Key = TypeVar("_Key", bound=Hashable)
+
+class Pool(NamedTuple):
+    offer: Offer  # what all of its workers can do
+    devices: list[DeviceInfo]  # of all workers, those that were left out included
 
 
-class Offer(NamedTuple):
-    """What a worker would measure on."""
+def form_pool(roster: Roster, workshop: Workshop, on_record: Sequence[DeviceInfo]) -> Pool:
+    """Gives each worker a site like that workshop, and leaves out those that do not fit."""
+    roster.open_sites()
+    order = code_version(), workshop.settings, workshop.clone.root, workshop.device_selector
+    replies = roster.on_each(("offer", order))()
+    for reply in replies.values():
+        if not isinstance(reply, Offer | TilewatchError):
+            raise reply
+    roster.leave_out({worker: str(each) for worker, each in replies.items() if not isinstance(each, Offer)})
+    offers: dict[str, Offer] = {worker: replies[worker] for worker in roster.workers}
+    chosen, *others = pools = pools_by_preference(offers, on_record)
 
-    device: DeviceInfo
-    obeys_cold: bool
-    compilers: int
-    trees_per_batch: int
-    is_shared: bool  # its runner goes to another machine, as that of every other worker does
+    def described(worker: str) -> str:
+        device = offers[worker].device
+        return f"{device.name} with driver {device.driver}"
 
-    @property
-    def model(self) -> Hashable:
-        """Identical cards differ in the memory that their hosts leave them."""
-        return replace(self.device, memory_bytes=0, max_allocation_bytes=0), self.obeys_cold
-
-
-def grouped(keys: Mapping[str, _Key]) -> dict[_Key, list[str]]:
-    groups = defaultdict(list)
-    for worker, key in keys.items():
-        groups[key].append(worker)
-    return groups
+    pooled = described(chosen[0])
+    roster.leave_out(
+        {w: f"its {described(w)} differs from the pool's {pooled}" for pool in others for w in pool}
+    )
+    own = [offers[worker] for worker in chosen]
+    least = min(own, key=lambda offer: offer.device.memory_bytes)._replace(
+        compilers=min(offer.compilers for offer in own),
+        trees_per_batch=min(offer.trees_per_batch for offer in own),
+    )
+    return Pool(least, [replace(offers[w].device, ordinal=at) for pool in pools for at, w in enumerate(pool)])
 
 
 def pools_by_preference(offers: Mapping[str, Offer], on_record: Sequence[DeviceInfo]) -> list[list[str]]:
-    """A GPU comes before a CPU. Then a series goes on if it can, and with its latest driver."""
+    """A device on record comes first, then a GPU, the latest driver on record, and the most workers."""
 
     def preference(workers: Sequence[str]) -> tuple[object, ...]:
         device = offers[workers[0]].device
@@ -42,43 +54,9 @@ def pools_by_preference(offers: Mapping[str, Offer], on_record: Sequence[DeviceI
         age = drivers[::-1].index(device.driver) if device.driver in drivers else len(drivers)
         return not drivers, device.listed_kind != "gpu", age, -len(workers), device.name, device.driver
 
-    return sorted(grouped({worker: offer.model for worker, offer in offers.items()}).values(), key=preference)
-
-
-def smallest(offers: Sequence[Offer]) -> Offer:
-    """What all of one pool can do."""
-    device = min((offer.device for offer in offers), key=lambda each: each.memory_bytes)
-    compilers, trees = (min(each) for each in zip(*(offer[2:4] for offer in offers), strict=True))
-    return offers[0]._replace(device=device, compilers=compilers, trees_per_batch=trees)
-
-
-def dissenters(readings: Mapping[str, Reading]) -> dict[str, str]:
-    """Of workers that have all read the working tree: those whose toolchain differs from most, and how."""
-    timed = {
-        worker: [snapshot for scope, snapshot in reading.snapshots[0].items() if scope.timed]
-        or [*reading.snapshots[0].values()][:1]
-        for worker, reading in readings.items()
+    # Identical cards differ in the memory that their hosts leave them.
+    models = {
+        worker: (replace(offer.device, memory_bytes=0, max_allocation_bytes=0), offer.obeys_cold)
+        for worker, offer in offers.items()
     }
-    failures = {worker: snapshots[0].failure for worker, snapshots in timed.items() if snapshots[0].failure}
-    # A runner's files may differ with each build, and are built again beside the card that times them.
-    replies = {
-        worker: tuple(
-            choice.team_program.launch_digest
-            if choice.team_program and choice.team_program.origin
-            else choice.identity
-            for snapshot in snapshots
-            for choice in snapshot.choices
-        )
-        for worker, snapshots in timed.items()
-        if worker not in failures
-    }
-    if not replies:
-        return {}
-    most = max(grouped(replies).values(), key=len)
-    return {
-        worker: f"the working tree fails there, and not elsewhere: {failures[worker]}"
-        if worker in failures
-        else "the working tree gives other replies there than elsewhere, so its toolchain differs"
-        for worker in readings
-        if worker not in most
-    }
+    return sorted(grouped(models).values(), key=preference)

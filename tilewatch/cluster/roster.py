@@ -1,33 +1,40 @@
 """The workers that take part in one command. A piece that one of them loses is given to another."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from tilewatch.analysis.wording import counted, in_brief
+from tilewatch.analysis.wording import counted
 from tilewatch.cluster.link import SECONDS_BETWEEN_LOOKS, Link, Member
 from tilewatch.cluster.parcels import Codec, code_version
-from tilewatch.cluster.pool import grouped
 from tilewatch.device.faults import DeviceError
 from tilewatch.model.errors import describe_system_error
 from tilewatch.model.progress import Progress
+from tilewatch.model.text import in_brief
 
 _SECONDS_FOR_A_FIRST_WORKER = 4
-_WAKE_SECONDS = 0.1
+WAKE_SECONDS = 0.1
 _MOST_NAMED = 4
 _LOST = "it died or was cut off"
 # Of one order, beyond one for each worker that is lost.
 _MOST_FAILURES_OF_DASK = 3
 
 Order = tuple[str, tuple[object, ...]]  # a method of `Site`, and its arguments
+_Key = TypeVar("_Key", bound=Hashable)
 
 
 class Done(NamedTuple):
     worker: str
     outcome: Any  # what the order gave, or raised
+
+    def result(self) -> Any:
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        return self.outcome
 
 
 class Roster:
@@ -51,6 +58,10 @@ class Roster:
                 if member.version != code_version()
             }
         )
+
+    def seconds_by_tree(self) -> dict[str, float]:
+        """What each took to build, on some worker that has it at hand."""
+        return {tree: seconds for own in [*self.build_seconds.values()] for tree, seconds in own.items()}
 
     def leave_out(self, reasons: Mapping[str, str]) -> None:
         with self._changing:
@@ -146,7 +157,7 @@ class Roster:
                 self.check()
                 if self.workers.keys().isdisjoint(workers) or give_up():
                     return False
-                wait([future], _WAKE_SECONDS)
+                wait([future], WAKE_SECONDS)
             return True
         finally:
             with suppress(RuntimeError):  # the link is closed
@@ -166,6 +177,13 @@ class Roster:
         if not isinstance(outcome, Exception):
             outcome, self.build_seconds[worker] = outcome
         return Done(worker, outcome)
+
+
+def grouped(keys: Mapping[str, _Key]) -> dict[_Key, list[str]]:
+    groups = defaultdict(list)
+    for name, key in keys.items():
+        groups[key].append(name)
+    return groups
 
 
 def _sentences(reasons: Mapping[str, str]) -> list[str]:

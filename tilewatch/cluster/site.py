@@ -9,12 +9,11 @@ from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewatch.cluster.cards import Card
 from tilewatch.cluster.from_home import FromHome, Line
 from tilewatch.cluster.parcels import Codec, code_version, outcome_of
-from tilewatch.cluster.pool import Offer
 from tilewatch.crew.asks import Ask, AskOps
 from tilewatch.crew.crew import batch_limits_of
 from tilewatch.crew.measures import Measure
@@ -25,6 +24,7 @@ from tilewatch.device.lock import DeviceInUse, device_lock
 from tilewatch.device.precompile import most_compilers
 from tilewatch.history.trees import scratch_folder
 from tilewatch.model.commit import WORKING_TREE
+from tilewatch.model.hardware import DeviceInfo
 from tilewatch.model.machine import limit_cores
 from tilewatch.model.measurements import Cache
 from tilewatch.model.progress import Budget, Progress
@@ -32,6 +32,16 @@ from tilewatch.model.settings import Settings
 
 # For a card that another worker of this machine, or a command without a cluster, is timing on.
 _SECONDS_TO_WAIT_FOR_THE_CARD = 120.0
+
+
+class Offer(NamedTuple):
+    """What a worker would measure on."""
+
+    device: DeviceInfo
+    obeys_cold: bool
+    compilers: int
+    trees_per_batch: int
+    is_shared: bool  # its runner goes to another machine, as that of every other worker does
 
 
 def serve(orders: int, home: int) -> None:

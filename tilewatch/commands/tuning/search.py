@@ -65,10 +65,10 @@ def search(
     searches = [_LayerSearch(cards.device, task, patience) for task in tasks]
     # Those that an earlier search did not reach come first.
     waiting = deque(sorted(searches, key=lambda each: len(each.attempts)))
-    most_layers = math.ceil(len(searches) / cards.count)
 
     def work() -> None:
         while waiting and (deadline is None or clock() < deadline):
+            most_layers = max(1, sum(not each.is_over for each in searches) // cards.count)
             batch = _next_batch(waiting, cards.compilers * _KERNELS_PER_COMPILER, most_layers)
             for index, attempt in cards.take([turn for _, turn in batch], deadline) if batch else ():
                 each = batch[index][0]
@@ -100,7 +100,7 @@ class _LayerSearch:
         self.attempts = {attempt.program: attempt for attempt in task.known}
         self._device, self._seeds, self._space, self._patience = device, task.seeds, task.space, patience
         self._surrounded: set[Program] = set()  # all their neighbours were tried
-        self._needs_final = False
+        self._needs_final = self.is_over = False
 
     def ranking(self) -> list[Attempt]:
         return ranked(self.attempts.values())
@@ -108,7 +108,8 @@ class _LayerSearch:
     def next_turn(self, count: int) -> Turn | None:
         """With that many candidates. Once there are none, one more is for the finalists."""
         programs = self._propose(count)
-        if not programs and not self._needs_final:
+        self.is_over = not programs and not self._needs_final
+        if self.is_over:
             return None
         self._needs_final = bool(programs)
         return Turn(self.layer, self.ranking()[:FINALISTS], programs)

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tilewatch.analysis.evidence import Evidence
 from tilewatch.analysis.headroom import lead_of
@@ -12,6 +13,7 @@ from tilewatch.analysis.verdicts import Question
 from tilewatch.commands.tuning import search
 from tilewatch.commands.tuning.candidates import Candidates, Configs, TeamPrograms, built_in_choices
 from tilewatch.commands.tuning.turns import Attempt, CrewCards
+from tilewatch.crew.crew import Shift
 from tilewatch.model.commit import WORKING_TREE
 from tilewatch.model.errors import IllegalProgram
 from tilewatch.model.hardware import DeviceInfo
@@ -52,12 +54,16 @@ class Tuner:
         self._candidates: dict[Subject, Candidates] = {}
         self.refused: dict[Subject, str] = {}  # why there is nothing to search
         configs = self._configs([s for s in subjects if isinstance(session.program(s.chosen), ConfigProgram)])
-        for subject in subjects:
+
+        def begin(subject: Subject) -> None:
             try:
                 self._candidates[subject] = configs.get(subject) or self._team_programs(subject)
             except IllegalProgram as refusal:
                 self.refused[subject] = str(refusal)
-        self._subjects = [*self._candidates]
+
+        # Asking for a team's first candidates may compile them all, so each card takes a share.
+        session.project.crew.on_cards([Shift(partial(begin, subject)) for subject in subjects])
+        self._subjects = [subject for subject in subjects if subject in self._candidates]
 
     def _configs(self, subjects: Sequence[Subject]) -> dict[Subject, Configs]:
         """They are the same for every target with the same limits, unlike a team's programs."""
