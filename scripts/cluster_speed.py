@@ -46,7 +46,8 @@ _CHOOSE = """\
 import json, sys
 table = json.load(open("table.json"))
 for line in sys.stdin:
-    spec = {"cost": table[json.loads(line)["layer"]["name"]]}
+    name = json.loads(line)["layer"]["name"]
+    spec = {"layer": name, "cost": table[name]}
     print(json.dumps({"program": {"params": spec, "spec": spec}}))
 """
 _RUNNER = """\

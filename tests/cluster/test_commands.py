@@ -33,8 +33,8 @@ def test_a_nightly_finds_what_one_machine_finds(lab, three, tmp_path):
 
     records = lab.records
     assert len(records.testbeds) == 1
-    assert {each.card for each in records.timings} == CARDS
-    assert {each.card for each in (*records.paired_runs, *records.faults)} <= CARDS
+    cards = {each.card for each in (*records.timings, *records.paired_runs, *records.faults)}
+    assert len(cards) > 1 and cards <= CARDS
     assert {round(new / old, 1) for each in records.paired_runs for old, new in each.pairs} == {2, 0.5}
     [finding] = (each for each in result.findings if each["commit"] == slow)
     assert finding["cards"] and {*finding["cards"]} <= CARDS
@@ -93,6 +93,14 @@ def test_a_card_that_met_only_a_broken_program_still_blames_its_commit(lab, thre
     wrong = lab.step(**{name: {"cost": 1, "error": 1} for name in "abc"})
     result = lab("run", "--json", "--cluster", three.address)
     assert result.rows("commit", "verdict") == [(wrong, "broken")] * 3 and "Left out" not in result.err
+
+
+def test_a_slower_card_of_the_pool_is_no_drift(lab, three):
+    lab.layers({"a": 64})
+    lab.step()
+    while len({each.card for each in lab.records.timings}) < 2:
+        result = lab("run", "--json", "--cluster", three.address)
+    assert (result.status, lab("report", "--json").json["events"]) == (0, [])
 
 
 def test_one_machine_does_not_import_dask(lab):

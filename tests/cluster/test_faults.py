@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import random
 import signal
 import socket
@@ -9,6 +10,7 @@ import sys
 import time
 from contextlib import suppress
 from itertools import pairwise
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -17,6 +19,10 @@ from scripts.pretend_cluster import Process
 from tests.cluster.team import timed_spans
 from tests.device.planted import wait_until
 from tests.faults.processes import finished, started
+from tilewatch.cluster.parcels import pickled
+from tilewatch.device.faults import BrokenKernel
+from tilewatch.history.command import TooMuchOutput
+from tilewatch.history.repository import Unreachable
 from tilewatch.store.evidence_files import evidence_files
 from tilewatch.store.folders import Folders
 
@@ -141,7 +147,10 @@ def test_without_a_worker_or_a_scheduler_the_command_says_so(lab, cluster, tmp_p
     )
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         result = lab("tune", "--cluster", address := f"127.0.0.1:{deaf.getsockname()[1]}")
-    assert result.status == 2 and f"no Dask scheduler answers at tcp://{address}" in result.err
+    assert (
+        result.status == 2
+        and f"no Dask scheduler answers at tcp://{address} (no reply in time)" in result.err
+    )
 
 
 def test_a_command_that_is_stopped_ends_its_builds_on_every_worker(lab, cluster, tmp_path):
@@ -220,3 +229,13 @@ def test_two_commands_take_turns_on_a_card(lab, cluster, tmp_path):
         assert finished(first).status == finished(second).status == 1
     spans = timed_spans(tmp_path / "times")
     assert all(end <= start for (_, end), (start, _) in pairwise(spans))
+
+
+def test_an_error_keeps_its_kind_and_its_words_on_the_way():
+    for error in (
+        Unreachable(Path("clone"), "no network"),
+        TooMuchOutput(7),
+        BrokenKernel("key", "wrong output"),
+    ):
+        arrived = pickle.loads(pickled(error))
+        assert (type(arrived), str(arrived), vars(arrived)) == (type(error), str(error), vars(error))

@@ -1,6 +1,8 @@
 """Which workers are not mixed in, and why."""
 
+import os
 import shutil
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,6 +57,16 @@ def test_other_devices_versions_and_toolchains_are_left_out(lab, cluster, tmp_pa
     assert (
         result.status == 2 and "no worker can go on" in result.err and "only device is Lesser" in result.err
     )
+
+
+def test_only_one_worker_times_on_a_device_in_another_machine(lab, cluster, tmp_path):
+    remote = f'[runner]\nremote = ["sh", "-c"]\nremote_folder = "{tmp_path}"'
+    lab.replace("Use a board", "tilewatch.toml", "[runner]", remote)
+    lab.step(a={"cost": 2}, b={"cost": 3})
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    cluster.add({"one": path, "two": path})
+    result = lab("compare", "HEAD^!", "--json", "--cluster", cluster.address)
+    assert result.rows("cards") == [(["one/0"],)] * 2 and "Working with 2 workers" in result.err
 
 
 @pytest.mark.parametrize(

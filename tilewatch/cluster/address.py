@@ -63,6 +63,14 @@ def refusal(host: str, role: Role) -> TilewatchError:
     )
 
 
+def why_unconnected(error: BaseException) -> str:
+    """Dask wraps the system's words in several errors of its own."""
+    while error.__cause__:
+        error = error.__cause__
+    is_silent = isinstance(error, TimeoutError) or not str(error)
+    return "no reply in time" if is_silent else str(error).rpartition(">: ")[2]
+
+
 def _host_and_port(place: str) -> tuple[str, int]:
     """The host is empty if there is more or less to it."""
     with suppress(ValueError):

@@ -16,7 +16,7 @@ from dask.utils import parse_timedelta
 from distributed import Client, Scheduler
 
 from tilewatch.cluster import worker as on_worker
-from tilewatch.cluster.address import scheduler_at
+from tilewatch.cluster.address import scheduler_at, why_unconnected
 from tilewatch.cluster.cards import cards_here
 from tilewatch.cluster.worker import LEASE, LOOPBACK, NAME, SHARES, quiet_dask, workers_for
 from tilewatch.model.errors import TilewatchError
@@ -78,7 +78,7 @@ class Link:
             if not isinstance(error, Exception):
                 raise
             raise TilewatchError(
-                f"no Dask scheduler answers at {self.name} ({error.__cause__ or error!r}). Start one with "
+                f"no Dask scheduler answers at {self.name} ({why_unconnected(error)}). Start one with "
                 "`dask scheduler`, check the address and any TLS files, or pass --cluster none."
             ) from None
 
@@ -130,7 +130,8 @@ class Link:
         client = Client(
             address, security=security, asynchronous=True, set_as_default=False, timeout=_SECONDS_TO_CONNECT
         )
-        self._client = await running.enter_async_context(client)
+        running.push_async_callback(client.close)  # also one that never connects
+        self._client = await client
         self._client.subscribe_topic(NAME, self._hear)
         await self._look()
 

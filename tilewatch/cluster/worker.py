@@ -20,7 +20,7 @@ from typing import Any
 import dask
 from distributed import Worker, WorkerPlugin, get_worker
 
-from tilewatch.cluster.address import Endpoint, bracketed, is_loopback, refusal, scheduler_at
+from tilewatch.cluster.address import Endpoint, bracketed, is_loopback, refusal, scheduler_at, why_unconnected
 from tilewatch.cluster.cards import Card, cards_here
 from tilewatch.cluster.parcels import code_version
 from tilewatch.device.process import python_calling
@@ -37,6 +37,7 @@ SHARES = 4096
 LEASE = "tilewatch-lease"
 LOOPBACK = "127.0.0.1"
 
+_LOGGERS = ("distributed", "distributed.client", "tornado.application")
 _QUIET = {
     # These would wake every few milliseconds, on cores that may be timing.
     "distributed.admin.tick.interval": "1s",
@@ -51,8 +52,9 @@ _QUIET = {
 
 @contextmanager
 def quiet_dask() -> Iterator[None]:
-    """What matters of its log, tilewatch says in its own words."""
-    levels = {each: each.level for each in map(logging.getLogger, ("distributed", "distributed.client"))}
+    """For the running event loop. What matters of Dask's log, tilewatch says in its own words."""
+    asyncio.get_running_loop().set_exception_handler(_unless_abandoned)
+    levels = {each: each.level for each in map(logging.getLogger, _LOGGERS)}
     for logger in levels:
         logger.setLevel(logging.CRITICAL + 1)
     try:
@@ -61,6 +63,12 @@ def quiet_dask() -> Iterator[None]:
     finally:
         for logger, level in levels.items():
             logger.setLevel(level)
+
+
+def _unless_abandoned(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Dask leaves failed tasks of its own behind when a wait is cancelled."""
+    if "future" not in context:
+        loop.default_exception_handler(context)
 
 
 class _SiteProcess:
@@ -175,8 +183,7 @@ def serve(address: str, host: str, name: str | None, cores: int | None, progress
             f"a scheduler on {scheduler.host} cannot reach a worker that listens on loopback; give --host "
             "this machine's address"
         )
-    with quiet_dask():
-        asyncio.run(_serve(cards_here(), scheduler, host, name, cores, progress))
+    asyncio.run(_serve(cards_here(), scheduler, host, name, cores, progress))
 
 
 async def _serve(
@@ -194,13 +201,14 @@ async def _serve(
         "death_timeout": dask.config.get("distributed.comm.timeouts.connect"),
     }
     async with AsyncExitStack() as running:
+        running.enter_context(quiet_dask())
         try:
             workers = await running.enter_async_context(
                 workers_for(cards, scheduler.address, name, cores, **network)
             )
         except (OSError, RuntimeError, ValueError) as error:
             raise TilewatchError(
-                f"cannot join {scheduler.address} from {host}: {error.__cause__ or error}. Check that `dask "
+                f"cannot join {scheduler.address} from {host} ({why_unconnected(error)}). Check that `dask "
                 "scheduler` runs there, that --host is this machine's, and that all use one TLS authority."
             ) from None
         stopped = asyncio.Event()

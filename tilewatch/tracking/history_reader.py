@@ -137,14 +137,15 @@ class HistoryReader:
 
         So both sides of each change are asked afresh. So is the range's base, if the range edits anything.
         """
-        sides: dict[str, None] = {}
+        sides: set[str] = set()
         for timeline in timelines:
             read = [commit for commit in timeline.covered if not timeline.snapshots[commit].failure]
             for commit, base in edges_of(timeline, commits):
                 differ = timeline.snapshots[commit].identities != timeline.snapshots[base].identities
                 if differ or (base not in timeline.covered and not self.choices.are_alike([base, *read])):
-                    sides |= dict.fromkeys((commit, base))
-        return [*sides]
+                    sides |= {commit, base}
+        # Newest first, as they were read, since that decides in which commit's tree a program runs.
+        return [commit for timeline in timelines[:1] for commit in timeline.snapshots if commit in sides]
 
     def _readings(
         self,
