@@ -20,7 +20,7 @@ _SECONDS_FOR_A_FIRST_WORKER = 4
 WAKE_SECONDS = 0.1
 _MOST_NAMED = 4
 _LOST = "it died or was cut off"
-# Of one order, beyond one for each worker that is lost.
+# Of one order, beyond one for each worker that is left out.
 _MOST_FAILURES_OF_DASK = 3
 
 Order = tuple[str, tuple[object, ...]]  # a method of `Site`, and its arguments
@@ -116,11 +116,10 @@ class Roster:
         def outcomes() -> dict[str, Any]:
             found = {}
             for worker, future in sent.items():
-                if done := self._has_come(future, [worker]) and self._unpacked(future):
-                    found[worker] = done.outcome
-                else:
-                    self.check()
-                    self.leave_out({worker: _LOST})
+                done = self._unpacked(future) if self._has_come(future, [worker]) else None
+                found[worker] = done.outcome if done else DeviceError(_LOST)
+            self.check()
+            self.leave_out({worker: why for worker, each in found.items() if (why := _own_fault(each))})
             return {worker: outcome for worker, outcome in found.items() if worker in self.workers}
 
         return outcomes
@@ -141,7 +140,11 @@ class Roster:
             if not self._has_come(future, workers, give_up):
                 continue
             if done := self._unpacked(future):
-                return done
+                if why := _own_fault(done.outcome):
+                    self.leave_out({done.worker: why})
+                if done.worker in self.workers:
+                    return done
+                continue
             failures += 1
             if failures > len(self.members) - len(self.workers) + _MOST_FAILURES_OF_DASK:
                 cause = "it was cancelled" if future.cancelled() else repr(future.exception())
@@ -164,19 +167,21 @@ class Roster:
                 future.cancel()
 
     def _unpacked(self, future: Future[tuple[str, bytes | None]]) -> Done | None:
-        """None if it is the worker that has failed, or Dask."""
+        """None if Dask has failed."""
         if future.cancelled() or future.exception():
             return None
         worker, reply = future.result()
         outcome = self._codec.loads(reply) if reply else DeviceError(_LOST)
-        if isinstance(outcome, DeviceError | OSError):
-            reason = describe_system_error(outcome) if isinstance(outcome, OSError) else str(outcome)
-            self.leave_out({worker: reason})
-        if worker not in self.workers:
-            return None
         if not isinstance(outcome, Exception):
             outcome, self.build_seconds[worker] = outcome
         return Done(worker, outcome)
+
+
+def _own_fault(outcome: object) -> str | None:
+    """Why its worker is of no more use."""
+    if isinstance(outcome, OSError):
+        return describe_system_error(outcome)
+    return str(outcome) if isinstance(outcome, DeviceError) else None
 
 
 def grouped(keys: Mapping[str, _Key]) -> dict[_Key, list[str]]:
