@@ -26,7 +26,7 @@ from tilewatch.model.progress import Budget, Progress, result_of
 # All of a piece's results come at its end, so this is the most that a lost worker or Ctrl-C costs.
 _MOST_ITEMS_PER_BATCH = 32
 # Shifts that wait for the card which has their trees must not hold up those that could begin.
-_SHIFTS_PER_CARD = 4
+_MOST_WAITING_SHIFTS = 256
 
 
 class _Connected(NamedTuple):
@@ -142,7 +142,7 @@ class ClusterCrew:
     def on_cards(self, shifts: Sequence[Shift]) -> None:
         for shift in shifts:
             self._home.meet(shift.kernels)
-        with self._threads(_SHIFTS_PER_CARD * self.cards) as [threads]:
+        with self._threads(self.cards + _MOST_WAITING_SHIFTS) as [threads]:
             left = {threads.submit(self._cluster.shifts.work, shift) for shift in shifts}
             while left:
                 ended, left = wait(left, WAKE_SECONDS, FIRST_EXCEPTION)

@@ -61,17 +61,20 @@ class Shifts:
         return [self._here.worker or ""]
 
     def _take_a_card(self) -> None:
-        since = time.monotonic()
-        while not (worker := self._free_card(self._here.trees or [], time.monotonic() - since)):
+        idle_since = time.monotonic()
+        while True:
+            timers, now = self._timers(), time.monotonic()
+            if self._taken.issuperset(timers):
+                idle_since = now
+            elif worker := self._best_of(timers, now - idle_since):
+                self._here.worker = worker
+                self._taken.add(worker)
+                return
             self._baton.wait(_WAKE_SECONDS)
-        self._here.worker = worker
-        self._taken.add(worker)
 
-    def _free_card(self, trees: list[str], waited: float) -> str | None:
-        """A shift waits for a card with more of its trees, but no longer than it takes to build them."""
-        timers, at_hand = self._timers(), self._roster.build_seconds
-        if not (free := {*timers} - self._taken):
-            return None
+    def _best_of(self, timers: list[str], idle_seconds: float) -> str | None:
+        """A shift waits for a card with more of its trees, until a free one could have built them."""
+        trees, at_hand, free = self._here.trees or [], self._roster.build_seconds, {*timers} - self._taken
         lacking = {w: [tree for tree in trees if tree not in at_hand.get(w, ())] for w in timers}
         # Of two that have one side each, the newer side's takes the pair, so that neighbours do not collide.
         # Among equals it is chance, since other commands choose too.
@@ -79,4 +82,4 @@ class Shifts:
         if len(lacking[best]) == min(map(len, lacking.values())):
             return best
         seconds = self._roster.seconds_by_tree()
-        return best if waited >= sum(seconds.get(tree, 0) for tree in lacking[best]) else None
+        return best if idle_seconds >= sum(seconds.get(tree, 0) for tree in lacking[best]) else None
