@@ -128,13 +128,11 @@ def _show_samples(view: View, finding: Finding, layer: Layer) -> None:
         return
     pairs = [(at, *pair) for at, taken in enumerate(judgement.paired_runs, 1) for pair in taken.pairs]
     paired_runs = wording.counted(len(judgement.paired_runs), "round")
-    cards = wording.in_brief(sorted({taken.card for taken in judgement.paired_runs} - {""}), 4)
+    where = f" Paired on {wording.in_brief(judgement.cards, 4)}." if judgement.cards else ""
     section(
         "Paired samples",
         f"{wording.counted(len(pairs), 'pair')} in {paired_runs}, each round in a process of its own. "
-        "Within a pair the two kernels ran in random order. Higher is faster."
-        + f" Paired on {cards}."
-        * bool(cards),
+        f"Within a pair the two kernels ran in random order. Higher is faster.{where}",
     )
     scale = Work.of(layer).leading
     samples = [

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import streamlit as st
 
 from dashboard.catalog import Catalog
+from tilewatch.model.machine import is_loopback
 from tilewatch.store import served
 from tilewatch.store.asv.format import result_paths
 from tilewatch.store.asv.nearby_git import NearbyGit
@@ -51,7 +52,7 @@ def edits_allowed() -> bool:
     if address is None or os.environ.get(served.EDITS_VARIABLE):
         return True
     # Without a list of host names, as under a plain `streamlit run`, any web page could reach loopback.
-    return served.is_loopback(address) and bool(st.get_option("server.allowedHosts"))
+    return is_loopback(address) and bool(st.get_option("server.allowedHosts"))
 
 
 @st.cache_resource(max_entries=1, show_spinner="Reading the records")

@@ -83,11 +83,6 @@ class PairReading:
         return {side: tallied(picks_in(self.judgement.paired_runs, key)) for side, key in keys}
 
     @property
-    def cards(self) -> list[str]:
-        """Those of a cluster on which its pairs were taken."""
-        return sorted({taken.card for taken in self.judgement.paired_runs} - {""})
-
-    @property
     def notes(self) -> list[str]:
         return [*change_notes([self]), *overhead_notes([self.after, self.before])]
 
@@ -99,7 +94,7 @@ def pair_json(pair: PairReading | None) -> dict[str, Any]:
         "cache": pair.cache if pair else None,
         "before_load_seconds": pair.before.setup.load_seconds if pair else None,
         "after_load_seconds": pair.after.setup.load_seconds if pair else None,
-        "cards": pair.cards if pair else [],
+        "cards": pair.judgement.cards if pair else [],
         "notes": pair.notes if pair else [],
         "picked_before": [each._asdict() for each in picked.get("before", ())],
         "picked_after": [each._asdict() for each in picked.get("after", ())],

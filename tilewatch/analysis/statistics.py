@@ -85,6 +85,11 @@ class Judgement:
         return self.paired_runs[0].testbed
 
     @property
+    def cards(self) -> list[str]:
+        """Those of a cluster on which its pairs were taken."""
+        return sorted({taken.card for taken in self.paired_runs} - {""})
+
+    @property
     def before_seconds(self) -> float:
         return _seconds(self.paired_runs, 0)
 

@@ -1,6 +1,5 @@
 """A cluster runs whatever its clients send, so nothing beyond loopback is reached or served without TLS."""
 
-import ipaddress
 from contextlib import suppress
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -8,6 +7,7 @@ from urllib.parse import urlsplit
 from distributed import Security
 
 from tilewatch.model.errors import TilewatchError
+from tilewatch.model.machine import is_loopback
 
 _USUAL_PORT = 8786
 
@@ -27,13 +27,6 @@ class Endpoint(NamedTuple):
 
 def bracketed(host: str) -> str:
     return f"[{host}]" if ":" in host else host
-
-
-def is_loopback(host: str) -> bool:
-    """By its spelling alone: what another name resolves to can change."""
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 def scheduler_at(written: str, role: Role) -> Endpoint:

@@ -20,12 +20,12 @@ from typing import Any
 import dask
 from distributed import Worker, WorkerPlugin, get_worker
 
-from tilewatch.cluster.address import Endpoint, bracketed, is_loopback, refusal, scheduler_at, why_unconnected
+from tilewatch.cluster.address import Endpoint, bracketed, refusal, scheduler_at, why_unconnected
 from tilewatch.cluster.cards import Card, cards_here
 from tilewatch.cluster.parcels import code_version
 from tilewatch.device.process import python_calling
 from tilewatch.model.errors import TilewatchError
-from tilewatch.model.machine import usable_cores
+from tilewatch.model.machine import is_loopback, usable_cores
 from tilewatch.model.processes import Child
 from tilewatch.model.progress import Progress
 from tilewatch.model.secrecy import child_environment

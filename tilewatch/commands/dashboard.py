@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tilewatch.model.errors import TilewatchError
 from tilewatch.model.files import bundled
+from tilewatch.model.machine import is_loopback
 from tilewatch.model.text import terminal_text
 from tilewatch.store.folders import Folders
 from tilewatch.store.served import (
@@ -19,7 +20,6 @@ from tilewatch.store.served import (
     RESULTS_VARIABLE,
     ROOT_VARIABLE,
     Stamp,
-    is_loopback,
     latest_store,
     locate,
 )

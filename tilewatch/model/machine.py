@@ -1,5 +1,6 @@
-"""How many processes this host has room for."""
+"""How many processes this host has room for, and which addresses stay within it."""
 
+import ipaddress
 import os
 import re
 import resource
@@ -68,3 +69,10 @@ def _free_in_cgroups() -> Iterator[int]:
 
 def _figure(file: Path, name: str) -> int:
     return max(map(int, re.findall(rf"{name}\s+(\d+)", file.read_text())), default=0)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,7 +1,6 @@
 """The records that a dashboard serves: where they are, and the one reading that all its visitors share."""
 
 import gc
-import ipaddress
 import threading
 from contextlib import suppress
 from functools import cache
@@ -108,10 +107,3 @@ def _configured_results(project: Path, *inside: Path) -> Path | None:
 
     named = (conf.results_dir for conf in configurations(*inside, project))
     return next((folder for folder in named if any(result_paths(folder))), None)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

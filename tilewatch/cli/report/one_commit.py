@@ -119,7 +119,8 @@ def _explanation(finding: Finding, where: str, pair: PairReading | None) -> list
     )
     lines += [f"  changed: {change}" for change in cause_wording.cause_lines(finding)]
     lines += [f"  {doubt}"] if (doubt := cause_wording.cause_doubt(finding)) else []
-    lines += [f"  paired on: {wording.in_brief(pair.cards, 4)}"] if pair and pair.cards else []
+    if cards := pair and pair.judgement.cards:
+        lines.append(f"  paired on: {wording.in_brief(cards, 4)}")
     for side, picked in pair.picked.items() if pair else ():
         lines += [f"  picked {side}: {line}" for line in pick_lines(picked)]
     before, after = (
